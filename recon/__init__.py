@@ -1,0 +1,41 @@
+"""Match a ledger against a bank or processor feed, and classify every row left over."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from recon.errors import ReconError as ReconError
+from recon.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from recon.api import classify as classify
+    from recon.api import reconcile as reconcile
+    from recon.feeds import Feed as Feed
+    from recon.jobs import Job as Job
+    from recon.matching import DEFAULT_RULES as DEFAULT_RULES
+    from recon.matching import Group as Group
+    from recon.matching import Pair as Pair
+    from recon.results import Result as Result
+
+# Loaded on first use, so that `recon --help` does not wait for Polars.
+_HOMES = {
+    "classify": "api",
+    "reconcile": "api",
+    "Feed": "feeds",
+    "Job": "jobs",
+    "DEFAULT_RULES": "matching",
+    "Group": "matching",
+    "Pair": "matching",
+    "Result": "results",
+}
+__all__ = ["ReconError", "__version__", *_HOMES]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'recon' has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"recon.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __all__

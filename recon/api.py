@@ -1,0 +1,87 @@
+"""The two calls: `reconcile` and `classify`."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from recon.batch.interning import Interning
+from recon.engine import Books, Outcome, Settings
+from recon.errors import ReconError
+from recon.feeds import Reader, Reading
+from recon.matching import Rule
+from recon.plan import Plan, check_currencies, open_reader, read
+from recon.results import InMemory, Result
+from recon.results.deferred import Once, deferred
+from recon.vocabulary import SIDES
+
+
+def reconcile(
+    source: object,
+    target: object,
+    *,
+    rules: Sequence[Rule] | str | None = None,
+    by: Sequence[str] | str | None = None,
+    scale: int = 4,
+    interning: Interning = "auto",
+) -> Result:
+    """Match two sides and classify the rest. Columns are checked now; rows are read on the first collect.
+
+    Args:
+        source: The ledger: a `Feed`, a Polars frame, an Arrow stream, or a path or glob.
+        target: The bank's or processor's side, likewise.
+        rules: Run in order, each on the rows still open. By default, `recon.DEFAULT_RULES`.
+        by: Columns of both sides that scope everything: rows that differ there never meet.
+        scale: The decimals that amounts are held to. A row with more is rejected, never rounded.
+        interning: `"categorical"` always interns keys by casting them. The result is the same.
+    """
+    plan = Plan.of(source, target, Settings.of(rules, by, scale, interning))
+    return Result(plan, lambda: InMemory(plan, keep_input=True))
+
+
+def classify(
+    source: object,
+    target: object,
+    matched_source: object = None,
+    matched_target: object = None,
+    *,
+    by: Sequence[str] | str | None = None,
+    scale: int = 4,
+    interning: Interning = "auto",
+) -> pl.LazyFrame:
+    """The exceptions table for rows that your own matcher left over. An unreadable row is an error.
+
+    Args:
+        source: The source's unmatched rows, in any form that `reconcile` takes.
+        target: The target's unmatched rows.
+        matched_source: The source's matched rows, which show splits, consolidations and repeats.
+        matched_target: The target's matched rows.
+    """
+    settings = Settings.of([], by, scale, interning)
+    plan = Plan.of(source, target, settings)
+    matched = {
+        side: open_reader(data, side, settings, f"matched {side}")
+        for side, data in zip(SIDES, (matched_source, matched_target), strict=True)
+        if data is not None
+    }
+    readers = [*plan.readers, *matched.values()]
+    check_currencies(readers)
+
+    def run() -> Outcome:
+        frames = [_all_accepted(*pair) for pair in zip(readers, read(readers), strict=True)]
+        before = dict(zip(matched, frames[2:], strict=True))
+        both = [before.get(side, frames[0].clear()) for side in SIDES] if before else []
+        return Outcome(Books(frames[:2], matched=both), plan.layout)
+
+    outcome = Once(run)
+    return deferred(plan.layout.schema("exceptions"), lambda columns: outcome().table("exceptions", columns))
+
+
+def _all_accepted(reader: Reader, reading: Reading) -> pl.DataFrame:
+    if reading.rejected.is_empty():
+        return reading.accepted
+    first = reading.rejected.row(0, named=True)
+    raise ReconError(
+        f"{reader.where} has {reading.rejected.height:,} unreadable row(s). The first is row {first['row']}, where "
+        f"{first['column']!r} is {first['value']!r}: {first['reason']}. Mend or drop them, or use recon.reconcile, "
+        "which sets them aside."
+    )

@@ -1,0 +1,61 @@
+"""Frames and Arrow streams as sources."""
+
+import threading
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from recon.errors import ReconError, first_line
+from recon.feeds.sources.source import Source
+
+# Two relations of one DuckDB connection cannot be streamed at the same time.
+_one_stream_at_a_time = threading.Lock()
+
+
+def in_memory(data: Any) -> Source:
+    if isinstance(data, pl.DataFrame | pl.LazyFrame):
+        return Frame(data)
+    try:
+        if type(data).__module__.partition(".")[0] == "pandas" and hasattr(data, "columns"):
+            return Frame(pl.from_pandas(data))
+        if hasattr(data, "__arrow_c_stream__"):
+            return Stream(data)
+    except (pa.ArrowException, ValueError, TypeError) as error:
+        raise ReconError(f"The data does not convert to Arrow: {first_line(error)}. Give each column one type.") from None
+    raise ReconError(
+        f"A side cannot be a {type(data).__name__}. Pass a Feed, a Polars frame, an Arrow stream, or a path."
+    )
+
+
+class Frame(Source):
+    def __init__(self, frame: pl.DataFrame | pl.LazyFrame) -> None:
+        self._frame = frame.clone()
+
+    def scan(self) -> pl.LazyFrame:
+        return self._frame.lazy()
+
+    def collect(self, columns: list[str] | None) -> pl.DataFrame:
+        return self._frame if isinstance(self._frame, pl.DataFrame) else super().collect(columns)
+
+
+class Stream(Source):
+    """An Arrow stream, drained on first use: it may not be readable twice."""
+
+    def __init__(self, data: Any) -> None:
+        self._rows: pl.DataFrame | None = None
+        if hasattr(data, "limit"):  # A query: opening it now would run it.
+            self._data, schema = data, pa.table(data.limit(0)).schema
+        else:
+            self._data = data if isinstance(data, pa.Table) else pa.RecordBatchReader.from_stream(data)
+            schema = self._data.schema
+        self._schema = pl.DataFrame(schema.empty_table()).schema
+
+    def schema(self) -> pl.Schema:
+        return self._schema
+
+    def scan(self) -> pl.LazyFrame:
+        with _one_stream_at_a_time:
+            if self._rows is None:
+                self._rows = pl.DataFrame(pa.table(self._data))
+        return self._rows.lazy()

@@ -1,0 +1,105 @@
+"""Pairs rows of equal amount, smallest gap first, without ever listing the candidates.
+
+Rows are sorted into cells of one key, currency, amount, day and side. Only neighbouring cells can
+hold the smallest gap, so the cost does not depend on the width of the window.
+"""
+
+import numpy as np
+
+from recon.batch import Batch
+from recon.batch.arrays import Ints, Mask, in_long_run, ranges, run_numbers, run_starts, sort_order
+from recon.matching.rule import Found
+from recon.matching.window import Window
+
+
+def nearest_first(rows: Batch, window: Window) -> Found:
+    # Moving the sources to the nearest gap allowed makes every window one that includes zero.
+    shift = min(max(0, window.earliest), window.latest)
+    day = np.where(rows.is_target, rows.day, rows.day + shift) if shift else rows.day
+    order = sort_order(rows.code, rows.currency, rows.amount, day)  # Being stable, it leaves sources first.
+    starts_line = rows.is_start | run_starts(rows.currency.take(order), rows.amount.take(order))
+    day, is_target = day.take(order), rows.is_target.take(order)
+    starts_cell = starts_line | run_starts(day, is_target)
+    position = by_id_within_cells(rows, rows.position.take(order), starts_cell)
+
+    first = np.flatnonzero(starts_cell)
+    cells = _Cells(first, np.diff(first, append=len(rows)), starts_line[first], day[first], is_target[first])
+    source, target = cells.serve(Window(window.earliest - shift, window.latest - shift))
+    return Found(position.take(source), position.take(target))
+
+
+def by_id_within_cells(rows: Batch, position: Ints, starts_cell: Mask) -> Ints:
+    """Rows that nothing else tells apart are served by id."""
+    tied = np.flatnonzero(in_long_run(starts_cell))
+    if len(tied):
+        tied_position = position.take(tied)
+        order = sort_order(run_numbers(starts_cell.take(tied)), rows.columns.id_rank(tied_position))
+        position[tied] = tied_position.take(order)
+    return position
+
+
+def gap_order(gap: Ints) -> Ints:
+    """Ranks the gaps 0, +1, -1, +2, -2, ..."""
+    return 2 * np.abs(gap) - (gap > 0)
+
+
+class _Cells:
+    """Cells as doubly linked lines, one line for each key, currency and amount."""
+
+    def __init__(self, first: Ints, size: Ints, starts_line: Mask, day: Ints, is_target: Mask) -> None:
+        # One more cell stands for "none" at both ends of every line; it is never empty.
+        self.none = len(first)
+        self.first, self.size = first, np.append(size, 1)
+        self.line, self.day, self.is_target = run_numbers(starts_line), day.astype(np.int64), is_target
+        self.before, self.after = np.arange(-1, self.none), np.arange(1, self.none + 2)
+        self.before[:-1][starts_line] = self.none
+        self.after[:-2][starts_line[1:]] = self.none
+
+    def serve(self, window: Window) -> tuple[Ints, Ints]:
+        """The rows paired. Each round serves the best gap left in every line."""
+        sources, targets = [self.first[:0]], [self.first[:0]]
+        left, rank = self._neighbours(np.arange(self.none), window)
+        best = np.empty(self.none, np.int64)
+        while len(left):
+            line = self.line.take(left)
+            best[line] = np.iinfo(np.int64).max
+            np.minimum.at(best, line, rank)
+            is_served = rank == best.take(line)
+            earlier = left[is_served]
+            later = self.after.take(earlier)
+            pairs = np.minimum(self.size.take(earlier), self.size.take(later))
+            is_backwards = self.is_target.take(earlier)
+            sources.append(self._take_rows(np.where(is_backwards, later, earlier), pairs))
+            targets.append(self._take_rows(np.where(is_backwards, earlier, later), pairs))
+
+            still_stands = (self.size.take(left) > 0) & (self.size.take(self.after.take(left)) > 0)
+            served = np.concatenate([earlier, later])
+            new_left, new_rank = self._neighbours(self._unlink(served[self.size.take(served) == 0]), window)
+            left, rank = np.concatenate([left[still_stands], new_left]), np.concatenate([rank[still_stands], new_rank])
+        return np.concatenate(sources), np.concatenate(targets)
+
+    def _neighbours(self, left: Ints, window: Window) -> tuple[Ints, Ints]:
+        """Those of `left` that can pair with the next cell, and the rank of their gap."""
+        left = left[self.after.take(left) != self.none]
+        left = left[self.is_target.take(left) != self.is_target.take(self.after.take(left))]
+        gap = self.day.take(self.after.take(left)) - self.day.take(left)
+        gap = np.where(self.is_target.take(left), -gap, gap)
+        fits = (gap >= window.earliest) & (gap <= window.latest)
+        return left[fits], gap_order(gap[fits])
+
+    def _take_rows(self, cells: Ints, count: Ints) -> Ints:
+        rows = ranges(self.first.take(cells), count)
+        self.first[cells] += count
+        self.size[cells] -= count
+        return rows
+
+    def _unlink(self, emptied: Ints) -> Ints:
+        """Close the lines over emptied cells. Returns the cells that have a new next one."""
+        is_leftmost = self.size.take(self.before.take(emptied)) > 0
+        # Emptied cells may lie side by side; each pass doubles the stretch that is jumped.
+        jumping = emptied
+        while len(jumping := jumping[self.size.take(self.after.take(jumping)) == 0]):
+            self.after[jumping] = self.after.take(self.after.take(jumping))
+        left, right = self.before.take(emptied[is_leftmost]), self.after.take(emptied[is_leftmost])
+        self.after[left], self.before[right] = right, left
+        return left[left != self.none]

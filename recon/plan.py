@@ -1,0 +1,54 @@
+"""A reconciliation that is ready to run: two readers and the layout of the tables. No row has been read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from recon.engine import Books, Layout, Settings
+from recon.errors import ReconError
+from recon.feeds import Reader, Reading
+from recon.feeds.feed import as_feed
+from recon.feeds.sources import Files
+from recon.stages import stage
+from recon.threads import each
+from recon.vocabulary import SIDES, Side
+
+
+@dataclass(frozen=True)
+class Plan:
+    readers: Sequence[Reader]  # The source's, then the target's.
+    layout: Layout
+
+    @classmethod
+    def of(cls, source: object, target: object, settings: Settings) -> "Plan":
+        readers = [open_reader(data, side, settings) for side, data in zip(SIDES, (source, target), strict=True)]
+        check_currencies(readers)
+        if "currency" in settings.by and "currency" not in readers[0].fields:
+            raise ReconError("by names 'currency', but the feeds have none. Name it with the currency option.")
+        dtypes = [{name: reader.dtype(name) for name in ("id", *settings.by)} for reader in readers]
+        return cls(readers, Layout.of(settings, *dtypes))
+
+    @property
+    def input_paths(self) -> list[str]:
+        return [path for reader in self.readers if isinstance(reader.source, Files) for path in reader.source.paths]
+
+
+def open_reader(data: object, side: Side, settings: Settings, name: str | None = None) -> Reader:
+    return Reader(as_feed(data), name or side, settings.scale, settings.extra_columns(side))
+
+
+def check_currencies(readers: Sequence[Reader]) -> None:
+    having, lacking = ([reader for reader in readers if ("currency" in reader.fields) is has] for has in (True, False))
+    if having and lacking:
+        raise ReconError(
+            f"{lacking[0].where} has no currency, but the {having[0].name} has. Name its column with the currency "
+            "option, give it a currency_code, or turn currency off on both sides."
+        )
+
+
+def read(readers: Sequence[Reader], keep_input: bool = False) -> list[Reading]:
+    with stage("read"):
+        return each(lambda reader: reader.read(keep_input), readers)
+
+
+def books_of(readings: Sequence[Reading]) -> Books:
+    return Books([reading.accepted for reading in readings], [reading.rejected for reading in readings])

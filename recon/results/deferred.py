@@ -1,0 +1,40 @@
+"""An eager step behind a LazyFrame."""
+
+import threading
+from collections.abc import Callable, Iterator
+from typing import Generic, TypeVar
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+T = TypeVar("T")
+
+
+class Once(Generic[T]):
+    """Calls `make` on first use, however many queries and threads ask. A failed call is tried again."""
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make, self._made, self._lock = make, list[T](), threading.Lock()
+
+    def __call__(self) -> T:
+        with self._lock:
+            if not self._made:
+                self._made.append(self._make())
+            return self._made[0]
+
+
+def deferred(schema: pl.Schema, build: Callable[[list[str]], pl.LazyFrame]) -> pl.LazyFrame:
+    """A LazyFrame that, when collected, asks `build` for just the columns that the query uses."""
+
+    def source(
+        columns: list[str] | None, predicate: pl.Expr | None, n_rows: int | None, _: int | None
+    ) -> Iterator[pl.DataFrame]:
+        # Counting rows needs no column, but a frame needs one to have a height.
+        rows = build(schema.names() if columns is None else columns or schema.names()[:1])
+        if n_rows is not None:
+            rows = rows.head(n_rows)
+        if predicate is not None:
+            rows = rows.filter(predicate)
+        yield (rows if columns is None else rows.select(columns)).collect(engine="in-memory")
+
+    return register_io_source(source, schema=schema)

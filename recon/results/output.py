@@ -1,0 +1,65 @@
+"""Output that appears whole or not at all."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import polars as pl
+
+from recon.errors import ReconError, first_line
+
+
+def sink(table: pl.LazyFrame, path: Path) -> None:
+    # Snappy is what every Parquet reader knows best, and it takes two thirds of zstd's time.
+    table.sink_parquet(path, compression="snappy")
+
+
+@contextmanager
+def staged(folder: Path, names: Sequence[str], inputs: Iterable[str] = ()) -> Iterator[Path]:
+    """A scratch folder whose files `names` move into `folder` if the block succeeds. Other files there stay."""
+    _check_replaceable([folder / name for name in names], inputs)
+    try:
+        is_new = not folder.exists()
+        home = folder.parent if is_new else folder  # A rename must stay within one file system.
+        home.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(prefix=".recon-", dir=home))
+        try:
+            (fresh := scratch / "new").mkdir()
+            yield fresh
+            if is_new:
+                fresh.rename(folder)
+            else:
+                _replace_all(fresh, folder, names)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+    except (OSError, pl.exceptions.PolarsError) as error:
+        reason = getattr(error, "strerror", None) or first_line(error)
+        raise ReconError(f"Cannot write to {folder}: {reason}. Earlier output is untouched.") from None
+
+
+def _check_replaceable(outputs: list[Path], inputs: Iterable[str]) -> None:
+    existing = [path for path in outputs if os.path.exists(path)]
+    for output in existing:
+        if output.is_dir():
+            raise ReconError(f"{output} is a folder, so the output cannot take its name. Choose another place.")
+    for path in inputs if existing else ():
+        if os.path.exists(path) and any(output.samefile(path) for output in existing):
+            raise ReconError(f"The output would overwrite the input {path}. Choose another place for it.")
+
+
+def _replace_all(fresh: Path, folder: Path, names: Sequence[str]) -> None:
+    """Every old file leaves before a new one arrives, so even a kill here cannot mix two runs."""
+    moves = [(folder / name, fresh.parent / f"old-{name}") for name in names if os.path.lexists(folder / name)]
+    moves += [(fresh / name, folder / name) for name in names if (fresh / name).exists()]
+    done = []
+    try:
+        for origin, destination in moves:
+            origin.rename(destination)
+            done.append((origin, destination))
+    except BaseException:
+        for origin, destination in reversed(done):
+            destination.rename(origin)
+        raise
