@@ -26,6 +26,7 @@ _HOMES = {
     "Group": "matching",
     "Pair": "matching",
     "Result": "results",
+    "Store": "nightly",
 }
 __all__ = ["ReconError", "__version__", *_HOMES]
 

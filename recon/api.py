@@ -1,6 +1,8 @@
 """The two calls: `reconcile` and `classify`."""
 
+import os
 from collections.abc import Sequence
+from concurrent.futures import Executor
 
 import polars as pl
 
@@ -9,10 +11,11 @@ from recon.engine import Books, Outcome, Settings
 from recon.errors import ReconError
 from recon.feeds import Reader, Reading
 from recon.matching import Rule
+from recon.partitions import Resources, execute
 from recon.plan import Plan, check_currencies, open_reader, read
-from recon.results import InMemory, Result
+from recon.results import Result
 from recon.results.deferred import Once, deferred
-from recon.vocabulary import SIDES
+from recon.vocabulary import SIDES, Side
 
 
 def reconcile(
@@ -23,6 +26,9 @@ def reconcile(
     by: Sequence[str] | str | None = None,
     scale: int = 4,
     interning: Interning = "auto",
+    memory_limit: str | int | None = None,
+    executor: Executor | None = None,
+    temp_dir: str | os.PathLike[str] | None = None,
 ) -> Result:
     """Match two sides and classify the rest. Columns are checked now; rows are read on the first collect.
 
@@ -33,9 +39,13 @@ def reconcile(
         by: Columns of both sides that scope everything: rows that differ there never meet.
         scale: The decimals that amounts are held to. A row with more is rejected, never rounded.
         interning: `"categorical"` always interns keys by casting them. The result is the same.
+        memory_limit: Bytes, or a size such as `"4GB"`; by default, the memory available. Larger work is partitioned.
+        executor: Runs the partitions, for instance on a cluster.
+        temp_dir: Where partitions are kept; with an executor, storage that its workers share.
     """
     plan = Plan.of(source, target, Settings.of(rules, by, scale, interning))
-    return Result(plan, lambda: InMemory(plan, keep_input=True))
+    resources = Resources(memory_limit=memory_limit, executor=executor, temp_dir=temp_dir)
+    return Result(plan, lambda: execute(plan, resources, keep_input=True))
 
 
 def classify(
@@ -58,19 +68,22 @@ def classify(
     """
     settings = Settings.of([], by, scale, interning)
     plan = Plan.of(source, target, settings)
-    matched = {
-        side: open_reader(data, side, settings, f"matched {side}")
-        for side, data in zip(SIDES, (matched_source, matched_target), strict=True)
-        if data is not None
-    }
-    readers = [*plan.readers, *matched.values()]
+    matched: dict[Side, Reader] = {}
+    if matched_source is not None:
+        matched["source"] = open_reader(matched_source, "source", settings, "matched source")
+    if matched_target is not None:
+        is_same = matched_target is matched_source
+        matched["target"] = (
+            matched["source"] if is_same else open_reader(matched_target, "target", settings, "matched target")
+        )
+    readers = list(dict.fromkeys([*plan.readers, *matched.values()]))
     check_currencies(readers)
 
     def run() -> Outcome:
-        frames = [_all_accepted(*pair) for pair in zip(readers, read(readers), strict=True)]
-        before = dict(zip(matched, frames[2:], strict=True))
-        both = [before.get(side, frames[0].clear()) for side in SIDES] if before else []
-        return Outcome(Books(frames[:2], matched=both), plan.layout)
+        rows = {reader: _all_accepted(reader, reading) for reader, reading in zip(readers, read(readers), strict=True)}
+        accepted = [rows[reader] for reader in plan.readers]
+        before = [rows[matched[side]] if side in matched else accepted[0].clear() for side in SIDES] if matched else []
+        return Outcome(Books(accepted, matched=before), plan.layout)
 
     outcome = Once(run)
     return deferred(plan.layout.schema("exceptions"), lambda columns: outcome().table("exceptions", columns))

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from recon.errors import ReconError, choices
@@ -19,14 +19,14 @@ _WORDS = {
     "NoneType": "None",
     "Expr": "a Polars expression",
 }
-_hints = functools.cache(get_type_hints)
+_hints: Callable[[type], dict[str, Any]] = functools.cache(get_type_hints)
 
 
 def check_types(options: Any) -> None:
     """Raise unless every field of a dataclass holds what its annotation allows."""
     for field in dataclasses.fields(options):
         value, hint = getattr(options, field.name), _hints(type(options))[field.name]
-        if not _fits(value, hint):
+        if value is not field.default and not _fits(value, hint):
             shown = f", not {value!r}" if field.repr else ""  # Fields kept out of the repr hold secrets.
             raise ReconError(f"{field.name} must be {_describe(hint)}{shown}.")
 

@@ -47,7 +47,9 @@ def check_currencies(readers: Sequence[Reader]) -> None:
 
 def read(readers: Sequence[Reader], keep_input: bool = False) -> list[Reading]:
     with stage("read"):
-        return each(lambda reader: reader.read(keep_input), readers)
+        rows = [reader.source.rows for reader in readers]
+        known = None if None in rows else sum(filter(None, rows))
+        return each(lambda reader: reader.read(keep_input), readers, rows=known)
 
 
 def books_of(readings: Sequence[Reading]) -> Books:

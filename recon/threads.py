@@ -2,29 +2,78 @@
 
 import contextvars
 import functools
+import threading
+from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, Generic, Self, TypeVar, overload
 
 import polars as pl
 
 T = TypeVar("T")
 U = TypeVar("U")
 
-# Below this, starting a thread costs more than it saves.
+# Below this, handing work to a thread costs more than it saves.
 _PARALLEL_FROM_ROWS = 60_000
 
 
-def together(*steps: Callable[[], Any], rows: int | None = None) -> list[Any]:
-    """The results of `steps`, in order. `rows` is the size of the work, where it is known."""
-    workers = min(len(steps), pl.thread_pool_size())
-    if workers < 2 or (rows is not None and rows < _PARALLEL_FROM_ROWS):
-        return [step() for step in steps]
-    with ThreadPoolExecutor(workers) as pool:
-        futures = [pool.submit(contextvars.copy_context().run, step) for step in steps]
-        return [future.result() for future in futures]
-
-
 def each(step: Callable[[T], U], items: Iterable[T], rows: int | None = None) -> list[U]:
-    """`step` applied to every item, side by side."""
-    return together(*(functools.partial(step, item) for item in items), rows=rows)
+    """`step` applied to every item, side by side. `rows` is the size of the work, where it is known.
+
+    The caller works too and waits only for steps under way, so calls may nest without deadlock.
+    """
+    waiting = deque(enumerate(items))
+    results: dict[int, U] = {}
+    errors: dict[int, BaseException] = {}
+
+    def work() -> None:
+        while not errors:
+            try:
+                number, item = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                results[number] = step(item)
+            except BaseException as error:
+                errors[number] = error
+
+    is_small = rows is not None and rows < _PARALLEL_FROM_ROWS
+    threads = 0 if is_small else min(len(waiting), pl.thread_pool_size()) - 1
+    helpers = [_pool().submit(contextvars.copy_context().run, work) for _ in range(threads)]
+    work()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+    if errors:
+        raise errors[min(errors)]
+    # A cancelled helper lingers in the pool's queue, and must not keep the results alive.
+    return [results.pop(number) for number in range(len(results))]
+
+
+def together(*steps: Callable[[], Any], rows: int | None = None) -> list[Any]:
+    return each(lambda step: step(), steps, rows)
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(pl.thread_pool_size(), thread_name_prefix="recon")
+
+
+class cached(Generic[T]):
+    """A property worked out once. Python 3.11's `cached_property` makes all instances wait on one lock."""
+
+    def __init__(self, make: Callable[[Any], T]) -> None:
+        self._make, self.__doc__ = make, make.__doc__
+
+    @overload
+    def __get__(self, owner: None, kind: type) -> Self: ...
+    @overload
+    def __get__(self, owner: object, kind: type) -> T: ...
+    def __get__(self, owner: object, kind: type) -> "T | Self":
+        if owner is None:
+            return self
+        name, values = self._make.__name__, vars(owner)
+        with values.setdefault(f"_{name}_lock", threading.Lock()):
+            if name not in values:
+                values[name] = self._make(owner)
+        return values[name]

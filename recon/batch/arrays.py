@@ -4,7 +4,10 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 from numpy.typing import NDArray
+
+from recon.batch.memory import empty, slices, zeros
 
 Ints = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
@@ -14,24 +17,26 @@ def row_bits(rows: int) -> int:
     return max(rows - 1, 1).bit_length()
 
 
-def sort_packed(words: NDArray[np.uint64]) -> tuple[Ints, NDArray[np.uint64]]:
-    """Sort words whose low `row_bits` are free, in place. Returns their stable order, and the words.
+def sort_packed(words: NDArray[np.uint64]) -> Ints:
+    """Sort words whose low `row_bits` are free, in place, and return their stable order.
 
     With the row number packed into each word, a plain sort does the work of an argsort in a fifth of the time.
     """
-    words |= np.arange(len(words), dtype=np.uint64)
+    for part in slices(len(words)):
+        words[part] |= np.arange(part.start, part.stop, dtype=np.uint64)
     words.sort()
-    return (words & np.uint64((1 << row_bits(len(words))) - 1)).view(np.int64), words
+    row_mask = np.uint64((1 << row_bits(len(words))) - 1)
+    return np.bitwise_and(words, row_mask, out=empty(len(words), np.uint64)).view(np.int64)
 
 
 def sort_order(*columns: Ints | Mask) -> Ints:
     """The stable order that sorts rows by the first column, then the second, and so on."""
     rows = len(columns[0])
     order: Ints | None = None
-    word, used = np.zeros(rows, np.uint64), row_bits(rows)
+    word, used = zeros(rows, np.uint64), row_bits(rows)
 
     def after_sorting_word() -> Ints:
-        return sort_packed(word)[0] if order is None else order.take(sort_packed(word.take(order))[0])
+        return sort_packed(word) if order is None else order.take(sort_packed(word.take(order)))
 
     # A radix sort, least significant digit first; a digit is as many bits as fit beside the row number.
     for column in reversed(columns if rows else ()):
@@ -45,7 +50,7 @@ def sort_order(*columns: Ints | Mask) -> Ints:
                 word |= rest << np.uint64(used)
                 rest >>= np.uint64(room)
             order, bits = after_sorting_word(), bits - room
-            word, used = np.zeros(rows, np.uint64), row_bits(rows)
+            word, used = zeros(rows, np.uint64), row_bits(rows)
         rest <<= np.uint64(used)
         word |= rest
         used += bits
@@ -54,7 +59,8 @@ def sort_order(*columns: Ints | Mask) -> Ints:
 
 def run_starts(*columns: Ints | Mask) -> Mask:
     """True on each row that differs, in any column, from the row before."""
-    is_start = np.ones(len(columns[0]), bool)
+    is_start = empty(len(columns[0]), bool)
+    is_start[:1] = True
     np.not_equal(columns[0][1:], columns[0][:-1], out=is_start[1:])
     for column in columns[1:]:
         is_start[1:] |= column[1:] != column[:-1]
@@ -63,9 +69,9 @@ def run_starts(*columns: Ints | Mask) -> Mask:
 
 def run_numbers(is_start: Mask) -> NDArray[np.uint32]:
     """0 on the rows of the first run, 1 on those of the second, and so on."""
-    numbers = np.cumsum(is_start.view(np.uint8), dtype=np.uint32)
-    numbers -= np.uint32(1)
-    return numbers
+    numbers = is_start.astype(np.uint32)
+    numbers[:1] = 0
+    return np.cumsum(numbers, dtype=np.uint32, out=numbers)
 
 
 def run_firsts(is_start: Mask) -> Ints:
@@ -86,14 +92,20 @@ def ranges(starts: Ints, lengths: Ints) -> Ints:
     return np.arange(ends[-1] if len(ends) else 0) + np.repeat(starts - (ends - lengths), lengths)
 
 
-def totals(group: Ints, amounts: Ints, groups: int, at: Ints | None = None) -> pl.Series:
-    """The sum of `amounts` in each group, or in the groups `at`. It is Int128, so that it cannot wrap."""
+def totals(group: Ints, amounts: Ints, groups: int, at: Ints | slice = slice(None)) -> pl.Series:
+    """The sum of `amounts` in each group, or in the groups `at`: as Int128 wherever Int64 could wrap."""
 
     def summed(values: Ints) -> pl.Series:
-        total = np.zeros(groups, np.int64)
+        total = zeros(groups, np.int64)
         np.add.at(total, group, values)
-        return pl.Series(total if at is None else total.take(at)).cast(pl.Int128)
+        return pl.Series(total[at])
 
     if len(amounts) * max(int(amounts.max(initial=0)), -int(amounts.min(initial=0))) < 2**63:
         return summed(amounts)
-    return summed(amounts >> 31) * 2**31 + summed(amounts & (2**31 - 1))
+    return summed(amounts >> 31).cast(pl.Int128) * 2**31 + summed(amounts & (2**31 - 1))
+
+
+def nullable(values: Ints, is_valid: Mask) -> pl.Series:
+    """`values`, null where they are not valid, without a copy."""
+    buffers = [pa.py_buffer(np.packbits(is_valid, bitorder="little")), pa.py_buffer(values)]
+    return pl.Series(pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers))

@@ -1,6 +1,7 @@
 """Rows sorted by code, so that the rows of each key are contiguous."""
 
-from functools import cached_property
+from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +9,8 @@ from numpy.typing import NDArray
 from recon.batch.arrays import Ints, Mask, run_numbers, run_starts, sort_order
 from recon.batch.columns import Columns
 from recon.batch.interning import sort_by_key
+from recon.batch.memory import SLICE_ROWS
+from recon.threads import cached
 
 _GATHERED = ("amount", "day", "currency", "is_target")
 
@@ -31,34 +34,50 @@ class Batch:
             is_start |= keys.is_null().to_numpy().take(position)
         return cls(columns, position, is_start).within_scope()
 
+    @classmethod
+    def joined(cls, parts: Sequence["Batch"]) -> "Batch":
+        if len(parts) == 1:
+            return parts[0]
+        position, is_start = zip(*((part.position, part.is_start) for part in parts), strict=True)
+        return cls(parts[0].columns, np.concatenate(position), np.concatenate(is_start))
+
+    def slices(self) -> list["Batch"]:
+        """Whole groups, about `SLICE_ROWS` rows at a time."""
+        cuts = [0]
+        while (least := cuts[-1] + SLICE_ROWS) < len(self):
+            if not self.is_start[cut := least + int(self.is_start[least:].argmax())]:
+                break
+            cuts.append(cut)
+        return [Batch(self.columns, self.position[a:b], self.is_start[a:b]) for a, b in pairwise([*cuts, len(self)])]
+
     def __len__(self) -> int:
         return len(self.position)
 
-    @cached_property
+    @cached
     def code(self) -> NDArray[np.uint32]:
         """The dense id of each row's group. Nothing may depend on its value."""
         return run_numbers(self.is_start)
 
-    @cached_property
+    @cached
     def starts(self) -> Ints:
         """The first row of each group."""
         return np.flatnonzero(self.is_start)
 
-    @cached_property
+    @cached
     def amount(self) -> NDArray[np.int64]:
         return self.columns.amount.take(self.position)
 
-    @cached_property
+    @cached
     def day(self) -> NDArray[np.int32]:
         return self.columns.day.take(self.position)
 
-    @cached_property
+    @cached
     def currency(self) -> Ints:
-        if len(self.columns.currencies) < 2:
+        if not self.columns.has_several_currencies:
             return np.zeros(len(self), np.uint8)
         return self.columns.currency.take(self.position)
 
-    @cached_property
+    @cached
     def is_target(self) -> Mask:
         return self.columns.is_target(self.position)
 
@@ -66,11 +85,9 @@ class Batch:
     def state(self) -> NDArray[np.uint8]:
         return self.columns.state.take(self.position)
 
-    def count(self, is_counted: Mask) -> NDArray[np.uint32]:
+    def count(self, is_counted: Mask) -> Ints:
         """For each group, the number of its rows where `is_counted`."""
-        before = np.zeros(len(self) + 1, np.uint32)
-        np.cumsum(is_counted.view(np.uint8), dtype=np.uint32, out=before[1:])
-        return np.diff(before.take(self.starts), append=before[-1:])
+        return np.bincount(self.code[is_counted], minlength=len(self.starts))
 
     def where(self, is_kept: Mask) -> "Batch":
         if is_kept.all():
@@ -81,7 +98,7 @@ class Batch:
     def groups_with(self, is_wanted: Mask) -> "Batch":
         """The whole groups that have a wanted row."""
         is_kept = np.zeros(len(self), bool)
-        is_kept[self.code[is_wanted]] = True
+        is_kept[self.code.take(np.flatnonzero(is_wanted))] = True
         return self.where(is_kept.take(self.code))
 
     def crowded(self) -> "Batch":

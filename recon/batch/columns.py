@@ -1,7 +1,7 @@
 """Both sides end to end, as arrays. A row's index here is its position."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from recon.batch.arrays import Ints, Mask
 from recon.batch.books import Books
 from recon.batch.interning import Interning, dense_codes
+from recon.batch.memory import as_array, filled, in_one_chunk, positions, zeros
 from recon.batch.state import MATCHED_BEFORE, NOTES
+from recon.threads import cached, each
 from recon.vocabulary import CURRENCY
 
 
@@ -30,43 +32,60 @@ class Columns:
         self.accepted = self.sources + self._heights[1]
 
         # The one column that rules and cascade share: what has become of each row.
-        self.state: NDArray[np.uint8] = np.zeros(self.height, np.uint8)
+        self.state: NDArray[np.uint8] = zeros(self.height, np.uint8)
         self.state[self.accepted :] = MATCHED_BEFORE
-        self.note: NDArray[np.uint8] = np.zeros(self.height, np.uint8)
+        self.note: NDArray[np.uint8] = zeros(self.height, np.uint8)
 
-    @cached_property
+    @cached
     def amount(self) -> NDArray[np.int64]:
         """Int64 units of 10^-scale; the default scale is 4."""
-        return self.series("amount").to_numpy()
+        return as_array(self.series("amount"), np.int64)
 
-    @cached_property
+    @cached
     def day(self) -> NDArray[np.int32]:
-        return self.series("date").to_physical().to_numpy()
+        return as_array(self.series("date").to_physical(), np.int32)
 
-    @cached_property
-    def currencies(self) -> pl.Series:
-        """The currencies present, in order; `currency` indexes them."""
-        return self.series("currency", CURRENCY).unique().sort()
+    @cached
+    def _row(self) -> NDArray[np.int64] | None:
+        """Of accepted rows; None where no row is left out, so that positions say it all."""
+        sides = [frame["row"] for frame in self.books.accepted]
+        if all(rows.is_empty() or rows[-1] == len(rows) - 1 for rows in sides):
+            return None
+        return as_array(pl.concat(sides), np.int64)
 
-    @cached_property
+    def group_id(self, lead: Ints) -> Ints:
+        """Twice the `row` of a match's or case's lead, plus 1 for a target: unique across partitions and nights."""
+        is_target = lead >= self.sources
+        row = lead - is_target * np.int64(self.sources) if self._row is None else self._row.take(lead)
+        row <<= 1
+        row |= is_target
+        return row
+
+    @cached
     def currency(self) -> Ints:
-        narrow = np.min_scalar_type(len(self.currencies))
-        if len(self.currencies) < 2:
-            return np.zeros(self.height, narrow)
-        physical = self.currencies.cat.physical().to_numpy()
-        index = np.zeros(physical.max() + 1, narrow)
-        index[physical] = np.arange(len(physical))
-        return index.take(self.series("currency", CURRENCY).cat.physical().to_numpy())
+        """Codes of the `CURRENCY` dtype; all 0 where the feeds have no currency."""
+        codes = self.currencies.to_physical()
+        if codes.has_nulls() or codes.is_empty():
+            return zeros(self.height, np.uint8)
+        return as_array(codes, np.min_scalar_type(cast(int, codes.max())))
 
-    @cached_property
+    @cached
+    def currencies(self) -> pl.Series:
+        return self.series("currency", CURRENCY)
+
+    @cached
+    def has_several_currencies(self) -> bool:
+        return bool(self.height and self.currency.min() < self.currency.max())
+
+    @cached
     def scope(self) -> list[Ints]:
         """One array of codes for each `by` column."""
         return [dense_codes(self.series(name, dtype), self.interning) for name, dtype in self.by.items()]
 
-    @cached_property
+    @cached
     def lead(self) -> NDArray[np.uint32]:
         """The position of the first row of each row's match or link; at first, its own."""
-        return np.arange(self.height, dtype=np.uint32)
+        return filled(self.height, np.uint32, positions)
 
     def is_target(self, position: Ints) -> Mask:
         is_target = position >= self.sources
@@ -78,19 +97,31 @@ class Columns:
         """A column of the books, for every position."""
         return pl.concat([frame[name] if dtype is None else frame[name].cast(dtype) for frame in self._frames])
 
-    def gather(self, name: str, position: Ints, dtype: pl.DataType | None = None) -> pl.Series:
-        """A column of the books, at positions of accepted rows."""
-        sides = [frame[name] if dtype is None else frame[name].cast(dtype) for frame in self.books.accepted]
-        return pl.concat(sides, rechunk=True).gather(position)
+    @cached
+    def ids(self) -> list[pl.Series]:
+        """Of each side's accepted rows, in their own dtype."""
+        return [in_one_chunk(frame["id"]) for frame in self.books.accepted]
+
+    @cached
+    def _ids_ascend(self) -> list[bool]:
+        """Where they do, as row positions and serial numbers do, rows are in order of id already."""
+        return [frame["id"].is_sorted(nulls_last=True) for frame in self.books.accepted]
 
     def id_rank(self, position: Ints) -> Ints:
         """Numbers that order rows of one side by id. Equal ids keep their order here; null ids come last."""
-        rank = np.empty(len(position), np.uint32)
+        rank = np.zeros(len(position), np.uint32)
         is_target = self.is_target(position)
-        for frame, rows, first in zip(self.books.accepted, (~is_target, is_target), (0, self.sources), strict=True):
-            ids = frame["id"].rechunk().gather(position[rows] - first)
-            rank[rows] = ids.rank("ordinal").fill_null(len(ids) + 1).to_numpy() if ids.dtype != pl.Null else 0
+
+        def rank_side(side: int) -> None:
+            if self._ids_ascend[side]:
+                return
+            rows = np.flatnonzero(is_target == side)
+            ids = self.ids[side].gather(position.take(rows) - side * self.sources)
+            if ids.count():
+                rank[rows] = ids.rank("ordinal").fill_null(len(ids) + 1).to_numpy()
+
+        each(rank_side, (0, 1), rows=len(position))
         return rank
 
     def add_note(self, position: Ints, note: str) -> None:
-        self.note[position] = np.maximum(self.note[position], NOTES.index(note))
+        self.note[position] = np.maximum(self.note[position], NOTES.index(note) + 1)

@@ -12,12 +12,12 @@ import polars as pl
 from numpy.typing import NDArray
 
 from recon.batch.arrays import Ints, Mask, ranges, row_bits, run_numbers, run_starts, sort_order, sort_packed
-from recon.threads import each
+from recon.batch.memory import filled, in_one_chunk, slices
+from recon.threads import each, together
 
 Interning = Literal["auto", "categorical"]
 
 HASH_FROM_ROWS = 4_000  # Where the routes cross in benchmarks/test_stages.py.
-_SLICE_ROWS = 262_144
 
 
 def sort_by_key(keys: pl.Series, interning: Interning) -> tuple[Ints, Mask]:
@@ -52,17 +52,24 @@ def sort_by_code(codes: Ints) -> tuple[Ints, Mask]:
 
 def sort_by_hash(keys: pl.Series) -> tuple[Ints, Mask]:
     bits = np.uint64(row_bits(len(keys)))
-    order, words = sort_packed(hashes(keys) << bits)
+    words = filled(len(keys), np.uint64, lambda rows: hashes(keys[rows]) << bits)
+    order, keys = together(lambda: sort_packed(words), lambda: in_one_chunk(keys), rows=len(keys))
     words >>= bits
     is_start = run_starts(words)
 
-    collided = _unequal_to_previous(keys.rechunk(), order, is_start)
-    if len(collided):
-        hashes_shared = np.unique(words[collided])
-        firsts = np.searchsorted(words, hashes_shared)
-        rows = ranges(firsts, np.searchsorted(words, hashes_shared, side="right") - firsts)
-        mended, is_start[rows] = _sort_within_runs(words[rows], categorical_codes(keys.gather(order[rows])))
-        order[rows] = order[rows[mended]]
+    def collisions(rows: slice) -> NDArray[np.uint64]:
+        """The hashes under which neighbours turn out to be different keys."""
+        later = np.flatnonzero(~is_start[rows]) + rows.start
+        is_unequal = keys.gather(_indices(order, later)).ne_missing(keys.gather(_indices(order, later - 1)))
+        return words.take(later[is_unequal.to_numpy()]) if is_unequal.any() else words[:0]
+
+    if len(shared := np.concatenate(each(collisions, slices(len(keys))))):
+        shared = np.unique(shared)
+        first = np.searchsorted(words, shared)
+        rows = ranges(first, np.searchsorted(words, shared, side="right") - first)
+        codes = categorical_codes(keys.gather(order[rows]))
+        mended = sort_order(run_numbers(is_start[rows]), codes)
+        order[rows], is_start[rows] = order[rows[mended]], run_starts(codes[mended])
     return order, is_start
 
 
@@ -70,17 +77,5 @@ def hashes(keys: pl.Series) -> NDArray[np.uint64]:
     return keys.hash().to_numpy()
 
 
-def _unequal_to_previous(keys: pl.Series, order: Ints, is_start: Mask) -> Ints:
-    """The places in `order` where a key shares its run with the one before, yet differs from it."""
-
-    def in_slice(start: int) -> Ints:
-        places = np.flatnonzero(~is_start[start : start + _SLICE_ROWS]) + start
-        is_unequal = keys.gather(order.take(places)).ne_missing(keys.gather(order.take(places - 1)))
-        return places[is_unequal.arg_true().to_numpy()]
-
-    return np.concatenate(each(in_slice, range(0, len(order) + 1, _SLICE_ROWS)))
-
-
-def _sort_within_runs(run: Ints, codes: Ints) -> tuple[Ints, Mask]:
-    order = sort_order(run, codes)
-    return order, run_starts(codes.take(order))
+def _indices(order: Ints, places: Ints) -> pl.Series:
+    return pl.Series(order.take(places).astype(np.uint32))

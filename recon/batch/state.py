@@ -1,5 +1,7 @@
 """The bytes of the `state` and `note` columns. They get their names only in the tables."""
 
+import polars as pl
+
 from recon.vocabulary import TYPES
 
 OPEN = 0
@@ -11,13 +13,13 @@ MOST_RULES = 200
 
 # Where several apply to a row, the last one here is shown.
 NOTES = (
-    None,
     "already_matched",
     "counterpart_rejected",
     "sign_flipped",
     "currency_differs",
     "ambiguous",
 )
+NOTE = pl.Enum(NOTES)
 
 
 def type_state(name: str) -> int:

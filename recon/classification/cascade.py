@@ -3,13 +3,18 @@
 Per key, `ns` and `nt` count the open source and target rows; `ls` and `lt` count open plus matched.
 """
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from polars import col
 
 from recon.batch import Batch
 from recon.batch.state import OPEN, type_state
 from recon.classification.cases import Cases
-from recon.classification.groups import counts, couples, values_of_couples
+from recon.classification.groups import Couples, Facts, counts, couples, values_of
+from recon.threads import each
+
+_AS_WRITTEN = pl.QueryOptFlags.none()  # Planning would take longer than these expressions do.
 
 is_target = col("is_target")
 is_source = ~is_target
@@ -33,20 +38,24 @@ THE_REST = {
 
 def classify(batch: Batch) -> Cases:
     """Write a type into `state` wherever it is still open."""
+    slices = batch.slices()
+    return Cases(slices, each(cascade, slices))
+
+
+def cascade(batch: Batch) -> Couples:
+    """Run the phases in order. Returns the positions of the mismatches."""
     rows = counts(batch)
-    rows = rows.with_columns(materialise(BY_COUNTS, rows))
-    couple = couples(batch, rows)
-    mismatch = materialise(BY_VALUES, values_of_couples(batch, couple))
-    state = rows["state"].to_numpy(writable=True)
-    state[couple.source] = state[couple.target] = mismatch.to_numpy()
-    state = materialise(THE_REST, rows.with_columns(state=state)).to_numpy()
-    batch.columns.state[batch.position] = state
-    return Cases(batch, state, couple)
+    state = materialise(BY_COUNTS, rows)
+    couple = couples(batch, rows, state)
+    state[couple.source] = state[couple.target] = mismatch = materialise(BY_VALUES, values_of(batch, couple))
+    batch.columns.state[batch.position] = materialise(THE_REST, {"state": state, "is_target": batch.is_target})
+    return Couples(*(batch.position.take(side[mismatch != OPEN]) for side in couple))
 
 
-def materialise(phases: dict[str, pl.Expr], rows: pl.DataFrame) -> pl.Series:
+def materialise(phases: dict[str, pl.Expr], rows: Facts) -> NDArray[np.uint8]:
     """`state` after each phase's mask has been written into it, where it was still open."""
-    query, state = rows.lazy(), col("state")
-    for name, mask in phases.items():
-        query = query.with_columns(state + (mask & (state == OPEN)).cast(pl.UInt8) * type_state(name))
-    return query.select(state).collect(engine="in-memory").to_series()
+    masks = pl.LazyFrame(rows).select(**phases).collect(engine="in-memory", optimizations=_AS_WRITTEN)
+    state = rows["state"].copy()
+    for mask in masks:
+        state += (mask.to_numpy() & (state == OPEN)).view(np.uint8) * np.uint8(type_state(mask.name))
+    return state

@@ -1,93 +1,104 @@
 """Cases, and the evidence that goes with each exception. Nothing is worked out until it is asked for."""
 
-from functools import cached_property
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from recon.batch import Batch
-from recon.batch.arrays import Ints, Mask
-from recon.batch.state import FIRST_TYPE, LINKED, type_state
+from recon.batch.arrays import Ints, Mask, in_long_run, nullable
+from recon.batch.memory import zeros
+from recon.batch.state import FIRST_TYPE, LINKED, NOTE, type_state
 from recon.classification.groups import Couples
+from recon.threads import cached, each
 
 
 class Cases:
-    """A case is the unmatched rows of one key. Arrays here run over the exceptions, by position."""
+    """A case is the unmatched rows of one key. What is returned here runs over the exceptions, by position."""
 
-    def __init__(self, batch: Batch, state: NDArray[np.uint8], couple: Couples) -> None:
-        self._batch, self._state, self._couple, self._columns = batch, state, couple, batch.columns
+    def __init__(self, slices: Sequence[Batch], mismatches: Sequence[Couples]) -> None:
+        self._slices, self._columns = slices, slices[0].columns
+        self._mismatches = Couples(*map(np.concatenate, zip(*mismatches, strict=True)))
 
-    @cached_property
+    @cached
     def is_exception(self) -> Mask:
         """Over all accepted rows."""
         return self._columns.state[: self._columns.accepted] < LINKED
 
-    @cached_property
-    def position(self) -> Ints:
-        return np.flatnonzero(self.is_exception)
+    @cached
+    def position(self) -> Ints | slice:
+        """Picks the exceptions out of a column over all positions."""
+        return slice(self._columns.accepted) if self.is_exception.all() else np.flatnonzero(self.is_exception)
 
-    def pick(self, column: Ints) -> Ints:
-        """The exceptions' values in a column over all positions."""
-        column = column[: self._columns.accepted]
-        return column if self.is_exception.all() else column.take(self.position)
+    @cached
+    def _shared(self) -> list[Batch]:
+        """The cases of several rows. A row on its own is its case's lead, and gives it its type."""
 
-    @cached_property
+        def of(keys: Batch) -> Batch:
+            cases = keys.where(keys.state < LINKED)
+            rows = np.flatnonzero(in_long_run(cases.is_start))
+            return cases.take(rows, cases.is_start.take(rows))
+
+        return each(of, self._slices)
+
+    @cached
     def lead(self) -> Ints:
         """The position of the first row of each exception's case."""
-        cases = self._batch.where(self._state < LINKED)
-        lead = self._columns.lead.copy()
-        followers = np.flatnonzero(~cases.is_start)
-        firsts = cases.starts.take(cases.code.take(followers))
-        lead[cases.position.take(followers)] = cases.position.take(firsts)
-        return self.pick(lead).astype(np.int64)
+        lead = self._columns.lead
+        for cases in self._shared:
+            lead[cases.position] = cases.position.take(cases.starts).astype(lead.dtype).take(cases.code)
+        return lead[self.position]
 
     def type(self) -> Ints:
-        return self.pick(self._columns.state) - FIRST_TYPE
+        return self._columns.state[self.position] - FIRST_TYPE
 
     def case_type(self) -> Ints:
         """A split or a consolidation if a row has that type; else the earliest phase."""
-        state = self.pick(self._columns.state)
-        # Duplicates come before these two in the cascade, but are then only the legs of the payment.
-        is_telling = (state == type_state("split_payment")) | (state == type_state("consolidated_payment"))
-        of_lead = self._columns.state.copy()
-        np.minimum.at(of_lead, self.lead, state)
-        of_lead[self.lead[is_telling]] = state[is_telling]
-        return of_lead.take(self.lead) - FIRST_TYPE
+        case_state = self._columns.state.copy()
+        for cases in self._shared:
+            state = cases.state
+            # Duplicates come first in the cascade, but beside these two they are only the payment's legs.
+            is_telling = (state == type_state("split_payment")) | (state == type_state("consolidated_payment"))
+            earliest = np.minimum.reduceat(state + (~is_telling).view(np.uint8) * np.uint8(128), cases.starts)
+            case_state[cases.position] = (earliest & 127).take(cases.code)
+        return case_state[self.position] - FIRST_TYPE
 
-    @cached_property
-    def mismatches(self) -> Couples:
-        """The positions of the two rows of each amount or date mismatch."""
-        is_mismatch = self._state.take(self._couple.source) < type_state("missing_in_target")
-        return Couples(*(self._batch.position.take(rows[is_mismatch]) for rows in self._couple))
-
-    def for_mismatches(self, values: pl.Series) -> pl.Series:
-        """A column over the exceptions, from values for the mismatches' sources and then their targets."""
-        slot = np.full(self._columns.accepted, len(values), np.uint32)
-        slot[np.concatenate(self.mismatches)] = np.arange(len(values))
-        return values.extend_constant(None, 1).rechunk().gather(self.pick(slot))
+    @cached
+    def _slot(self) -> pl.Series:
+        """Each exception's place among the mismatches' sources and then their targets; else null."""
+        position = np.concatenate(self._mismatches)
+        slot, is_mismatch = zeros(self._columns.accepted, np.uint32), zeros(self._columns.accepted, bool)
+        slot[position], is_mismatch[position] = np.arange(len(position)), True
+        return nullable(slot[self.position], is_mismatch[self.position])
 
     def counterpart_id(self, dtype: pl.DataType) -> pl.Series:
-        return self.for_mismatches(self._columns.gather("id", np.concatenate(self.mismatches[::-1]), dtype))
+        source, target = self._mismatches
+        source_ids, target_ids = (frame["id"] for frame in self._columns.books.accepted)
+        if not source_ids.dtype.is_integer() or not target_ids.dtype.is_integer():
+            source_ids, target_ids = self._columns.ids
+        ids = [target_ids.gather(target - self._columns.sources), source_ids.gather(source)]
+        return pl.concat([side.cast(dtype) for side in ids], rechunk=True).gather(self._slot)
 
     def days_apart(self) -> pl.Series:
-        source, target = (self._columns.day.take(position) for position in self.mismatches)
-        return self.for_mismatches(pl.Series(np.tile(target - source, 2)))
+        source, target = (self._columns.day.take(position) for position in self._mismatches)
+        return pl.Series(np.tile(target - source, 2)).gather(self._slot)
 
-    def note(self) -> Ints:
-        columns, batch = self._columns, self._batch
-        is_matched = self._state > LINKED
-        if is_matched.any():
-            columns.add_note(batch.groups_with(is_matched).position, "already_matched")
+    def note(self) -> pl.Series:
+        columns = self._columns
+        for keys in self._slices:
+            is_matched = keys.state > LINKED
+            if ((is_matched[1:] != is_matched[:-1]) & ~keys.is_start[1:]).any():
+                columns.add_note(keys.groups_with(is_matched).position, "already_matched")
         self._note_rejected_counterparts()
-        source, target = self.mismatches
+        source, target = self._mismatches
         amount = columns.amount.take(source)
         for note, applies in (
             ("sign_flipped", (amount == -columns.amount.take(target)) & (amount != 0)),
             ("currency_differs", columns.currency.take(source) != columns.currency.take(target)),
         ):
             columns.add_note(np.concatenate([source[applies], target[applies]]), note)
-        return self.pick(columns.note)
+        note_of = columns.note[self.position]
+        return nullable(note_of - 1, note_of > 0).cat.to(NOTE)
 
     def _note_rejected_counterparts(self) -> None:
         columns = self._columns

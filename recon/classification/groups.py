@@ -1,39 +1,39 @@
 """What the cascade knows about each key's rows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
+from numpy.typing import NDArray
 
 from recon.batch import Batch
 from recon.batch.arrays import Ints, Mask
 from recon.batch.state import OPEN
-from recon.threads import together
+
+Facts = dict[str, NDArray[Any]]  # The columns that phases are written over.
 
 
 class Couples(NamedTuple):
-    """Rows of a batch, side by side."""
+    """Source rows, each beside its target row."""
 
     source: Ints
     target: Ints
 
 
-def counts(batch: Batch) -> pl.DataFrame:
+def counts(batch: Batch) -> Facts:
     """For each row: its state and side, its key's counts, and whether it repeats a matched row."""
     state, is_target = batch.state, batch.is_target
-    is_open, code = state == OPEN, batch.code
-    batch.starts
-
-    def per_row(is_counted: Mask) -> Ints:
-        # The cascade only tells none, one and several apart, and bytes are quicker than words.
-        return np.minimum(batch.count(is_counted), 2).astype(np.uint8).take(code)
-
-    masks = (is_open & ~is_target, is_open & is_target, ~is_target, is_target)
-    ns, nt, ls, lt = together(*(lambda mask=mask: per_row(mask) for mask in masks), rows=len(batch))
+    is_open = state == OPEN
+    # Four tallies to a key: open sources, open targets, matched sources, matched targets.
+    tally = np.zeros(4 * (int(batch.code[-1]) + 1 if len(batch) else 0), np.uint32)
+    kind = is_target.view(np.uint8) + 2 * (~is_open).view(np.uint8)
+    code = batch.code.astype(np.intp)
+    np.add.at(tally, 4 * code + kind, np.uint32(1))
+    # The cascade only tells none, one and several apart, so a byte holds a tally and a word holds all four.
+    word = np.clip(tally, np.uint32(0), np.uint32(2)).astype(np.uint8).view("<u4").take(code)
+    ns, nt, matched_sources, matched_targets = ((word >> shift).astype(np.uint8) for shift in (0, 8, 16, 24))
+    ls, lt = ns + matched_sources, nt + matched_targets
     repeats = _repeats_a_match(batch, is_open, (ns + nt == 1) & (ls + lt > 1))
-    return pl.DataFrame(
-        {"state": state, "is_target": is_target, "ns": ns, "nt": nt, "ls": ls, "lt": lt, "repeats_a_match": repeats}
-    )
+    return {"state": state, "is_target": is_target, "ns": ns, "nt": nt, "ls": ls, "lt": lt, "repeats_a_match": repeats}
 
 
 def _repeats_a_match(batch: Batch, is_open: Mask, has_one_open_row: Mask) -> Mask:
@@ -51,18 +51,18 @@ def _repeats_a_match(batch: Batch, is_open: Mask, has_one_open_row: Mask) -> Mas
     return repeats
 
 
-def couples(batch: Batch, rows: pl.DataFrame) -> Couples:
+def couples(batch: Batch, rows: Facts, state: Ints) -> Couples:
     """The keys that have one source row and one target row, both still unclassified."""
-    is_left = (rows["state"] == OPEN) & (rows["ns"] == 1) & (rows["nt"] == 1)
-    left = is_left.arg_true().to_numpy().astype(np.int64)
+    left = np.flatnonzero((state == OPEN) & (rows["ns"] == 1) & (rows["nt"] == 1))
     code = batch.code.take(left)
     first = np.flatnonzero(code[1:] == code[:-1])
     return Couples(left.take(first), left.take(first + 1))
 
 
-def values_of_couples(batch: Batch, couple: Couples) -> pl.DataFrame:
-    values = {"state": np.full(len(couple.source), OPEN, np.uint8)}
+def values_of(batch: Batch, couple: Couples) -> Facts:
+    """For each couple: the source's amount, currency and day, and the target's."""
+    values: Facts = {"state": np.full(len(couple.source), OPEN, np.uint8)}
     for prefix, rows in zip(("", "target_"), couple, strict=True):
         position = batch.position.take(rows)
         values |= {prefix + name: getattr(batch.columns, name).take(position) for name in ("amount", "currency", "day")}
-    return pl.DataFrame(values)
+    return values

@@ -4,19 +4,23 @@ import numpy as np
 import polars as pl
 
 from recon.batch import Columns
-from recon.batch.arrays import Ints, run_firsts, run_starts, sort_order, totals
+from recon.batch.arrays import Ints, nullable, run_firsts, run_starts, sort_order, totals
+from recon.batch.memory import filled, positions
 
 
-def differences(columns: Columns, position: Ints, lead: Ints) -> pl.Series:
+def differences(columns: Columns, rows: Ints | slice, lead: Ints) -> pl.Series:
     """For rows in ascending position: the difference on the first row of each lead and currency, else null."""
+    position = filled(rows.stop, np.uint32, positions) if isinstance(rows, slice) else rows
     holder = lead
-    if len(columns.currencies) > 1:
-        foreign = np.flatnonzero(columns.currency.take(position) != columns.currency.take(lead))
+    if columns.has_several_currencies:
+        foreign = np.flatnonzero(columns.currency[rows] != columns.currency[lead])
         currency = columns.currency.take(position.take(foreign))
         order = sort_order(lead.take(foreign), currency)
         foreign = foreign.take(order)
         holder = lead.copy()
         holder[foreign] = position.take(foreign.take(run_firsts(run_starts(lead.take(foreign), currency.take(order)))))
-    signed = columns.amount.take(position)
-    signed[: np.searchsorted(position, columns.sources)] *= -1
-    return totals(holder, signed, columns.accepted, at=position).set(pl.Series(holder != position), None)
+    amount = columns.amount[rows]
+    signed = filled(len(lead), np.int64, lambda part: amount[part])
+    signed[: np.searchsorted(position, position.dtype.type(columns.sources))] *= -1
+    total, holds = totals(holder, signed, columns.accepted, at=rows), holder == position
+    return nullable(total.to_numpy(), holds) if total.dtype == pl.Int64 else total.set(pl.Series(~holds), None)

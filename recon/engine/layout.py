@@ -25,14 +25,16 @@ class Layout:
     def of(cls, settings: Settings, *sides: Mapping[str, pl.DataType]) -> "Layout":
         """From the dtypes of `id` and the `by` columns on each side."""
         ids = {side["id"] for side in sides} - {pl.Null()}
-        by = {name: pl.String() if name == "currency" else _shared([side[name] for side in sides]) for name in settings.by}
+        by = {
+            name: pl.String() if name == "currency" else _shared([side[name] for side in sides]) for name in settings.by
+        }
         return cls(settings, ids.pop() if len(ids) == 1 else pl.String(), by)
 
-    def schema(self, table: Table) -> pl.Schema:
+    def schema(self, table: Table) -> dict[str, pl.DataType]:
         amount = money(self.settings.scale)
         if table == "summary":
             head = {"side": SIDE, "currency": pl.String(), **self.by}
-            return pl.Schema({**head, "outcome": pl.String(), "rows": pl.Int64(), "amount": amount})
+            return {**head, "outcome": pl.String(), "rows": pl.Int64(), "amount": amount}
         columns = {"side": SIDE, "id": self.id, "row": pl.Int64(), "reference": pl.String(), "amount": amount}
         columns |= {"currency": pl.String(), "date": pl.Date(), **self.by}
         if table == "matches":
@@ -44,7 +46,7 @@ class Layout:
             columns |= {"counterpart_id": self.id, "days_apart": pl.Int32(), "difference": amount, "note": pl.String()}
         else:
             columns |= dict.fromkeys(("column", "value", "reason"), pl.String())
-        return pl.Schema(columns)
+        return columns
 
 
 def _shared(dtypes: list[pl.DataType]) -> pl.DataType:

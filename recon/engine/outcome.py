@@ -2,25 +2,23 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from recon.batch import Batch, Books, Columns
-from recon.batch.arrays import Ints, run_numbers, run_starts, sort_order, totals
-from recon.batch.state import FIRST_RULE, FIRST_TYPE, NOTES, OPEN
+from recon.batch.arrays import Ints, nullable
+from recon.batch.memory import filled, positions, zeros
+from recon.batch.state import FIRST_RULE, FIRST_TYPE
 from recon.classification import classify
 from recon.engine.differences import differences
 from recon.engine.layout import Layout, Table
 from recon.engine.proof import check_proof
+from recon.engine.tally import tally
 from recon.matching import match
 from recon.stages import stage
-from recon.threads import each
-from recon.vocabulary import SIDE, SIDES, TYPE, TYPES, as_money
-
-_TYPES = pl.Series(TYPES, dtype=TYPE)
-_NOTES = pl.Series(NOTES, dtype=pl.String)
+from recon.threads import cached, each
+from recon.vocabulary import CURRENCY, SIDE, SIDES, TYPE, TYPES, as_money
 
 
 class Outcome:
@@ -29,28 +27,32 @@ class Outcome:
     def __init__(self, books: Books, layout: Layout) -> None:
         self.books, self.layout = books, layout
         settings = layout.settings
-        self._columns = columns = Columns(books, layout.by, settings.scale, settings.interning)
+        self._columns = Columns(books, layout.by, settings.scale, settings.interning)
         with stage("intern"):
-            batch = Batch.by_key(columns)
+            batch = Batch.by_key(self._columns)
         if settings.rules:
             with stage("match"):
-                match(batch, settings.rules)
-                batch = batch.groups_with(batch.state == OPEN)
+                batch = match(batch, settings.rules)
         with stage("classify"):
             self._cases = classify(batch)
-        names = [None] * FIRST_TYPE + list(TYPES) + [None] * (FIRST_RULE - FIRST_TYPE - len(TYPES))
-        self._outcomes = pl.Series(names + [rule.name for rule in settings.rules], dtype=pl.String)
         self._evidence: dict[str, pl.Series] = {}
         self._evidence_lock = threading.Lock()
 
-    def table(self, name: Table, columns: Sequence[str] | None = None) -> pl.LazyFrame:
-        """A table, with all its columns or those named. Columns left out are not worked out."""
+    def table(self, name: Table, columns: Sequence[str] | None = None, encoded: bool = False) -> pl.LazyFrame:
+        """A table, with all its columns or those named. Columns left out are not worked out.
+
+        `encoded` leaves text of few values as codes, which is how Parquet stores it anyway.
+        """
         schema = self.layout.schema(name)
-        columns = schema.names() if columns is None else columns
+        columns = list(schema) if columns is None else columns
         if name == "summary":
-            return self._summary.lazy().select(columns)
-        rows = getattr(self, f"_{name}")(columns)
-        return rows.select(self._shown(column, schema[column]) for column in columns)
+            return self.summary.lazy().select(columns)
+        rows = {"matches": self._matches, "exceptions": self._exceptions, "rejected": self._rejected}[name](columns)
+        kept = ("currency", "rule", "note") if encoded else ()
+        shown = [self._shown(c, schema[c]) for c in columns if c not in kept and rows[c].dtype != schema[c]]
+        # The rest is lazy, so that a sink filters and converts a slice at a time.
+        query = rows.lazy().filter("is_matched") if name == "matches" else rows.lazy()
+        return (query.with_columns(shown) if shown else query).select(columns)
 
     def differences(self) -> pl.DataFrame:
         """The `currency` and `difference` of the exceptions, and of the matches that may not balance."""
@@ -60,7 +62,7 @@ class Outcome:
         return pl.concat([self.table(name, ["currency", "difference"]) for name in tables]).collect(engine="in-memory")
 
     def prove(self, rows_read: Sequence[int]) -> None:
-        check_proof(self._summary, self.differences(), dict(zip(SIDES, rows_read, strict=True)))
+        check_proof(self.summary, self.differences(), dict(zip(SIDES, rows_read, strict=True)))
 
     def _shown(self, name: str, dtype: pl.DataType) -> pl.Expr:
         if name in ("amount", "difference", "exchange_difference"):
@@ -69,96 +71,78 @@ class Outcome:
 
     def _given(self, sides: Sequence[pl.DataFrame], columns: Sequence[str]) -> pl.DataFrame:
         """The side, and those of `columns` that the books have, end to end."""
-        dtypes = {"id": self.layout.id, **self.layout.by}
-        frames = []
-        for side, frame in zip(SIDES, sides, strict=True):
-            given = [frame[name].cast(dtypes[name]) if name in dtypes else frame[name] for name in columns if name in frame]
-            frames.append(pl.DataFrame([pl.repeat(side, frame.height, dtype=SIDE, eager=True).alias("side"), *given]))
-        return pl.concat(frames)
+        given = [
+            pl.Series("side", np.repeat(np.arange(2, dtype=np.uint8), [frame.height for frame in sides])).cat.to(SIDE)
+        ]
+        dtypes = {"id": self.layout.id, **self.layout.by, "currency": CURRENCY}
+        for name in columns:
+            if name in sides[0].columns:
+                both = [frame[name].cast(dtypes[name]) if name in dtypes else frame[name] for frame in sides]
+                given.append(pl.concat(both))
+        return pl.DataFrame(given)
 
     def _group_ids(self, lead: Ints) -> pl.Series:
-        """Twice the row of the first member, plus 1 if it is a target: unique across partitions and nights."""
-        ids = np.concatenate([frame["row"].to_numpy() for frame in self.books.accepted]).take(lead)
-        ids <<= 1
-        ids |= lead >= self._columns.sources
-        return pl.Series(ids)
+        return pl.Series(filled(len(lead), np.int64, lambda part: self._columns.group_id(lead[part])))
 
-    def _matches(self, wanted: Sequence[str]) -> pl.LazyFrame:
-        columns, accepted = self._columns, self._columns.accepted
+    def _matches(self, wanted: Sequence[str]) -> pl.DataFrame:
+        columns, accepted, rules = self._columns, self._columns.accepted, self.layout.settings.rules
         state, lead = columns.state[:accepted], columns.lead[:accepted]
-        rows = self._given(self.books.accepted, wanted).with_columns(state=state)
+        is_matched = state >= FIRST_RULE
+        rows = self._given(self.books.accepted, wanted)
+        rows.insert_column(0, pl.Series("is_matched", is_matched))
         if "match_id" in wanted:
-            rows = rows.with_columns(match_id=self._group_ids(lead))
-        difference = pl.when("is_lead").then(pl.lit(0, pl.Int128))
+            rows.insert_column(0, self._group_ids(lead).alias("match_id"))
+        if "rule" in wanted:
+            names = pl.Enum([str(rule.name) for rule in rules])
+            rows.insert_column(0, nullable(state - FIRST_RULE, is_matched).cat.to(names).alias("rule"))
         if "difference" in wanted:
-            rows = rows.with_columns(is_lead=lead == np.arange(accepted, dtype=np.uint32))
-            if not all(rule.is_exact for rule in self.layout.settings.rules):
-                position = np.flatnonzero(state >= FIRST_RULE)
-                difference = pl.lit(differences(columns, position, lead.take(position)))
-        matched = rows.lazy().filter(pl.col("state") >= FIRST_RULE)
-        rule = pl.col("state").replace_strict(range(len(self._outcomes)), self._outcomes)
-        return matched.with_columns(rule=rule, **({"difference": difference} if "difference" in wanted else {}))
+            if all(rule.is_exact for rule in rules):
+                is_lead = filled(accepted, bool, lambda part: lead[part] == positions(part))
+                difference = nullable(zeros(accepted, np.int8), is_lead)
+            else:
+                difference = differences(columns, slice(accepted), lead)
+            rows.insert_column(0, difference.alias("difference"))
+        return rows
 
-    def _exceptions(self, wanted: Sequence[str]) -> pl.LazyFrame:
+    def _exceptions(self, wanted: Sequence[str]) -> pl.DataFrame:
         cases = self._cases
         makers: dict[str, Callable[[], pl.Series]] = {
-            "type": lambda: pl.Series(cases.type()).cat.to(TYPE),
-            "case_type": lambda: pl.Series(cases.case_type()).cat.to(TYPE),
-            "case_id": lambda: self._group_ids(cases.lead),
+            "difference": lambda: differences(self._columns, cases.position, cases.lead),
             "counterpart_id": lambda: cases.counterpart_id(self.layout.id),
             "days_apart": cases.days_apart,
-            "difference": lambda: differences(self._columns, cases.position, cases.lead),
-            "note": lambda: _NOTES.gather(cases.note()),
+            "note": cases.note,
+            "case_id": lambda: self._group_ids(cases.lead),
+            "case_type": lambda: pl.Series(cases.case_type()).cat.to(TYPE),
+            "type": lambda: pl.Series(cases.type()).cat.to(TYPE),
         }
         with self._evidence_lock:
-            new = [name for name in wanted if name in makers and name not in self._evidence]
+            new = [name for name in makers if name in wanted and name not in self._evidence]
             made = each(lambda name: makers[name]().alias(name), new, rows=self._columns.height)
             self._evidence |= zip(new, made, strict=True)
         rows = self._given(self.books.accepted, wanted)
-        if not cases.is_exception.all():
-            rows = rows.filter(pl.Series(cases.is_exception))
-        return rows.hstack([self._evidence[name] for name in wanted if name in makers]).lazy()
+        if not isinstance(cases.position, slice):
+            is_exception = pl.Series(cases.is_exception)
+            rows = pl.DataFrame([column.filter(is_exception) for column in rows])
+        return rows.hstack([self._evidence[name] for name in wanted if name in makers])
 
-    def _rejected(self, wanted: Sequence[str]) -> pl.LazyFrame:
+    def _rejected(self, wanted: Sequence[str]) -> pl.DataFrame:
         if not self.books.rejected:
-            return pl.LazyFrame(schema={**self.layout.schema("rejected"), "amount": pl.Int64})
-        return self._given(self.books.rejected, wanted).lazy()
+            return pl.DataFrame(schema={**self.layout.schema("rejected"), "amount": pl.Int64})
+        return self._given(self.books.rejected, wanted)
 
-    @cached_property
-    def _summary(self) -> pl.DataFrame:
-        columns, accepted = self._columns, self._columns.accepted
+    @cached
+    def summary(self) -> pl.DataFrame:
         schema = self.layout.schema("summary")
-        # A cell is a scope and currency, a side and a state.
-        label, labelled = self._labels()
-        states = len(self._outcomes)
-        cell = label.astype(np.int64) * (2 * states)
-        cell += columns.state[:accepted]
-        cell[columns.sources :] += states
-        rows = np.bincount(cell)
-        used = np.flatnonzero(rows)
-        summary = labelled[used // (2 * states)].with_columns(
-            side=pl.Series(SIDES, dtype=SIDE).gather(used // states % 2),
-            outcome=self._outcomes.gather(used % states),
-            rows=rows.take(used),
-            amount=totals(cell, columns.amount[:accepted], len(rows), at=used),
-        )
-        parts = [summary.lazy()]
-        head = schema.names()[:-3]
+        head = list(schema)[:-3]
+        state, rows, amount, example = tally(self._columns)
+        names = {FIRST_TYPE + n: name for n, name in enumerate(TYPES)}
+        names |= {FIRST_RULE + n: str(rule.name) for n, rule in enumerate(self.layout.settings.rules)}
+        outcome = pl.Series([names.get(byte) for byte in range(256)], dtype=pl.String).gather(state)
+        labels = [column.gather(example) for column in self._given(self.books.accepted, head)]
+        parts = [pl.DataFrame(labels).lazy().with_columns(outcome=outcome, rows=rows, amount=amount)]
         if any(frame.height for frame in self.books.rejected):
-            rejected = self._rejected([*head, "amount"]).group_by(head)
-            parts.append(rejected.agg(pl.col("amount").cast(pl.Int128).sum(), rows=pl.len(), outcome=pl.lit("rejected")))
+            rejected = self._rejected([*head, "amount"]).lazy().group_by(head)
+            amounts = pl.col("amount").cast(pl.Int128).sum()
+            parts.append(rejected.agg(amounts, rows=pl.len(), outcome=pl.lit("rejected")))
         shown = [self._shown(name, dtype) for name, dtype in schema.items()]
         return pl.concat([part.select(shown) for part in parts]).sort(*head, "outcome").collect(engine="in-memory")
-
-    def _labels(self) -> tuple[Ints, pl.DataFrame]:
-        """A number for each accepted row's currency and scope, and what the numbers stand for."""
-        columns, accepted = self._columns, self._columns.accepted
-        if not columns.scope:
-            return columns.currency[:accepted], columns.currencies.to_frame("currency")
-        codes = [values[:accepted] for values in (columns.currency, *columns.scope)]
-        order = sort_order(*codes)
-        is_start = run_starts(*(values.take(order) for values in codes))
-        label = np.empty(accepted, np.uint32)
-        label[order] = run_numbers(is_start)
-        names = list(dict.fromkeys(["currency", *self.layout.by]))
-        return label, self._given(self.books.accepted, names).select(names)[order[is_start]]

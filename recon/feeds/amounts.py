@@ -1,5 +1,7 @@
 """Amounts as whole units of 10^-scale: exact, or null. Nothing here rounds money."""
 
+from typing import cast
+
 import polars as pl
 
 from recon.vocabulary import LARGEST_AMOUNT
@@ -51,7 +53,8 @@ def _shifted(whole: pl.Series, digits: int) -> pl.Series:
         whole, digits = _without(quotient, quotient * divisor != whole), 0
     limit = LARGEST_AMOUNT // 10**digits
     whole = whole.cast(pl.Int64, strict=False)
-    whole = _without(whole, (whole > limit) | (whole < -limit))
+    if not -limit <= cast(int, whole.min() or 0) <= cast(int, whole.max() or 0) <= limit:
+        whole = _without(whole, (whole > limit) | (whole < -limit))
     return whole * 10**digits if digits else whole
 
 

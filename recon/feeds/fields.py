@@ -18,10 +18,13 @@ _ADVICE = {
 
 @dataclass(frozen=True)
 class Field:
-    expression: pl.Expr
+    computed: pl.Expr | None  # None where the field is just a column.
     dtype: pl.DataType
     column: str  # What the user calls it, for messages and the rejected table.
-    is_plain: bool  # Just a column, with nothing to compute.
+
+    @property
+    def expression(self) -> pl.Expr:
+        return pl.selectors.by_name(self.column).as_expr() if self.computed is None else self.computed
 
 
 def find_fields(feed: Feed, extra: Mapping[str, str | pl.Expr], schema: pl.Schema, where: str) -> dict[str, Field]:
@@ -38,7 +41,7 @@ def find_fields(feed: Feed, extra: Mapping[str, str | pl.Expr], schema: pl.Schem
         if isinstance(column, pl.Expr):
             fields[name] = _computed(name, column, schema, where)
         elif column in schema:
-            fields[name] = Field(pl.selectors.by_name(column).as_expr(), schema[column], column, is_plain=True)
+            fields[name] = Field(None, schema[column], column)
         else:
             advice = "" if name in extra else _ADVICE.get(name, f"Name the column with the {name} option.")
             raise ReconError(f"{where} has no column {column!r}. {choices(column, schema)} {advice}".strip())
@@ -55,7 +58,7 @@ def _computed(name: str, expression: pl.Expr, schema: pl.Schema, where: str) -> 
         dtype = pl.LazyFrame(schema=schema).select(expression.alias(name)).collect_schema()[name]
     except pl.exceptions.PolarsError as error:
         raise ReconError(f"The expression for {name} does not fit {where}: {first_line(error)}") from None
-    return Field(expression, dtype, roots[0] if len(set(roots)) == 1 else name, is_plain=False)
+    return Field(expression, dtype, roots[0] if len(set(roots)) == 1 else name)
 
 
 def _check_dtype(name: str, field: Field, where: str) -> None:

@@ -1,12 +1,15 @@
 """References as text, and the keys made from them."""
 
 import functools
+import operator
 from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
+
+from recon.threads import each
 
 # Small enough that a slice's bytes stay in the processor's cache between steps.
 _SLICE_ROWS = 32_768
@@ -24,16 +27,13 @@ def reference_text(values: pl.Series) -> pl.Series:
 
 def keys_of(references: pl.Series, normalize: bool, placeholders: Sequence[str]) -> pl.Series:
     """The key of each reference; null where it is blank or a placeholder."""
-    if normalize:
-        keys = normalized(references)
-        keyless = keys.is_in(_normalized_placeholders(tuple(placeholders)))
-    else:
-        keys = references
-        keyless = keys.is_in(["", *placeholders])
-        # Only text that starts outside the printable ASCII range can be all whitespace.
-        if ((keys < "!") | (keys > "\x7f")).any():
-            keyless |= keys.str.strip_chars() == ""
-    return keys.set(keyless, None) if keyless.any() else keys
+    keys = normalized(references) if normalize else references
+    masks = [keys == none for none in (_normalized_placeholders(tuple(placeholders)) if normalize else placeholders)]
+    # Only text that starts outside the printable ASCII range can be all whitespace.
+    if not normalize and ((keys < "!").any() or (keys > "\x7f").any()):
+        masks.append(keys.str.strip_chars() == "")
+    masks = [mask for mask in masks if mask.any()]
+    return keys.set(functools.reduce(operator.or_, masks), None) if masks else keys
 
 
 @functools.cache
@@ -43,7 +43,7 @@ def _normalized_placeholders(placeholders: tuple[str, ...]) -> list[str]:
 
 def normalized(text: pl.Series) -> pl.Series:
     """Upper-cased, without whitespace, `-` and `/`."""
-    slices = [_normalized_slice(text.slice(start, _SLICE_ROWS)) for start in range(0, len(text), _SLICE_ROWS)]
+    slices = each(lambda start: _normalized_slice(text.slice(start, _SLICE_ROWS)), range(0, len(text), _SLICE_ROWS))
     return pl.concat(slices) if slices else text
 
 
@@ -52,14 +52,23 @@ def _normalized_slice(text: pl.Series) -> pl.Series:
     array = text.to_arrow()
     if not (data := _bytes(array)).size:
         return text
-    if data.max() > 127:  # Beyond ASCII, case and whitespace need Unicode's tables.
+    if (highest := data.max()) > 127:  # Beyond ASCII, case and whitespace need Unicode's tables.
         array = text.str.to_uppercase().str.replace_all(r"[\s&&[^\x00-\x7f]]", "").to_arrow()
         data = _bytes(array)
     validity, offsets, _ = array.buffers()
 
-    is_lower = (data - np.uint8(ord("a"))) < 26
-    upper = data - is_lower.view(np.uint8) * np.uint8(32)
-    is_kept = (data != ord(" ")) & (data != ord("-")) & (data != ord("/")) & ((data - np.uint8(ord("\t"))) > 4)
+    is_kept = data != ord(" ")
+    is_kept &= (data | 2) != ord("/")  # "-" and "/" differ in that one bit.
+    if data.min(initial=255) < ord(" "):
+        is_kept &= (data - np.uint8(ord("\t"))) > 4
+    upper = data
+    if highest >= ord("a"):
+        upper = data - np.uint8(ord("a"))
+        np.less(upper, 26, out=upper.view(bool))
+        upper *= np.uint8(32)
+        upper ^= data
+    elif is_kept.all():
+        return text
     kept_bits = np.zeros(len(data) // 64 + 1, np.uint64)
     kept_bits.view(np.uint8)[: (len(data) + 7) // 8] = np.packbits(is_kept, bitorder="little")
     mask = pa.Array.from_buffers(pa.bool_(), len(data), [None, pa.py_buffer(kept_bits)])

@@ -19,14 +19,18 @@ from recon.feeds.fields import find_fields
 from recon.feeds.rows import sort_rows
 from recon.feeds.sources import open_source
 
+SKIPPED = {"file": pl.String(), "line": pl.Int64(), "text": pl.String()}
+_NOTHING_SKIPPED = pl.DataFrame(schema=SKIPPED)
+
 
 @dataclass(frozen=True)
 class Reading:
     accepted: pl.DataFrame
     rejected: pl.DataFrame
-    rows: int  # Counted before they were sorted into the two, for the proof.
+    rows: int  # Counted before they were sorted into the two, for the proof; without rows filtered out.
     input: pl.DataFrame | None = None  # The caller's rows with all their columns, where asked for.
-    details: dict[str, Any] = field(default_factory=dict)  # For the run record.
+    details: dict[str, Any] = field(default_factory=dict)  # How the feed was read, for the run record.
+    skipped: pl.DataFrame = field(default_factory=lambda: _NOTHING_SKIPPED)  # Lines of files that are not rows.
 
 
 class Reader:
@@ -49,7 +53,7 @@ class Reader:
     def read(self, keep_input: bool = False) -> Reading:
         with self._explained():
             rows = self.source.collect(None if keep_input else self._columns_used())
-            if all(field.is_plain for field in self.fields.values()):
+            if all(field.computed is None for field in self.fields.values()):
                 given = pl.DataFrame({name: rows[field.column] for name, field in self.fields.items()})
             else:
                 given = self._select(rows.lazy()).collect()
@@ -69,7 +73,7 @@ class Reader:
         return rows.with_columns(**{name: field.expression for name, field in self.fields.items()}).select(*self.fields)
 
     def _columns_used(self) -> list[str] | None:
-        if all(field.is_plain for field in self.fields.values()):
+        if all(field.computed is None for field in self.fields.values()):
             return list({field.column for field in self.fields.values()})
         return None
 
@@ -79,4 +83,6 @@ class Reader:
             yield
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
             part = self.source.blame()
-            raise ReconError(f"Cannot read the {self.name}{f' ({part})' if part else ''}: {first_line(error)}") from None
+            raise ReconError(
+                f"Cannot read the {self.name}{f' ({part})' if part else ''}: {first_line(error)}"
+            ) from None

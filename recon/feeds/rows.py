@@ -12,6 +12,10 @@ from recon.feeds.fields import Field
 from recon.feeds.keys import keys_of, reference_text
 from recon.vocabulary import CURRENCY
 
+_NO_CURRENCY = pl.Series([None], dtype=CURRENCY)
+_NO_REFERENCE = pl.Series([None], dtype=pl.String)
+_NO_REASONS = [pl.Series(name, dtype=pl.String) for name in ("column", "value", "reason")]
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -30,7 +34,8 @@ def sort_rows(
     row = pl.int_range(first_row, first_row + given.height, eager=True)
     amount = _amount(given, feed, scale, faults)
     date = days_of(given["date"], feed.date_format, feed.timezone)
-    faults.append(Fault("date", date.is_null(), lambda bad: why_no_day(bad, feed.date_format)))
+    if date.has_nulls():
+        faults.append(Fault("date", date.is_null(), lambda bad: why_no_day(bad, feed.date_format)))
     currency = _currency(given, faults)
     reference = _reference(given, faults)
     read = {
@@ -47,23 +52,16 @@ def sort_rows(
     others = {name: given[name] for name in fields if name not in read and name not in ("credit", "debit")}
     rows = pl.DataFrame(read | others)
 
-    blank = pl.Series(dtype=pl.String)
-    rejected = [pl.DataFrame({name: column.clear() for name, column in (read | others).items()} | dict.fromkeys(_WHY, blank))]
-    is_rejected = None
+    if not faults:
+        return rows, rows.clear().hstack(_NO_REASONS)
+    rejected, is_rejected = [], pl.repeat(False, rows.height, eager=True)
     for fault in faults:
-        if not fault.is_bad.any():
-            continue
-        is_new = fault.is_bad if is_rejected is None else fault.is_bad & ~is_rejected
-        is_rejected = is_new if is_rejected is None else is_rejected | is_new
+        is_new = fault.is_bad & ~is_rejected
+        is_rejected |= is_new
         bad = given[fault.field].filter(is_new)
-        why = (fields[fault.field].column, bad.cast(pl.String), fault.reason(bad))
-        rejected.append(rows.filter(is_new).with_columns(**dict(zip(_WHY, map(pl.lit, why), strict=True))))
-    if is_rejected is None:
-        return rows, rejected[0]
+        why = {"column": fields[fault.field].column, "value": bad.cast(pl.String), "reason": fault.reason(bad)}
+        rejected.append(rows.filter(is_new).with_columns(**{name: pl.lit(value) for name, value in why.items()}))
     return rows.filter(~is_rejected), pl.concat(rejected).sort("row")
-
-
-_WHY = ("column", "value", "reason")
 
 
 def _amount(given: pl.DataFrame, feed: Feed, scale: int, faults: list[Fault]) -> pl.Series:
@@ -74,7 +72,8 @@ def _amount(given: pl.DataFrame, feed: Feed, scale: int, faults: list[Fault]) ->
 
     if not feed.has_debit_and_credit:
         amount = units_of(given["amount"], decimals)
-        faults.append(Fault("amount", amount.is_null(), reason))
+        if amount.has_nulls():
+            faults.append(Fault("amount", amount.is_null(), reason))
         return amount if feed.sign == 1 else -amount
 
     total = pl.zeros(given.height, pl.Int128, eager=True)
@@ -100,19 +99,20 @@ def _is_blank(values: pl.Series) -> pl.Series:
 
 def _currency(given: pl.DataFrame, faults: list[Fault]) -> pl.Series:
     if "currency" not in given.columns:
-        return pl.Series(dtype=CURRENCY).clear(given.height)
+        return _NO_CURRENCY.new_from_index(0, given.height)
     currency = given["currency"].cast(pl.String).cast(CURRENCY)
-    spellings = currency.unique().drop_nulls().cast(pl.String)
-    codes = spellings.str.strip_chars().str.to_uppercase().replace("", None)
-    if not codes.equals(spellings):
-        currency = currency.cast(pl.String).replace_strict(spellings, codes).cast(CURRENCY)
-    faults.append(Fault("currency", currency.is_null(), lambda _: "currency is missing"))
+    spellings = currency.unique().drop_nulls().to_list()
+    codes = [spelling.strip().upper() or None for spelling in spellings]
+    if codes != spellings:
+        currency = currency.replace_strict(spellings, codes, return_dtype=CURRENCY)
+    if currency.has_nulls():
+        faults.append(Fault("currency", currency.is_null(), lambda _: "currency is missing"))
     return currency
 
 
 def _reference(given: pl.DataFrame, faults: list[Fault]) -> pl.Series:
     if "reference" not in given.columns:
-        return pl.Series(dtype=pl.String).clear(given.height)
+        return _NO_REFERENCE.new_from_index(0, given.height)
     values = given["reference"]
     values = values.fill_nan(None) if values.dtype.is_float() else values  # How pandas writes "none".
     text = reference_text(values)

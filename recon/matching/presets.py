@@ -32,7 +32,7 @@ def rules_from(rules: Sequence[Rule] | str | None) -> tuple[Rule, ...]:
         for number, rule in enumerate(rules, 1)
     ]
     # Rule names and types share the `outcome` column of the summary.
-    taken: set[str | None] = {*TYPES, "rejected", "manual"}
+    taken: set[str | None] = {*TYPES, "rejected", "filtered", "manual"}
     for rule in named:
         if rule.name in taken:
             raise ReconError(f"The name {rule.name!r} is taken, by another rule or by an outcome. Choose another.")

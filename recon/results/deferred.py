@@ -1,7 +1,7 @@
 """An eager step behind a LazyFrame."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Generic, TypeVar
 
 import polars as pl
@@ -23,18 +23,18 @@ class Once(Generic[T]):
             return self._made[0]
 
 
-def deferred(schema: pl.Schema, build: Callable[[list[str]], pl.LazyFrame]) -> pl.LazyFrame:
+def deferred(schema: Mapping[str, pl.DataType], build: Callable[[list[str]], pl.LazyFrame]) -> pl.LazyFrame:
     """A LazyFrame that, when collected, asks `build` for just the columns that the query uses."""
 
     def source(
         columns: list[str] | None, predicate: pl.Expr | None, n_rows: int | None, _: int | None
     ) -> Iterator[pl.DataFrame]:
         # Counting rows needs no column, but a frame needs one to have a height.
-        rows = build(schema.names() if columns is None else columns or schema.names()[:1])
+        rows = build(list(schema) if columns is None else columns or list(schema)[:1])
         if n_rows is not None:
             rows = rows.head(n_rows)
         if predicate is not None:
             rows = rows.filter(predicate)
-        yield (rows if columns is None else rows.select(columns)).collect(engine="in-memory")
+        yield (rows.select(columns) if columns == [] else rows).collect()
 
-    return register_io_source(source, schema=schema)
+    return register_io_source(source, schema=dict(schema))

@@ -1,9 +1,11 @@
 """Output that appears whole or not at all."""
 
+import base64
+import functools
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,9 +14,18 @@ import polars as pl
 from recon.errors import ReconError, first_line
 
 
-def sink(table: pl.LazyFrame, path: Path) -> None:
-    # Snappy is what every Parquet reader knows best, and it takes two thirds of zstd's time.
-    table.sink_parquet(path, compression="snappy")
+def sink(table: pl.LazyFrame, path: Path, schema: Mapping[str, pl.DataType]) -> None:
+    """Write a table to be read back as `schema`; where that says text, the table may hold codes."""
+    as_read = {"ARROW:schema": _serialized(tuple(schema.items()))}
+    # LZ4 in small pieces takes half of zstd's time. Rows are in input order, where statistics would prune nothing.
+    table.sink_parquet(
+        path, compression="lz4", row_group_size=50_000, data_page_size=2**17, statistics=False, metadata=as_read
+    )
+
+
+@functools.lru_cache(maxsize=32)
+def _serialized(schema: tuple[tuple[str, pl.DataType], ...]) -> str:
+    return base64.b64encode(pl.DataFrame(schema=schema).to_arrow().schema.serialize()).decode()
 
 
 @contextmanager

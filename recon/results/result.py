@@ -1,22 +1,19 @@
 """The result of `recon.reconcile`."""
 
 import os
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Mapping
 
 import polars as pl
 
-from recon.engine.layout import TABLES, Table
+from recon.engine.layout import Table
+from recon.feeds.reader import SKIPPED
 from recon.plan import Plan
 from recon.results.deferred import Once, deferred
-from recon.results.output import sink, staged
-from recon.results.tables import Tables
-from recon.stages import stage
-from recon.threads import together
-from recon.vocabulary import SIDES, Side
+from recon.results.publish import publish
+from recon.results.tables import Tables, skipped_lines
+from recon.vocabulary import SIDE, SIDES, Side
 
 _TAGS = {"recon_match_id": pl.Int64(), "recon_case_id": pl.Int64(), "recon_outcome": pl.String()}
-TABLE_FILES = [f"{name}.parquet" for name in TABLES]
 
 
 class Result:
@@ -55,10 +52,14 @@ class Result:
         """The target's own rows, plus `recon_match_id`, `recon_case_id` and `recon_outcome`."""
         return self._tagged("target")
 
-    def write_parquet(self, folder: str | os.PathLike[str]) -> None:
-        """Write the four tables into `folder`: all of them if the proof holds, else none."""
-        with staged(Path(folder).expanduser(), TABLE_FILES, self._plan.input_paths) as scratch:
-            write_tables(self._tables(), scratch)
+    @property
+    def skipped(self) -> pl.LazyFrame:
+        """Lines of text files that are not rows, such as footers."""
+        return deferred({"side": SIDE, **SKIPPED}, lambda columns: skipped_lines(self._tables()).lazy().select(columns))
+
+    def write_parquet(self, folder: str | os.PathLike[str], storage_options: Mapping[str, str] | None = None) -> None:
+        """Write the tables into `folder`: all of them if the proof holds, else none."""
+        publish(self._tables, folder, self._plan.input_paths, storage_options)
 
     def _table(self, name: Table) -> pl.LazyFrame:
         return deferred(self._plan.layout.schema(name), lambda columns: self._tables().table(name, columns))
@@ -76,23 +77,11 @@ class Result:
                 of("exceptions", recon_case_id="case_id", recon_outcome="type"),
                 of("rejected").with_columns(recon_outcome=pl.lit("rejected")),
             ]
-            tags = pl.concat(parts, how="diagonal").sort("row").drop("row")
-            return pl.concat([tables.input(side).drop(*_TAGS, strict=False), tags], how="horizontal").select(columns)
+            rows = tables.input(side).drop(*_TAGS, strict=False)
+            row = pl.int_range(pl.len()).alias("recon_row")
+            tags = pl.concat(parts, how="diagonal").rename({"row": "recon_row"})
+            tagged = rows.with_columns(row).join(tags, on="recon_row", how="left", maintain_order="left")
+            return tagged.with_columns(pl.col("recon_outcome").fill_null("filtered")).select(columns)
 
         given = self._plan.readers[SIDES.index(side)].input_schema
-        return deferred(pl.Schema({name: given[name] for name in given if name not in _TAGS} | _TAGS), build)
-
-
-def write_tables(tables: Tables, folder: Path) -> None:
-    """Write the four tables and check the proof. The caller publishes the folder only if this returns."""
-
-    def write(*names: Table) -> None:
-        for name in names:
-            sink(tables.table(name), folder / f"{name}.parquet")
-
-    def prove_and_write_the_rest() -> None:
-        tables.prove()
-        write("exceptions", "rejected", "summary")
-
-    with stage("write"):
-        together(lambda: write("matches"), prove_and_write_the_rest)
+        return deferred({name: given[name] for name in given if name not in _TAGS} | _TAGS, build)

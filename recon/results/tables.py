@@ -1,6 +1,7 @@
 """The finished tables of a run, wherever they are held."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 import polars as pl
@@ -8,7 +9,10 @@ import polars as pl
 from recon.engine import Outcome
 from recon.engine.layout import Table
 from recon.plan import Plan, books_of, read
-from recon.vocabulary import SIDES, Side
+from recon.results.output import sink
+from recon.stages import stage
+from recon.threads import together
+from recon.vocabulary import SIDE, SIDES, Side
 
 
 class Tables(Protocol):
@@ -21,8 +25,15 @@ class Tables(Protocol):
     def details(self, side: Side) -> dict[str, Any]:
         """How the side was read, for the run record."""
 
-    def prove(self) -> None:
-        """Raise unless the proof holds."""
+    def skipped(self, side: Side) -> pl.DataFrame:
+        """The lines of the side's files that are not rows."""
+
+    def write(self, folder: Path) -> None:
+        """Write the four tables and check the proof. The caller publishes the folder only if this returns."""
+
+
+def skipped_lines(tables: Tables) -> pl.DataFrame:
+    return pl.concat([tables.skipped(side).select(pl.lit(side, SIDE).alias("side"), pl.all()) for side in SIDES])
 
 
 class InMemory:
@@ -43,5 +54,20 @@ class InMemory:
     def details(self, side: Side) -> dict[str, Any]:
         return self._readings[SIDES.index(side)].details
 
-    def prove(self) -> None:
-        self._outcome.prove([reading.rows for reading in self._readings])
+    def skipped(self, side: Side) -> pl.DataFrame:
+        return self._readings[SIDES.index(side)].skipped
+
+    def write(self, folder: Path) -> None:
+        outcome = self._outcome
+
+        def write_table(name: Table) -> None:
+            sink(outcome.table(name, encoded=True), folder / f"{name}.parquet", outcome.layout.schema(name))
+
+        with stage("write"):
+            together(
+                lambda: write_table("matches"),
+                lambda: write_table("exceptions"),
+                lambda: outcome.prove([reading.rows for reading in self._readings]),
+                lambda: write_table("summary"),
+                lambda: write_table("rejected"),
+            )

@@ -22,7 +22,9 @@ def in_memory(data: Any) -> Source:
         if hasattr(data, "__arrow_c_stream__"):
             return Stream(data)
     except (pa.ArrowException, ValueError, TypeError) as error:
-        raise ReconError(f"The data does not convert to Arrow: {first_line(error)}. Give each column one type.") from None
+        raise ReconError(
+            f"The data does not convert to Arrow: {first_line(error)}. Give each column one type."
+        ) from None
     raise ReconError(
         f"A side cannot be a {type(data).__name__}. Pass a Feed, a Polars frame, an Arrow stream, or a path."
     )
@@ -31,9 +33,13 @@ def in_memory(data: Any) -> Source:
 class Frame(Source):
     def __init__(self, frame: pl.DataFrame | pl.LazyFrame) -> None:
         self._frame = frame.clone()
+        self.rows = frame.height if isinstance(frame, pl.DataFrame) else None
 
     def scan(self) -> pl.LazyFrame:
         return self._frame.lazy()
+
+    def schema(self) -> pl.Schema:
+        return self._frame.collect_schema()
 
     def collect(self, columns: list[str] | None) -> pl.DataFrame:
         return self._frame if isinstance(self._frame, pl.DataFrame) else super().collect(columns)

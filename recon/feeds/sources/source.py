@@ -7,6 +7,7 @@ import polars as pl
 
 class Source(ABC):
     name: str = ""  # For messages; never a secret.
+    rows: int | None = None  # Where it is known without reading.
 
     @abstractmethod
     def scan(self) -> pl.LazyFrame:
