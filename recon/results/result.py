@@ -22,6 +22,10 @@ class Result:
     def __init__(self, plan: Plan, run: Callable[[], Tables]) -> None:
         self._plan, self._tables = plan, Once(run)
 
+    def tables(self) -> Tables:
+        """The finished run, as reports read it. The first call does the work."""
+        return self._tables()
+
     @property
     def matches(self) -> pl.LazyFrame:
         """One row for each leg of a match."""

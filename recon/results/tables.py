@@ -10,12 +10,15 @@ from recon.engine import Outcome
 from recon.engine.layout import Table
 from recon.plan import Plan, books_of, read
 from recon.results.output import sink
+from recon.results.setup import Setup
 from recon.stages import stage
 from recon.threads import together
 from recon.vocabulary import SIDE, SIDES, Side
 
 
 class Tables(Protocol):
+    plan: Plan
+
     def table(self, name: Table, columns: Sequence[str] | None = None) -> pl.LazyFrame:
         """A table, with all its columns or those named."""
 
@@ -29,7 +32,16 @@ class Tables(Protocol):
         """The lines of the side's files that are not rows."""
 
     def write(self, folder: Path) -> None:
-        """Write the four tables and check the proof. The caller publishes the folder only if this returns."""
+        """Write the four tables, the summary with `write_summary`, and check the proof.
+
+        The caller publishes the folder only if this returns.
+        """
+
+
+def write_summary(tables: Tables, folder: Path) -> None:
+    """The summary carries the run's setup, from which reports explain the folder."""
+    summary = tables.table("summary").collect(engine="in-memory")
+    summary.write_parquet(folder / "summary.parquet", compression="lz4", metadata=Setup.of(tables.plan).as_metadata())
 
 
 def skipped_lines(tables: Tables) -> pl.DataFrame:
@@ -40,6 +52,7 @@ class InMemory:
     """Reads both sides once, and runs the engine on that snapshot."""
 
     def __init__(self, plan: Plan, keep_input: bool) -> None:
+        self.plan = plan
         self._readings = read(plan.readers, keep_input)
         self._outcome = Outcome(books_of(self._readings), plan.layout)
 
@@ -68,6 +81,6 @@ class InMemory:
                 lambda: write_table("matches"),
                 lambda: write_table("exceptions"),
                 lambda: outcome.prove([reading.rows for reading in self._readings]),
-                lambda: write_table("summary"),
+                lambda: write_summary(self, folder),
                 lambda: write_table("rejected"),
             )

@@ -1,0 +1,64 @@
+"""How a run was set up, kept in its summary.parquet so that reports can explain the tables later."""
+
+import dataclasses
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from recon.feeds import Feed
+from recon.feeds.feed import OMITTED
+from recon.matching import RULE_KINDS
+from recon.plan import Plan
+from recon.vocabulary import SIDES, Side
+
+METADATA_KEY = "recon:setup"
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeedSetup:
+    """The options of a feed that explanations depend on. Nothing here is a secret."""
+
+    name: str = ""
+    reference: str | None = "reference"  # The column; None where it is computed or turned off.
+    sign: int = 1
+    minor_digits: int = 0
+    normalize: bool = True
+
+    @classmethod
+    def of(cls, feed: Feed, name: str = "") -> "FeedSetup":
+        column = "reference" if feed.reference is OMITTED else feed.reference
+        return cls(
+            name=name,
+            reference=column if isinstance(column, str) else None,
+            sign=feed.sign,
+            minor_digits=feed.minor_digits,
+            normalize=feed.normalize,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    rules: Sequence[Mapping[str, Any]]  # As the tables of a job file.
+    feeds: Mapping[Side, FeedSetup]
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Setup":
+        kinds = {kind: name for name, kind in RULE_KINDS.items()}
+        rules = [{"kind": kinds.get(type(rule)), **vars(rule)} for rule in plan.layout.settings.rules]
+        feeds = [FeedSetup.of(reader.feed, reader.source.name) for reader in plan.readers]
+        return cls(rules=rules, feeds=dict(zip(SIDES, feeds, strict=True)))
+
+    def as_metadata(self) -> dict[str, str]:
+        return {METADATA_KEY: json.dumps(dataclasses.asdict(self), default=str)}
+
+    @classmethod
+    def read(cls, summary: Path) -> "Setup | None":
+        """None for a file that another program has rewritten."""
+        if (text := pl.read_parquet_metadata(summary).get(METADATA_KEY)) is None:
+            return None
+        kept = json.loads(text)
+        return cls(rules=kept["rules"], feeds={side: FeedSetup(**kept["feeds"][side]) for side in SIDES})
