@@ -1,20 +1,24 @@
-"""Chooses how a plan runs."""
+"""Chooses how a plan runs: in one pass, or once for each hash partition of the keys.
 
-import os
-from concurrent.futures import Executor
-from dataclasses import dataclass
+`weighing` decides. `shares` divides the reading, `spill` deals the rows into partitions, `passes` runs
+the engine on each, and `stored` puts the tables back in order. Each step is a set of tasks from files
+to files, which `workers` runs here or on a cluster.
+"""
 
+from recon.partitions.partition import Partition
+from recon.partitions.resources import Resources
+from recon.partitions.spill import Partitioned, partitioned
+from recon.partitions.stored import Stored
+from recon.partitions.weighing import Weighed, weigh
 from recon.plan import Plan
 from recon.results import InMemory, Tables
 
-
-@dataclass(frozen=True, kw_only=True)
-class Resources:
-    memory_limit: str | int | None = None
-    executor: Executor | None = None
-    scheduler: str | None = None
-    temp_dir: str | os.PathLike[str] | None = None
+__all__ = ["Partition", "Partitioned", "Resources", "Stored", "Weighed", "execute", "partitioned", "weigh"]
 
 
 def execute(plan: Plan, resources: Resources, keep_input: bool) -> Tables:
-    return InMemory(plan, keep_input)
+    plan = weigh(plan, resources, keep_input)
+    if plan.fits:
+        return InMemory(plan, keep_input)
+    with partitioned(plan, resources, keep_input) as partitions:
+        return Stored(partitions)

@@ -1,0 +1,163 @@
+"""The tables of a partitioned run: Parquet files in the scratch folder, in the order of an in-memory run."""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+from recon.batch.arrays import sort_order
+from recon.engine import Layout, Outcome, check_proof
+from recon.engine.layout import Table
+from recon.errors import ReconError, first_line
+from recon.partitions.budget import Budget
+from recon.partitions.partition import Lot, Partition
+from recon.partitions.passes import gathered, keyed_pass
+from recon.partitions.pieces import Piece, cut, new_file, remove, reordered, write_pieces
+from recon.partitions.spill import Partitioned
+from recon.results.output import sink
+from recon.results.tables import write_summary
+from recon.stages import stage
+from recon.vocabulary import SIDES, TYPES, Side
+
+_ROW_TABLES: tuple[Table, ...] = ("matches", "exceptions", "rejected")
+_SLICE_ROWS = 50_000  # A sink queues several slices, so each must be small.
+
+BatchEnds = Sequence[Sequence[int]]
+
+
+class _Part(NamedTuple):
+    """What one pass adds to the tables."""
+
+    rows: Mapping[Table, Mapping[int, Piece]]  # By the batch that the rows were read in.
+    summary: Sequence[Piece]
+    differences: pl.DataFrame  # One row for each currency.
+    leftovers: Sequence[Lot]
+
+
+class Stored:
+    def __init__(self, partitions: Partitioned) -> None:
+        # The plan's readers may hold rows drawn from a query, but those went to disk as they were read.
+        self.plan, self._readings, self._snapshots = partitions.plan, partitions.readings, partitions.snapshots
+        layout, workers = self.plan.layout, partitions.workers
+        with stage("match"):
+            parts = _run(partitions)
+            remove(lot.piece for partition in partitions for lot in partition.lots)
+        with stage("write"):
+            self._summary = _summed(parts, layout)
+            tasks = [
+                partial(_write, [p.rows[name] for p in parts], layout, name, workers.folder) for name in _ROW_TABLES
+            ]
+            self._files = dict(zip(_ROW_TABLES, workers.run(tasks, partitions.budget.lanes), strict=True))
+            remove(piece for part in parts for pieces in part.rows.values() for piece in pieces.values())
+        self._differences = pl.concat([part.differences for part in parts])
+        self._scratch, partitions.is_kept = partitions.scratch, True
+
+    def table(self, name: Table, columns: Sequence[str] | None = None) -> pl.LazyFrame:
+        if name == "summary":
+            rows = self._summary.lazy()
+        else:
+            rows = pl.scan_parquet(self._files[name], glob=False, hive_partitioning=False)
+        return rows if columns is None else rows.select(columns)
+
+    def input(self, side: Side) -> pl.LazyFrame:
+        rows = self._snapshots[SIDES.index(side)]
+        assert rows is not None, "Only runs that keep their input offer it."
+        return rows
+
+    def details(self, side: Side) -> dict[str, Any]:
+        return self._readings[SIDES.index(side)].details
+
+    def skipped(self, side: Side) -> pl.DataFrame:
+        return self._readings[SIDES.index(side)].skipped
+
+    def write(self, folder: Path) -> None:
+        with stage("write"):
+            self._prove()
+            write_summary(self, folder)
+            for name, path in self._files.items():
+                self._hand_over(path, folder / f"{name}.parquet")
+
+    def _hand_over(self, path: Path, destination: Path) -> None:
+        # A link costs nothing, but a caller who keeps the result could change it through the output.
+        if any(snapshot is None for snapshot in self._snapshots):
+            try:
+                return os.link(path, destination)
+            except OSError:
+                pass  # Another file system.
+        shutil.copyfile(path, destination)
+
+    def _prove(self) -> None:
+        read = {side: reading.rows for side, reading in zip(SIDES, self._readings, strict=True)}
+        check_proof(self._summary, self._differences, read)
+        outcome = pl.col("outcome")
+        counted = (~outcome.is_in([*TYPES, "rejected"]), outcome.is_in(TYPES), outcome == "rejected")
+        for name, is_counted in zip(_ROW_TABLES, counted, strict=True):
+            written = self.table(name).select(pl.len()).collect().item()
+            if written != (expected := self._summary.filter(is_counted)["rows"].sum()):
+                raise ReconError(f"The proof failed: {name} should have {expected:,} rows, but has {written:,}.")
+
+
+def _run(partitions: Partitioned) -> list[_Part]:
+    layout, budget, workers, ends = partitions.plan.layout, partitions.budget, partitions.workers, partitions.batch_ends
+    parts: list[_Part] = []
+    for is_large, lanes in ((False, budget.lanes), (True, 1)):
+        chosen = [partition for partition in partitions if (partition.size.need > budget.lane) is is_large]
+        parts += workers.run([partial(_run_one, one, layout, ends, workers.folder) for one in chosen], lanes)
+    if lots := [lot for part in parts for lot in part.leftovers]:
+        leftovers = partitions.partitions[0].of(lots)
+        parts += workers.run([partial(_run_leftovers, leftovers, layout, budget, ends, workers.folder)])
+        remove(lot.piece for lot in lots)
+    return parts
+
+
+def _run_one(partition: Partition, layout: Layout, ends: BatchEnds, folder: Path) -> _Part:
+    return _kept(*keyed_pass(partition, layout, folder), ends, folder)
+
+
+def _run_leftovers(leftovers: Partition, layout: Layout, budget: Budget, ends: BatchEnds, folder: Path) -> _Part:
+    return _kept(gathered(leftovers, layout, budget), [], ends, folder)
+
+
+def _kept(outcome: Outcome, leftovers: Sequence[Lot], ends: BatchEnds, folder: Path) -> _Part:
+    def by_batch(name: Table) -> dict[int, Piece]:
+        rows = outcome.table(name, encoded=name == "matches").collect(engine="in-memory")
+        sources = int((rows["side"] == "source").sum())
+        source, target = (pl.Series(side, dtype=pl.Int64) for side in ends)
+        cuts = [*rows["row"][:sources].search_sorted(source), *(rows["row"][sources:].search_sorted(target) + sources)]
+        return write_pieces(cut(rows, cuts), folder)
+
+    differences = outcome.differences().group_by("currency").agg(pl.col("difference").sum())
+    summary = list(write_pieces([(0, outcome.summary)], folder).values())
+    return _Part({name: by_batch(name) for name in _ROW_TABLES}, summary, differences, leftovers)
+
+
+def _summed(parts: Sequence[_Part], layout: Layout) -> pl.DataFrame:
+    summary = pl.DataFrame(schema=layout.schema("summary"))
+    labels = summary.columns[:-2]
+    for piece in (piece for part in parts for piece in part.summary):
+        summary = pl.concat([summary, piece.read()]).group_by(labels).agg(pl.col("rows", "amount").sum())
+    return summary.sort(labels)
+
+
+def _write(parts: Sequence[Mapping[int, Piece]], layout: Layout, name: Table, folder: Path) -> Path:
+    """Each batch's rows are fetched from all the passes and put in order; the batches follow one another."""
+    numbers = sorted({number for part in parts for number in part})
+
+    def slices(*_: object) -> Iterator[pl.DataFrame]:
+        for number in numbers:
+            rows = pl.concat([part[number].read() for part in parts if number in part])
+            rows = reordered(rows, pl.Series(sort_order(rows["row"].to_numpy()), dtype=pl.UInt32))
+            yield from rows.iter_slices(_SLICE_ROWS)
+
+    schema, path = layout.schema(name), new_file(folder, "parquet")
+    example = next((piece for part in parts for piece in part.values()), None)
+    try:
+        sink(register_io_source(slices, schema=example.read().schema if example else schema), path, schema)
+    except pl.exceptions.PolarsError as error:
+        raise OSError(first_line(error)) from None
+    return path

@@ -1,0 +1,129 @@
+"""Finds out whether a plan fits in memory, at next to no cost and without evaluating any query twice."""
+
+import copy
+import itertools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+from recon.feeds import Reader
+from recon.feeds.sources import Files, Source
+from recon.feeds.sources.memory import Frame
+from recon.partitions.budget import LEAST_BYTES, Budget, Size
+from recon.partitions.resources import Resources
+from recon.plan import Plan
+from recon.stages import stage
+from recon.threads import cached, each
+
+_SAMPLE_ROWS = 1000
+_COUNTED_FROM_ROWS = 200_000  # Below this, reading a file is about as quick as counting its rows first.
+_NEED_PER_FILE_BYTE = 200  # Ten times what compressed payments come to.
+
+
+@dataclass(frozen=True)
+class Weighed(Plan):
+    """Run this in place of the plan that was weighed, and only once: its readers hold the rows drawn so far."""
+
+    fits: bool
+    sizes: Sequence[Size | None]  # Of each side; None where that is not known yet.
+
+
+def weigh(plan: Plan, resources: Resources, keep_input: bool = False) -> Weighed:
+    """Work given to an executor or a scheduler never fits: it is always partitioned."""
+    if isinstance(plan, Weighed):
+        return plan
+    scales = _Scales(resources, keep_input)
+    with stage("read"):
+        readers, sizes = zip(*each(scales.add, plan.readers), strict=True)
+    return Weighed(readers, plan.layout, scales.hold(), sizes)
+
+
+class _Scales:
+    def __init__(self, resources: Resources, keep_input: bool) -> None:
+        self._resources, self._keep_input = resources, keep_input
+        self._needs: list[int] = []
+
+    @cached
+    def _room(self) -> int:
+        return Budget.of(self._resources).room
+
+    def hold(self, more: int = 0) -> bool:
+        """Whether there is room for everything added so far."""
+        if self._resources.has_workers:
+            return False
+        need = sum(self._needs) + more
+        return (self._resources.memory_limit is None and need < LEAST_BYTES) or need <= self._room
+
+    def add(self, reader: Reader) -> tuple[Reader, Size | None]:
+        source = reader.source
+        if isinstance(source, Files) and (need := self._need_if_small(source)) is not None:
+            self._needs.append(need)
+            return reader, None
+        columns = None if self._keep_input else reader._columns_used()
+        with reader._explained():
+            rows = source.scan()
+            is_countable = isinstance(source, Files) or source.rows is not None or _is_long_scan(rows)
+            rows = rows if columns is None else rows.select(columns)
+            if is_countable:
+                self._needs.append((size := size_of(rows, source)).need)
+                return reader, size
+            return (reader, None) if self._resources.has_workers else self._draw(reader, rows)
+
+    def _need_if_small(self, files: Files) -> int | None:
+        if self._resources.memory_limit is None and all(map(os.path.isfile, files.paths)):
+            need = sum(map(os.path.getsize, files.paths)) * _NEED_PER_FILE_BYTE
+            return need if self.hold(4 * need) else None
+        return None
+
+    def _draw(self, reader: Reader, rows: pl.LazyFrame) -> tuple[Reader, Size | None]:
+        """Evaluate a query of unknown size until it ends, or until memory is full."""
+        drawn, batches = [], iter(rows.collect_batches())
+        for batch in batches:
+            drawn.append(batch)
+            self._needs.append(Size.of(batch).need)
+            if not self.hold():
+                return reading_from(reader, _Resumed(drawn, batches)), None
+        whole = pl.concat(drawn) if drawn else pl.DataFrame(schema=rows.collect_schema())
+        return reading_from(reader, Frame(whole)), Size.of(whole)
+
+
+def size_of(rows: pl.LazyFrame, source: Source) -> Size:
+    """For rows that can be read again. Their width is taken from the first few."""
+    count = rows.select(pl.len()).collect().item() if source.rows is None else source.rows
+    sample = Size.of(rows.head(_SAMPLE_ROWS).collect())
+    return Size(count, sample.bytes * count // max(sample.rows, 1))
+
+
+def is_plain_scan(rows: pl.LazyFrame) -> bool:
+    """Whether a query is typed files and nothing else, so that it can be counted and sliced without running it."""
+    return rows.explain(optimized=False).startswith(("Parquet SCAN", "Ipc SCAN"))
+
+
+def _is_long_scan(rows: pl.LazyFrame) -> bool:
+    if not is_plain_scan(rows):
+        return False
+    guess = re.search(r"ESTIMATED ROWS: (\d+)", rows.explain(optimized=False))
+    return guess is None or int(guess[1]) >= _COUNTED_FROM_ROWS
+
+
+def reading_from(reader: Reader, source: Source) -> Reader:
+    """The same reader, with its rows somewhere else."""
+    source.name = reader.source.name
+    moved = copy.copy(reader)
+    moved.source = source
+    return moved
+
+
+class _Resumed(Source):
+    """A query that is under way: the batches drawn, then the rest. It can be read once."""
+
+    def __init__(self, drawn: list[pl.DataFrame], rest: Iterator[pl.DataFrame]) -> None:
+        self._schema = drawn[0].schema
+        self._unread = [itertools.chain((drawn.pop(0) for _ in range(len(drawn))), rest)]
+
+    def scan(self) -> pl.LazyFrame:
+        return register_io_source(lambda *_: self._unread.pop(), schema=self._schema)

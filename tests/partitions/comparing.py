@@ -1,0 +1,25 @@
+"""Books that exercise every table, and what it means for two runs to be equal."""
+
+import polars as pl
+from polars.testing import assert_frame_equal
+
+from tests.random_books import crowded_books
+
+TABLES = ("matches", "exceptions", "rejected", "summary")
+
+
+def flawed_books(seed, rows=150):
+    """Crowded books in which some rows cannot be read."""
+    amount = pl.when(pl.col("id") % 17 > 0).then("amount")
+    return [side.with_columns(amount) for side in crowded_books(seed, rows)]
+
+
+def assert_same(result, expected, tables=(*TABLES, "source", "target")):
+    """The same columns, rows, ids and order."""
+    for name in tables:
+        assert_frame_equal(getattr(result, name).collect(), getattr(expected, name).collect())
+
+
+def assert_same_files(folder, expected):
+    for name in TABLES:
+        assert_frame_equal(pl.read_parquet(folder / f"{name}.parquet"), getattr(expected, name).collect())
