@@ -22,6 +22,12 @@ class Plan:
     def of(cls, source: object, target: object, settings: Settings) -> "Plan":
         readers = [open_reader(data, side, settings) for side, data in zip(SIDES, (source, target), strict=True)]
         check_currencies(readers)
+        for reader in readers:
+            if settings.has_default_rules and "reference" not in reader.fields:
+                raise ReconError(
+                    f"{reader.where} has no reference, so the default rules would match nothing. Use "
+                    'rules="narrative" (--rules narrative), which matches on amounts, dates and descriptions.'
+                )
         if "currency" in settings.by and "currency" not in readers[0].fields:
             raise ReconError("by names 'currency', but the feeds have none. Name it with the currency option.")
         dtypes = [{name: reader.dtype(name) for name in ("id", *settings.by)} for reader in readers]

@@ -73,7 +73,11 @@ class cached(Generic[T]):
         if owner is None:
             return self
         name, values = self._make.__name__, vars(owner)
-        with values.setdefault(f"_{name}_lock", threading.Lock()):
-            if name not in values:
-                values[name] = self._make(owner)
-        return values[name]
+        lock = values.setdefault(f"_{name}_lock", threading.Lock())
+        try:
+            with lock:
+                if name not in values:
+                    values[name] = self._make(owner)
+                return values[name]
+        finally:
+            values.pop(f"_{name}_lock", None)  # A lock would keep its owner from being pickled.

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from recon.batch.arrays import Ints, Mask, run_numbers, run_starts, sort_order
 from recon.batch.columns import Columns
 from recon.batch.interning import sort_by_key
-from recon.batch.memory import SLICE_ROWS
+from recon.batch.memory import SLICE_ROWS, zeros
 from recon.threads import cached
 
 _GATHERED = ("amount", "day", "currency", "is_target")
@@ -33,6 +33,13 @@ class Batch:
         if keys.has_nulls():
             is_start |= keys.is_null().to_numpy().take(position)
         return cls(columns, position, is_start).within_scope()
+
+    @classmethod
+    def by_ledger(cls, columns: Columns, is_wanted: Mask) -> "Batch":
+        """Some rows, grouped only by scope and currency."""
+        position = np.flatnonzero(is_wanted)
+        rows = cls(columns, position, np.arange(len(position)) == 0).within_scope()
+        return rows.split_by(rows.currency) if columns.has_several_currencies else rows
 
     @classmethod
     def joined(cls, parts: Sequence["Batch"]) -> "Batch":
@@ -85,6 +92,12 @@ class Batch:
     def state(self) -> NDArray[np.uint8]:
         return self.columns.state.take(self.position)
 
+    def as_mask(self) -> Mask:
+        """Over all accepted rows: which are in this batch."""
+        is_here = zeros(self.columns.accepted, bool)
+        is_here[self.position] = True
+        return is_here
+
     def count(self, is_counted: Mask) -> Ints:
         """For each group, the number of its rows where `is_counted`."""
         return np.bincount(self.code[is_counted], minlength=len(self.starts))
@@ -110,7 +123,7 @@ class Batch:
         rows = np.flatnonzero(is_crowded)
         return self if len(rows) == len(self) else self.take(rows, self.is_start.take(rows))
 
-    def split_by(self, *values: Ints) -> "Batch":
+    def split_by(self, *values: Ints | Mask) -> "Batch":
         """Finer groups, whose rows also agree on `values`."""
         order = sort_order(self.code, *values)
         return self.take(order, self.is_start | run_starts(*(column.take(order) for column in values)))

@@ -21,11 +21,13 @@ class Books:
         rejected: Unreadable rows, for the tables and for the note `counterpart_rejected`.
         matched: Rows matched before. Classification sees them; rules and tables do not.
             They need only `key`, `amount`, `currency`, `date` and the `by` columns.
+        apart: `side`, `row` and `group`. Rows that share a group are not matched with one another.
     """
 
     accepted: BothSides
     rejected: BothSides = ()
     matched: BothSides = ()
+    apart: pl.DataFrame | None = None
 
     def __post_init__(self) -> None:
         if (rows := sum(frame.height for frame in (*self.accepted, *self.matched))) > MOST_ROWS:

@@ -1,7 +1,7 @@
 """Both sides end to end, as arrays. A row's index here is its position."""
 
 from collections.abc import Mapping
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -13,7 +13,7 @@ from recon.batch.interning import Interning, dense_codes
 from recon.batch.memory import as_array, filled, in_one_chunk, positions, zeros
 from recon.batch.state import MATCHED_BEFORE, NOTES
 from recon.threads import cached, each
-from recon.vocabulary import CURRENCY
+from recon.vocabulary import CURRENCY, SIDES
 
 
 class Columns:
@@ -35,6 +35,8 @@ class Columns:
         self.state: NDArray[np.uint8] = zeros(self.height, np.uint8)
         self.state[self.accepted :] = MATCHED_BEFORE
         self.note: NDArray[np.uint8] = zeros(self.height, np.uint8)
+        self.evidence: dict[str, list[tuple[Ints, NDArray[Any]]]] = {}  # Values beside the leads of matches.
+        self.shared: dict[object, Any] = {}  # What one rule works out for the next.
 
     @cached
     def amount(self) -> NDArray[np.int64]:
@@ -87,6 +89,19 @@ class Columns:
         """The position of the first row of each row's match or link; at first, its own."""
         return filled(self.height, np.uint32, positions)
 
+    @cached
+    def apart(self) -> pl.DataFrame | None:
+        """The `position` and `group` of rows that must not be matched with the others of their group."""
+        if self.books.apart is None or self.books.apart.is_empty():
+            return None
+        sides = [
+            frame.select("row", position=pl.int_range(pl.len()) + first).join(
+                self.books.apart.filter(pl.col("side").cast(pl.String) == side), on="row"
+            )
+            for side, frame, first in zip(SIDES, self.books.accepted, (0, self.sources), strict=True)
+        ]
+        return pl.concat(sides).select("position", "group").unique()
+
     def is_target(self, position: Ints) -> Mask:
         is_target = position >= self.sources
         if self.books.matched:
@@ -122,6 +137,9 @@ class Columns:
 
         each(rank_side, (0, 1), rows=len(position))
         return rank
+
+    def add_evidence(self, name: str, lead: Ints, values: NDArray[Any]) -> None:
+        self.evidence.setdefault(name, []).append((lead, values))
 
     def add_note(self, position: Ints, note: str) -> None:
         self.note[position] = np.maximum(self.note[position], NOTES.index(note) + 1)

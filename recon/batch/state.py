@@ -13,11 +13,13 @@ MOST_RULES = 200
 
 # Where several apply to a row, the last one here is shown.
 NOTES = (
+    "no_subset",
     "already_matched",
     "counterpart_rejected",
     "sign_flipped",
     "currency_differs",
     "ambiguous",
+    "limit_reached",
 )
 NOTE = pl.Enum(NOTES)
 

@@ -39,8 +39,9 @@ class Layout:
         columns |= {"currency": pl.String(), "date": pl.Date(), **self.by}
         if table == "matches":
             columns |= {"match_id": pl.Int64(), "rule": pl.String(), "difference": amount}
-            for rule in self.settings.rules:
-                columns |= rule.evidence
+            filled = {name for rule in self.settings.rules if not rule.link for name in rule.evidence}
+            evidence = {"score": pl.Float64(), "exchange_difference": amount}
+            columns |= {name: dtype for name, dtype in evidence.items() if name in filled}
         elif table == "exceptions":
             columns |= {"key": pl.String(), "type": TYPE, "case_type": TYPE, "case_id": pl.Int64()}
             columns |= {"counterpart_id": self.id, "days_apart": pl.Int32(), "difference": amount, "note": pl.String()}

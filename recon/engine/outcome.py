@@ -102,7 +102,23 @@ class Outcome:
             else:
                 difference = differences(columns, slice(accepted), lead)
             rows.insert_column(0, difference.alias("difference"))
+        for name in {"score", "exchange_difference"}.intersection(wanted):
+            rows.insert_column(0, self._rule_evidence(name).alias(name))
         return rows
+
+    def _rule_evidence(self, name: str) -> pl.Series:
+        """A score stands on every leg. Money stands on a match's first target leg, whose currency it is in."""
+        columns, lead = self._columns, self._columns.lead[: self._columns.accepted]
+        of_lead, has_value = zeros(len(lead), np.float64 if name == "score" else np.int64), zeros(len(lead), bool)
+        for leads, values in columns.evidence.get(name, ()):
+            of_lead[leads], has_value[leads] = values, True
+        if name == "score":
+            return nullable(of_lead.take(lead), has_value.take(lead)).round(4)
+        first_target = np.full(len(lead), len(lead), np.uint32)
+        np.minimum.at(first_target, lead[columns.sources :], positions(slice(columns.sources, len(lead))))
+        return nullable(
+            of_lead.take(lead), has_value.take(lead) & (first_target.take(lead) == positions(slice(0, len(lead))))
+        )
 
     def _exceptions(self, wanted: Sequence[str]) -> pl.DataFrame:
         cases = self._cases

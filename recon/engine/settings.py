@@ -25,6 +25,7 @@ class Settings:
     by: Sequence[str] = ()
     scale: int = 4
     interning: Interning = "auto"
+    has_default_rules: bool = False  # Because none were given.
 
     @classmethod
     def of(
@@ -35,7 +36,8 @@ class Settings:
         interning: Interning = "auto",
     ) -> "Settings":
         """From the options as users give them."""
-        return cls(rules_from(rules), [by] if isinstance(by, str) else () if by is None else by, scale, interning)
+        by = [by] if isinstance(by, str) else () if by is None else by
+        return cls(rules_from(rules), by, scale, interning, has_default_rules=rules is None)
 
     def __post_init__(self) -> None:
         check_types(self)

@@ -4,13 +4,15 @@ import dataclasses
 from collections.abc import Sequence
 
 from recon.batch.state import MOST_RULES
-from recon.errors import ReconError
-from recon.matching.group import Group
-from recon.matching.pair import Pair
+from recon.errors import ReconError, choices
 from recon.matching.rule import Rule
+from recon.matching.rules.group import Group
+from recon.matching.rules.pair import Pair
+from recon.matching.rules.reversal import Reversal
+from recon.matching.rules.similar import Similar
+from recon.matching.rules.subset import Subset
+from recon.matching.terms.keys import Key
 from recon.vocabulary import TYPES
-
-RULE_KINDS: dict[str, type[Rule]] = {"pair": Pair, "group": Group}
 
 DEFAULT_RULES: tuple[Rule, ...] = (
     Pair(name="exact"),
@@ -18,11 +20,30 @@ DEFAULT_RULES: tuple[Rule, ...] = (
     Group(days=3, name="sum"),
 )
 
+_LAST_NUMBER = r"(\d{3,})\D*$"  # A reversal usually has its original's reference, with letters added.
+
+# Strongest evidence first. Rows whose amounts differ are only linked, so no money is absorbed.
+NARRATIVE_RULES: tuple[Rule, ...] = (
+    *DEFAULT_RULES,
+    Similar(shared="digits", days=60, name="cited"),
+    Similar(shared="text", days=21, name="named"),
+    Subset(shared="digits", days=60, size=8, min_score=0.9, name="cited_sum"),
+    Subset(shared="text", days=10, size=6, min_score=0.9, name="named_sum"),
+    Reversal(on=Key(source_pattern=_LAST_NUMBER, target_pattern=_LAST_NUMBER), name="reversal"),
+    Similar(days=7, name="amount_and_date"),
+    Similar(shared="text", days=7, percent=10, min_score=0.9995, link=True, name="near_amount"),
+)
+_PRESETS = {"default": DEFAULT_RULES, "narrative": NARRATIVE_RULES}
+
 
 def rules_from(rules: Sequence[Rule] | str | None) -> tuple[Rule, ...]:
     """The rules to run, each with a name of its own."""
     if rules is None:
         return DEFAULT_RULES
+    if isinstance(rules, str):
+        if rules not in _PRESETS:
+            raise ReconError(f"rules has no preset {rules!r}. {choices(rules, _PRESETS)}")
+        return _PRESETS[rules]
     if not isinstance(rules, list | tuple) or not all(isinstance(rule, Rule) for rule in rules):
         raise ReconError(f"rules must be a list of rules, such as [recon.Pair(days=3)], not {rules!r}.")
     if len(rules) > MOST_RULES:

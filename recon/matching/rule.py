@@ -1,44 +1,82 @@
 """What every rule has in common."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date
+from typing import Any
 
 import polars as pl
 
 from recon.batch import Batch
-from recon.batch.arrays import Ints
+from recon.matching.found import Found
+from recon.matching.terms.calendar import Calendar
+from recon.matching.terms.keys import Key, keys_from
+from recon.matching.terms.window import Days, Window
 from recon.options import check_types
+from recon.threads import cached
 from recon.vocabulary import Side
 
-
-@dataclass(frozen=True)
-class Found:
-    """A rule's matches, by position: each row that follows, beside the first row of its match."""
-
-    lead: Ints
-    follower: Ints
+On = str | pl.Expr | Key | Mapping[str, Any]
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Rule(ABC):
+    """
+    Args:
+        name: Shown as `rule` in the matches.
+        days: How far apart rows may be: a number, a pair (earliest, latest) of target day minus source day,
+            or `"any"`.
+        calendar: Counts `days` in business days: `"weekdays"`, a country or market such as `"US"` or `"XECB"`,
+            a list of holidays, or a `Calendar`.
+        on: What rows must share in place of the key: a column, an expression, a `Key`, or a list of these.
+        link: Puts the rows into one case instead of matching them.
+    """
+
     name: str | None = None
+    days: Days = 0
+    calendar: str | Sequence[date | str] | Calendar | Mapping[str, Any] | None = None
+    on: On | Sequence[On] | None = None
+    link: bool = False
 
     def __post_init__(self) -> None:
         check_types(self)
+        _ = self.window, self.keys  # A bad option fails here, not in the middle of a run.
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.options.items())})"
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Those that differ from the default."""
+        given = ((field, getattr(self, field.name)) for field in self.__dataclass_fields__.values())
+        return {f.name: value for f, value in given if type(value) is not type(f.default) or value != f.default}
+
+    @cached
+    def window(self) -> Window:
+        return Window.of(self.days, Calendar.of(self.calendar))
+
+    @cached
+    def keys(self) -> list[Key]:
+        return keys_from(self.on)
 
     @abstractmethod
     def find(self, open_rows: Batch) -> Found:
         """The matches among the open rows, which come grouped by key and scope."""
 
-    @property
     @abstractmethod
+    def why_not(self, sources: pl.DataFrame, targets: pl.DataFrame) -> str:
+        """Why these few rows of the row tables are no match under this rule, as a phrase."""
+
+    @property
     def reach_days(self) -> tuple[int, int]:
-        """How many calendar days after a source row, and after a target row, a partner may be dated."""
+        """At most how many calendar days after a source row, and after a target row, a partner may be dated."""
+        return self.window.reach_days
 
     @property
     def is_keyed(self) -> bool:
         """Whether the rule's result for a key depends on that key's rows alone."""
-        return True
+        return not self.keys
 
     @property
     def is_exact(self) -> bool:
@@ -46,10 +84,10 @@ class Rule(ABC):
         return True
 
     @property
-    def evidence(self) -> dict[str, pl.DataType]:
-        """Further columns of `matches` that the rule fills."""
-        return {}
+    def evidence(self) -> tuple[str, ...]:
+        """The names of further columns of `matches` that the rule fills."""
+        return ()
 
     def columns(self, side: Side) -> dict[str, str | pl.Expr]:
         """Further columns that the rule needs read from a side, by the names it knows them by."""
-        return {}
+        return {key.name: key.column(side) for key in self.keys if key.name}

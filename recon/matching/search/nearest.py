@@ -4,43 +4,33 @@ Rows are sorted into cells of one key, currency, amount, day and side. Only neig
 hold the smallest gap, so the cost does not depend on the width of the window.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from recon.batch import Batch
-from recon.batch.arrays import Ints, Mask, in_long_run, ranges, run_numbers, run_starts, sort_order
-from recon.matching.rule import Found
-from recon.matching.window import Window
+from recon.batch.arrays import Ints, Mask, ranges, run_numbers, run_starts, sort_order
+from recon.matching.found import Found
+from recon.matching.search.cells import by_id_within_cells, gap_order
+from recon.matching.terms.window import Window
 
 
 def nearest_first(rows: Batch, window: Window) -> Found:
-    # Moving the sources to the nearest gap allowed makes every window one that includes zero.
-    shift = min(max(0, window.earliest), window.latest)
-    day = np.where(rows.is_target, rows.day, rows.day + shift) if shift else rows.day
+    # A source stands on the nearest day that its window allows, so that no nearer cell is out of bounds.
+    day = rows.day
+    if not window.earliest <= 0 <= window.latest:
+        day = np.where(rows.is_target, day, np.clip(day, window.first(day), window.last(day)))
     order = sort_order(rows.code, rows.currency, rows.amount, day)  # Being stable, it leaves sources first.
     starts_line = rows.is_start | run_starts(rows.currency.take(order), rows.amount.take(order))
     day, is_target = day.take(order), rows.is_target.take(order)
     starts_cell = starts_line | run_starts(day, is_target)
-    position = by_id_within_cells(rows, rows.position.take(order), starts_cell)
+    position = by_id_within_cells(rows.columns, rows.position.take(order), starts_cell)
 
     first = np.flatnonzero(starts_cell)
     cells = _Cells(first, np.diff(first, append=len(rows)), starts_line[first], day[first], is_target[first])
-    source, target = cells.serve(Window(window.earliest - shift, window.latest - shift))
+    dated = rows.day.take(order.take(first))
+    source, target = cells.serve(lambda source, target: window.holds(dated.take(source), dated.take(target)))
     return Found(position.take(source), position.take(target))
-
-
-def by_id_within_cells(rows: Batch, position: Ints, starts_cell: Mask) -> Ints:
-    """Rows that nothing else tells apart are served by id."""
-    tied = np.flatnonzero(in_long_run(starts_cell))
-    if len(tied):
-        tied_position = position.take(tied)
-        order = sort_order(run_numbers(starts_cell.take(tied)), rows.columns.id_rank(tied_position))
-        position[tied] = tied_position.take(order)
-    return position
-
-
-def gap_order(gap: Ints) -> Ints:
-    """Ranks the gaps 0, +1, -1, +2, -2, ..."""
-    return 2 * np.abs(gap) - (gap > 0)
 
 
 class _Cells:
@@ -55,10 +45,10 @@ class _Cells:
         self.before[:-1][starts_line] = self.none
         self.after[:-2][starts_line[1:]] = self.none
 
-    def serve(self, window: Window) -> tuple[Ints, Ints]:
+    def serve(self, fits: Callable[[Ints, Ints], Mask]) -> tuple[Ints, Ints]:
         """The rows paired. Each round serves the best gap left in every line."""
         sources, targets = [self.first[:0]], [self.first[:0]]
-        left, rank = self._neighbours(np.arange(self.none), window)
+        left, rank = self._neighbours(np.arange(self.none), fits)
         best = np.empty(self.none, np.int64)
         while len(left):
             line = self.line.take(left)
@@ -74,18 +64,18 @@ class _Cells:
 
             still_stands = (self.size.take(left) > 0) & (self.size.take(self.after.take(left)) > 0)
             served = np.concatenate([earlier, later])
-            new_left, new_rank = self._neighbours(self._unlink(served[self.size.take(served) == 0]), window)
+            new_left, new_rank = self._neighbours(self._unlink(served[self.size.take(served) == 0]), fits)
             left, rank = np.concatenate([left[still_stands], new_left]), np.concatenate([rank[still_stands], new_rank])
         return np.concatenate(sources), np.concatenate(targets)
 
-    def _neighbours(self, left: Ints, window: Window) -> tuple[Ints, Ints]:
+    def _neighbours(self, left: Ints, fits: Callable[[Ints, Ints], Mask]) -> tuple[Ints, Ints]:
         """Those of `left` that can pair with the next cell, and the rank of their gap."""
         left = left[self.after.take(left) != self.none]
         left = left[self.is_target.take(left) != self.is_target.take(self.after.take(left))]
-        gap = self.day.take(self.after.take(left)) - self.day.take(left)
-        gap = np.where(self.is_target.take(left), -gap, gap)
-        fits = (gap >= window.earliest) & (gap <= window.latest)
-        return left[fits], gap_order(gap[fits])
+        right, is_backwards = self.after.take(left), self.is_target.take(left)
+        source, target = np.where(is_backwards, right, left), np.where(is_backwards, left, right)
+        is_allowed = fits(source, target)
+        return left[is_allowed], gap_order(self.day.take(target) - self.day.take(source))[is_allowed]
 
     def _take_rows(self, cells: Ints, count: Ints) -> Ints:
         rows = ranges(self.first.take(cells), count)

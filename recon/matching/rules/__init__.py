@@ -1,0 +1,1 @@
+"""The kinds of rule. Each picks its terms and its search."""

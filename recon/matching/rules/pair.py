@@ -1,0 +1,66 @@
+"""One source row against one target row."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from recon.batch import Batch
+from recon.matching.found import Found
+from recon.matching.rules.comparing import Comparing
+from recon.matching.rules.reasons import for_closest_pair, otherwise, why_keys_differ
+from recon.matching.search.best import best_first
+from recon.matching.search.nearest import nearest_first
+from recon.matching.search.oldest import oldest_first
+from recon.matching.terms.keys import grouped_by
+from recon.threads import each
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Pair(Comparing):
+    """Matches a source row and a target row with the same key, currency and amount.
+
+    Args:
+        order: `"nearest"` serves the closest amount first, then gaps in the order 0, +1, -1, +2, ...
+            `"oldest"` gives the oldest source the oldest target that fits, which suits recurring series.
+            Equal rows are served by id.
+    """
+
+    order: Literal["nearest", "oldest"] = "nearest"
+
+    def find(self, open_rows: Batch) -> Found:
+        if not self.keys:
+            return self._find_in(open_rows)
+        groups = grouped_by(self.keys, open_rows)
+        if self.keys[0].has_pattern:  # A row may be in several groups, so none can be settled alone.
+            return best_first(groups, self, self.order)
+        return Found.joined(each(self._find_in, groups.slices()))
+
+    def _find_in(self, rows: Batch) -> Found:
+        couples, crowd = self._couples(rows), rows.crowded()
+        if not len(crowd):
+            return couples
+        if not self.needs_equal_amounts:
+            return Found.joined([couples, best_first(crowd, self, self.order)])
+        search = nearest_first if self.order == "nearest" else oldest_first
+        return Found.joined([couples, search(crowd, self.window)])
+
+    def _couples(self, rows: Batch) -> Found:
+        """Most keys have one row a side, which leaves nothing to choose. The target follows the source."""
+        fits = rows.is_start[:-1] & ~rows.is_start[1:] & ~rows.is_target[:-1] & rows.is_target[1:]
+        fits[:-1] &= rows.is_start[2:]
+        amount, day, currency, scale = rows.amount, rows.day, rows.currency, rows.columns.scale
+        expected, comparable = self.expected(amount[:-1], day[:-1], currency[:-1], currency[1:], scale)
+        source = np.flatnonzero(
+            fits & comparable & self.fits(expected, amount[1:], scale) & self.window.holds(day[:-1], day[1:])
+        )
+        evidence = {name: amount[1:].take(source) - expected.take(source) for name in self.evidence}
+        return Found(rows.position.take(source), rows.position[1:].take(source), evidence)
+
+    def why_not(self, sources: pl.DataFrame, targets: pl.DataFrame) -> str:
+        def faults(source: pl.DataFrame, target: pl.DataFrame) -> list[str | None]:
+            days = self.window.why_not(source["date"][0], target["date"][0])
+            return [why_keys_differ(self, source, target), self.why_amounts_differ(source, target), days]
+
+        return for_closest_pair(sources, targets, faults) or otherwise(self, "another row fits as well or better")

@@ -1,0 +1,182 @@
+"""One source row against one target row, without a shared reference."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from recon.batch import Batch
+from recon.batch.arrays import Ints, in_long_run, run_starts, sort_order
+from recon.errors import ReconError
+from recon.matching.found import NO_ROWS, Found
+from recon.matching.rules.comparing import Comparing
+from recon.matching.rules.reasons import for_closest_pair
+from recon.matching.search.candidates import Boxes, Candidates, Points
+from recon.matching.search.chance import Odds, chance_of_amount, rows_per_day, score_of, widest_deviation
+from recon.matching.search.clear import MARGIN_BITS, Proposals, clearly_nearest, clearly_strongest
+from recon.matching.search.clues import Clues, Floats, Lexicon
+from recon.matching.terms.amounts import Number, capped_sum, number
+from recon.matching.terms.window import Days
+from recon.threads import each
+
+MOST_CANDIDATES_PER_CLUE = 16
+_ROUNDS = 4  # A match takes rivals away from other rows, which may then be clear.
+# Where each row has a better clue that points elsewhere, they probably name different parties.
+_MOST_CONTRADICTION_BITS = 6.0
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Similar(Comparing):
+    """Matches rows of equal amount and near date that are each other's clear choice. Matches carry a `score`.
+
+    The rarest clue that two rows share in reference and description decides; among equals, the nearer date.
+
+    Args:
+        shared: What the two must share: `"digits"`, `"text"` (digits or part of a name), or `"nothing"`.
+        min_score: From 0 to 1. The score falls as unrelated rows become likelier to agree as well.
+    """
+
+    days: Days = 7
+    shared: Literal["digits", "text", "nothing"] = "nothing"
+    min_score: Number = 0.8
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.keys or self.exchange:
+            raise ReconError("Similar takes neither on nor rates. Use Pair where rows share a key.")
+        if not 0 <= number(self.min_score, "min_score") <= 1:
+            raise ReconError(f"min_score must be from 0 to 1, not {self.min_score}.")
+
+    @property
+    def is_keyed(self) -> bool:
+        return False
+
+    @property
+    def evidence(self) -> tuple[str, ...]:
+        return ("score",)
+
+    def find(self, open_rows: Batch) -> Found:
+        search = _Search(self, open_rows)
+        found: list[Found] = []
+        while len(found) < _ROUNDS and (not found or len(found[-1].lead)):
+            found.append(search.round())
+        open_rows.columns.add_note(search.tied, "ambiguous")
+        return Found.joined(found)
+
+    def why_not(self, sources: pl.DataFrame, targets: pl.DataFrame) -> str:
+        def faults(source: pl.DataFrame, target: pl.DataFrame) -> list[str | None]:
+            return [self.why_amounts_differ(source, target), self.window.why_not(source["date"][0], target["date"][0])]
+
+        weak = {"digits": "no rare digits in common", "text": "too little text in common"}.get(
+            self.shared, "too weak a likeness"
+        )
+        return for_closest_pair(sources, targets, faults) or f"{weak}, or another row fits about as well"
+
+
+class _Search:
+    def __init__(self, rule: Similar, open_rows: Batch) -> None:
+        self.rule, self.columns, self.lexicon = rule, open_rows.columns, Lexicon.of(open_rows)
+        self.most_chance = 1 / max(float(rule.min_score), 1e-9) - 1
+        self.is_open = open_rows.as_mask()
+        self.tied: Ints = NO_ROWS
+        amount, sources = self.columns.amount[: self.columns.accepted], self.columns.sources
+        if rule.expected_fee:
+            amount = np.concatenate(
+                [rule.expected_fee.deducted_from(amount[:sources], self.columns.scale), amount[sources:]]
+            )
+        self.amount = amount  # Of sources, the amount expected.
+
+    def round(self) -> Found:
+        ledgers = Batch.by_ledger(self.columns, self.is_open)
+        self.density = rows_per_day(ledgers)
+        self.ledger = np.zeros(self.columns.accepted, np.uint32)
+        self.ledger[ledgers.position] = ledgers.code
+        clues = self.lexicon.among(self.is_open, digits_only=self.rule.shared == "digits")
+        if self.rule.shared == "nothing":  # The clue that all rows have.
+            clues.append(Clues(ledgers, np.zeros(len(ledgers), np.float32)))
+        pairs, chance = self._near_amounts(clues) if self.rule.slack else self._equal_amounts(clues)
+        is_likely = chance <= self.most_chance
+        pairs = pairs.where(is_likely)
+        self.is_open[pairs.source] = self.is_open[pairs.target] = False
+        return Found(pairs.source, pairs.target, {"score": score_of(chance[is_likely])})
+
+    def _equal_amounts(self, clues: list[Clues]) -> tuple[Proposals, Odds]:
+        """Each clue proposes the clearly nearest rows among those that share it and an amount."""
+        shared = np.zeros(self.columns.accepted, np.float32)  # The best clue shared with any row of that amount.
+        parts = each(self._nearest_with_clue, clues)
+        for _, position, weight, _ in parts:
+            np.maximum.at(shared, position, weight)
+        proposals = _joined([part[0] for part in parts])
+        rivalled = np.maximum(shared.take(proposals.source), shared.take(proposals.target)) - MARGIN_BITS
+        pairs, tied = clearly_strongest(proposals.where(proposals.strength > rivalled), self.columns.accepted)
+        self.tied = np.concatenate([tied, *(part[3] for part in parts)])
+        return pairs, self._chance(pairs)
+
+    def _nearest_with_clue(self, clues: Clues) -> tuple[Proposals, Ints, Floats, Ints]:
+        position = clues.rows.position
+        ledger, amount, day = self.ledger.take(position), self.amount.take(position), self.columns.day.take(position)
+        order = sort_order(clues.rows.code, ledger, amount, day)
+        is_start = clues.rows.is_start | run_starts(ledger.take(order), amount.take(order))
+        order, is_start = order[in_long_run(is_start)], is_start[in_long_run(is_start)]
+        groups, weight = Batch(self.columns, position.take(order), is_start), clues.weight.take(order)
+        source, target, tied = clearly_nearest(is_start, groups.is_target, day.take(order), self.rule.window)
+        has_both = ((groups.count(groups.is_target) > 0) & (groups.count(~groups.is_target) > 0)).take(groups.code)
+        proposals = Proposals(groups.position.take(source), groups.position.take(target), weight.take(source))
+        return proposals, groups.position[has_both], weight[has_both], groups.position.take(tied)
+
+    def _near_amounts(self, clues: list[Clues]) -> tuple[Proposals, Odds]:
+        """Each clue proposes all rows that share it and are near enough to count, if only as rivals."""
+        parts = each(self._near_with_clue, clues)
+        proposals = _joined([part[0] for part in parts])
+        chance = self._chance(proposals)
+        pairs, self.tied = clearly_strongest(
+            proposals._replace(strength=-np.log2(chance, dtype=np.float32)), self.columns.accepted
+        )
+        is_over_limit = np.zeros(self.columns.accepted, bool)
+        is_over_limit[np.concatenate([NO_ROWS, *(part[1] for part in parts)])] = True
+        is_over_limit[proposals.source] = False
+        self.columns.add_note(np.flatnonzero(is_over_limit), "limit_reached")
+        return pairs, np.exp2(-pairs.strength, dtype=np.float64)
+
+    def _near_with_clue(self, clues: Clues) -> tuple[Proposals, Ints]:
+        rows, window = clues.rows, self.rule.window
+        source, target = rows.position[~rows.is_target], rows.position[rows.is_target]
+        amount, day, weight = self.amount.take(source), self.columns.day.take(source), clues.weight[~rows.is_target]
+        lowest, highest = self.rule.allowed(amount, self.columns.scale)
+        odds = self.most_chance * np.exp2(weight + MARGIN_BITS) / np.maximum(self.density.take(source), 1e-9)
+        reach = widest_deviation(amount, odds)
+        lowest, highest = np.maximum(lowest, capped_sum(amount, -reach)), np.minimum(highest, capped_sum(amount, reach))
+        candidates = Candidates(
+            Points(
+                [rows.code[rows.is_target], self.ledger.take(target)],
+                self.columns.day.take(target),
+                self.amount.take(target),
+            ),
+            Boxes(
+                [rows.code[~rows.is_target], self.ledger.take(source)],
+                window.first(day),
+                window.last(day),
+                lowest,
+                highest,
+            ),
+            window.width,
+        )
+        is_within_limit = candidates.counts <= MOST_CANDIDATES_PER_CLUE
+        box, point = candidates.listed(is_within_limit)
+        return Proposals(source.take(box), target.take(point), weight.take(box)), source[~is_within_limit]
+
+    def _chance(self, pairs: Proposals) -> Odds:
+        source, target, strength = pairs
+        days = 2.0 * np.abs(self.columns.day.take(target) - self.columns.day.take(source)) + 1
+        amount = self.amount.take(source)
+        chance = chance_of_amount(amount, self.amount.take(target) - amount, self.columns.scale)
+        chance = np.maximum(chance, self.lexicon.amount_share.take(source))
+        elsewhere = np.minimum(self.lexicon.strongest.take(source), self.lexicon.strongest.take(target))
+        contradiction = np.clip(elsewhere - strength, 0, _MOST_CONTRADICTION_BITS)
+        return chance * days * self.density.take(source) * np.exp2(contradiction - strength)
+
+
+def _joined(parts: list[Proposals]) -> Proposals:
+    empty = Proposals(NO_ROWS.astype(np.uint32), NO_ROWS.astype(np.uint32), np.zeros(0, np.float32))
+    return Proposals(*map(np.concatenate, zip(empty, *parts, strict=True)))

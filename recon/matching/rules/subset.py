@@ -1,0 +1,160 @@
+"""One row against some of the rows around it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from recon.batch import Batch
+from recon.batch.arrays import Ints, ranges, run_starts, sort_order
+from recon.errors import ReconError
+from recon.matching.found import NO_ROWS, Found
+from recon.matching.rule import Rule
+from recon.matching.rules.reasons import NO_OTHER_SIDE
+from recon.matching.search.candidates import Boxes, Candidates, Points
+from recon.matching.search.chance import coarsest_step, score_of
+from recon.matching.search.clues import Lexicon
+from recon.matching.search.sums import subset_sums
+from recon.matching.terms.amounts import Number, number
+from recon.matching.terms.keys import grouped_by
+from recon.matching.terms.window import Days
+from recon.threads import each
+
+MOST_POOL_ROWS = 20
+MOST_MEMBERS = 8
+_LEAST_CLUE_BITS = 4.0
+_LARGEST_TOTAL = 2**63 // MOST_MEMBERS - 1
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Subset(Rule):
+    """Matches one row with the only set of other-side rows, of its sign, that adds up to it. Matches carry a `score`.
+
+    A search that finds several sets leaves the note `ambiguous`; none, `no_subset`; and one with too many
+    rows to choose from, `limit_reached`.
+
+    Args:
+        size: The most rows in a set.
+        shared: What each must share with the one row: `"digits"`, `"text"` or `"nothing"`. Or use `on`.
+        min_score: From 0 to 1. The score falls with the number of sets that were tried.
+    """
+
+    days: Days = 7
+    size: int = 5
+    shared: Literal["digits", "text", "nothing"] = "nothing"
+    min_score: Number = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 2 <= self.size <= MOST_MEMBERS:
+            raise ReconError(f"size must be from 2 to {MOST_MEMBERS}, not {self.size}. For larger sets, use a Group.")
+        if self.keys and self.shared != "nothing":
+            raise ReconError("A Subset takes on or shared, not both.")
+        if not 0 <= number(self.min_score, "min_score") <= 1:
+            raise ReconError(f"min_score must be from 0 to 1, not {self.min_score}.")
+
+    @property
+    def is_keyed(self) -> bool:
+        return False
+
+    @property
+    def evidence(self) -> tuple[str, ...]:
+        return ("score",)
+
+    def find(self, open_rows: Batch) -> Found:
+        columns = open_rows.columns
+        pools = self._pools(open_rows)
+        one, size = pools.position.take(pools.starts), np.diff(pools.starts, append=len(pools)) - 1
+        pool, total = pools.position[~pools.is_start], columns.amount.take(one)
+        sums = subset_sums(total, columns.amount.take(pool), size, self.size)
+        columns.add_note(one[(sums.ways == 0) & (size > 1)], "no_subset")
+
+        # A row that two sets need, or a total that two sets make, leaves all of them in doubt.
+        place = ranges(np.full(len(one), -1), size + 1)
+        in_set = (sums.members.take(pools.code) >> np.maximum(place, 0)) & 1 == 1
+        has_set = np.bitwise_count(sums.members) > 1
+        sets = pools.where((in_set | pools.is_start) & has_set.take(pools.code))
+        is_contested = np.bincount(sets.position).take(sets.position) > 1
+        is_unique = (sums.ways[has_set] == 1) & (sets.count(is_contested) == 0)
+        columns.add_note(sets.position[~is_unique.take(sets.code)], "ambiguous")
+
+        step = np.minimum(coarsest_step(total[has_set], columns.scale), 10.0**columns.scale)
+        score = score_of(sums.tried[has_set] * step / np.abs(total[has_set]))
+        is_matched = (is_unique & (score >= float(self.min_score))).take(sets.code)
+        return Found.of_groups(sets.where(is_matched), score=score.take(sets.code)[is_matched])
+
+    def _pools(self, open_rows: Batch) -> Batch:
+        """Groups of one row, followed by the rows that may make up its amount."""
+        columns = open_rows.columns
+        if self.keys:
+            groups = grouped_by(self.keys, open_rows).slices()
+        elif self.shared == "nothing":
+            groups = Batch.by_ledger(columns, open_rows.as_mask()).slices()
+        else:
+            clues = Lexicon.of(open_rows).among(open_rows.as_mask(), digits_only=self.shared == "digits")
+            groups = [part.where(part.weight >= _LEAST_CLUE_BITS).rows for part in clues]
+        parts = each(lambda task: self._candidates(*task), [(rows, side) for rows in groups for side in (False, True)])
+        one, other, count, over = (np.concatenate(part) for part in zip([NO_ROWS] * 4, *parts, strict=True))
+
+        # Rows from the narrowest groups come first. A pool takes groups of one width whole, or not at all.
+        order = sort_order(one, other, count)
+        order = order[run_starts(one.take(order), other.take(order))]
+        order = order.take(sort_order(one.take(order), count.take(order)))
+        one, other, count = one.take(order), other.take(order), count.take(order)
+        beyond = np.searchsorted(one, one) + MOST_POOL_ROWS
+        is_cut = (
+            (one.take(beyond, mode="clip") == one) & (beyond < len(one)) & (count >= count.take(beyond, mode="clip"))
+        )
+        is_over = np.zeros(columns.accepted, bool)
+        is_over[over] = is_over[one[is_cut]] = True
+        one, other = one[~is_cut], other[~is_cut]
+        if self.shared == "nothing":
+            one, other = one[~is_over.take(one)], other[~is_over.take(one)]
+        is_over[one] = False  # A common clue is ignored where a rarer one gives a pool.
+        columns.add_note(np.flatnonzero(is_over), "limit_reached")
+
+        starts = np.flatnonzero(run_starts(one))
+        return Batch(
+            columns, np.insert(other, starts, one.take(starts)), np.insert(np.zeros(len(one), bool), starts, True)
+        )
+
+    def _candidates(self, groups: Batch, one_is_target: bool) -> tuple[Ints, Ints, Ints, Ints]:
+        """Rows beside their candidates and the number of those; and the rows that have too many."""
+        is_one = groups.is_target == one_is_target
+        one = np.flatnonzero(is_one & (groups.amount != 0) & (np.abs(groups.amount) <= _LARGEST_TOTAL))
+        other = np.flatnonzero(~is_one)
+        ledger = [groups.code, groups.currency, *(codes.take(groups.position) for codes in groups.columns.scope)]
+        window, day, total = (
+            self.window.reversed() if one_is_target else self.window,
+            groups.day[one],
+            groups.amount[one],
+        )
+        candidates = Candidates(
+            Points([codes[other] for codes in ledger], groups.day[other], groups.amount[other]),
+            Boxes(
+                [codes[one] for codes in ledger],
+                window.first(day),
+                window.last(day),
+                np.minimum(total, 1),
+                np.maximum(total, -1),
+            ),
+            window.width,
+        )
+        is_listed = candidates.counts <= 4 * MOST_POOL_ROWS  # The count takes in some days outside the window.
+        box, point = candidates.listed(is_listed)
+        count = np.bincount(box, minlength=len(one))
+        is_listed &= count <= MOST_POOL_ROWS
+        box, point = box[is_listed.take(box)], point[is_listed.take(box)]
+        position = groups.position
+        return position[one[box]], position[other[point]], count.take(box), position[one[~is_listed]]
+
+    def why_not(self, sources: pl.DataFrame, targets: pl.DataFrame) -> str:
+        notes = {note for side in (sources, targets) if "note" in side.columns for note in side["note"]}
+        if "limit_reached" in notes:
+            return f"more than {MOST_POOL_ROWS} rows to choose from"
+        if "ambiguous" in notes:
+            return "no set of rows is the only one that adds up"
+        if sources.is_empty() or targets.is_empty():
+            return NO_OTHER_SIDE
+        return f"no set of 2 to {self.size} rows adds up, window {self.window}"

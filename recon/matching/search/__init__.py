@@ -1,0 +1,1 @@
+"""Ways to find partners without comparing every row with every other."""

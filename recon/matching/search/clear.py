@@ -1,0 +1,78 @@
+"""Pairs that are the clear choice at both ends."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recon.batch.arrays import Ints, Mask, run_numbers
+from recon.matching.terms.window import Window
+
+MARGIN_DAYS = 3
+MARGIN_BITS = 2.0
+
+
+class Proposals(NamedTuple):
+    source: Ints
+    target: Ints
+    strength: NDArray[np.float32]  # In bits.
+
+    def where(self, is_kept: Mask) -> "Proposals":
+        return Proposals(self.source[is_kept], self.target[is_kept], self.strength[is_kept])
+
+
+def clearly_nearest(is_start: Mask, is_target: Mask, day: Ints, window: Window) -> tuple[Ints, Ints, Ints]:
+    """Among rows sorted by group and day: sources and targets that are each other's nearest by a margin.
+
+    Only neighbours are compared, however large the group. Also returns the rows that are in a tie.
+    """
+    group = run_numbers(is_start)
+    earlier = np.flatnonzero(~is_start[1:] & (is_target[1:] != is_target[:-1]))
+    is_backwards = is_target.take(earlier)
+    source, target = earlier + is_backwards, earlier + ~is_backwards
+    fits = window.holds(day.take(source), day.take(target))
+    source, target = source[fits], target[fits]
+    own = _distance(day.take(target) - day.take(source))
+
+    is_clear, is_beaten, tied = np.ones(len(own), bool), np.zeros(len(own), bool), []
+    targets_so_far = np.cumsum(is_target)
+    for rows, place, partner, sign in (
+        (np.flatnonzero(is_target), targets_so_far.take(target) - 1, source, 1),
+        (np.flatnonzero(~is_target), source - targets_so_far.take(source), target, -1),
+    ):
+        for step in (-1, 1):
+            rival = rows.take(place + step, mode="clip")
+            exists = (place + step >= 0) & (place + step < len(rows)) & (group.take(rival) == group.take(partner))
+            lead = _distance(sign * (day.take(rival) - day.take(partner))) - own
+            is_clear &= ~exists | (lead >= MARGIN_DAYS)
+            is_beaten |= exists & (lead <= -MARGIN_DAYS)
+            tied.append((rival, exists & (lead < MARGIN_DAYS)))
+    is_tie = ~is_clear & ~is_beaten
+    in_ties = np.concatenate([source[is_tie], target[is_tie], *(rival[is_tie & is_close] for rival, is_close in tied)])
+    return source[is_clear], target[is_clear], in_ties
+
+
+def _distance(gap: Ints) -> Ints:
+    """Money reaches the target after it is booked more often than before, so days backwards count double."""
+    return np.maximum(gap, -2 * gap)
+
+
+def clearly_strongest(proposals: Proposals, rows: int) -> tuple[Proposals, Ints]:
+    """The proposals that beat, by a margin, every other partner of both their rows; and the rows that tie."""
+    source, target, strength = proposals
+    best, partner = np.full(rows, -np.inf, np.float32), np.full(rows, -1)
+    is_tied = np.zeros(rows, bool)
+    for own, other in ((source, target), (target, source)):
+        np.maximum.at(best, own, strength)
+        is_best = strength == best.take(own)
+        partner[own[is_best]] = other[is_best]
+        is_tied[own[(partner.take(own) != other) & (strength > best.take(own) - MARGIN_BITS)]] = True
+    in_ties = [
+        rows[is_tied.take(own) & (strength > best.take(own) - MARGIN_BITS)]
+        for own in (source, target)
+        for rows in (source, target)
+    ]
+    partner[is_tied] = -1
+    chosen = np.flatnonzero(partner > np.arange(rows))
+    chosen = chosen[partner.take(partner.take(chosen)) == chosen]
+    return Proposals(chosen, partner.take(chosen), best.take(chosen)), np.concatenate(in_ties)

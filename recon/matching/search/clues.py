@@ -1,0 +1,173 @@
+"""Clues: pieces of a row's reference and description that rows of the other side have too.
+
+A clue is a run of digits, or the 4, 8 or 12 letters from the start of a word on, ignoring spaces. So
+names still share clues when they are cut short, run together, reordered or misspelt near the end. A
+clue's weight is its rarity in the books themselves, in bits; no language or vocabulary is assumed.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from recon.batch import Batch, Columns
+from recon.batch.arrays import Ints, Mask, in_long_run, run_starts
+from recon.matching.search.chance import amount_share
+from recon.threads import each
+
+Words = NDArray[np.uint64]
+Floats = NDArray[np.float32]
+
+MOST_TEXT_CHARACTERS = 200
+_SLICE_ROWS = 16_384
+_LEAST_WEIGHT = 1.5
+_UNSEEN_ROWS = 50  # In a handful of rows, nothing is known to be common.
+_POSITION_BITS = 31
+_SPREAD = np.uint64(0x9E3779B97F4A7C15)
+_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
+
+
+@dataclass(frozen=True)
+class Clues:
+    """Rows grouped by clue; a row is in the group of each clue it has."""
+
+    rows: Batch
+    weight: Floats  # Beside each of those rows.
+
+    def where(self, is_kept: Mask) -> "Clues":
+        return Clues(self.rows.where(is_kept), self.weight[is_kept])
+
+
+class Lexicon:
+    """The clues of the rows that were open when a rule first read text."""
+
+    def __init__(self, open_rows: Batch) -> None:
+        columns, is_open = open_rows.columns, open_rows.as_mask()
+        rows = [int(side.sum()) + _UNSEEN_ROWS for side in np.split(is_open, [columns.sources])]
+        pieces = each(lambda piece: _clues_in(*piece), _texts(columns, is_open))
+        kinds = [[piece.pop(0) for piece in pieces] for _ in range(4)]
+        self.digits, *self.letters = [_shared(columns, kinds.pop(0), rows) for _ in range(4)]
+        self.amount_share = amount_share(Batch.by_ledger(columns, is_open))
+        # How telling a row's best clue is, whoever shares it.
+        self.strongest: Floats = np.zeros(columns.accepted, np.float32)
+        for clues in (*self.digits, *(clues for kind in self.letters for clues in kind)):
+            np.maximum.at(self.strongest, clues.rows.position, clues.weight)
+
+    @classmethod
+    def of(cls, open_rows: Batch) -> "Lexicon":
+        if cls not in open_rows.columns.shared:
+            open_rows.columns.shared[cls] = cls(open_rows)
+        lexicon: Lexicon = open_rows.columns.shared[cls]
+        return lexicon
+
+    def among(self, is_open: Mask, digits_only: bool) -> list[Clues]:
+        """The clues of open rows, in slices of whole groups."""
+        slices = self.digits if digits_only else [*self.digits, *(clues for kind in self.letters for clues in kind)]
+
+        def narrowed(clues: Clues) -> Clues:
+            rows = Batch(
+                clues.rows.columns, clues.rows.position, clues.rows.is_start
+            )  # Keeps its gathers out of the lexicon.
+            return Clues(rows, clues.weight).where(is_open.take(rows.position))
+
+        return [clues for clues in each(narrowed, slices) if len(clues.rows)]
+
+
+def _texts(columns: Columns, is_open: Mask) -> list[tuple[Ints, pl.DataFrame]]:
+    pieces: list[tuple[Ints, pl.DataFrame]] = []
+    for frame, first in zip(columns.books.accepted, (0, columns.sources), strict=True):
+        is_wanted = is_open[first : first + frame.height]
+        text = frame.select(name for name in ("reference", "description") if name in frame).filter(pl.Series(is_wanted))
+        position = np.flatnonzero(is_wanted) + first
+        pieces += [
+            (position[n : n + _SLICE_ROWS], text.slice(n, _SLICE_ROWS)) for n in range(0, text.height, _SLICE_ROWS)
+        ]
+    return pieces
+
+
+def _clues_in(position: Ints, texts: pl.DataFrame) -> list[Words]:
+    """For each kind of clue, words that hold a clue's hash above a row's position."""
+    symbols, ends_row = _symbols(texts)
+    row_ends = np.flatnonzero(ends_row)
+
+    def packed(hashed: Words, row: Ints) -> Words:
+        return (hashed * _SPREAD) >> _POSITION_BITS << _POSITION_BITS | position.take(row).view(np.uint64)
+
+    start, length = _runs((symbols - np.uint8(ord("0"))) < 10)
+    end, length = (start + length)[length >= 3], length[length >= 3]
+    # Read backwards from its end, and with the digit 0 as zero bits, a number is the same without leading zeros.
+    digits = _words(np.concatenate([np.zeros(16, np.uint8), symbols & 15]), ">u8")
+    low = digits[end + 8].astype(np.uint64) & _BYTES.take(np.minimum(length, 8))
+    high = digits[end].astype(np.uint64) & _BYTES.take(np.clip(length - 8, 0, 8))
+    row, tail = np.searchsorted(row_ends, end), low & _BYTES[6]
+    whole = low + (high * _SPREAD >> 7)
+    is_long = whole != tail  # A long number is often cited by its end.
+    kinds = [np.concatenate([packed(whole, row)[whole > 0], packed(tail, row)[is_long & (tail > _BYTES[3])]])]
+
+    is_letter = symbols >= ord("A")
+    start, length = _runs(is_letter)
+    row, place = np.searchsorted(row_ends, start), np.cumsum(length) - length
+    letters = _words(np.append(symbols[is_letter], np.zeros(16, np.uint8)), "<u8")
+    left = np.cumsum(np.bincount(row, length)).astype(np.int64).take(row) - place
+    head = letters[place]
+    kinds.append(packed(head & _BYTES.take(np.minimum(length, 4)), row)[length >= 3])
+    kinds.append(packed(head, row)[left >= 8])
+    kinds.append(packed(head + ((letters[place + 8] & _BYTES[4]) * _SPREAD >> 7), row)[left >= 12])
+    return kinds
+
+
+def _symbols(texts: pl.DataFrame) -> tuple[NDArray[np.uint8], Mask]:
+    """All text as one byte for each character: letters from `A` up, digits, and the rest below."""
+    parts = [pl.col(name).fill_null("").str.head(MOST_TEXT_CHARACTERS) for name in texts.columns]
+    text = texts.select(pl.concat_str(*parts, pl.lit(""), separator=" ")).to_series()
+    if text.str.len_bytes().sum() != text.str.len_chars().sum():
+        text = text.str.to_uppercase().str.normalize("NFKD").str.replace_all(r"\p{M}", "")
+        text = text.str.replace_all(r"[^\p{L}\x00-\x7f]", " ")
+    _, offsets, data = (array := text.to_arrow()).buffers()
+    offsets = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
+    data = np.frombuffer(data, np.uint8)[offsets[0] : offsets[-1]]
+    ends_row = np.zeros(len(data), bool)
+    ends_row[offsets[1:] - offsets[0] - 1] = True
+    if data.max() > 127:  # The last byte of a character stands for it.
+        is_last = np.append((data[1:] & 0xC0) != 0x80, True)
+        data, ends_row = data[is_last], ends_row[is_last]
+    return _FOLDED.take(data), ends_row
+
+
+_FOLDED = np.frombuffer(bytes(n if n > 127 or chr(n).isalnum() else 32 for n in range(256)).upper(), np.uint8)
+
+
+def _runs(is_in: Mask) -> tuple[Ints, Ints]:
+    """The start and length of each run of True. The text ends in a space, so every run ends."""
+    edges = np.flatnonzero(np.diff(is_in, prepend=False))
+    return edges[::2], edges[1::2] - edges[::2]
+
+
+def _words(data: NDArray[np.uint8], dtype: str) -> Words:
+    """The eight bytes from each place on, as one number."""
+    return np.ndarray((len(data) - 7,), dtype, data, strides=(1,))
+
+
+def _shared(columns: Columns, pieces: list[Words], rows: list[int]) -> list[Clues]:
+    """The clues that both sides have and that are not everywhere, in slices of whole groups."""
+    words = np.concatenate([np.zeros(0, np.uint64), *pieces])
+    pieces.clear()
+    words.sort()
+    clues = words[:: 8 * _SLICE_ROWS] >> _POSITION_BITS << _POSITION_BITS
+    cuts = np.unique(np.searchsorted(words, clues))
+
+    def of(words: Words) -> Clues:
+        words = words[run_starts(words)]
+        words = words[in_long_run(run_starts(words >> _POSITION_BITS))]
+        groups = Batch(
+            columns, (words & (2**_POSITION_BITS - 1)).astype(np.uint32), run_starts(words >> _POSITION_BITS)
+        )
+        sources, targets = groups.count(~groups.is_target), groups.count(groups.is_target)
+        # The pair in question accounts for one row a side, so a clue that only it has is rarer than it looks.
+        weight = -np.log2(np.maximum((sources - 0.75) / rows[0], (targets - 0.75) / rows[1])).astype(np.float32)
+        is_telling = (sources > 0) & (targets > 0) & (weight >= _LEAST_WEIGHT)
+        shared = Clues(groups, weight.take(groups.code)).where(is_telling.take(groups.code))
+        return Clues(Batch(columns, shared.rows.position, shared.rows.is_start), shared.weight)
+
+    return each(of, np.split(words, cuts[1:]))

@@ -1,0 +1,56 @@
+"""Which few of a pool of amounts add up to a total."""
+
+import functools
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from recon.batch.arrays import Ints
+from recon.threads import each
+
+_SUMS_AT_A_TIME = 200_000
+
+
+class Sums(NamedTuple):
+    ways: Ints  # For each total, how many subsets make it.
+    members: Ints  # The places in the pool that are in any of those subsets, as bits.
+    tried: Ints
+
+
+def subset_sums(total: Ints, pool: Ints, pool_size: Ints, most_members: int) -> Sums:
+    """`pool` holds the pools of all totals end to end. Pools of one size are tried together."""
+    ways, members, tried = (np.zeros(len(total), np.int64) for _ in range(3))
+    start = np.cumsum(pool_size) - pool_size
+
+    def search(task: tuple[int, Ints]) -> None:
+        size, which = task
+        amounts = pool.take(start.take(which) + np.arange(size)[:, None])
+        sums = np.zeros((1, len(which)), np.int64)
+        for smaller, added, bits in _subsets(size, most_members):
+            sums = sums.take(smaller, axis=0) + amounts.take(added, axis=0)
+            subset, hit = np.divmod(np.flatnonzero(sums == total.take(which)), len(which))
+            np.add.at(ways, which.take(hit), 1)
+            np.bitwise_or.at(members, which.take(hit), bits.take(subset))
+            tried[which] += len(bits)
+
+    tasks = []
+    for size in np.unique(pool_size[pool_size > 1]).tolist():
+        which = np.flatnonzero(pool_size == size)
+        at_a_time = max(_SUMS_AT_A_TIME // max(len(bits) for *_, bits in _subsets(size, most_members)), 16)
+        tasks += [(size, which[first : first + at_a_time]) for first in range(0, len(which), at_a_time)]
+    each(search, tasks)
+    return Sums(ways, members, tried)
+
+
+@functools.cache
+def _subsets(size: int, most_members: int) -> list[tuple[Ints, Ints, Ints]]:
+    """For each number of members, every subset as: the one without its last member, that member, and its bits."""
+    levels, number_of = [], {0: 0}
+    for count in range(1, min(size, most_members) + 1):
+        subsets = [(sum(1 << place for place in subset), subset[-1]) for subset in combinations(range(size), count)]
+        smaller = [number_of[bits ^ (1 << last)] for bits, last in subsets]
+        bits, added = np.array(subsets).T
+        levels.append((np.array(smaller), added, bits))
+        number_of = {subset: number for number, (subset, _) in enumerate(subsets)}
+    return levels

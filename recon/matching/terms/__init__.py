@@ -1,0 +1,1 @@
+"""What rows must have in common: keys, a window of days, and amounts."""

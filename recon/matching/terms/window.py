@@ -1,0 +1,80 @@
+"""How far apart in time rows may be."""
+
+from dataclasses import dataclass
+from datetime import date
+from typing import Literal
+
+import numpy as np
+
+from recon.batch.arrays import Ints, Mask
+from recon.errors import ReconError
+from recon.matching.terms.calendar import HOLIDAY_YEARS, Calendar
+
+MOST_DAYS = 4_000_000  # More than lie between the years 1 and 9999.
+
+Days = int | tuple[int, int] | Literal["any"]
+
+
+@dataclass(frozen=True)
+class Window:
+    """The gaps allowed, as target day minus source day. A day off counts as the next business day."""
+
+    earliest: int
+    latest: int
+    calendar: Calendar | None = None
+
+    @classmethod
+    def of(cls, days: Days, calendar: Calendar | None) -> "Window":
+        if days == "any":
+            return cls(-MOST_DAYS, MOST_DAYS)
+        earliest, latest = (-days, days) if isinstance(days, int) else days
+        if not -MOST_DAYS <= earliest <= latest <= MOST_DAYS:
+            raise ReconError(f"days must be from 0 to {MOST_DAYS:,}, or a pair (earliest, latest), not {days!r}.")
+        return cls(earliest, latest, calendar)
+
+    def __str__(self) -> str:
+        return str(self.latest) if self.earliest == -self.latest else f"{self.earliest} to {self.latest}"
+
+    @property
+    def width(self) -> int:
+        return self.latest - self.earliest + 1
+
+    def reversed(self) -> "Window":
+        """As seen from the target."""
+        return Window(-self.latest, -self.earliest, self.calendar)
+
+    def first(self, day: Ints) -> Ints:
+        """The first day on which a partner may be dated."""
+        return self._moved(day, self.earliest - 1) + 1
+
+    def last(self, day: Ints) -> Ints:
+        return self._moved(day, self.latest)
+
+    def holds(self, source_day: Ints, target_day: Ints) -> Mask:
+        return (target_day >= self.first(source_day)) & (target_day <= self.last(source_day))
+
+    @property
+    def reach_days(self) -> tuple[int, int]:
+        day = np.arange(*(np.datetime64(str(HOLIDAY_YEARS[end]), "D").astype(int) for end in (0, -1)))
+        after_source, after_target = (max(int((w.last(day) - day).max()), 0) for w in (self, self.reversed()))
+        return after_source, after_target
+
+    def why_not(self, source: date, target: date) -> str | None:
+        gap, unit = (target - source).days, "day"
+        if self.calendar:
+            days = self.calendar.for_numpy()
+            start, end = (np.busday_offset(day, 0, "forward", busdaycal=days) for day in (source, target))
+            gap, unit = int(np.busday_count(start, end, busdaycal=days)), "business day"
+        if self.earliest <= gap <= self.latest:
+            return None
+        direction = "apart" if self.earliest == -self.latest else "later" if gap >= 0 else "earlier"
+        return f"{abs(gap)} {unit}{'' if abs(gap) == 1 else 's'} {direction}, window {self}"
+
+    def _moved(self, day: Ints, count: int) -> Ints:
+        if self.calendar is None or not len(day):
+            return day + count
+        # Books have far fewer days than rows, so each day is looked up once.
+        lowest = day.min()
+        span = np.arange(lowest, day.max() + 1).astype("datetime64[D]")
+        moved = np.busday_offset(span, count, "forward", busdaycal=self.calendar.for_numpy())
+        return moved.astype(np.int32).take(day - lowest)
