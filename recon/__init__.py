@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from recon.matching import Group as Group
     from recon.matching import Pair as Pair
     from recon.results import Result as Result
+    from recon.review import diagnose as diagnose
+    from recon.review import report as report
 
 # Loaded on first use, so that `recon --help` does not wait for Polars.
 _HOMES = {
@@ -27,6 +29,8 @@ _HOMES = {
     "Pair": "matching",
     "Result": "results",
     "Store": "nightly",
+    "diagnose": "review",
+    "report": "review",
 }
 __all__ = ["ReconError", "__version__", *_HOMES]
 

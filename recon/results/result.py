@@ -9,6 +9,7 @@ from recon.engine.layout import Table
 from recon.feeds.reader import SKIPPED
 from recon.plan import Plan
 from recon.results.deferred import Once, deferred
+from recon.results.notebook import summary_html
 from recon.results.publish import publish
 from recon.results.tables import Tables, skipped_lines
 from recon.vocabulary import SIDE, SIDES, Side
@@ -64,6 +65,10 @@ class Result:
     def write_parquet(self, folder: str | os.PathLike[str], storage_options: Mapping[str, str] | None = None) -> None:
         """Write the tables into `folder`: all of them if the proof holds, else none."""
         publish(self._tables, folder, self._plan.input_paths, storage_options)
+
+    def _repr_html_(self) -> str:
+        """Showing a result in a notebook runs it, as collecting a table would."""
+        return summary_html(self._tables())
 
     def _table(self, name: Table) -> pl.LazyFrame:
         return deferred(self._plan.layout.schema(name), lambda columns: self._tables().table(name, columns))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import polars as pl
 
@@ -16,6 +16,7 @@ from recon.threads import together
 from recon.vocabulary import SIDE, SIDES, Side
 
 
+@runtime_checkable
 class Tables(Protocol):
     plan: Plan
 

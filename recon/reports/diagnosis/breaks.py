@@ -1,0 +1,46 @@
+"""What the searches share: how many breaks there are, how many count as many, and samples of them."""
+
+import math
+from collections import Counter
+from typing import TypedDict
+
+import polars as pl
+
+from recon.reports.subject import Subject
+from recon.vocabulary import TYPES
+
+FEWEST_BREAKS = 5
+SAMPLE_ROWS = 1000
+# Any books have a few fees and late payments. A cause stands out when it has either of these shares.
+_SHARE_OF_EXCEPTIONS = 0.4
+_SHARE_OF_ALL_ROWS = 0.02
+
+
+class Finding(TypedDict):
+    cause: str
+    count: int  # Pairs of rows; for an absent day, the rows left without a partner.
+    message: str
+    setting: str | None  # In a job file's words. None where the data, and no setting, must change.
+
+
+class Breaks:
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+        self.rows = Counter[str]()  # By outcome.
+        outcomes = subject.summary.lazy().group_by("outcome").agg(pl.col("rows").sum()).collect(engine="in-memory")
+        self.rows.update(dict(outcomes.rows()))
+        self.accepted = self.rows.total() - self.rows["rejected"]
+        self.exceptions = sum(self.rows[name] for name in TYPES)
+
+    def are_many(self, pairs: float) -> bool:
+        beyond_chance = pairs - 1.5 * math.sqrt(pairs)
+        needed = min(_SHARE_OF_EXCEPTIONS * self.exceptions, _SHARE_OF_ALL_ROWS * self.accepted) / 2
+        return pairs >= FEWEST_BREAKS and beyond_chance >= needed
+
+    def of_type(self, name: str, *columns: str) -> pl.LazyFrame:
+        return self.subject.table("exceptions", ["type", *columns]).filter(pl.col("type") == name)
+
+
+def sampled(rows: pl.LazyFrame, count: int) -> pl.LazyFrame:
+    """About `SAMPLE_ROWS` of `count` rows. Hashing, unlike a stride, cannot fall in step with a pattern."""
+    return rows if count <= SAMPLE_ROWS else rows.filter(pl.col("row").hash() < 2**64 * SAMPLE_ROWS // count)

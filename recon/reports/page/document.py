@@ -1,0 +1,48 @@
+"""Puts the page together. All but the list of cases reads without scripts, as in a mail preview."""
+
+import base64
+import hashlib
+from importlib import resources
+from pathlib import Path
+from string import Template
+
+from recon.markup import Markup, joined, tag
+from recon.reports.overview import Overview
+from recon.reports.page.cases import listing
+from recon.reports.page.sections import Sections
+from recon.version import __version__
+from recon.vocabulary import SIDES
+
+
+def write_page(overview: Overview, path: Path) -> list[str]:
+    """Returns the notes: what the page leaves out."""
+    cases, sections = listing(overview), Sections(overview)
+    above = joined(sections.verdict(), sections.causes(), sections.balance(), sections.rules(), sections.types())
+    below = joined(sections.rejected())
+    notes = [*cases.notes, *sections.notes]
+    script = _asset("report.js")
+    named = [(side, name) for side, name in zip(SIDES, overview.feed_names, strict=True) if name]
+    page = Template(_asset("report.html")).substitute(
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        style=_asset("report.css"),
+        feeds=joined(*(tag("span", f"{side.capitalize()} ", tag("b", name[:200])) for side, name in named)),
+        written=f"{overview.written_at:%Y-%m-%d %H:%M} UTC",
+        above=above,
+        cases_hidden="" if overview.cases.height else "hidden",
+        case_notes=_paragraphs(cases.notes),
+        below=below,
+        notes=_paragraphs(notes or ["Nothing is left out of this report."]),
+        version=__version__,
+        cases=cases.json,
+        script=script,
+    )
+    path.write_bytes(page.encode())
+    return notes
+
+
+def _paragraphs(notes: list[str]) -> Markup:
+    return joined(*(tag("p.note", note) for note in notes))
+
+
+def _asset(name: str) -> str:
+    return (resources.files(__package__) / name).read_text("utf-8")

@@ -1,0 +1,145 @@
+"use strict";
+// Lists the cases. Users' text only ever reaches the page as text nodes, and amounts are shown from their digits.
+
+const PAGE = 50;
+const data = JSON.parse(document.getElementById("data").textContent);
+const byId = (id) => document.getElementById(id);
+const count = (number) => number.toLocaleString("en-US");
+const label = (name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
+const distinct = (values) => [...new Set(values)].filter((value) => value != null);
+// Control and direction characters are spelt out, so that a reference reads as it is.
+const visible = (text) => text.replace(/[\p{Cc}\p{Cf}]/gu, (c) => `\\u${c.codePointAt(0).toString(16).padStart(4, "0")}`);
+
+function element(name, className, ...children) {
+  const made = document.createElement(name);
+  if (className) made.className = className;
+  made.append(...children.filter((child) => child != null).map((c) => (typeof c === "string" ? visible(c) : c)));
+  return made;
+}
+
+function money(text) {
+  const [whole, fraction] = text.split(".");
+  const grouped = whole.replace(/\B(?=(\d{3})+$)/g, ",");
+  return fraction ? `${grouped}.${fraction.replace(/0+$/, "").padEnd(2, "0")}` : grouped;
+}
+
+const asRow = ([id, reference, date, amount, currency, note, ...scope]) => ({ id, reference, date, amount, currency, note, scope });
+const cases = data.cases.map((given, rank) => {
+  const source = (given.source ?? []).map(asRow);
+  const target = (given.target ?? []).map(asRow);
+  const rows = [...source, ...target];
+  const dates = rows.map((row) => row.date).sort();
+  const reference = rows.find((row) => row.reference)?.reference ?? "";
+  return { ...given, rank, source, target, rows, reference, first: dates[0], last: dates.at(-1) };
+});
+
+// As references are matched: whatever the case, spaces, dashes and slashes. Amounts, with or without commas.
+const folded = (text) => text.toUpperCase().replace(/[\s/,-]/g, "") || text.trim();
+function haystack(found) {
+  found.text ??= [found.case_id, found.case_type, label(found.case_type), found.difference]
+    .concat(found.rows.flatMap((row) => Object.values(row).flat()))
+    .map((value) => folded(value ?? ""))
+    .join("\n");
+  return found.text;
+}
+
+const collator = new Intl.Collator("en", { numeric: true });
+const ORDERS = {
+  largest: () => 0,
+  smallest: (a, b) => b.rank - a.rank,
+  difference: (a, b) => Math.abs(b.difference) - Math.abs(a.difference),
+  oldest: (a, b) => collator.compare(a.first, b.first),
+  newest: (a, b) => collator.compare(b.last, a.last),
+  reference: (a, b) => collator.compare(a.reference, b.reference),
+};
+
+// The fields to mark: those in which the two sides disagree.
+function differing(found) {
+  if (!found.source.length || !found.target.length) return {};
+  const varies = (name) => distinct(found.rows.map((row) => row[name])).length > 1;
+  const currency = varies("currency");
+  const amount = currency ? varies("amount") : Number(found.difference) !== 0;
+  return { currency, amount, date: varies("date") && !amount && !currency };
+}
+
+function rowCells(row, differs) {
+  const marked = (name, text) => (differs[name] ? element("mark", name, text) : text);
+  const currency = row.currency && element("span", "code", marked("currency", row.currency));
+  return [
+    element("td", "first id", row.id),
+    element("td", "reference", row.reference ?? element("span", "none", "no reference")),
+    element("td", "date", marked("date", row.date)),
+    element("td", "number", marked("amount", money(row.amount)), currency),
+  ];
+}
+
+function sideCells(found, side, line, lines, differs) {
+  const rows = found[side];
+  if (line < rows.length) return rowCells(rows[line], differs);
+  if (line > rows.length) return [];
+  const more = (found[`${side}s`] ?? 0) - rows.length;
+  const text = more ? `and ${count(more)} more` : line ? "" : `No open ${side} row`;
+  return [Object.assign(element("td", "first none", text), { colSpan: 4, rowSpan: lines - line })];
+}
+
+function heading(found) {
+  const type = element("span", `type ${found.case_type}`, label(found.case_type));
+  type.title = data.meanings[found.case_type];
+  const details = distinct(found.rows.map((row) => row.note)).map((note) => data.notes[note] ?? label(note));
+  if (found.rows.length > 1 && Number(found.difference) !== 0 && !differing(found).currency) {
+    details.unshift(`Difference ${found.difference[0] === "-" ? "" : "+"}${money(found.difference)}`);
+  } else if (found.case_type === "date_mismatch") {
+    const days = Math.round((Date.parse(found.last) - Date.parse(found.first)) / 86400000);
+    details.unshift(`${count(days)} ${days === 1 ? "day" : "days"} apart`);
+  }
+  details.push(...data.by.map((name, n) => `${name}: ${found.rows[0].scope[n] ?? "none"}`));
+  if (found.status) details.push(found.status === "open" ? `Open ${count(found.age_days)} d` : label(found.status));
+  return element("td", "case", type, element("div", "detail", [`#${found.case_id}`, ...details].join(" · ")));
+}
+
+function caseBody(found) {
+  const differs = differing(found);
+  const lines = Math.max(...["source", "target"].map((side) => found[side].length + (found[`${side}s`] > found[side].length)));
+  const body = element("tbody");
+  for (let line = 0; line < lines; line++) {
+    const first = line ? null : Object.assign(heading(found), { rowSpan: lines });
+    body.append(element("tr", "", first, ...["source", "target"].flatMap((side) => sideCells(found, side, line, lines, differs))));
+  }
+  return body;
+}
+
+let chosen = [];
+function showMore() {
+  const shown = byId("list").tBodies.length;
+  byId("list").append(...chosen.slice(shown, shown + PAGE).map(caseBody));
+  const left = chosen.length - byId("list").tBodies.length;
+  byId("more").hidden = !left;
+  byId("more").textContent = `Show more (${count(left)} left)`;
+}
+
+function refresh() {
+  const [type, currency, status] = ["type", "currency", "status"].map((id) => byId(id).value);
+  const sought = folded(byId("search").value);
+  chosen = cases
+    .filter((found) => (!type || found.case_type === type) && (!status || found.status === status))
+    .filter((found) => !currency || found.rows.some((row) => row.currency === currency))
+    .filter((found) => !sought || haystack(found).includes(sought))
+    .sort(ORDERS[byId("sort").value]);
+  const among = `${count(cases.length)} ${cases.length < data.total ? "listed " : ""}${cases.length === 1 ? "case" : "cases"}`;
+  byId("count").textContent = chosen.length < cases.length ? `${count(chosen.length)} of ${among}` : among;
+  for (const body of [...byId("list").tBodies]) body.remove();
+  showMore();
+}
+
+function offer(id, values, text) {
+  byId(id).append(...values.map((value) => new Option(text(value), value)));
+  byId(id).hidden = !values.length;
+}
+
+const types = new Set(cases.map((found) => found.case_type));
+offer("type", Object.keys(data.meanings).filter((name) => types.has(name)), label);
+offer("currency", distinct(cases.flatMap((found) => found.rows.map((row) => row.currency))).sort(), visible);
+offer("status", distinct(cases.map((found) => found.status)).sort(), label);
+document.querySelector(".controls").addEventListener("input", refresh);
+byId("more").addEventListener("click", showMore);
+refresh();

@@ -1,0 +1,136 @@
+"""The parts of the page that show figures."""
+
+import polars as pl
+from polars import col
+
+from recon.markup import Markup, grid, joined, tag
+from recon.reports.overview import Overview
+from recon.reports.page.cases import clipped
+from recon.reports.wording import MEANINGS, MONEY_HEADINGS, ROW_HEADINGS
+from recon.text import cell, counted, label, percent
+
+MOST_CURRENCIES = 200
+MOST_REJECTED = 200
+_CURRENCIES_ABREAST = 3
+
+
+def section(title: str, lead: str, *content: object) -> Markup:
+    return tag("section", tag("h2", title), tag("p.lead", lead), *content, id=title.lower().replace(" ", "-"))
+
+
+def bar(part: int, whole: int, kind: str = "") -> Markup:
+    return tag("div.bar", tag(f"div.fill{kind}", style=f"width:{100 * part / max(whole, 1):.2f}%"))
+
+
+def scrolling(table: Markup) -> Markup:
+    return tag("div.scroll", table)
+
+
+class Sections:
+    def __init__(self, overview: Overview) -> None:
+        self._overview, self._outcomes, self._proof = overview, overview.outcomes, overview.proof
+        self._money = self._proof.money.head(MOST_CURRENCIES)
+        self.notes: list[str] = []  # What the sections made so far leave out.
+        if (currencies := self._proof.money.height) > MOST_CURRENCIES:
+            self.notes.append(f"Totals are shown for the {MOST_CURRENCIES} commonest of {currencies:,} currencies.")
+
+    def verdict(self) -> Markup:
+        outcomes, cases = self._outcomes, self._overview.cases.height
+
+        def tile(kind: str, name: str, value: object, detail: str) -> Markup:
+            return tag(f"div.tile.{kind}", tag("div.name", name), tag("div.value", value), tag("div.detail", detail))
+
+        proof = ("bad", "Proof", "Fails", "Do not rely on this report") if self._proof.failure else None
+        rate = percent(outcomes.matched, outcomes.rows)
+        tiles = tag(
+            "div.tiles",
+            tile(*proof or ("good", "Proof", "Holds", "Every row is accounted for")),
+            tile("plain", "Matched", rate, f"{outcomes.matched:,} of {counted(outcomes.rows, 'row')}"),
+            tile("warn" if cases else "good", "Open cases", cases, counted(outcomes.unmatched, "unmatched row")),
+            tile("bad" if outcomes.rejected else "plain", "Rejected", outcomes.rejected, "Rows that could not be read"),
+        )
+        return joined(tiles, self._proof.failure and tag("p.failure", self._proof.failure[:1000], role="alert"))
+
+    def causes(self) -> Markup | None:
+        items = [
+            tag("li", tag("b", label(finding["cause"])), tag("span", finding["message"]), _setting(finding["setting"]))
+            for finding in self._overview.findings
+        ]
+        return section("Likely causes", "Many breaks share these.", tag("ul.causes", *items)) if items else None
+
+    def balance(self) -> Markup:
+        money = self._money.with_columns(clipped(col("currency")))
+        if money["currency"].is_null().all():
+            money = money.drop("currency")
+        if self._proof.failure:
+            lead = "The differences should add up to target minus source."
+        elif (self._proof.money["difference"] != 0).any():
+            lead = "The totals differ. The two columns on the right account for all of the difference."
+        else:
+            lead = "The totals agree."
+        return section("Balance", lead, scrolling(grid([MONEY_HEADINGS[name] for name in money.columns], money.rows())))
+
+    def rules(self) -> Markup:
+        outcomes = self._outcomes
+        shares = [(name[:200], rows, "") for name, rows in outcomes.by_rule.items()]
+        shares += [("Unmatched", outcomes.unmatched, ".warn")] * bool(outcomes.unmatched)
+        shares += [("Rejected", outcomes.rejected, ".bad")] * bool(outcomes.rejected)
+        lines = [
+            (name, rows, tag("div.share", bar(rows, outcomes.rows, kind), percent(rows, outcomes.rows)))
+            for name, rows, kind in shares
+        ]
+        sides = [(label(side), *counts) for side, *counts in self._proof.rows.rows()]
+        return tag(
+            "div.halves",
+            section("Match rate by rule", "Rows of both sides.", grid(["Rule", "Rows", "Share"], lines)),
+            section("Rows", "Each row has one outcome.", scrolling(grid(list(ROW_HEADINGS.values()), sides))),
+        )
+
+    def types(self) -> Markup | None:
+        by_type = self._overview.by_type
+        having = set(by_type["currency"])
+        currencies = [currency for currency in self._money["currency"] if currency in having]
+        tables = [
+            scrolling(_types_table(by_type, currencies[first : first + _CURRENCIES_ABREAST]))
+            for first in range(0, len(currencies), _CURRENCIES_ABREAST)
+        ]
+        lead = "A case's amount is the money on its larger side. Its difference is target minus source."
+        return section("Open cases by type", lead, *tables) if tables else None
+
+    def rejected(self) -> Markup | None:
+        if not (count := self._outcomes.rejected):
+            return None
+        names = ["side", "row", "id", "reference", "column", "value", "reason"]
+        rows = self._overview.subject.table("rejected", names).head(MOST_REJECTED)
+        if count > MOST_REJECTED:
+            self.notes.append(f"The first {MOST_REJECTED} of {count:,} rejected rows are listed.")
+        table = grid([label(name) for name in names], rows.select(map(clipped, map(col, names))).collect().rows())
+        return section("Rejected rows", "These could not be read, and are in no total of money.", scrolling(table))
+
+
+def _setting(setting: str | None) -> Markup | None:
+    return tag("code", setting) if setting else None
+
+
+def _types_table(by_type: pl.DataFrame, currencies: list[str | None]) -> Markup:
+    """A line for each type, and three columns for each currency."""
+    shown = by_type.filter(col("currency").is_in(currencies, nulls_equal=True))
+    figures = shown.select("case_type", "currency", "cases", "size", "difference")
+    totals = figures.group_by("currency").agg(col("cases", "size", "difference").sum())
+    values = {(row[0], row[1]): row[2:] for row in figures.rows()} | {(None, row[0]): row[1:] for row in totals.rows()}
+
+    def line(name: str | None, heading: Markup) -> Markup:
+        cells = (values.get((name, currency), ("–", "", "")) for currency in currencies)
+        return tag("tr", heading, *(triple("td", *of_currency) for of_currency in cells))
+
+    def triple(name: str, first: object, *others: object) -> Markup:
+        return joined(tag(f"{name}.number.first", first), *(tag(f"{name}.number", value) for value in others))
+
+    names = tag("tr", tag("th"), *(tag("th.currency", cell(currency)[:200], colspan=3) for currency in currencies))
+    header = tag("tr", tag("th", "Type"), *(triple("th", "Cases", "Amount", "Difference") for _ in currencies))
+    lines = [
+        line(name, tag("td", tag(f"span.type.{name}", label(name), title=MEANINGS[name])))
+        for name in shown["case_type"].unique().sort()
+    ]
+    head = tag("thead", names if any(currencies) else None, header)
+    return tag("table.types", head, tag("tbody", *lines), tag("tfoot", line(None, tag("td", "Total"))))

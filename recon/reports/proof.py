@@ -1,0 +1,75 @@
+"""The proof, worked out again from the row tables: files may have been changed since their run."""
+
+from dataclasses import dataclass
+
+import polars as pl
+from polars import col
+
+from recon.engine import check_proof
+from recon.engine.layout import Table
+from recon.errors import ReconError
+from recon.reports.subject import Subject
+from recon.text import cell
+from recon.vocabulary import SIDES, TYPES
+
+
+@dataclass(frozen=True)
+class Proof:
+    failure: str | None
+    rows: pl.DataFrame  # For each side: `matched`, `unmatched`, `rejected` and all `rows`.
+    money: pl.DataFrame  # For each currency: `source`, `target`, `difference`, and the parts that explain it.
+
+
+def prove(subject: Subject) -> Proof:
+    tables: dict[str, Table] = {"matched": "matches", "unmatched": "exceptions", "rejected": "rejected"}
+    totals = pl.concat(pl.collect_all([_totals(subject, table, outcome) for outcome, table in tables.items()]))
+    claimed = subject.summary
+    rows_read = {side: int(claimed.filter(side=side)["rows"].sum()) for side in SIDES}
+    try:
+        check_proof(totals, totals, rows_read)
+        failure = _disagreement(totals, claimed)
+    except ReconError as error:
+        failure = str(error)
+
+    def of(name: str, **where: str) -> pl.Expr:
+        return col(name).filter(**where).sum()
+
+    rows = totals.group_by("side").agg(**{name: of("rows", outcome=name) for name in tables}, rows=col("rows").sum())
+    money = (
+        totals.filter(col("outcome") != "rejected")
+        .group_by("currency")
+        .agg(
+            **{side: of("amount", side=side) for side in SIDES},
+            difference=of("amount", side="target") - of("amount", side="source"),
+            in_cases=of("difference", outcome="unmatched"),
+            in_matches=of("difference", outcome="matched"),
+            rows=col("rows").sum(),
+        )
+    )
+    return Proof(failure, rows.sort("side"), money.sort("rows", "currency", descending=[True, False]).drop("rows"))
+
+
+def _totals(subject: Subject, table: Table, outcome: str) -> pl.LazyFrame:
+    if table == "rejected":
+        rows = subject.table(table, ["side", "currency", "amount"]).with_columns(difference=col("amount") * 0)
+    else:
+        rows = subject.table(table, ["side", "currency", "amount", "difference"])
+    sums = rows.group_by("side", "currency").agg(col("amount", "difference").sum(), rows=pl.len().cast(pl.Int64))
+    return sums.with_columns(outcome=pl.lit(outcome))
+
+
+def _disagreement(totals: pl.DataFrame, summary: pl.DataFrame) -> str | None:
+    """The report's figures come from the summary, so it must say what the rows do."""
+    outcome = col("outcome")
+    kind = pl.when(outcome.is_in(TYPES)).then(pl.lit("unmatched")).when(outcome != "rejected").then(pl.lit("matched"))
+    keys = ["side", "currency", "outcome"]
+    claimed = summary.group_by("side", "currency", outcome=kind.otherwise(outcome)).agg(col("rows", "amount").sum())
+    both = totals.join(claimed, on=keys, how="full", coalesce=True, nulls_equal=True).sort(keys)
+    wrong = both.filter(col("rows").ne_missing(col("rows_right")) | col("amount").ne_missing(col("amount_right")))
+    for row in wrong.head(1).to_dicts():
+        return (
+            f"The proof failed: the {row['side']} has {row['rows'] or 0:,} {row['outcome']} rows of "
+            f"{cell(row['amount'] or 0)} {row['currency'] or 'in all'}, but the summary says "
+            f"{row['rows_right'] or 0:,} of {cell(row['amount_right'] or 0)}."
+        )
+    return None

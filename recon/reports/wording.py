@@ -1,0 +1,34 @@
+"""What recon's names mean, for readers who have not met them."""
+
+MEANINGS = {
+    "duplicate_in_source": "several open source rows share a reference, or one repeats a matched row",
+    "duplicate_in_target": "several open target rows share a reference, or one repeats a matched row",
+    "split_payment": "one source row against several target rows",
+    "consolidated_payment": "several source rows against one target row",
+    "amount_mismatch": "one row on each side, with different amounts or currencies",
+    "date_mismatch": "one row on each side, with the same amount on different days",
+    "missing_in_target": "a source row with no target row left for it",
+    "missing_in_source": "a target row with no source row left for it",
+}
+NOTES = {  # Those that do not speak for themselves.
+    "already_matched": "Other rows with this reference matched",
+    "counterpart_rejected": "The other side's row was rejected",
+    "ambiguous": "Several candidates fit",
+}
+
+# Headings of the tables that the page and the workbook share.
+ROW_HEADINGS = {
+    "side": "Side",
+    "matched": "Matched",
+    "unmatched": "Unmatched",
+    "rejected": "Rejected",
+    "rows": "All rows",
+}
+MONEY_HEADINGS = {
+    "currency": "Currency",
+    "source": "Source total",
+    "target": "Target total",
+    "difference": "Target − source",
+    "in_cases": "In open cases",
+    "in_matches": "Absorbed in matches",
+}

@@ -1,0 +1,84 @@
+"""What goes on each sheet."""
+
+from pathlib import Path
+
+import polars as pl
+
+from recon.errors import ReconError
+from recon.reports.overview import Overview
+from recon.reports.wording import MONEY_HEADINGS, ROW_HEADINGS
+from recon.reports.workbook import xlsx
+from recon.reports.workbook.xlsx import Block, Workbook
+from recon.text import counted, label, percent
+from recon.vocabulary import SIDES
+
+MOST_EXCEPTIONS = 10_000_000
+
+_FIRST_COLUMNS = ("case_id", "case_type", "side", "id", "reference", "date", "currency", "amount", "difference")
+_ALTERED = {
+    "digits": f"Numbers written as text, since Excel would round them to {xlsx.MOST_DIGITS} digits",
+    "dates": "Dates written as text, since Excel's calendar does not have them",
+    "text": f"Texts cut at Excel's {xlsx.MOST_CHARACTERS:,} characters, and marked [cut]",
+}
+
+
+def write_workbook(overview: Overview, path: Path) -> list[str]:
+    """Returns the notes: what Excel cannot hold as it is."""
+    subject, outcomes = overview.subject, overview.outcomes
+    if (rows := outcomes.unmatched + outcomes.rejected) > MOST_EXCEPTIONS:
+        raise ReconError(
+            f"{rows:,} exceptions and rejected rows are more than the {MOST_EXCEPTIONS:,} that a workbook takes. "
+            "Write an .html report, or query the Parquet tables."
+        )
+    tables = {"Exceptions": _exceptions(overview), "Rejected": subject.table("rejected").collect()}
+    tables["Outcomes"] = subject.summary
+    notes, per_sheet = [], xlsx.MOST_ROWS - 1
+    with Workbook(path, subject.scale) as book:
+        for name, table in tables.items():
+            parts = list(table.iter_slices(per_sheet)) or [table]
+            for number, part in enumerate(parts, 1):
+                book.add_table(f"{name} {number}" if number > 1 else name, part)
+            if len(parts) > 1:
+                notes.append(f"{name}: {table.height:,} rows do not fit one sheet, and go on over {len(parts)}.")
+        blocks = _summary(overview)
+        for block in blocks:
+            book.count_altered(block.rows)
+        notes += [f"{_ALTERED[kind]}: {count:,}." for kind, count in book.altered.items() if count]
+        book.add_front_sheet("Summary", [_lines("Reconciliation report", [*_headlines(overview), *notes]), *blocks])
+    return notes
+
+
+def _exceptions(overview: Overview) -> pl.DataFrame:
+    """The largest case first, with each case's rows together."""
+    ranks = overview.cases.lazy().select("case_id").with_row_index("recon_rank")
+    rows = overview.subject.table("exceptions").join(ranks, on="case_id").sort("recon_rank", "side", "row")
+    return rows.select(*_FIRST_COLUMNS, pl.selectors.exclude(*_FIRST_COLUMNS, "recon_rank")).collect()
+
+
+def _headlines(overview: Overview) -> list[str]:
+    outcomes = overview.outcomes
+    return [
+        *(f"{label(side)}: {name}" for side, name in zip(SIDES, overview.feed_names, strict=True) if name),
+        f"Written {overview.written_at:%Y-%m-%d %H:%M} UTC",
+        overview.proof.failure or "The proof holds: every row and every difference is accounted for.",
+        f"{percent(outcomes.matched, outcomes.rows)} of {counted(outcomes.rows, 'row')} matched; "
+        f"{counted(overview.cases.height, 'open case')}; {counted(outcomes.rejected, 'rejected row')}.",
+    ]
+
+
+def _summary(overview: Overview) -> list[Block]:
+    outcomes, proof = overview.outcomes, overview.proof
+    causes = [line for finding in overview.findings for line in (finding["message"], finding["setting"]) if line]
+    rules = pl.DataFrame(list(outcomes.by_rule.items()), {"Rule": pl.String, "Rows": pl.Int64}, orient="row")
+    by_type = overview.by_type.select("case_type", "currency", "cases", "source", "target", "difference")
+    return [
+        *([_lines("Likely causes", causes)] if causes else []),
+        Block(proof.money.rename(MONEY_HEADINGS), "Money"),
+        Block(proof.rows.rename(ROW_HEADINGS), "Rows"),
+        Block(rules.with_columns(Share=pl.col("Rows") / max(outcomes.rows, 1)), "Match rate by rule"),
+        Block(by_type.rename(label), "Open cases by type and currency"),
+    ]
+
+
+def _lines(title: str, lines: list[str]) -> Block:
+    return Block(pl.DataFrame({"text": lines}), title, has_header=False)

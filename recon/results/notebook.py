@@ -1,0 +1,34 @@
+"""A result at a glance, for a notebook."""
+
+import polars as pl
+
+from recon.markup import grid, tag
+from recon.results.outcomes import Outcomes
+from recon.results.setup import Setup
+from recon.results.tables import Tables
+from recon.text import counted, percent
+from recon.vocabulary import SIDES, TYPES
+
+_MOST_CURRENCIES = 10
+
+
+def summary_html(tables: Tables) -> str:
+    summary = tables.table("summary").collect()
+    outcomes = Outcomes.of(summary, Setup.of(tables.plan))
+    cases = tables.table("exceptions", ["case_id"]).select(pl.col("case_id").n_unique()).collect().item()
+    headline = (
+        f"{counted(outcomes.rows, 'row')}: {outcomes.matched:,} matched ({percent(outcomes.matched, outcomes.rows)}), "
+        f"{counted(outcomes.unmatched, 'exception')} in {counted(cases, 'case')}, {outcomes.rejected:,} rejected"
+    )
+    amounts = {side: pl.col("amount").filter(side=side).sum() for side in SIDES}
+    money = summary.filter(pl.col("outcome").is_in(TYPES)).group_by("currency").agg(**amounts).sort("currency")
+    listed = {
+        ("Matched by", "Rows"): list(outcomes.by_rule.items()),
+        ("Exceptions", "Rows"): list(outcomes.by_type.items()),
+        ("Unmatched", "Source", "Target"): money.head(_MOST_CURRENCIES).rows(),
+    }
+    grids = [grid(header, rows) for header, rows in listed.items() if rows]
+    parts = [tag("p", tag("b", headline)), tag("div", *grids, style="display:flex;gap:2em;align-items:flex-start")]
+    if money.height > _MOST_CURRENCIES:
+        parts.append(tag("p", f"{money.height - _MOST_CURRENCIES:,} more currencies are in .summary."))
+    return tag("div", *parts)

@@ -1,0 +1,33 @@
+"""The calls for working the exceptions: `report`, `explain` and `diagnose`.
+
+Each takes a `Result`, a `Store`, or the path of an output folder, a store or a job file.
+"""
+
+import os
+from pathlib import Path
+
+from recon import reports
+from recon.errors import ReconError
+from recon.reports import Finding, Report
+
+
+def report(what: object, path: str | os.PathLike[str]) -> Report:
+    """Write a self-contained page or an Excel workbook, as `path` ends in `.html` or `.xlsx`."""
+    return reports.write_report(_located(what), path)
+
+
+def diagnose(what: object) -> list[Finding]:
+    """The causes that many breaks share, each with its count and the setting that mends it."""
+    return reports.diagnose(_located(what))
+
+
+def _located(what: object) -> object:
+    """A job file stands for what its last run left. It is not run."""
+    if not isinstance(what, str | os.PathLike) or Path(what).suffix.lower() != ".toml":
+        return what
+    from recon.jobs import Job
+
+    folder = Job.load(what).output.path
+    if not os.path.exists(folder):
+        raise ReconError(f"{what} has not been run: there is no {folder}. Run it with `recon run`.")
+    return folder

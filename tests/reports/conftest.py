@@ -1,0 +1,49 @@
+import shutil
+
+import pytest
+
+import recon
+from tests.ledgers import ROOT
+
+OFFLINE = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+@pytest.fixture(scope="package")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on PATH")
+    with playwright.sync_playwright() as driver:
+        launched = driver.chromium.launch(executable_path=chromium, args=OFFLINE)
+        yield launched
+        launched.close()
+
+
+@pytest.fixture
+def page_of(browser, tmp_path):
+    """Opens the report on something. The page may log no error, and ask for nothing but its own file."""
+    page, faults, path = browser.new_page(offline=True), [], tmp_path / "report.html"
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("request", lambda request: request.url == path.as_uri() or faults.append(request.url))
+
+    def show(what):
+        recon.report(what, path)
+        page.goto(path.as_uri())
+        return page
+
+    yield show
+    page.close()
+    assert faults == []
+
+
+@pytest.fixture
+def demo():
+    return recon.reconcile(ROOT / "data/ledger.csv", ROOT / "data/bank.csv")

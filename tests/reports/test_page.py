@@ -1,0 +1,125 @@
+"""The HTML report, in a real browser."""
+
+from decimal import Decimal
+
+import polars as pl
+import pytest
+
+import recon
+from recon.reports.page import cases
+from tests.ledgers import ledger
+from tests.random_books import crowded_books
+
+
+def texts(page, selector):
+    return page.locator(selector).all_inner_texts()
+
+
+def lines(page, selector):
+    return [" ".join(text.split()) for text in texts(page, f"{selector} tr:has(td)")]
+
+
+def listed(page):
+    """The first id of each case shown."""
+    return page.locator("#list tbody").evaluate_all("all => all.map(body => body.querySelector('.id').innerText)")
+
+
+def test_the_figures(page_of, demo):
+    page = page_of(demo)
+    assert texts(page, ".tile .value") == ["Holds", "44.0%", "8", "0"]
+    assert lines(page, "#balance")[0] == "EUR 6,398.55 4,745.60 -1,652.95 -1,652.95 0.00"
+    assert lines(page, "#match-rate-by-rule")[:3] == ["exact 6 24.0%", "date_window 2 8.0%", "sum 3 12.0%"]
+    assert "Split payment 1 2,000.00 -250.00 –" in lines(page, "#open-cases-by-type")
+    assert lines(page, "#open-cases-by-type")[-1] == "Total 6 3,886.15 -1,652.95 2 970.00 395.00"
+    assert "Nothing is left out" in page.inner_text("footer")
+
+
+def test_search_filter_and_sort(page_of, demo):
+    page = page_of(demo)
+    assert listed(page) == ["L07", "L12", "L10", "B07", "L08", "L11", "L05", "B13"]
+    for sought, found in {"inv 1008": ["L10"], "b09": ["L07"], "1,310.45": ["L12"], "nothing": []}.items():
+        page.fill("#search", sought)
+        assert listed(page) == found
+    page.fill("#search", "")
+    page.select_option("#sort", "difference")
+    assert listed(page)[:3] == ["L12", "B07", "L07"]
+    page.select_option("#currency", "USD")
+    assert listed(page) == ["B07", "L10"]
+    page.select_option("#type", "amount_mismatch")
+    assert (listed(page), page.inner_text("#count")) == (["L10"], "1 of 8 cases")
+
+
+def test_the_differing_field_is_marked(page_of):
+    source = ledger("a A 30 0", "b B 20 0", "c C 10 0", "d D 5 0")
+    page = page_of(recon.reconcile(source, ledger("w A 29.995 1", "x B 20 9", "y C 10 0 USD")))
+    marks = [body.locator("mark").all_inner_texts() for body in page.locator("#list tbody").all()]
+    assert marks == [["30.00", "29.995"], ["2026-03-01", "2026-03-10"], ["EUR", "USD"], []]
+
+
+def test_users_text_stays_text(page_of):
+    odd = ["<b>x</b>", "</script><script>document.title=1</script>", "<!--<script>", "=1+1", "$cases ${x}", "a\"'&amp;"]
+    source = ledger(*(f"s R {9 - n} 0" for n in range(6)), reference=odd, id=odd, currency=odd, **{"<i>": odd})
+    unreadable = source.with_columns(date=pl.Series(odd))
+    page = page_of(recon.reconcile(source, unreadable, by="<i>", rules=[recon.Pair(name="<u>rule")]))
+    assert page.locator("#likely-causes").count() == 0  # The target's day is unreadable, not absent.
+    assert texts(page, "#list .reference") == listed(page) == odd
+    assert texts(page, "#rejected-rows td:nth-child(6)") == odd
+    assert lines(page, "#match-rate-by-rule")[0].startswith("<u>rule")
+    assert page.locator("table :is(b, i, u, script)").count() == 0
+    assert page.title() == "Reconciliation report"
+
+
+def test_large_amounts_and_ids_keep_every_digit(page_of):
+    source = ledger("s A 900719925474099.3001 0", id=[2**63 - 1])
+    page = page_of(recon.reconcile(source, source.clear()))
+    assert "9223372036854775807 A 2026-03-01 900,719,925,474,099.3001" in lines(page, "#list")[0]
+
+
+def test_empty_books_and_books_without_currency(page_of):
+    assert texts(page_of(recon.reconcile(ledger(), ledger())), ".tile .value") == ["Holds", "–", "0", "0"]
+    page = page_of(recon.reconcile(ledger("a A 1 0").drop("currency"), ledger("b _ 3 0").drop("currency")))
+    assert lines(page, "#balance") == ["1.00 3.00 2.00 2.00 0.00"]
+    assert listed(page) == ["b", "a"]
+
+
+def test_a_cause_is_shown_with_its_setting(page_of):
+    source = ledger(*(f"s{n} R{n} {n + 1} 0" for n in range(60)))
+    page = page_of(recon.reconcile(source, source.with_columns(-pl.col("amount"))))
+    assert "60 pairs have opposite signs" in page.inner_text("#likely-causes")
+    assert page.inner_text("#likely-causes code") == "[target] sign = -1"
+    assert len(listed(page)) == 50
+    page.click("#more")
+    assert len(listed(page)) == 60
+
+
+def test_what_is_left_out_is_said(page_of, monkeypatch):
+    monkeypatch.setattr(cases, "MOST_CASES", 4)
+    source = ledger(*(f"y{n} Y{n} {1000 + n} 0 JPY" for n in range(9)), "e E 1 0", *["h HOT 2 0"] * 30)
+    page = page_of(recon.reconcile(source, ledger()))
+    assert listed(page) == ["y8", "y7", "h", "e"]
+    assert "and 5 more" in page.inner_text("#list")
+    assert "4 of 11 cases are listed" in page.inner_text("#cases")
+    assert "only the first 25 rows" in page.inner_text("footer")
+    assert lines(page, "#open-cases-by-type")[-1] == "Total 2 61.00 -61.00 9 9,036.00 -9,036.00"
+
+
+def test_long_text_and_many_currencies_cannot_take_the_file_past_10_mb(tmp_path):
+    text = pl.lit("<" * 300) + pl.int_range(pl.len()).cast(pl.String)
+    source = pl.concat([ledger("s A 1 0")] * 6000).with_columns(id=text, reference=text, currency=text)
+    report = recon.report(recon.reconcile(source, source.with_columns(amount=text)), tmp_path / "report.html")
+    assert report.path.stat().st_size < 10_000_000
+    for words in ("of 6,000 cases", "is cut", "of 6,000 currencies", "of 6,000 rejected"):
+        assert words in " ".join(report.notes)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_cases_listed_are_those_of_the_table(page_of, seed):
+    result = recon.reconcile(*crowded_books(seed, rows=40), by=["account", "currency"][: seed % 3])
+    page, exceptions = page_of(result), result.exceptions.collect()
+    gross = {}
+    for row in exceptions.to_dicts():
+        place = (row["case_id"], row["currency"], row["side"])
+        gross[place] = gross.get(place, Decimal()) + abs(row["amount"])
+    size = {case: max(value for place, value in gross.items() if place[0] == case) for case in exceptions["case_id"]}
+    shown = [int(detail.split()[0][1:]) for detail in texts(page, "#list .detail")]
+    assert shown == sorted(size, key=lambda case: (-size[case], case))[:50]
