@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from recon.matching import Pair as Pair
     from recon.results import Result as Result
     from recon.review import diagnose as diagnose
+    from recon.review import explain as explain
     from recon.review import report as report
 
 # Loaded on first use, so that `recon --help` does not wait for Polars.
@@ -30,6 +31,7 @@ _HOMES = {
     "Result": "results",
     "Store": "nightly",
     "diagnose": "review",
+    "explain": "review",
     "report": "review",
 }
 __all__ = ["ReconError", "__version__", *_HOMES]

@@ -9,11 +9,18 @@ from pathlib import Path
 from recon import reports
 from recon.errors import ReconError
 from recon.reports import Finding, Report
+from recon.reports.explanation import Explanation
+from recon.reports.explanation import explain as explain_subject
 
 
 def report(what: object, path: str | os.PathLike[str]) -> Report:
     """Write a self-contained page or an Excel workbook, as `path` ends in `.html` or `.xlsx`."""
     return reports.write_report(_located(what), path)
+
+
+def explain(what: object, reference_or_id: str | int) -> Explanation:
+    """The rows concerned, what each rule made of them, the phase that typed them, and the nearest candidates."""
+    return explain_subject(_located(what), reference_or_id)
 
 
 def diagnose(what: object) -> list[Finding]:

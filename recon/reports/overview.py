@@ -6,9 +6,9 @@ from pathlib import PurePath
 import polars as pl
 from polars import col
 
+from recon.reports.balance import Balance
 from recon.reports.diagnosis import diagnose
-from recon.reports.proof import prove
-from recon.reports.subject import Subject
+from recon.reports.subjects import Subject
 from recon.results.outcomes import Outcomes
 from recon.threads import together
 from recon.vocabulary import SIDES
@@ -18,8 +18,8 @@ class Overview:
     def __init__(self, subject: Subject) -> None:
         self.subject, self.written_at = subject, datetime.now(UTC)
         self.outcomes = Outcomes.of(subject.summary, subject.setup)
-        self.proof, self.findings, parts = together(
-            lambda: prove(subject), lambda: diagnose(subject), lambda: _case_parts(subject)
+        self.balance, self.findings, parts = together(
+            lambda: Balance.of(subject.prove()), lambda: diagnose(subject), lambda: _case_parts(subject)
         )
         # A case in several currencies counts once, under that of its largest part.
         self.cases: pl.DataFrame = parts.filter("is_largest").drop("is_largest", "source", "target")

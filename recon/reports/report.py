@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from recon.errors import ReconError
-from recon.reports.subject import opened
+from recon.reports.subjects import opened
 from recon.results.output import staged
 
 
@@ -38,4 +38,4 @@ def write_report(what: object, path: str | os.PathLike[str]) -> Report:
         overview = Overview(subject)
         with staged(file.parent, [file.name], subject.input_paths) as scratch:
             notes = write(overview, scratch / file.name)
-    return Report(file, overview.proof.failure, notes)
+    return Report(file, overview.balance.failure, notes)

@@ -13,22 +13,7 @@ MEANINGS = {
 NOTES = {  # Those that do not speak for themselves.
     "already_matched": "Other rows with this reference matched",
     "counterpart_rejected": "The other side's row was rejected",
+    "no_subset": "No set of rows adds up to it",
+    "limit_reached": "Too many candidates to search",
     "ambiguous": "Several candidates fit",
-}
-
-# Headings of the tables that the page and the workbook share.
-ROW_HEADINGS = {
-    "side": "Side",
-    "matched": "Matched",
-    "unmatched": "Unmatched",
-    "rejected": "Rejected",
-    "rows": "All rows",
-}
-MONEY_HEADINGS = {
-    "currency": "Currency",
-    "source": "Source total",
-    "target": "Target total",
-    "difference": "Target − source",
-    "in_cases": "In open cases",
-    "in_matches": "Absorbed in matches",
 }

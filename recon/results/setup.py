@@ -1,6 +1,5 @@
 """How a run was set up, kept in its summary.parquet so that reports can explain the tables later."""
 
-import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +10,8 @@ import polars as pl
 
 from recon.feeds import Feed
 from recon.feeds.feed import OMITTED
-from recon.matching import RULE_KINDS
+from recon.feeds.keys import keys_of
+from recon.matching import rules_to_tables
 from recon.plan import Plan
 from recon.vocabulary import SIDES, Side
 
@@ -27,6 +27,7 @@ class FeedSetup:
     sign: int = 1
     minor_digits: int = 0
     normalize: bool = True
+    placeholders: Sequence[str] = Feed.placeholders
 
     @classmethod
     def of(cls, feed: Feed, name: str = "") -> "FeedSetup":
@@ -37,7 +38,11 @@ class FeedSetup:
             sign=feed.sign,
             minor_digits=feed.minor_digits,
             normalize=feed.normalize,
+            placeholders=list(feed.placeholders),
         )
+
+    def keys_of(self, references: pl.Series) -> pl.Series:
+        return keys_of(references, self.normalize, self.placeholders)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,13 +52,11 @@ class Setup:
 
     @classmethod
     def of(cls, plan: Plan) -> "Setup":
-        kinds = {kind: name for name, kind in RULE_KINDS.items()}
-        rules = [{"kind": kinds.get(type(rule)), **vars(rule)} for rule in plan.layout.settings.rules]
         feeds = [FeedSetup.of(reader.feed, reader.source.name) for reader in plan.readers]
-        return cls(rules=rules, feeds=dict(zip(SIDES, feeds, strict=True)))
+        return cls(rules=rules_to_tables(plan.layout.settings.rules), feeds=dict(zip(SIDES, feeds, strict=True)))
 
     def as_metadata(self) -> dict[str, str]:
-        return {METADATA_KEY: json.dumps(dataclasses.asdict(self), default=str)}
+        return {METADATA_KEY: json.dumps(self, default=vars)}
 
     @classmethod
     def read(cls, summary: Path) -> "Setup | None":

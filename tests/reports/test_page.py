@@ -27,7 +27,7 @@ def listed(page):
 def test_the_figures(page_of, demo):
     page = page_of(demo)
     assert texts(page, ".tile .value") == ["Holds", "44.0%", "8", "0"]
-    assert lines(page, "#balance")[0] == "EUR 6,398.55 4,745.60 -1,652.95 -1,652.95 0.00"
+    assert lines(page, "#balance")[0] == "EUR 6,398.55 4,745.60 -1,652.95 0.00 -1,652.95"
     assert lines(page, "#match-rate-by-rule")[:3] == ["exact 6 24.0%", "date_window 2 8.0%", "sum 3 12.0%"]
     assert "Split payment 1 2,000.00 -250.00 –" in lines(page, "#open-cases-by-type")
     assert lines(page, "#open-cases-by-type")[-1] == "Total 6 3,886.15 -1,652.95 2 970.00 395.00"
@@ -78,7 +78,7 @@ def test_large_amounts_and_ids_keep_every_digit(page_of):
 def test_empty_books_and_books_without_currency(page_of):
     assert texts(page_of(recon.reconcile(ledger(), ledger())), ".tile .value") == ["Holds", "–", "0", "0"]
     page = page_of(recon.reconcile(ledger("a A 1 0").drop("currency"), ledger("b _ 3 0").drop("currency")))
-    assert lines(page, "#balance") == ["1.00 3.00 2.00 2.00 0.00"]
+    assert lines(page, "#balance") == ["1.00 3.00 2.00 0.00 2.00"]
     assert listed(page) == ["b", "a"]
 
 

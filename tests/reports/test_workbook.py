@@ -37,7 +37,7 @@ def test_sheets_have_typed_cells_filters_and_frozen_headers(book_of, demo):
     first = (12, "split_payment", "source", "L07", "INV-1006", datetime(2026, 3, 4), "EUR", 2000, -250)
     assert list(sheet.values)[1][:9] == first
     assert values(sheet, "id")[:4] == ["L07", "B08", "B09", "L12"]
-    assert ("EUR", 6398.55, 4745.6, -1652.95, -1652.95, 0) in front(book)
+    assert ("EUR", 6398.55, 4745.6, -1652.95, 0, -1652.95) in front(book)
     assert ("exact", 6, 0.24) in front(book)
     assert ("split_payment", "EUR", 1, 2000, 1750, -250) in front(book)
 

@@ -41,6 +41,33 @@ def amount_causes(breaks: Breaks) -> list[Finding]:
     return [guess.finding(count) for guess, count in zip(guesses, counts, strict=True) if breaks.are_many(count)]
 
 
+def unpaired_amount_causes(breaks: Breaks) -> list[Finding]:
+    """Without shared references, a wrong sign or unit leaves no mismatches: the rows are just missing on both sides."""
+    setup, missing = breaks.subject.setup, [breaks.rows["missing_in_target"], breaks.rows["missing_in_source"]]
+    if not setup or not any(rule["kind"] == "similar" for rule in setup.rules) or not breaks.are_many(min(missing)):
+        return []
+    amount = col("amount").to_physical().cast(pl.Float64)
+    ours = sampled(breaks.of_type("missing_in_target", "row", "amount", "currency"), missing[0])
+    ours = ours.select("currency", amount).collect()
+    theirs = breaks.of_type("missing_in_source", "amount", "currency").select("currency", amount).unique().collect()
+
+    def partnered(changed: pl.Expr) -> int:
+        rows = ours.with_columns(amount=changed).join(theirs, on=["currency", "amount"], how="semi", nulls_equal=True)
+        return min(rows.height * missing[0] // max(ours.height, 1), missing[1])
+
+    changes = [(-col("amount"), partial(_flipped_sign, breaks))]
+    for digits in _MINOR_DIGITS:
+        changes.append((col("amount") / 10.0**digits, partial(_minor_units, breaks, "source", digits)))
+        changes.append((col("amount") * 10.0**digits, partial(_minor_units, breaks, "target", digits)))
+    count, finding = max(((partnered(changed), finding) for changed, finding in changes), key=lambda pair: pair[0])
+    # In large books, amounts also agree by chance. As they stand, they show how often.
+    if not breaks.are_many(count) or 2 * count < min(missing) or 2 * partnered(col("amount")) > count:
+        return []
+    found = finding(count)
+    found["message"] += " The count is an estimate, from amounts alone."
+    return [found]
+
+
 def _couples(breaks: Breaks) -> pl.LazyFrame:
     """Both amounts of each mismatch. One of its rows holds the difference, so no join is needed."""
     rows = breaks.of_type("amount_mismatch", "side", "row", "amount", "difference", "note")

@@ -6,7 +6,7 @@ from typing import TypedDict
 
 import polars as pl
 
-from recon.reports.subject import Subject
+from recon.reports.subjects import Subject
 from recon.vocabulary import TYPES
 
 FEWEST_BREAKS = 5

@@ -11,7 +11,7 @@ from polars import col
 
 from recon.reports.diagnosis.breaks import Finding
 from recon.reports.diagnosis.rules import how_to_add, pair_rule
-from recon.reports.subject import Subject
+from recon.reports.subjects import Subject
 from recon.text import cell
 
 _RATES_TRIED = 8  # At each of three precisions.

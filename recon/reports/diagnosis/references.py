@@ -8,7 +8,7 @@ import polars as pl
 from polars import col
 
 from recon.reports.diagnosis.breaks import Breaks, Finding, sampled
-from recon.reports.subject import Subject
+from recon.reports.subjects import Subject
 from recon.vocabulary import SIDES, Side
 
 _LONGEST_PREFIX = 24

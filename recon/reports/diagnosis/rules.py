@@ -4,7 +4,7 @@ import json
 from decimal import Decimal
 
 from recon.matching import DEFAULT_RULES
-from recon.reports.subject import Subject
+from recon.reports.subjects import Subject
 
 
 def pair_rule(subject: Subject, name: str, **options: object) -> str:

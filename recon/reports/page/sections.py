@@ -6,7 +6,7 @@ from polars import col
 from recon.markup import Markup, grid, joined, tag
 from recon.reports.overview import Overview
 from recon.reports.page.cases import clipped
-from recon.reports.wording import MEANINGS, MONEY_HEADINGS, ROW_HEADINGS
+from recon.reports.wording import MEANINGS
 from recon.text import cell, counted, label, percent
 
 MOST_CURRENCIES = 200
@@ -28,10 +28,10 @@ def scrolling(table: Markup) -> Markup:
 
 class Sections:
     def __init__(self, overview: Overview) -> None:
-        self._overview, self._outcomes, self._proof = overview, overview.outcomes, overview.proof
-        self._money = self._proof.money.head(MOST_CURRENCIES)
+        self._overview, self._outcomes, self._balance = overview, overview.outcomes, overview.balance
+        self._money = self._balance.money.head(MOST_CURRENCIES)
         self.notes: list[str] = []  # What the sections made so far leave out.
-        if (currencies := self._proof.money.height) > MOST_CURRENCIES:
+        if (currencies := self._balance.money.height) > MOST_CURRENCIES:
             self.notes.append(f"Totals are shown for the {MOST_CURRENCIES} commonest of {currencies:,} currencies.")
 
     def verdict(self) -> Markup:
@@ -40,7 +40,7 @@ class Sections:
         def tile(kind: str, name: str, value: object, detail: str) -> Markup:
             return tag(f"div.tile.{kind}", tag("div.name", name), tag("div.value", value), tag("div.detail", detail))
 
-        proof = ("bad", "Proof", "Fails", "Do not rely on this report") if self._proof.failure else None
+        proof = ("bad", "Proof", "Fails", "Do not rely on this report") if self._balance.failure else None
         rate = percent(outcomes.matched, outcomes.rows)
         tiles = tag(
             "div.tiles",
@@ -49,7 +49,7 @@ class Sections:
             tile("warn" if cases else "good", "Open cases", cases, counted(outcomes.unmatched, "unmatched row")),
             tile("bad" if outcomes.rejected else "plain", "Rejected", outcomes.rejected, "Rows that could not be read"),
         )
-        return joined(tiles, self._proof.failure and tag("p.failure", self._proof.failure[:1000], role="alert"))
+        return joined(tiles, self._balance.failure and tag("p.failure", self._balance.failure[:1000], role="alert"))
 
     def causes(self) -> Markup | None:
         items = [
@@ -59,16 +59,16 @@ class Sections:
         return section("Likely causes", "Many breaks share these.", tag("ul.causes", *items)) if items else None
 
     def balance(self) -> Markup:
-        money = self._money.with_columns(clipped(col("currency")))
-        if money["currency"].is_null().all():
-            money = money.drop("currency")
-        if self._proof.failure:
+        money = self._money.with_columns(clipped(col("Currency")))
+        if money["Currency"].is_null().all():
+            money = money.drop("Currency")
+        if self._balance.failure:
             lead = "The differences should add up to target minus source."
-        elif (self._proof.money["difference"] != 0).any():
-            lead = "The totals differ. The two columns on the right account for all of the difference."
+        elif not self._balance.totals_agree:
+            lead = "The totals differ. The columns on the right account for all of the difference."
         else:
             lead = "The totals agree."
-        return section("Balance", lead, scrolling(grid([MONEY_HEADINGS[name] for name in money.columns], money.rows())))
+        return section("Balance", lead, scrolling(grid(money.columns, money.rows())))
 
     def rules(self) -> Markup:
         outcomes = self._outcomes
@@ -79,17 +79,17 @@ class Sections:
             (name, rows, tag("div.share", bar(rows, outcomes.rows, kind), percent(rows, outcomes.rows)))
             for name, rows, kind in shares
         ]
-        sides = [(label(side), *counts) for side, *counts in self._proof.rows.rows()]
+        sides = [(label(side), *counts) for side, *counts in self._balance.rows.rows()]
         return tag(
             "div.halves",
             section("Match rate by rule", "Rows of both sides.", grid(["Rule", "Rows", "Share"], lines)),
-            section("Rows", "Each row has one outcome.", scrolling(grid(list(ROW_HEADINGS.values()), sides))),
+            section("Rows", "Each row has one outcome.", scrolling(grid(self._balance.rows.columns, sides))),
         )
 
     def types(self) -> Markup | None:
         by_type = self._overview.by_type
         having = set(by_type["currency"])
-        currencies = [currency for currency in self._money["currency"] if currency in having]
+        currencies = [currency for currency in self._money["Currency"] if currency in having]
         tables = [
             scrolling(_types_table(by_type, currencies[first : first + _CURRENCIES_ABREAST]))
             for first in range(0, len(currencies), _CURRENCIES_ABREAST)

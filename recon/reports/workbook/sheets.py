@@ -6,7 +6,6 @@ import polars as pl
 
 from recon.errors import ReconError
 from recon.reports.overview import Overview
-from recon.reports.wording import MONEY_HEADINGS, ROW_HEADINGS
 from recon.reports.workbook import xlsx
 from recon.reports.workbook.xlsx import Block, Workbook
 from recon.text import counted, label, percent
@@ -60,21 +59,21 @@ def _headlines(overview: Overview) -> list[str]:
     return [
         *(f"{label(side)}: {name}" for side, name in zip(SIDES, overview.feed_names, strict=True) if name),
         f"Written {overview.written_at:%Y-%m-%d %H:%M} UTC",
-        overview.proof.failure or "The proof holds: every row and every difference is accounted for.",
+        overview.balance.failure or "The proof holds: every row and every difference is accounted for.",
         f"{percent(outcomes.matched, outcomes.rows)} of {counted(outcomes.rows, 'row')} matched; "
         f"{counted(overview.cases.height, 'open case')}; {counted(outcomes.rejected, 'rejected row')}.",
     ]
 
 
 def _summary(overview: Overview) -> list[Block]:
-    outcomes, proof = overview.outcomes, overview.proof
+    outcomes, balance = overview.outcomes, overview.balance
     causes = [line for finding in overview.findings for line in (finding["message"], finding["setting"]) if line]
     rules = pl.DataFrame(list(outcomes.by_rule.items()), {"Rule": pl.String, "Rows": pl.Int64}, orient="row")
     by_type = overview.by_type.select("case_type", "currency", "cases", "source", "target", "difference")
     return [
         *([_lines("Likely causes", causes)] if causes else []),
-        Block(proof.money.rename(MONEY_HEADINGS), "Money"),
-        Block(proof.rows.rename(ROW_HEADINGS), "Rows"),
+        Block(balance.money, "Money"),
+        Block(balance.rows, "Rows"),
         Block(rules.with_columns(Share=pl.col("Rows") / max(outcomes.rows, 1)), "Match rate by rule"),
         Block(by_type.rename(label), "Open cases by type and currency"),
     ]

@@ -1,26 +1,17 @@
 """The proof, worked out again from the row tables: files may have been changed since their run."""
 
-from dataclasses import dataclass
-
 import polars as pl
 from polars import col
 
 from recon.engine import check_proof
 from recon.engine.layout import Table
 from recon.errors import ReconError
-from recon.reports.subject import Subject
+from recon.reports.subjects.subject import Proof, Subject
 from recon.text import cell
 from recon.vocabulary import SIDES, TYPES
 
 
-@dataclass(frozen=True)
-class Proof:
-    failure: str | None
-    rows: pl.DataFrame  # For each side: `matched`, `unmatched`, `rejected` and all `rows`.
-    money: pl.DataFrame  # For each currency: `source`, `target`, `difference`, and the parts that explain it.
-
-
-def prove(subject: Subject) -> Proof:
+def recount(subject: Subject) -> Proof:
     tables: dict[str, Table] = {"matched": "matches", "unmatched": "exceptions", "rejected": "rejected"}
     totals = pl.concat(pl.collect_all([_totals(subject, table, outcome) for outcome, table in tables.items()]))
     claimed = subject.summary
@@ -30,23 +21,7 @@ def prove(subject: Subject) -> Proof:
         failure = _disagreement(totals, claimed)
     except ReconError as error:
         failure = str(error)
-
-    def of(name: str, **where: str) -> pl.Expr:
-        return col(name).filter(**where).sum()
-
-    rows = totals.group_by("side").agg(**{name: of("rows", outcome=name) for name in tables}, rows=col("rows").sum())
-    money = (
-        totals.filter(col("outcome") != "rejected")
-        .group_by("currency")
-        .agg(
-            **{side: of("amount", side=side) for side in SIDES},
-            difference=of("amount", side="target") - of("amount", side="source"),
-            in_cases=of("difference", outcome="unmatched"),
-            in_matches=of("difference", outcome="matched"),
-            rows=col("rows").sum(),
-        )
-    )
-    return Proof(failure, rows.sort("side"), money.sort("rows", "currency", descending=[True, False]).drop("rows"))
+    return Proof(failure, totals)
 
 
 def _totals(subject: Subject, table: Table, outcome: str) -> pl.LazyFrame:

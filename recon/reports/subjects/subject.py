@@ -1,0 +1,78 @@
+"""What reports, explanations and diagnosis ask of any set of tables."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from recon.engine.layout import Table
+from recon.results.setup import FeedSetup, Setup
+from recon.threads import cached
+from recon.vocabulary import SIDES, Side
+
+Rows = dict[str, pl.DataFrame]  # Some rows of each row table, by its name.
+
+
+@dataclass(frozen=True)
+class Proof:
+    failure: str | None
+    totals: pl.DataFrame  # `rows`, `amount` and `difference` for each `side`, `currency` and `outcome`.
+
+
+class Subject(ABC):
+    @property
+    @abstractmethod
+    def setup(self) -> Setup | None:
+        """None where the files no longer say."""
+
+    @abstractmethod
+    def table(self, name: Table, columns: Sequence[str] | None = None) -> pl.LazyFrame:
+        """A table, with all its columns or those named."""
+
+    @abstractmethod
+    def prove(self) -> Proof:
+        """Its outcomes are `matched`, `unmatched`, `rejected`, and a store's other statuses."""
+
+    @abstractmethod
+    def lookup(self, keys: Sequence[str], ids: Sequence[str]) -> Rows:
+        """The rows with one of the keys or ids, and the rest of their keys, matches and cases."""
+
+    def unsettled(self, columns: Sequence[str]) -> pl.LazyFrame:
+        """The rows that could still be matched: the exceptions, and a store's pending rows."""
+        return self.table("exceptions", columns)
+
+    def history(self, found: Rows) -> Rows:
+        """What else is on record about rows that `lookup` gave, under headings."""
+        return {}
+
+    @property
+    def input_paths(self) -> list[str]:
+        """Files that a report must not overwrite."""
+        return []
+
+    @cached
+    def summary(self) -> pl.DataFrame:
+        return self.table("summary").collect()
+
+    @property
+    def by(self) -> list[str]:
+        return [name for name in self.summary.columns if name not in ("side", "currency", "outcome", "rows", "amount")]
+
+    @property
+    def scale(self) -> int:
+        dtype = self.summary.schema["amount"]
+        assert isinstance(dtype, pl.Decimal)
+        return dtype.scale
+
+    def feed(self, side: Side) -> FeedSetup:
+        return self.setup.feeds[side] if self.setup else FeedSetup()
+
+    def key(self) -> pl.Expr:
+        """Of each row, from its side and reference: only the exceptions keep theirs."""
+        keys = [
+            pl.col("reference").map_batches(self.feed(side).keys_of, pl.String, is_elementwise=True) for side in SIDES
+        ]
+        if len({(feed.normalize, *feed.placeholders) for feed in map(self.feed, SIDES)}) == 1:
+            return keys[0].alias("key")
+        return pl.when(pl.col("side") == "source").then(keys[0]).otherwise(keys[1]).alias("key")
