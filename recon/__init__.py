@@ -12,8 +12,15 @@ if TYPE_CHECKING:
     from recon.feeds import Feed as Feed
     from recon.jobs import Job as Job
     from recon.matching import DEFAULT_RULES as DEFAULT_RULES
+    from recon.matching import NARRATIVE_RULES as NARRATIVE_RULES
+    from recon.matching import Calendar as Calendar
+    from recon.matching import Fee as Fee
     from recon.matching import Group as Group
+    from recon.matching import Key as Key
     from recon.matching import Pair as Pair
+    from recon.matching import Reversal as Reversal
+    from recon.matching import Similar as Similar
+    from recon.matching import Subset as Subset
     from recon.results import Result as Result
     from recon.review import diagnose as diagnose
     from recon.review import explain as explain
@@ -26,8 +33,15 @@ _HOMES = {
     "Feed": "feeds",
     "Job": "jobs",
     "DEFAULT_RULES": "matching",
+    "NARRATIVE_RULES": "matching",
+    "Calendar": "matching",
+    "Fee": "matching",
     "Group": "matching",
+    "Key": "matching",
     "Pair": "matching",
+    "Reversal": "matching",
+    "Similar": "matching",
+    "Subset": "matching",
     "Result": "results",
     "Store": "nightly",
     "diagnose": "review",

@@ -129,7 +129,9 @@ def test_a_few_rows_are_enough_when_they_are_all_the_breaks():
 def test_sign_and_units_are_found_in_books_without_references(name):
     cause, in_source, in_target, words = PLANTED[name]
     sides = (SOURCE.with_columns(**in_source), TARGET.with_columns(**in_target))
-    finding = only(recon.diagnose(recon.reconcile(*(recon.Feed(side, reference=None) for side in sides), rules="narrative")))
+    finding = only(
+        recon.diagnose(recon.reconcile(*(recon.Feed(side, reference=None) for side in sides), rules="narrative"))
+    )
     assert finding["cause"] == cause and words in finding["message"]
     assert 0.8 * PAYMENTS < finding["count"] < 1.02 * PAYMENTS
 

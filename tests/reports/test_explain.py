@@ -41,7 +41,13 @@ def test_a_case_can_be_asked_for_by_its_number_and_a_placeholder_by_its_text(dem
 
 def test_the_nearest_candidates_and_how_they_differ():
     source = ledger("s INV-1234 100 0", account=["a"])
-    lines = ("typo INV-1243 100 1", "cited PAY-INV-1234 98.5 0", "far X 700 0", "other INV-1234 100 0", "minus Y -100 0")
+    lines = (
+        "typo INV-1243 100 1",
+        "cited PAY-INV-1234 98.5 0",
+        "far X 700 0",
+        "other INV-1234 100 0",
+        "minus Y -100 0",
+    )
     result = recon.reconcile(source, ledger(*lines, account=["a", "a", "a", "b", "a"]), by="account")
     assert recon.explain(result, "s").accounts[0].candidates.select("id", "differs").rows() == [
         ("cited", "reference, amount -1.50"),

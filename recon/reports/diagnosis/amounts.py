@@ -47,8 +47,8 @@ def unpaired_amount_causes(breaks: Breaks) -> list[Finding]:
     if not setup or not any(rule["kind"] == "similar" for rule in setup.rules) or not breaks.are_many(min(missing)):
         return []
     amount = col("amount").to_physical().cast(pl.Float64)
-    ours = sampled(breaks.of_type("missing_in_target", "row", "amount", "currency"), missing[0])
-    ours = ours.select("currency", amount).collect()
+    sample = sampled(breaks.of_type("missing_in_target", "row", "amount", "currency"), missing[0])
+    ours = sample.select("currency", amount).collect()
     theirs = breaks.of_type("missing_in_source", "amount", "currency").select("currency", amount).unique().collect()
 
     def partnered(changed: pl.Expr) -> int:
