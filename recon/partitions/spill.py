@@ -118,7 +118,9 @@ def _spill_share(
     reader = share if isinstance(share, Reader) else open_reader(share, side, layout.settings)
 
     def spilled(reading: Reading) -> _Batch:
-        emptied = dataclasses.replace(reading, accepted=reading.accepted.clear(), rejected=reading.rejected.clear())
+        # New frames, because `clear` keeps the buffers alive.
+        accepted, rejected = (pl.DataFrame(schema=part.schema) for part in (reading.accepted, reading.rejected))
+        emptied = dataclasses.replace(reading, accepted=accepted, rejected=rejected)
         return _Batch(
             emptied, *(deal(part, layout, partitions, folder) for part in (reading.accepted, reading.rejected))
         )

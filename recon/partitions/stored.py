@@ -2,15 +2,17 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import polars as pl
 from polars.io.plugins import register_io_source
 
 from recon.batch.arrays import sort_order
+from recon.batch.memory import in_one_chunk
 from recon.engine import Layout, Outcome, check_proof
 from recon.engine.layout import Table
 from recon.errors import ReconError, first_line
@@ -27,6 +29,7 @@ from recon.vocabulary import SIDES, TYPES, Side
 _ROW_TABLES: tuple[Table, ...] = ("matches", "exceptions", "rejected")
 _SLICE_ROWS = 50_000  # A sink queues several slices, so each must be small.
 
+T = TypeVar("T")
 BatchEnds = Sequence[Sequence[int]]
 
 
@@ -148,11 +151,16 @@ def _write(parts: Sequence[Mapping[int, Piece]], layout: Layout, name: Table, fo
     """Each batch's rows are fetched from all the passes and put in order; the batches follow one another."""
     numbers = sorted({number for part in parts for number in part})
 
+    def fetch(number: int) -> tuple[pl.DataFrame, pl.Series]:
+        rows = pl.concat([part[number].read() for part in parts if number in part])
+        rows = pl.DataFrame([in_one_chunk(column) for column in rows])
+        return rows, pl.Series(sort_order(rows["row"].to_numpy()), dtype=pl.UInt32)
+
     def slices(*_: object) -> Iterator[pl.DataFrame]:
-        for number in numbers:
-            rows = pl.concat([part[number].read() for part in parts if number in part])
-            rows = reordered(rows, pl.Series(sort_order(rows["row"].to_numpy()), dtype=pl.UInt32))
-            yield from rows.iter_slices(_SLICE_ROWS)
+        for rows, order in _one_ahead(fetch, numbers):
+            for start in range(0, rows.height, _SLICE_ROWS):
+                yield reordered(rows, order[start : start + _SLICE_ROWS])
+            del rows, order
 
     schema, path = layout.schema(name), new_file(folder, "parquet")
     example = next((piece for part in parts for piece in part.values()), None)
@@ -161,3 +169,14 @@ def _write(parts: Sequence[Mapping[int, Piece]], layout: Layout, name: Table, fo
     except pl.exceptions.PolarsError as error:
         raise OSError(first_line(error)) from None
     return path
+
+
+def _one_ahead(make: Callable[[int], T], numbers: Sequence[int]) -> Iterator[T]:
+    """The next is made while the caller uses the last."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = [thread.submit(make, number) for number in numbers[:1]]
+        for number in numbers[1:]:
+            coming[0].result()
+            coming.append(thread.submit(make, number))
+            yield coming.pop(0).result()
+        yield from (future.result() for future in coming)
