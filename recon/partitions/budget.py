@@ -16,6 +16,7 @@ _BYTES_PER_ROW = 200
 _COPIES = 2
 
 _BUFFER_BYTES = 150 * 10**6  # Polars' reading ahead and writing behind, and code not yet loaded.
+_STREAM_BYTES = 700 * 10**6  # What Polars reads ahead in a stream, and a batch.
 LEAST_BYTES = 32 * 10**6  # Smaller steps would save nothing beside Python and its libraries.
 _AMPLE_STEP_BYTES = 600 * 10**6  # Larger steps are no faster.
 _MOST_LANES = 4  # A pass uses several cores by itself.
@@ -63,6 +64,11 @@ class Budget:
     def lanes(self) -> int:
         """How many steps run side by side."""
         return min(pl.thread_pool_size(), _MOST_LANES, self.most // LEAST_BYTES)
+
+    @property
+    def streams(self) -> int:
+        """How many files may be streamed side by side."""
+        return max(min(self.lanes, self.most // _STREAM_BYTES), 1)
 
     @property
     def lane(self) -> int:

@@ -29,6 +29,11 @@ def new_file(folder: Path, suffix: str) -> Path:
     return folder / f"{uuid.uuid4().hex}.{suffix}"
 
 
+def scan(paths: list[Path]) -> pl.LazyFrame:
+    """Parquet files of the scratch folder, whose name may look like a glob or a Hive partition."""
+    return pl.scan_parquet(paths, glob=False, hive_partitioning=False)
+
+
 def write_pieces(frames: Iterable[tuple[int, pl.DataFrame]], folder: Path) -> dict[int, Piece]:
     """Numbered frames as one file. Empty ones are left out."""
     path, pieces = str(new_file(folder, "pieces")), {}

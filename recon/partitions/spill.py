@@ -1,30 +1,31 @@
 """Streams both feeds into hash partitions by key."""
 
 import dataclasses
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import polars as pl
 
-from recon.engine import Books, Layout, Outcome
-from recon.feeds import Feed, Reader, Reading
+from recon.engine import Layout, Outcome
+from recon.errors import ReconError
+from recon.feeds import Reader, Reading
+from recon.feeds.sources.memory import Frame
 from recon.partitions.budget import Budget, Size
 from recon.partitions.partition import Lot, Partition, deal
 from recon.partitions.passes import gathered, keyed_pass
-from recon.partitions.pieces import Piece
+from recon.partitions.pieces import Piece, new_file, scan
 from recon.partitions.resources import Resources
 from recon.partitions.scratch import Scratch
-from recon.partitions.shares import Input, settled, shares_of
-from recon.partitions.weighing import weigh
+from recon.partitions.shares import Input, Share, joined
+from recon.partitions.weighing import Weighed, reading_from, weigh
 from recon.partitions.workers import Workers, open_workers
-from recon.plan import Plan, open_reader
+from recon.plan import Plan, books_of
 from recon.stages import stage
-from recon.threads import each
-from recon.vocabulary import SIDES, Side
 
 
 @dataclass
@@ -64,9 +65,7 @@ def partitioned(plan: Plan, resources: Resources, keep_input: bool = False) -> I
     try:
         with open_workers(resources, scratch.path) as workers:
             with stage("partition"):
-                sides = list(zip(plan.readers, plan.sizes, strict=True))
-                inputs = each(lambda side: settled(side[0], side[1], workers, keep_input), sides)
-                partitions = _spill(plan, inputs, Budget.of(resources), workers, scratch)
+                partitions = _spill(plan, resources, keep_input, workers, scratch)
             yield partitions
         is_kept = partitions.is_kept
     finally:
@@ -80,64 +79,82 @@ class _Batch(NamedTuple):
     reading: Reading  # With empty frames.
     accepted: dict[int, Piece]  # By partition.
     rejected: dict[int, Piece]
+    input: Path | None
+
+    @property
+    def span(self) -> int:
+        """How many row numbers it uses up."""
+        return self.reading.rows + self.reading.details.get("rows_filtered", 0)
 
 
-def _spill(plan: Plan, inputs: Sequence[Input], budget: Budget, workers: Workers, scratch: Scratch) -> Partitioned:
-    layout, whole = plan.layout, Size.total(side.size for side in inputs)
+def _spill(plan: Weighed, resources: Resources, keep_input: bool, workers: Workers, scratch: Scratch) -> Partitioned:
+    stamps = _stamps(plan)
+    inputs = [Input.of(*side, workers, keep_input) for side in zip(plan.readers, plan.sizes, strict=True)]
+    layout, whole, budget = plan.layout, Size.total(side.size for side in inputs), Budget.of(resources)
     lots: list[list[Lot]] = [[] for _ in range(budget.partitions(whole))]
-    tasks = []
-    for number, side in enumerate(inputs):
-        rows = max(budget.step(whole) * side.size.rows // max(side.size.need, 1), 1)
-        shares: Sequence[Feed | Reader] = [side.reader] if workers.executor is None else shares_of(side, rows)
-        tasks += [
-            (number, partial(_spill_share, s, SIDES[number], rows, layout, len(lots), scratch.path)) for s in shares
-        ]
 
-    readings: list[list[Reading]] = [[], []]
-    ends: list[list[int]] = [[0], [0]]
-    for (number, _), batches in zip(tasks, workers.run([task for _, task in tasks], budget.lanes), strict=True):
-        first_row = ends[number][-1]
-        for reading, accepted, rejected in batches:
-            readings[number].append(reading)
-            ends[number].append(ends[number][-1] + reading.rows + reading.details.get("rows_filtered", 0))
-            for frame, pieces in ((number, accepted), (2 + number, rejected)):
-                for partition, piece in pieces.items():
-                    lots[partition].append(Lot(frame, piece, first_row))
+    readings, snapshots, batch_ends = [], [], []
+    for number, shares in enumerate(_spill_sides(inputs, layout, len(lots), budget, workers, keep_input)):
+        ends = [0]
+        for share in shares:
+            first_row = ends[-1]
+            for batch in share:
+                ends.append(ends[-1] + batch.span)
+                for frame, pieces in ((number, batch.accepted), (2 + number, batch.rejected)):
+                    for partition, piece in pieces.items():
+                        lots[partition].append(Lot(frame, piece, first_row))
+        batches = [batch for share in shares for batch in share]
+        kept = [batch.input for batch in batches if batch.input]
+        readings.append(joined([batch.reading for batch in batches] or [_blank(inputs[number].reader)]))
+        snapshots.append(scan(kept) if kept else inputs[number].snapshot if keep_input else None)
+        batch_ends.append(ends[1:])
+    for path, stamp in _stamps(plan).items():
+        if stamp != stamps[path]:
+            raise ReconError(f"{path} changed while it was being read. Run again once it is complete.")
 
-    merged = [_merged(reader, parts) for reader, parts in zip(plan.readers, readings, strict=True)]
-    blank = Books([reading.accepted for reading in merged], [reading.rejected for reading in merged])
+    blank = books_of(readings)
     numbered = ["id" not in reader.fields for reader in plan.readers]
     partitions = _within(budget, [Partition(part, blank, numbered) for part in lots], layout, workers)
-    snapshots = [side.snapshot for side in inputs]
-    return Partitioned(plan, partitions, merged, snapshots, [end[1:] for end in ends], budget, workers, scratch)
+    return Partitioned(plan, partitions, readings, snapshots, batch_ends, budget, workers, scratch)
 
 
-def _spill_share(
-    share: Feed | Reader, side: Side, rows: int, layout: Layout, partitions: int, folder: Path
-) -> list[_Batch]:
-    reader = share if isinstance(share, Reader) else open_reader(share, side, layout.settings)
+def _stamps(plan: Plan) -> dict[str, tuple[int, int] | None]:
+    """A file is opened once for each share, so all of them must find the same file."""
+    found = {path: os.stat(path) if os.path.exists(path) else None for path in plan.input_paths}
+    return {path: (status.st_size, status.st_mtime_ns) if status else None for path, status in found.items()}
 
+
+def _spill_sides(
+    inputs: Sequence[Input], layout: Layout, partitions: int, budget: Budget, workers: Workers, keep_input: bool
+) -> list[list[list[_Batch]]]:
+    """For each side and each of its shares, the batches."""
+    step, sides = budget.step(Size.total(side.size for side in inputs)), []
+    for side in inputs:
+        rows = max(step * side.size.rows // max(side.size.need, 1), 1)
+        shares = side.shares(rows, workers.executor is not None, keep_input)
+        sides.append([partial(_spill_share, share, rows, layout, partitions, workers.folder) for share in shares])
+    lanes = budget.lanes if all(side.can_be_sliced for side in inputs) else budget.streams
+    spilled = workers.run([*sides[0], *sides[1]], lanes)
+    return [spilled[: len(sides[0])], spilled[len(sides[0]) :]]
+
+
+def _spill_share(share: Share, rows: int, layout: Layout, partitions: int, folder: Path) -> list[_Batch]:
     def spilled(reading: Reading) -> _Batch:
-        # New frames, because `clear` keeps the buffers alive.
-        accepted, rejected = (pl.DataFrame(schema=part.schema) for part in (reading.accepted, reading.rejected))
-        emptied = dataclasses.replace(reading, accepted=accepted, rejected=rejected)
-        return _Batch(
-            emptied, *(deal(part, layout, partitions, folder) for part in (reading.accepted, reading.rejected))
-        )
+        frames, path = (reading.accepted, reading.rejected), None
+        if reading.input is not None:
+            reading.input.write_parquet(path := new_file(folder, "parquet"), compression="lz4", statistics=False)
+        # New frames, because `clear` would keep the buffers alive.
+        accepted, rejected = (pl.DataFrame(schema=frame.schema) for frame in frames)
+        emptied = dataclasses.replace(reading, accepted=accepted, rejected=rejected, input=None)
+        dealt = [deal(frame, layout, partitions, folder) for frame in frames]
+        return _Batch(emptied, dealt[0], dealt[1], path)
 
-    return list(map(spilled, reader.batches(rows)))
+    return list(map(spilled, share.readings(rows)))
 
 
-def _merged(reader: Reader, readings: Sequence[Reading]) -> Reading:
-    if not readings:
-        blank = dataclasses.replace(reader.feed, data=pl.DataFrame(schema=reader.input_schema))
-        extra = {name: field.expression for name, field in reader.fields.items() if not hasattr(reader.feed, name)}
-        return Reader(blank, reader.name, reader.scale, extra).read()
-    details: dict[str, Any] = {}
-    for reading in readings:
-        details |= reading.details
-    skipped = pl.concat([reading.skipped for reading in readings])
-    return dataclasses.replace(readings[0], rows=sum(r.rows for r in readings), details=details, skipped=skipped)
+def _blank(reader: Reader) -> Reading:
+    """The columns of a feed that has no rows."""
+    return reading_from(reader, Frame(pl.DataFrame(schema=reader.input_schema))).read()
 
 
 def _within(budget: Budget, partitions: list[Partition], layout: Layout, workers: Workers) -> list[Partition]:

@@ -19,7 +19,7 @@ from recon.errors import ReconError, first_line
 from recon.partitions.budget import Budget
 from recon.partitions.partition import Lot, Partition
 from recon.partitions.passes import gathered, keyed_pass
-from recon.partitions.pieces import Piece, cut, new_file, remove, reordered, write_pieces
+from recon.partitions.pieces import Piece, cut, new_file, remove, reordered, scan, write_pieces
 from recon.partitions.spill import Partitioned
 from recon.results.output import sink
 from recon.results.tables import write_summary
@@ -61,10 +61,7 @@ class Stored:
         self._scratch, partitions.is_kept = partitions.scratch, True
 
     def table(self, name: Table, columns: Sequence[str] | None = None) -> pl.LazyFrame:
-        if name == "summary":
-            rows = self._summary.lazy()
-        else:
-            rows = pl.scan_parquet(self._files[name], glob=False, hive_partitioning=False)
+        rows = self._summary.lazy() if name == "summary" else scan([self._files[name]])
         return rows if columns is None else rows.select(columns)
 
     def input(self, side: Side) -> pl.LazyFrame:
