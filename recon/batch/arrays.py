@@ -102,7 +102,8 @@ def totals(group: Ints, amounts: Ints, groups: int, at: Ints | slice = slice(Non
 
     if len(amounts) * max(int(amounts.max(initial=0)), -int(amounts.min(initial=0))) < 2**63:
         return summed(amounts)
-    return summed(amounts >> 31).cast(pl.Int128) * 2**31 + summed(amounts & (2**31 - 1))
+    high, low = (pl.lit(summed(part)).cast(pl.Int128) for part in (amounts >> 31, amounts & (2**31 - 1)))
+    return pl.select(high * 2**31 + low).to_series()
 
 
 def nullable(values: Ints, is_valid: Mask) -> pl.Series:

@@ -23,4 +23,8 @@ def differences(columns: Columns, rows: Ints | slice, lead: Ints) -> pl.Series:
     signed = filled(len(lead), np.int64, lambda part: amount[part])
     signed[: np.searchsorted(position, position.dtype.type(columns.sources))] *= -1
     total, holds = totals(holder, signed, columns.accepted, at=rows), holder == position
-    return nullable(total.to_numpy(), holds) if total.dtype == pl.Int64 else total.set(pl.Series(~holds), None)
+    return (
+        nullable(total.to_numpy(), holds)
+        if total.dtype == pl.Int64
+        else pl.select(pl.when(pl.Series(holds)).then(total)).to_series()
+    )

@@ -31,7 +31,7 @@ NARRATIVE_RULES: tuple[Rule, ...] = (
     Subset(shared="text", days=10, size=6, min_score=0.9, name="named_sum"),
     Reversal(on=Key(source_pattern=_LAST_NUMBER, target_pattern=_LAST_NUMBER), name="reversal"),
     Similar(days=7, name="amount_and_date"),
-    Similar(shared="text", days=7, percent=10, min_score=0.9995, link=True, name="near_amount"),
+    Similar(shared="text", days=5, percent=10, min_score=0.999, link=True, name="near_amount"),
 )
 _PRESETS = {"default": DEFAULT_RULES, "narrative": NARRATIVE_RULES}
 

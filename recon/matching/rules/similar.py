@@ -13,7 +13,7 @@ from recon.matching.found import NO_ROWS, Found
 from recon.matching.rules.comparing import Comparing
 from recon.matching.rules.reasons import for_closest_pair
 from recon.matching.search.candidates import Boxes, Candidates, Points
-from recon.matching.search.chance import Odds, chance_of_amount, rows_per_day, score_of, widest_deviation
+from recon.matching.search.chance import USUAL_SPREAD, Odds, chance_of_amount, rows_per_day, score_of, widest_deviation
 from recon.matching.search.clear import MARGIN_BITS, Proposals, clearly_nearest, clearly_strongest
 from recon.matching.search.clues import Clues, Floats, Lexicon
 from recon.matching.terms.amounts import Number, capped_sum, number
@@ -21,9 +21,10 @@ from recon.matching.terms.window import Days
 from recon.threads import each
 
 MOST_CANDIDATES_PER_CLUE = 16
+_LEAST_FOR_A_SPREAD = 4
 _ROUNDS = 4  # A match takes rivals away from other rows, which may then be clear.
 # Where each row has a better clue that points elsewhere, they probably name different parties.
-_MOST_CONTRADICTION_BITS = 6.0
+_MOST_CONTRADICTION_BITS = 8.0
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -79,6 +80,7 @@ class _Search:
         self.rule, self.columns, self.lexicon = rule, open_rows.columns, Lexicon.of(open_rows)
         self.most_chance = 1 / max(float(rule.min_score), 1e-9) - 1
         self.is_open = open_rows.as_mask()
+        self.telling = self.lexicon.telling(self.is_open) if rule.shared == "nothing" else self.lexicon.strongest
         self.tied: Ints = NO_ROWS
         amount, sources = self.columns.amount[: self.columns.accepted], self.columns.sources
         if rule.expected_fee:
@@ -133,6 +135,8 @@ class _Search:
         pairs, self.tied = clearly_strongest(
             proposals._replace(strength=-np.log2(chance, dtype=np.float32)), self.columns.accepted
         )
+        if self.rule.link:  # Equal amounts were for the rules that match to decide.
+            pairs = pairs.where(self.amount.take(pairs.source) != self.amount.take(pairs.target))
         is_over_limit = np.zeros(self.columns.accepted, bool)
         is_over_limit[np.concatenate([NO_ROWS, *(part[1] for part in parts)])] = True
         is_over_limit[proposals.source] = False
@@ -142,7 +146,11 @@ class _Search:
     def _near_with_clue(self, clues: Clues) -> tuple[Proposals, Ints]:
         rows, window = clues.rows, self.rule.window
         source, target = rows.position[~rows.is_target], rows.position[rows.is_target]
-        amount, day, weight = self.amount.take(source), self.columns.day.take(source), clues.weight[~rows.is_target]
+        amount, day, weight = (
+            self.amount.take(source),
+            self.columns.day.take(source),
+            _beyond_amounts(clues)[~rows.is_target],
+        )
         lowest, highest = self.rule.allowed(amount, self.columns.scale)
         odds = self.most_chance * np.exp2(weight + MARGIN_BITS) / np.maximum(self.density.take(source), 1e-9)
         reach = widest_deviation(amount, odds)
@@ -171,10 +179,20 @@ class _Search:
         days = 2.0 * np.abs(self.columns.day.take(target) - self.columns.day.take(source)) + 1
         amount = self.amount.take(source)
         chance = chance_of_amount(amount, self.amount.take(target) - amount, self.columns.scale)
-        chance = np.maximum(chance, self.lexicon.amount_share.take(source))
+        chance = np.maximum(chance, self.lexicon.amount_share.take(source) * (self.amount.take(target) == amount))
         elsewhere = np.minimum(self.lexicon.strongest.take(source), self.lexicon.strongest.take(target))
-        contradiction = np.clip(elsewhere - strength, 0, _MOST_CONTRADICTION_BITS)
+        elsewhere = np.where(strength != 0, elsewhere, np.minimum(self.telling.take(source), self.telling.take(target)))
+        contradiction = np.clip(2 * (elsewhere - strength), 0, _MOST_CONTRADICTION_BITS)
         return chance * days * self.density.take(source) * np.exp2(contradiction - strength)
+
+
+def _beyond_amounts(clues: Clues) -> Floats:
+    """A clue's weight, less what it says about amounts: rows that say "payroll" are all of a size."""
+    code, size = clues.rows.code, np.log(np.maximum(np.abs(clues.rows.amount), 1))
+    rows = np.bincount(code)
+    spread = np.sqrt(np.bincount(code, (size - (np.bincount(code, size) / rows).take(code)) ** 2) / rows)
+    bits = np.where(rows >= _LEAST_FOR_A_SPREAD, np.log2(USUAL_SPREAD / np.clip(spread, 0.05, USUAL_SPREAD)), 0)
+    return clues.weight - bits.astype(np.float32).take(code)
 
 
 def _joined(parts: list[Proposals]) -> Proposals:

@@ -10,7 +10,8 @@ Odds = NDArray[np.float64]
 
 _LEAST_DAYS = 30
 # Books' amounts spread over orders of magnitude: about a quarter lie within a factor of e of any one.
-_SHARE_NEAR_AN_AMOUNT = 0.25
+USUAL_SPREAD = 1.6  # The standard deviation of their logarithms.
+_SHARE_NEAR_AN_AMOUNT = 0.4 / USUAL_SPREAD
 
 
 def score_of(chance: Odds) -> Odds:
@@ -35,7 +36,9 @@ def amount_share(ledgers: Batch) -> NDArray[np.float32]:
     share = np.zeros(ledgers.columns.accepted, np.float32)
     alike = ledgers.split_by(np.abs(ledgers.amount))
     others = np.maximum(np.bincount(alike.code) - 2, 0).take(alike.code)
-    share[alike.position] = others / np.bincount(ledgers.code).take(ledgers.code)
+    rows = np.bincount(ledgers.code).take(ledgers.code)
+    # Where many amounts recur, any amount may, even if its other rows are absent.
+    share[alike.position] = np.maximum(others, ledgers.count(others > 0).take(ledgers.code) / rows) / rows
     return share
 
 

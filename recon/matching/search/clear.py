@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from recon.batch.arrays import Ints, Mask, run_numbers
+from recon.batch.arrays import Ints, Mask, run_numbers, run_starts
 from recon.matching.terms.window import Window
 
 MARGIN_DAYS = 3
@@ -49,7 +49,11 @@ def clearly_nearest(is_start: Mask, is_target: Mask, day: Ints, window: Window) 
             tied.append((rival, exists & (lead < MARGIN_DAYS)))
     is_tie = ~is_clear & ~is_beaten
     in_ties = np.concatenate([source[is_tie], target[is_tie], *(rival[is_tie & is_close] for rival, is_close in tied)])
-    return source[is_clear], target[is_clear], in_ties
+    # Rows of one side and day are all in a tie if one is.
+    cell = 2 * run_numbers(is_start | run_starts(day)) + is_target
+    is_in_tie = np.zeros(2 * len(day), bool)
+    is_in_tie[cell.take(in_ties)] = True
+    return source[is_clear], target[is_clear], np.flatnonzero(is_in_tie.take(cell))
 
 
 def _distance(gap: Ints) -> Ints:

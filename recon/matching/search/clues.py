@@ -23,6 +23,7 @@ MOST_TEXT_CHARACTERS = 200
 _SLICE_ROWS = 16_384
 _LEAST_WEIGHT = 1.5
 _UNSEEN_ROWS = 50  # In a handful of rows, nothing is known to be common.
+_LEAST_OF_A_KIND, _FEW = 8, 0.1
 _POSITION_BITS = 31
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)
 _BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
@@ -45,7 +46,10 @@ class Lexicon:
     def __init__(self, open_rows: Batch) -> None:
         columns, is_open = open_rows.columns, open_rows.as_mask()
         rows = [int(side.sum()) + _UNSEEN_ROWS for side in np.split(is_open, [columns.sources])]
+        self._sources = columns.sources
+        self.position = np.flatnonzero(is_open)
         pieces = each(lambda piece: _clues_in(*piece), _texts(columns, is_open))
+        self._first_words = np.concatenate([np.zeros(0, np.uint64), *(piece.pop() for piece in pieces)])
         kinds = [[piece.pop(0) for piece in pieces] for _ in range(4)]
         self.digits, *self.letters = [_shared(columns, kinds.pop(0), rows) for _ in range(4)]
         self.amount_share = amount_share(Batch.by_ledger(columns, is_open))
@@ -60,6 +64,20 @@ class Lexicon:
             open_rows.columns.shared[cls] = cls(open_rows)
         lexicon: Lexicon = open_rows.columns.shared[cls]
         return lexicon
+
+    def telling(self, is_open: Mask) -> Floats:
+        """By position: how strong a clue a row can be expected to share with its partner.
+
+        Rows of one side that start with the same word are of a kind: cheques, card payments, deposits.
+        The matches so far show which kinds name their partner.
+        """
+        is_matched, telling = ~is_open.take(self.position), self.strongest.copy()
+        if is_matched.sum() > _FEW * len(is_matched):
+            _, kind = np.unique(2 * self._first_words + (self.position >= self._sources), return_inverse=True)
+            rows, matched = np.bincount(kind).take(kind), np.bincount(kind, is_matched).take(kind)
+            telling[self.position[(rows >= _LEAST_OF_A_KIND) & (matched > rows / 2)]] = np.inf
+            telling[self.position[(rows >= _LEAST_OF_A_KIND) & (matched < _FEW * rows)]] = 0
+        return telling
 
     def among(self, is_open: Mask, digits_only: bool) -> list[Clues]:
         """The clues of open rows, in slices of whole groups."""
@@ -87,7 +105,7 @@ def _texts(columns: Columns, is_open: Mask) -> list[tuple[Ints, pl.DataFrame]]:
 
 
 def _clues_in(position: Ints, texts: pl.DataFrame) -> list[Words]:
-    """For each kind of clue, words that hold a clue's hash above a row's position."""
+    """For each kind of clue, words that hold a clue's hash above a row's position. Last, each row's first word."""
     symbols, ends_row = _symbols(texts)
     row_ends = np.flatnonzero(ends_row)
 
@@ -114,7 +132,9 @@ def _clues_in(position: Ints, texts: pl.DataFrame) -> list[Words]:
     kinds.append(packed(head & _BYTES.take(np.minimum(length, 4)), row)[length >= 3])
     kinds.append(packed(head, row)[left >= 8])
     kinds.append(packed(head + ((letters[place + 8] & _BYTES[4]) * _SPREAD >> 7), row)[left >= 12])
-    return kinds
+    first_words, is_first = np.zeros(len(position), np.uint64), run_starts(row)
+    first_words[row[is_first]] = head[is_first] & _BYTES.take(np.minimum(length[is_first], 4))
+    return [*kinds, first_words]
 
 
 def _symbols(texts: pl.DataFrame) -> tuple[NDArray[np.uint8], Mask]:

@@ -11,7 +11,7 @@ from recon.batch.arrays import Ints, Mask
 from recon.errors import ReconError
 from recon.matching.terms.amounts import number
 from recon.options import check_keys
-from recon.vocabulary import CURRENCY, LARGEST_AMOUNT
+from recon.vocabulary import CURRENCY
 
 RateTable = pl.DataFrame | pl.LazyFrame | Sequence[Mapping[str, Any]]
 
@@ -50,11 +50,12 @@ class Rates:
             order = np.argsort(known)
             wanted = _stamp(currency[foreign], into[foreign], day[foreign])
             place = np.searchsorted(known[order], wanted, side="right") - 1
-            ratio, size = self._ratios[order[place]], pl.Series(np.abs(amount[foreign])).cast(pl.Int128)
-            size = (size * ratio["times"] * 2 + ratio["over"]) // (ratio["over"].cast(pl.Int128) * 2)
+            size, over = pl.lit(pl.Series(np.abs(amount[foreign]))).cast(pl.Int128), pl.col("over").cast(pl.Int128)
+            rounded = ((size * pl.col("times") * 2 + over) // (over * 2)).cast(pl.Int64, strict=False)
+            sizes = self._ratios[order[place]].select(rounded).to_series()
             has_rate[foreign] = (place >= 0) & (known[order[place]] >> 32 == wanted >> 32)
-            has_rate[foreign] &= (size <= LARGEST_AMOUNT).to_numpy()
-            converted[foreign] = size.cast(pl.Int64, strict=False).fill_null(0).to_numpy() * np.sign(amount[foreign])
+            has_rate[foreign] &= sizes.is_not_null().to_numpy()
+            converted[foreign] = sizes.fill_null(0).to_numpy() * np.sign(amount[foreign])
         return converted, has_rate
 
 

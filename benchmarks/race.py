@@ -1,0 +1,123 @@
+"""The engine's targets: recon beside its peers, taking turns in one process.
+
+python -m benchmarks.race [WORD ...]     # only the races whose names hold all the words
+"""
+
+import statistics
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+import recon
+from benchmarks import peers, workloads
+from recon.matching import Fee, Group, Key, Pair, Reversal, Subset
+
+
+def classify(size, folder, shuffled=False, all_columns=False):
+    frames = workloads.leftovers(size, shuffled=shuffled)
+    calls = [
+        peers.recon_classifier(*frames, all_columns),
+        peers.duckdb_classifier(*frames),
+        peers.polars_classifier(*frames),
+    ]
+    expected = {peers.TYPES[state]: count for state, count in calls[2]()["state"].value_counts().rows()}
+    assert dict(calls[0]()["type"].value_counts().rows()) == expected
+    return calls
+
+
+def saved(frames, folder):
+    folder.mkdir()
+    for frame, name in zip(frames, ("ledger", "bank"), strict=True):
+        frame.write_parquet(folder / f"{name}.parquet")
+    return folder / "ledger.parquet", folder / "bank.parquet"
+
+
+def run(paths, **options):
+    return lambda: recon.reconcile(*map(pl.scan_parquet, paths), **options).write_parquet(paths[0].parent / "ours")
+
+
+def reconcile(size, folder):
+    paths = saved(workloads.books(size), folder / "books")
+    calls = [run(paths), *(partial(peer, *paths, folder) for peer in (peers.duckdb_reconcile, peers.polars_reconcile))]
+    calls[0](), calls[2]()
+    ours, theirs = (pl.read_parquet(out / "matches.parquet")["rule"] for out in (folder / "books" / "ours", folder))
+    assert dict(ours.value_counts().rows()) == dict(theirs.value_counts().rows())
+    return calls
+
+
+def against_the_defaults(folder, rules=None, change=None, workload=workloads.books):
+    """The rival is recon itself: its default rules on ordinary books."""
+    frames = [side.with_columns(change) if change else side for side in workload(1_000_000)]
+    return [run(saved(frames, folder / "hard"), rules=rules), run(saved(workloads.books(1_000_000), folder / "plain"))]
+
+
+ONE_REFERENCE = [pl.lit("RENT").alias("reference")]
+ONE_AMOUNT = [*ONE_REFERENCE, pl.lit(10).alias("amount"), pl.col("id").hash().cast(pl.String)]
+A_YEAR = [*ONE_REFERENCE, pl.col("date") + pl.duration(days=pl.col("id").hash() % 365)]
+RATES = [{"base": "EUR", "quote": "USD", "rate": 1.1}, {"base": "EUR", "quote": "GBP", "rate": 0.85}]
+RULES = {
+    "tolerance": Pair(days=3, tolerance=2, percent=1),
+    "fee": Pair(days=3, fee=Fee(2.9, 0.3)),
+    "business days": Pair(days=2, calendar="XECB"),
+    "oldest first": Pair(days=3, order="oldest"),
+    "rates": Pair(days=3, rates=RATES, percent=1),
+    "another column": Pair(days=3, on="reference"),
+    "extracted keys": Group(on=Key(source_pattern=r"\d{9}$", target_pattern=r"\d{9}$"), many_to_many=True),
+    "many to many": Group(days="any", many_to_many=True, tolerance=1),
+    "reversal": Reversal(),
+    "link": Pair(days=3, tolerance="any", link=True),
+    "subset": Subset(on=Key()),
+}
+# For each race: what to time, and the least ratio of the faster rival's time to ours.
+RACES = {
+    "classify 10k": (partial(classify, 10_000), 1),
+    "classify 100k": (partial(classify, 100_000), 1.5),
+    "classify 1M": (partial(classify, 1_000_000), 3),
+    "classify 1M shuffled": (partial(classify, 1_000_000, shuffled=True), 3),
+    "classify 1M shuffled, all columns": (partial(classify, 1_000_000, shuffled=True, all_columns=True), 1.5),
+    "reconcile 10k": (partial(reconcile, 10_000), 1),
+    "reconcile 100k": (partial(reconcile, 100_000), 1.5),
+    "reconcile 1M": (partial(reconcile, 1_000_000), 2),
+    "reconcile 10M": (partial(reconcile, 10_000_000), 2),
+    "hot key": (partial(against_the_defaults, change=ONE_REFERENCE), 1 / 5),
+    "hot key, one amount, text ids": (partial(against_the_defaults, change=ONE_AMOUNT), 1 / 5),
+    "hot key, days=365": (partial(against_the_defaults, change=A_YEAR, rules=[Pair(days=365)]), 1 / 5),
+    **{f"rule: {name}": (partial(against_the_defaults, rules=[rule]), 1 / 2) for name, rule in RULES.items()},
+    "narrative preset": (partial(against_the_defaults, rules="narrative", workload=workloads.narratives), 1 / 20),
+}
+
+
+def medians(calls, rounds):
+    seconds = [[] for _ in calls]
+    for _ in range(rounds):
+        for times, call in zip(seconds, calls, strict=True):
+            start = time.perf_counter()
+            call()
+            times.append(time.perf_counter() - start)
+    return [statistics.median(times) for times in seconds]
+
+
+def main(words):
+    missed = 0
+    for name, (prepare, target) in RACES.items():
+        if all(word in name for word in words):
+            with tempfile.TemporaryDirectory() as folder:
+                rounds = 3 if target < 1 or "10M" in name else 7 if "1M" in name else 21
+                ours, *rivals = medians(prepare(Path(folder)), rounds)
+            ratio, times = min(rivals) / ours, ", ".join(f"{seconds * 1000:.1f}" for seconds in (ours, *rivals))
+            verdict = (
+                f"{ratio:5.2f}x as fast (target {target})"
+                if target >= 1
+                else f"{1 / ratio:5.2f} times the cost (limit {1 / target:g})"
+            )
+            print(f"{name:36}{verdict:34}{times} ms{'' if ratio >= target else '  MISSED'}", flush=True)
+            missed += ratio < target
+    return missed
+
+
+if __name__ == "__main__":
+    sys.exit(bool(main(sys.argv[1:])))

@@ -1,0 +1,149 @@
+"""The lazy result: what it reads and when, its tables, the proof and writing."""
+
+import dataclasses
+from decimal import Decimal
+
+import duckdb
+import polars as pl
+import pyarrow.parquet as pq
+import pytest
+from polars.testing import assert_frame_equal
+
+import recon
+from recon.classification import Cases
+from recon.matching.found import Found
+from tests.ledgers import exceptions, ledger, matches
+
+TABLES = ("matches", "exceptions", "rejected", "summary")
+SOURCE = ledger("s1 A 10 0", "s2 B 20 0", "s3 C 30 0").with_columns(date=pl.when(pl.col("id") != "s3").then("date"))
+TARGET = ledger("t1 B 19 0", "t2 a 10 1")
+
+
+def test_each_input_is_evaluated_once_on_the_first_collect(tmp_path):
+    calls = []
+    source = pl.defer(lambda: calls.append(1) or SOURCE, schema=SOURCE.schema)
+    result = recon.reconcile(source, TARGET)
+    result.matches.filter(side="source").collect_schema()
+    assert not calls
+    pl.collect_all([result.matches, result.exceptions, result.source, result.summary])
+    result.write_parquet(tmp_path)
+    assert len(calls) == 1
+
+
+def test_all_tables_come_from_one_snapshot(tmp_path):
+    SOURCE.write_parquet(path := tmp_path / "source.parquet")
+    result = recon.reconcile(path, TARGET)
+    result.summary.collect()
+    path.unlink()
+    assert result.source.collect()["id"].to_list() == ["s1", "s2", "s3"]
+
+
+def test_tables_compose_with_polars(tmp_path):
+    result = recon.reconcile(SOURCE, TARGET)
+    assert result.exceptions.filter(pl.col("amount") < 20).select("id").collect().rows() == [("t1",)]
+    assert result.exceptions.filter(side="target").head(1).select("row").collect().item() == 0
+    assert result.exceptions.head(1).filter(side="target").collect().is_empty()
+    assert result.matches.select(pl.len()).collect().item() == 2
+    assert result.matches.select(pl.lit(1).alias("one"), "rule").collect().height == 2
+    result.matches.join(SOURCE.lazy().select("id", original="amount"), on="id").sink_parquet(tmp_path / "joined")
+    assert pl.read_parquet(tmp_path / "joined")["original"].to_list() == [10]
+
+
+def test_evidence_that_nobody_selects_is_not_worked_out(monkeypatch):
+    monkeypatch.setattr(Cases, "note", lambda _: pytest.fail("worked out"))
+    assert exceptions(recon.reconcile(SOURCE, TARGET)) == {"s2": "amount_mismatch", "t1": "amount_mismatch"}
+
+
+def test_the_callers_rows_come_back_tagged():
+    tagged = recon.reconcile(SOURCE, TARGET).source.collect()
+    assert_frame_equal(tagged.select(SOURCE.columns), SOURCE)
+    assert tagged.drop(SOURCE.columns).rows() == [
+        (0, None, "date_window"),
+        (None, 2, "amount_mismatch"),
+        (None, None, "rejected"),
+    ]
+
+
+@pytest.mark.parametrize("rows", [(0, 0), (0, 2), (3, 0), (3, 2)])
+@pytest.mark.parametrize("currency", ["currency", None])
+@pytest.mark.parametrize("rules", [None, []])
+def test_files_equal_the_lazy_tables_and_their_declared_schema(tmp_path, rows, currency, rules):
+    sides = (side.head(count).with_columns(account=1) for side, count in zip((SOURCE, TARGET), rows, strict=True))
+    result = recon.reconcile(*(recon.Feed(side, currency=currency) for side in sides), by="account", rules=rules)
+    result.write_parquet(tmp_path)
+    for name in TABLES:
+        table, path = getattr(result, name), tmp_path / f"{name}.parquet"
+        assert table.collect().schema == table.collect_schema()
+        assert_frame_equal(pl.read_parquet(path), table.collect())
+        assert pq.read_table(path).to_pylist() == table.collect().to_dicts()
+        assert duckdb.read_parquet(str(path)).fetchall() == table.collect().rows()
+    assert result.summary.collect()["rows"].sum() == sum(rows)
+
+
+def test_ids_keep_their_dtype_and_order_on_each_side():
+    source = ledger("10 A 1 0", "9 A 1 0").cast({"id": pl.Int32})
+    assert recon.reconcile(source, source).matches.collect_schema()["id"] == pl.Int32
+    assert matches(recon.reconcile(source, ledger("t A 1 0"))) == {"9+t": "exact"}
+
+
+def test_by_compares_values_across_dtypes():
+    source = ledger("s1 A 1 0", "s2 B 1 0", account=pl.Series([1, 2], dtype=pl.UInt8))
+    for accounts in (["1", "3"], [1.0, 3.0], pl.Series(["1", "3"], dtype=pl.Categorical)):
+        result = recon.reconcile(source, ledger("t1 A 1 0", "t2 B 1 0", account=accounts), by=["account", "currency"])
+        assert set(matches(result)) == {"s1+t1"}
+
+
+def test_sums_cannot_wrap(tmp_path):
+    # The four parts add up to the target only modulo 2^64.
+    part = Decimal(2**62).scaleb(-4)
+    source = ledger(
+        *(f"s{n} A {part} 0" for n in range(4)), "s4 A 1 0", f"u1 B {part} 0", f"u2 B {part} 0", f"u3 B -{part} 0"
+    )
+    for rules in (None, [recon.Group(tolerance=1, name="sum")]):
+        result = recon.reconcile(source, ledger("v A 1 2", f"w B {part} 1"), rules=rules)
+        result.write_parquet(tmp_path)
+        assert "s0" in exceptions(result)
+        assert result.exceptions.collect()["difference"].sum() == -4 * part
+        assert result.summary.filter(side="source").collect()["amount"].sum() == 5 * part + 1
+
+
+def test_a_failed_proof_writes_nothing(tmp_path):
+    @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+    class Careless(recon.Pair):
+        def find(self, open_rows):
+            return Found.of_groups(open_rows)
+
+    with pytest.raises(recon.ReconError, match=r"proof failed in EUR: target minus source is -1\.0000"):
+        recon.reconcile(SOURCE, TARGET, rules=[Careless()]).write_parquet(tmp_path / "out")
+    assert not list(tmp_path.iterdir())
+
+
+def test_writing_replaces_its_own_files_only_and_never_an_input(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    for _ in range(2):
+        recon.reconcile(SOURCE, TARGET).write_parquet(tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {"notes.txt", *(f"{name}.parquet" for name in TABLES)}
+    with pytest.raises(recon.ReconError, match="would overwrite the input"):
+        recon.reconcile(tmp_path / "exceptions.parquet", TARGET).write_parquet(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"by": "acount"}, "no column 'acount'"),
+        ({"by": "type"}, "Rename it"),
+        ({"scale": 19}, "scale must be from 0 to 18"),
+        ({"interning": "hash"}, "'auto' or 'categorical'"),
+        ({"rules": "narative"}, "Did you mean 'narrative'"),
+        ({"rules": recon.Pair()}, "list of rules"),
+        ({"rules": [recon.Pair(name="a"), recon.Group(name="a")]}, "'a' is taken"),
+    ],
+)
+def test_a_bad_option_fails_before_any_row_is_read(options, message):
+    with pytest.raises(recon.ReconError, match=message):
+        recon.reconcile(SOURCE, TARGET, **options)
+
+
+def test_currency_is_on_both_sides_or_neither():
+    with pytest.raises(recon.ReconError, match="target has no currency"):
+        recon.reconcile(SOURCE, TARGET.drop("currency"))
