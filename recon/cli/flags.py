@@ -9,6 +9,10 @@ def _column(name: str) -> str | None:
     return None if name.lower() in ("none", "") else name
 
 
+def _words(text: str) -> list[str]:
+    return text.split(",")
+
+
 def _yes_or_no(word: str) -> bool:
     if word.lower() not in ("yes", "true", "no", "false"):
         raise argparse.ArgumentTypeError(f"takes yes or no, not {word!r}")
@@ -21,6 +25,12 @@ FEED_FLAGS: dict[str, tuple[str, Callable[[str], Any], str]] = {
     "amount": ("COLUMN", str, "the signed amount"),
     "credit": ("COLUMN", str, "with --debit, in place of --amount"),
     "debit": ("COLUMN", str, "with --credit, in place of --amount"),
+    "debit_sign": ("1|-1", int, "whether debits are written positive or negative"),
+    "direction": ("COLUMN", str, "says whether each amount is a credit or a debit"),
+    "credit_words": ("A,B", _words, "what --direction calls a credit"),
+    "debit_words": ("A,B", _words, "what --direction calls a debit"),
+    "unmarked": ("credit|debit", str, "what amounts without CR or DR are"),
+    "decimal_mark": (".|,", str, "the mark before the decimals"),
     "minor_digits": ("N", int, "2 says that amounts are in cents"),
     "sign": ("1|-1", int, "-1 flips every amount"),
     "date": ("COLUMN", str, "the date or timestamp"),
@@ -31,7 +41,12 @@ FEED_FLAGS: dict[str, tuple[str, Callable[[str], Any], str]] = {
     "id": ("COLUMN", _column, "a label for the row, or none"),
     "description": ("COLUMN", _column, "free text, or none"),
     "normalize": ("yes|no", _yes_or_no, "no compares references as they are given"),
-    "placeholders": ("A,B", lambda text: text.split(","), "references that mean none"),
+    "placeholders": ("A,B", _words, "references that mean none"),
+    "filter": ("SQL", str, "the rows that take part, as in \"status = 'settled'\""),
+    "has_header": ("yes|no", _yes_or_no, "no calls the columns column_0, column_1..."),
+    "separator": ("CHARACTER", lambda text: "\t" if text in ("tab", r"\t") else text, "between cells; or tab"),
+    "encoding": ("NAME", str, "of text files, as in cp1252"),
+    "sheet": ("NAME", str, "the sheet of a workbook"),
 }
 _PREFIXES = ("", "source_", "target_")
 

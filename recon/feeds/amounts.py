@@ -45,6 +45,30 @@ def why_no_units(values: pl.Series, decimals: int, scale: int) -> pl.Series:
     return values.to_frame("value").select(reason).to_series()
 
 
+def number_text(values: pl.Series) -> pl.Series:
+    """Numbers as a person would have typed them: floats without their noise, whole ones without decimals."""
+    if not values.dtype.is_float():
+        return values.cast(pl.String)
+    value = pl.col("value")
+    is_exact = (value == value.floor()) & (value.abs() < 2.0**53)
+    rounded = value.round(4)  # A formula that subtracts leaves more noise than the last digit.
+    is_noisy = (value - rounded).abs() < _ABSOLUTE_NOISE / 1e4
+    noiseless = pl.when(is_noisy).then(rounded).otherwise(value).round_sig_figs(15)
+    text = (
+        pl.when(is_exact).then(value.cast(pl.Int64, strict=False).cast(pl.String)).otherwise(noiseless.cast(pl.String))
+    )
+    return widened(values).to_frame("value").select(text.alias(values.name)).to_series()
+
+
+def widened(values: pl.Series) -> pl.Series:
+    """Floats as Float64, without the noise that a plain cast of a narrower float brings to light."""
+    if values.dtype == pl.Float64:
+        return values
+    printed = values.cast(pl.Float32).cast(pl.String)
+    wide = printed.cast(pl.Float64)
+    return wide.round_sig_figs(7).zip_with(printed.str.contains(r"\.\d{5}").fill_null(False), wide)
+
+
 def _shifted(whole: pl.Series, digits: int) -> pl.Series:
     if digits < 0:
         whole = whole.cast(pl.Int128, strict=False)

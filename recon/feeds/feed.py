@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import polars as pl
 
-from recon.errors import ReconError
+from recon.errors import ReconError, first_line
 from recon.options import check_types
 from recon.vocabulary import MOST_DECIMALS
 
@@ -34,10 +34,16 @@ class Feed:
         data: A LazyFrame, a DataFrame, an Arrow stream (PyArrow, pandas, DuckDB), or paths and globs.
         amount: Decimal, integer, float or text. Held exactly, or the row is rejected.
         credit: With `debit`, stands in for `amount` as credit minus debit.
+        debit_sign: 1 where debits are written positive, -1 where negative. By default, as most of a file's are.
+        direction: A column that says whether each amount is a credit or a debit.
+        credit_words: What `direction` calls a credit, where it is not a usual word such as `CR`.
+        debit_words: What `direction` calls a debit.
+        unmarked: What amounts without a `CR` or `DR` are, in a column where others have one.
+        decimal_mark: The mark before the decimals of text amounts. By default, each file's column shows it.
         minor_digits: 2 says that amounts are in cents.
         sign: -1 flips every amount.
         date: A date, a timestamp or text.
-        date_format: Spells out text dates, as in `"%d/%m/%Y"`.
+        date_format: Spells out text dates, as in `"%d/%m/%Y"`. By default, each file's column shows it.
         timezone: The zone in which a zoned timestamp counts on its day.
         reference: Text or whole numbers.
         normalize: Whether the key is the reference upper-cased, without whitespace, `-` and `/`.
@@ -46,6 +52,11 @@ class Feed:
         currency_code: A constant currency, for data without the column.
         id: A label for the row; by default its position.
         description: Free text.
+        filter: An expression or SQL text. Only rows for which it is true take part; the others are counted.
+        has_header: Whether text files and sheets name their columns. If not, they are `column_0`, `column_1`...
+        separator: The character between the cells of a text file. By default, its header shows it.
+        encoding: The encoding of text files, as in `"cp1252"`. By default, it is detected.
+        sheet: The name of the sheet to read, in a workbook where several have the columns.
         storage_options: Polars' options for object-store URLs.
     """
 
@@ -54,6 +65,12 @@ class Feed:
     amount: Column = OMITTED
     credit: str | pl.Expr | None = None
     debit: str | pl.Expr | None = None
+    debit_sign: Literal[1, -1] | None = None
+    direction: str | pl.Expr | None = None
+    credit_words: Sequence[str] = ()
+    debit_words: Sequence[str] = ()
+    unmarked: Literal["credit", "debit"] | None = None
+    decimal_mark: Literal[".", ","] | None = None
     minor_digits: int = 0
     sign: Literal[1, -1] = 1
     date: Column = OMITTED
@@ -66,6 +83,11 @@ class Feed:
     currency_code: str | None = None
     id: Column = OMITTED
     description: Column = OMITTED
+    filter: str | pl.Expr | None = None
+    has_header: bool = True
+    separator: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
     storage_options: Mapping[str, str] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
@@ -83,6 +105,41 @@ class Feed:
                 pl.Series(dtype=pl.Datetime("us", "UTC")).dt.convert_time_zone(self.timezone)
             except pl.exceptions.PolarsError:
                 raise ReconError(f"Unknown timezone {self.timezone!r}. Use a name such as 'Europe/Paris'.") from None
+        if self.direction is not None and self.has_debit_and_credit:
+            raise ReconError("direction goes with amount, not with credit and debit.")
+        if (self.credit_words or self.debit_words) and self.direction is None:
+            raise ReconError("credit_words and debit_words are the values of a column; name it with direction.")
+        if both := {word.strip().lower() for word in self.credit_words} & {w.strip().lower() for w in self.debit_words}:
+            raise ReconError(f"{min(both)!r} cannot be in both credit_words and debit_words.")
+        if self.separator is not None and (len(self.separator.encode()) != 1 or self.separator in '"\r\n'):
+            raise ReconError(f"separator must be one ASCII character, such as ';', not {self.separator!r}.")
+        if self.encoding is not None:
+            try:
+                "a".encode(self.encoding)
+            except (LookupError, ValueError):
+                raise ReconError(f"Unknown encoding {self.encoding!r}. Use a name such as 'cp1252'.") from None
+        self.row_filter()
+
+    def row_filter(self) -> pl.Expr | None:
+        try:
+            return pl.sql_expr(self.filter) if isinstance(self.filter, str) else self.filter
+        except pl.exceptions.PolarsError as error:
+            raise ReconError(f"filter {self.filter!r} is not a SQL expression: {first_line(error)}") from None
+
+    def columns_of(self, *fields: str) -> list[str]:
+        """The names of the columns that some fields are made from."""
+        names = []
+        for name in fields:
+            column = getattr(self, name)
+            if isinstance(column, pl.Expr):
+                names += column.meta.root_names()
+            elif column is not None:
+                names.append(name if column is OMITTED else column)
+        return names
+
+    @property
+    def amount_fields(self) -> tuple[str, ...]:
+        return ("credit", "debit") if self.has_debit_and_credit else ("amount",)
 
     @property
     def has_debit_and_credit(self) -> bool:

@@ -7,12 +7,17 @@ import polars as pl
 
 from recon.errors import ReconError, choices, first_line
 from recon.feeds.feed import OMITTED, Feed
+from recon.feeds.headers import find_header, is_value
+
+# Keys for what is read with the fields but is not passed on. No column in `by` is likely to be called so.
+DIRECTION, FILTER = "credit or debit", "passes the filter"
 
 _OPTIONAL = ("currency", "id", "description")
 _TEXT = (pl.String, pl.Categorical, pl.Enum, pl.Null)
 _ADVICE = {
     "reference": "Name the column with the reference option, or turn it off if there is none.",
     "amount": "Name the column with the amount option, or with credit and debit.",
+    DIRECTION: "Name the column with the direction option.",
 }
 
 
@@ -27,38 +32,64 @@ class Field:
         return pl.selectors.by_name(self.column).as_expr() if self.computed is None else self.computed
 
 
-def find_fields(feed: Feed, extra: Mapping[str, str | pl.Expr], schema: pl.Schema, where: str) -> dict[str, Field]:
-    """The feed's fields that are turned on, and the `extra` columns that scopes and rules need."""
-    amounts = ("credit", "debit") if feed.has_debit_and_credit else ("amount",)
-    wanted = {name: getattr(feed, name) for name in (*amounts, "date", "reference", *_OPTIONAL)}
-    if feed.currency_code is not None:
-        wanted["currency"] = pl.lit(feed.currency_code)
-    fields = {}
-    for name, column in {**wanted, **extra}.items():
-        if column is None or (column is OMITTED and name in _OPTIONAL and name not in schema):
-            continue
-        column = name if column is OMITTED else column
-        if isinstance(column, pl.Expr):
-            fields[name] = _computed(name, column, schema, where)
-        elif column in schema:
-            fields[name] = Field(None, schema[column], column)
-        else:
-            advice = "" if name in extra else _ADVICE.get(name, f"Name the column with the {name} option.")
-            raise ReconError(f"{where} has no column {column!r}. {choices(column, schema)} {advice}".strip())
-        _check_dtype(name, fields[name], where)
-    return fields
+class Columns:
+    """The columns of one side's data. Headers that people typed are found in any case and spacing."""
 
+    def __init__(self, schema: pl.Schema, where: str, is_typed_by_hand: bool) -> None:
+        self._schema, self._where, self._is_loose = schema, where, is_typed_by_hand
+        self.aliases: dict[str, str] = {}  # Names in expressions, and the headers that they stand for.
 
-def _computed(name: str, expression: pl.Expr, schema: pl.Schema, where: str) -> Field:
-    roots = expression.meta.root_names()
-    for root in roots:
-        if root not in schema:
-            raise ReconError(f"{where} has no column {root!r}, which {name} uses. {choices(root, schema)}")
-    try:
-        dtype = pl.LazyFrame(schema=schema).select(expression.alias(name)).collect_schema()[name]
-    except pl.exceptions.PolarsError as error:
-        raise ReconError(f"The expression for {name} does not fit {where}: {first_line(error)}") from None
-    return Field(expression, dtype, roots[0] if len(set(roots)) == 1 else name)
+    def fields(self, feed: Feed, extra: Mapping[str, str | pl.Expr]) -> dict[str, Field]:
+        """The feed's fields that are turned on, and the `extra` columns that scopes and rules need."""
+        wanted = {name: getattr(feed, name) for name in (*feed.amount_fields, "date", "reference", *_OPTIONAL)}
+        wanted[DIRECTION] = feed.direction
+        if feed.currency_code is not None:
+            wanted["currency"] = pl.lit(feed.currency_code)
+        fields = {}
+        for name, column in {**wanted, **extra}.items():
+            if column is None or (column is OMITTED and name in _OPTIONAL and self._find(name) is None):
+                continue
+            column = name if column is OMITTED else column
+            if isinstance(column, pl.Expr):
+                fields[name] = self._computed(name, column)
+            elif (found := self._find(column)) is not None:
+                fields[name] = Field(None, self._schema[found], found)
+            else:
+                advice = "" if name in extra else _ADVICE.get(name, f"Name the column with the {name} option.")
+                if feed.has_header and self._is_loose and any(map(is_value, self._schema)):
+                    advice = "If the file has no header, set has_header to false and name column_0, column_1..."
+                raise ReconError(
+                    f"{self._where} has no column {column!r}. {choices(column, self._schema)} {advice}".strip()
+                )
+            _check_dtype(name, fields[name], self._where)
+        return fields
+
+    def row_filter(self, feed: Feed) -> Field | None:
+        if (expression := feed.row_filter()) is None:
+            return None
+        field = self._computed("filter", expression)
+        if field.dtype != pl.Boolean:
+            raise ReconError(f"{self._where}: filter must be true or false for each row, as in status = 'settled'.")
+        return field
+
+    def _find(self, name: str) -> str | None:
+        return name if name in self._schema else find_header(name, self._schema) if self._is_loose else None
+
+    def _computed(self, name: str, expression: pl.Expr) -> Field:
+        roots = expression.meta.root_names()
+        for root in roots:
+            if (found := self._find(root)) is None:
+                raise ReconError(
+                    f"{self._where} has no column {root!r}, which {name} uses. {choices(root, self._schema)}"
+                )
+            if found != root:
+                self.aliases[root] = found
+        schema = {**self._schema, **{alias: self._schema[header] for alias, header in self.aliases.items()}}
+        try:
+            dtype = pl.LazyFrame(schema=schema).select(expression.alias(name)).collect_schema()[name]
+        except pl.exceptions.PolarsError as error:
+            raise ReconError(f"The expression for {name} does not fit {self._where}: {first_line(error)}") from None
+        return Field(expression, dtype, self.aliases.get(roots[0], roots[0]) if len(set(roots)) == 1 else name)
 
 
 def _check_dtype(name: str, field: Field, where: str) -> None:

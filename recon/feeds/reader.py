@@ -6,21 +6,25 @@ Accepted rows have `row` (Int64), `id`, `reference`, `key` (null for none), `amo
 and `reason`.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from recon.errors import ReconError, first_line
-from recon.feeds.feed import Feed
-from recon.feeds.fields import find_fields
+from recon.feeds.chunk import NOTHING_SKIPPED, SKIPPED, Chunk, joined
+from recon.feeds.conventions import Conventions
+from recon.feeds.feed import OMITTED, Feed
+from recon.feeds.fields import FILTER, Columns
 from recon.feeds.rows import sort_rows
-from recon.feeds.sources import open_source
+from recon.feeds.sources import Files, open_source
+from recon.feeds.written import Choices, Written, has_conventions
 
-SKIPPED = {"file": pl.String(), "line": pl.Int64(), "text": pl.String()}
-_NOTHING_SKIPPED = pl.DataFrame(schema=SKIPPED)
+__all__ = ["SKIPPED", "Reader", "Reading", "merged_details"]
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,21 @@ class Reading:
     rows: int  # Counted before they were sorted into the two, for the proof; without rows filtered out.
     input: pl.DataFrame | None = None  # The caller's rows with all their columns, where asked for.
     details: dict[str, Any] = field(default_factory=dict)  # How the feed was read, for the run record.
-    skipped: pl.DataFrame = field(default_factory=lambda: _NOTHING_SKIPPED)  # Lines of files that are not rows.
+    skipped: pl.DataFrame = field(default_factory=lambda: NOTHING_SKIPPED)  # Lines of files that are not rows.
+
+
+def merged_details(details: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """The details of several readings as those of one: counts are added, and each convention is listed once."""
+    details = list(details)
+    used = {(name, value) for each in details for name, all in each.get("conventions", {}).items() for value in all}
+    return _details(sum(each.get("rows_filtered", 0) for each in details), used)
+
+
+def _details(rows_filtered: int, used: Iterable[tuple[str, str]]) -> dict[str, Any]:
+    conventions: dict[str, list[str]] = {}
+    for name, value in sorted(used):
+        conventions.setdefault(name, []).append(value)
+    return {"rows_filtered": rows_filtered, "conventions": conventions}
 
 
 class Reader:
@@ -40,7 +58,16 @@ class Reader:
         self.source = open_source(feed)
         with self._explained():
             self.input_schema = self.source.schema()
-        self.fields = find_fields(feed, extra, self.input_schema, self.where)
+        files = self.source if isinstance(self.source, Files) else None
+        columns = Columns(self.input_schema, self.where, files is not None and files.has_headers)
+        self.fields = columns.fields(feed, extra)
+        row_filter = columns.row_filter(feed)
+        self._given = self.fields if row_filter is None else {**self.fields, FILTER: row_filter}
+        self._aliases = columns.aliases
+        self._computed = [field.computed for field in self._given.values() if field.computed is not None]
+        self._has_conventions = has_conventions(feed, {name: field.dtype for name, field in self.fields.items()})
+        if files is not None:
+            files.check_each_has(self._columns_named(but=("description",) if feed.description is OMITTED else ()), name)
 
     @property
     def where(self) -> str:
@@ -52,30 +79,84 @@ class Reader:
 
     def read(self, keep_input: bool = False) -> Reading:
         with self._explained():
-            rows = self.source.collect(None if keep_input else self._columns_used())
-            if all(field.computed is None for field in self.fields.values()):
-                given = pl.DataFrame({name: rows[field.column] for name, field in self.fields.items()})
-            else:
-                given = self._select(rows.lazy()).collect()
-        accepted, rejected = sort_rows(given, 0, self.feed, self.fields, self.scale)
-        return Reading(accepted, rejected, rows.height, rows if keep_input else None)
+            chunk = self._whole(None if keep_input else self._columns_used())
+            written = Written(self._fields_of(chunk), self.feed, self.scale)
+        return self._reading(written, self._conventions(lambda: [written]), 0, chunk.rows if keep_input else None)
 
     def batches(self, rows: int) -> Iterator[Reading]:
         """The same rows as `read` gives, a slice at a time, in bounded memory."""
-        first_row = 0
-        with self._explained():
-            for given in self._select(self.source.scan()).collect_batches(chunk_size=rows):
-                yield Reading(*sort_rows(given, first_row, self.feed, self.fields, self.scale), given.height)
-                first_row += given.height
+        with self._explained(), ExitStack() as cleanup:
+            chunks = self._chunks(rows, cleanup)
+
+            def written() -> Iterator[Written]:
+                return (Written(piece, self.feed, self.scale) for chunk in chunks() for piece in chunk.slices(rows))
+
+            conventions, first_row = self._conventions(written), 0
+            for piece in written():
+                yield self._reading(piece, conventions, first_row)
+                first_row += piece.chunk.rows.height
+
+    def _conventions(self, written: Callable[[], Iterable[Written]]) -> Conventions | None:
+        if not self._has_conventions:
+            return None
+        return Conventions(written, self.feed, self.fields, self.name, self.source.has_plain_numbers)
+
+    def _reading(
+        self, written: Written, conventions: Conventions | None, first_row: int, input: pl.DataFrame | None = None
+    ) -> Reading:
+        chunk = written.chunk
+        choices = conventions.of(chunk) if conventions else Choices(debit_sign=self.feed.debit_sign or 1)
+        accepted, rejected, filtered = sort_rows(written, choices, first_row, self.feed, self.fields, self.scale)
+        used = chunk.conventions | conventions.used if conventions else chunk.conventions
+        if self.feed.date_format is not None and not self.fields["date"].dtype.is_temporal():
+            used |= {("dates", self.feed.date_format)}
+        return Reading(accepted, rejected, chunk.rows.height - filtered, input, _details(filtered, used), chunk.skipped)
+
+    def _whole(self, columns: list[str] | None) -> Chunk:
+        if isinstance(self.source, Files):
+            return joined(list(self.source.chunks(columns, None, self._has_conventions)))
+        return Chunk(self.source.collect(columns), [self.source.name])
+
+    def _chunks(self, rows: int, cleanup: ExitStack) -> Callable[[], Iterable[Chunk]]:
+        """A way to go through the fields more than once, since conventions need whole columns first."""
+        source = self.source
+        if isinstance(source, Files):
+            if all(expression.meta.is_row_separable() for expression in self._computed):
+                return lambda: map(self._fields_of, source.chunks(self._columns_used(), rows, self._has_conventions))
+            whole = self._fields_of(self._whole(None))  # An expression that looks at other rows needs them all.
+            return lambda: [whole]
+
+        def batches() -> Iterator[pl.DataFrame]:
+            return self._select(source.scan()).collect_batches(chunk_size=rows)
+
+        if not self._has_conventions or source.rows is not None:
+            return lambda: (Chunk(batch, [source.name]) for batch in batches())
+        # A query is run once: a second run would cost as much, and might give other rows.
+        folder, paths = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="recon-"))), []
+        for number, batch in enumerate(batches()):
+            paths.append(folder / f"{number}.arrow")
+            batch.write_ipc(paths[-1], compression="lz4")
+        return lambda: (Chunk(pl.read_ipc(path.read_bytes()), [source.name]) for path in paths)
+
+    def _fields_of(self, chunk: Chunk) -> Chunk:
+        if self._computed:
+            return chunk.with_rows(self._select(chunk.rows.lazy()).collect())
+        return chunk.with_rows(pl.DataFrame({name: chunk.rows[field.column] for name, field in self._given.items()}))
 
     def _select(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        if self._aliases:
+            rows = rows.with_columns(**{alias: pl.selectors.by_name(name) for alias, name in self._aliases.items()})
         # with_columns refuses an expression that changes the number of rows, where select would not.
-        return rows.with_columns(**{name: field.expression for name, field in self.fields.items()}).select(*self.fields)
+        return rows.with_columns(**{name: field.expression for name, field in self._given.items()}).select(*self._given)
+
+    def _columns_named(self, but: Iterable[str] = ()) -> list[str]:
+        names = [field.column for name, field in self._given.items() if field.computed is None and name not in but]
+        names += [self._aliases.get(root, root) for each in self._computed for root in each.meta.root_names()]
+        return list(dict.fromkeys(names))
 
     def _columns_used(self) -> list[str] | None:
-        if all(field.computed is None for field in self.fields.values()):
-            return list({field.column for field in self.fields.values()})
-        return None
+        """None for all: an expression may pick its columns by type or by pattern."""
+        return None if any(not each.meta.is_literal() for each in self._computed) else self._columns_named()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from recon.feeds.amounts import units_of, why_no_units
-from recon.feeds.dates import days_of, why_no_day
+from recon.feeds.amount_text import why_no_amount
+from recon.feeds.amounts import units_of
+from recon.feeds.dates import why_no_day
 from recon.feeds.feed import Feed
-from recon.feeds.fields import Field
+from recon.feeds.fields import DIRECTION, FILTER, Field
 from recon.feeds.keys import keys_of, reference_text
+from recon.feeds.words import CURRENCY_CODE
+from recon.feeds.written import Choices, Written
 from recon.vocabulary import CURRENCY
 
 _NO_CURRENCY = pl.Series([None], dtype=CURRENCY)
@@ -27,16 +30,20 @@ class Fault:
 
 
 def sort_rows(
-    given: pl.DataFrame, first_row: int, feed: Feed, fields: Mapping[str, Field], scale: int
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Accepted and rejected rows, from a frame with one column for each field."""
+    written: Written, choices: Choices, first_row: int, feed: Feed, fields: Mapping[str, Field], scale: int
+) -> tuple[pl.DataFrame, pl.DataFrame, int]:
+    """Accepted and rejected rows, and how many were filtered out."""
+    given, flaws = written.chunk.rows, written.chunk.flaws
     faults: list[Fault] = []
     row = pl.int_range(first_row, first_row + given.height, eager=True)
-    amount = _amount(given, feed, scale, faults)
-    date = days_of(given["date"], feed.date_format, feed.timezone)
+    amount = _amount(written, choices, feed, scale, faults)
+    date = written.days(choices)
     if date.has_nulls():
         faults.append(Fault("date", date.is_null(), lambda bad: why_no_day(bad, feed.date_format)))
     currency = _currency(given, faults)
+    for name, symbol in written.symbols().items():
+        is_other = symbol.str.contains(f"^(?:{CURRENCY_CODE})$") & (symbol != currency.cast(pl.String))
+        faults.append(Fault(name, is_other.fill_null(False), lambda _: "amount is in another currency than its row"))
     reference = _reference(given, faults)
     read = {
         "row": row,
@@ -49,44 +56,54 @@ def sort_rows(
     }
     if "description" in fields:
         read["description"] = given["description"].cast(pl.String)
-    others = {name: given[name] for name in fields if name not in read and name not in ("credit", "debit")}
+    others = {name: given[name] for name in fields if name not in read and name not in ("credit", "debit", DIRECTION)}
     rows = pl.DataFrame(read | others)
 
-    if not faults:
-        return rows, rows.clear().hstack(_NO_REASONS)
-    rejected, is_rejected = [], pl.repeat(False, rows.height, eager=True)
+    if not faults and flaws is None and feed.filter is None:
+        return rows, rows.clear().hstack(_NO_REASONS), 0
+    rejected = [rows.clear().hstack(_NO_REASONS)]
+    is_flawed = pl.repeat(False, rows.height, eager=True)
+    if flaws is not None:  # Such a line's cells may have shifted, so the filter has no say.
+        is_flawed = flaws["reason"].is_not_null()
+        why = flaws.filter(is_flawed).select(pl.lit(fields[written.amount_fields[0]].column).alias("column"), pl.all())
+        rejected.append(rows.filter(is_flawed).hstack(why))
+    is_out = is_flawed if feed.filter is None else is_flawed | ~given[FILTER].fill_null(False)
+    filtered = int(is_out.sum() - is_flawed.sum())
     for fault in faults:
-        is_new = fault.is_bad & ~is_rejected
-        is_rejected |= is_new
-        bad = given[fault.field].filter(is_new)
-        why = {"column": fields[fault.field].column, "value": bad.cast(pl.String), "reason": fault.reason(bad)}
-        rejected.append(rows.filter(is_new).with_columns(**{name: pl.lit(value) for name, value in why.items()}))
-    return rows.filter(~is_rejected), pl.concat(rejected).sort("row")
+        if (is_new := fault.is_bad & ~is_out).any():
+            is_out = is_out | is_new
+            bad = given[fault.field].filter(is_new)
+            cells = {"column": fields[fault.field].column, "value": bad.cast(pl.String), "reason": fault.reason(bad)}
+            rejected.append(rows.filter(is_new).with_columns(**{name: pl.lit(cell) for name, cell in cells.items()}))
+    return rows.filter(~is_out), pl.concat(rejected).sort("row"), filtered
 
 
-def _amount(given: pl.DataFrame, feed: Feed, scale: int, faults: list[Fault]) -> pl.Series:
-    decimals = scale - feed.minor_digits
+def _amount(written: Written, choices: Choices, feed: Feed, scale: int, faults: list[Fault]) -> pl.Series:
+    given = written.chunk.rows
 
     def reason(bad: pl.Series) -> pl.Series:
-        return why_no_units(bad, decimals, scale)
+        return why_no_amount(bad, scale - feed.minor_digits, scale)
 
     if not feed.has_debit_and_credit:
-        amount = units_of(given["amount"], decimals)
+        amount = written.units("amount", choices)
         if amount.has_nulls():
             faults.append(Fault("amount", amount.is_null(), reason))
+        if written.direction is not None and written.direction.has_nulls():
+            unknown = "direction is neither credit nor debit; add it to credit_words or debit_words"
+            faults.append(Fault(DIRECTION, written.direction.is_null(), lambda _: unknown))
+            amount = amount.set(written.direction.is_null(), None)
         return amount if feed.sign == 1 else -amount
 
     total = pl.zeros(given.height, pl.Int128, eager=True)
     are_all_blank = pl.repeat(True, given.height, eager=True)
-    names = [name for name in ("credit", "debit") if name in given.columns]
+    names = written.amount_fields
     for name in names:
-        units, is_blank = units_of(given[name], decimals), _is_blank(given[name])
+        units, is_blank = written.units(name, choices), _is_blank(given[name])
         faults.append(Fault(name, units.is_null() & ~is_blank, reason))
-        units = units.set(is_blank, 0).cast(pl.Int128)
-        total = total + units if name == "credit" else total - units
+        total += units.set(is_blank, 0).cast(pl.Int128)
         are_all_blank &= is_blank
     amount = units_of(total, 0)
-    faults.append(Fault(names[0], are_all_blank, reason))
+    faults.append(Fault(names[0], are_all_blank, lambda _: "amount is missing"))
     faults.append(Fault(names[0], amount.is_null(), lambda _: f"amount is too large for scale {scale}"))
     return amount.set(are_all_blank, None) * feed.sign
 
@@ -94,7 +111,8 @@ def _amount(given: pl.DataFrame, feed: Feed, scale: int, faults: list[Fault]) ->
 def _is_blank(values: pl.Series) -> pl.Series:
     if values.dtype.is_numeric():
         return values.is_null()
-    return values.cast(pl.String).str.strip_chars().fill_null("") == ""
+    # Accounting formats show a dash for nothing.
+    return values.cast(pl.String).str.contains(r"^[\s$€£]*(?:--?|[–—])?[\s€]*$").fill_null(True)
 
 
 def _currency(given: pl.DataFrame, faults: list[Fault]) -> pl.Series:

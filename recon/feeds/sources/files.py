@@ -1,86 +1,202 @@
-"""Files, folders, globs and object-store URLs as a source."""
+"""Files, folders, globs and object-store URLs as a source. A file's format is known by its content."""
 
-import glob
 import os
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import polars as pl
+import pyarrow as pa
+from polars.io.plugins import register_io_source
 
-from recon.errors import ReconError
+from recon.errors import ReconError, choices, first_line
+from recon.feeds.chunk import Chunk
 from recon.feeds.feed import Feed
+from recon.feeds.headers import Wanted, find_header, folded
+from recon.feeds.sources.columnar import ArrowStream, Columnar
+from recon.feeds.sources.delimited import Delimited
+from recon.feeds.sources.excel import Workbook
+from recon.feeds.sources.json_lines import JsonLines
+from recon.feeds.sources.layout import head_of
+from recon.feeds.sources.part import Part
+from recon.feeds.sources.paths import find_files, is_location, is_url, polars_options, shown
 from recon.feeds.sources.source import Source
+from recon.feeds.sources.text import TextFile
+from recon.feeds.sources.widening import common_dtype, conformed
 
-Location = str | os.PathLike[str]
+__all__ = ["Files", "find_files", "is_location", "is_url"]
 
-
-def is_location(data: object) -> bool:
-    if isinstance(data, list | tuple):
-        return bool(data) and all(isinstance(item, str | os.PathLike) for item in data)
-    return isinstance(data, str | os.PathLike)
-
-
-def is_url(location: Location) -> bool:
-    return "://" in os.fspath(location)
-
-
-def find_files(locations: Location | Sequence[Location]) -> list[str]:
-    """The files that paths, folders and globs name, each once. URLs are left for Polars to expand."""
-    found: dict[str, str] = {}
-    for location in [locations] if isinstance(locations, str | os.PathLike) else locations:
-        if is_url(location):
-            found[os.fspath(location)] = os.fspath(location)
-            continue
-        for path in _expand(Path(location).expanduser()):
-            found.setdefault(os.path.realpath(path), os.path.abspath(path))
-    return list(found.values())
-
-
-def _expand(path: Path) -> list[str]:
-    if path.is_file():
-        return [str(path)]
-    if path.is_dir():  # Names that start with _ are markers, such as Spark's _SUCCESS.
-        pattern = os.path.join(glob.escape(str(path)), "**", "[!_]*")
-    elif glob.escape(str(path)) != str(path):
-        # Folders that exist are taken as they are spelt, brackets and all.
-        root = next(parent for parent in path.parents if parent.is_dir())
-        pattern = os.path.join(glob.escape(str(root)), path.relative_to(root))
-    else:
-        raise ReconError(f"{path} does not exist. Check the path.")
-    files = sorted(name for name in glob.glob(pattern, recursive=True) if os.path.isfile(name))
-    if not files:
-        raise ReconError(f"No file matches {path}. Check the path, or wait for the delivery.")
-    return files
+_TEXT = (".csv", ".tsv", ".txt", ".psv", ".jsonl", ".ndjson")
+_IPC = (".arrow", ".ipc", ".feather")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_SCAN_ROWS = 500_000
 
 
 class Files(Source):
+    has_plain_numbers = False
+
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
         self.paths = find_files(feed.data)
-        self.name = _shown(self.paths[0]) + (f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else "")
+        self.name = shown(self.paths[0]) + (f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else "")
+        self._current = self.name
+        self._parts: list[Part] = []
+        self._stamps: list[tuple[int, int]] = []
+        self._schema: dict[str, pl.DataType] = {}
+        self._clashes: dict[str, str] = {}
+        self._needed: list[str] = []
+        self.has_headers = False  # Whether columns are named by lines that someone may have typed.
+
+    def schema(self) -> pl.Schema:
+        """The columns of all the files. Ones that differ in type get a type that holds both."""
+        if not self._parts:
+            self._inspect()
+            for part in self._parts:
+                for name, column in self._columns_of(part).items():
+                    ours, theirs = self._schema.setdefault(column, part.schema[name]), part.schema[name]
+                    if (dtype := common_dtype(ours, theirs, self._feed.timezone)) is None:
+                        self._clashes[column] = f"{theirs} in {shown(part.paths[0])}, but {ours} in the files before it"
+                    self._schema[column] = ours if dtype is None else dtype
+        return pl.Schema(self._schema)
+
+    def check_each_has(self, columns: Iterable[str], side: str) -> None:
+        """A column that the feed uses must be in every file, with types that go together."""
+        self._needed = list(columns)
+        for part in self._parts if len(self._parts) > 1 or self._clashes else ():
+            having = set(self._columns_of(part).values())
+            for column in self._needed:
+                if column not in having:
+                    where = f"The {side} ({shown(part.paths[0])})"
+                    raise ReconError(f"{where} has no column {column!r}, unlike other files. {choices(column, having)}")
+                if column in self._clashes:
+                    advice = "Give them one type; for timestamps, setting timezone is enough."
+                    raise ReconError(f"The {side}'s column {column!r} holds {self._clashes[column]}. {advice}")
 
     def scan(self) -> pl.LazyFrame:
-        return self._scan(self.paths)
+        schema = self.schema()
+        if len(self._parts) == 1 and isinstance(self._parts[0], Columnar):
+            return self._parts[0].scan()
+
+        def batches(
+            columns: list[str] | None, keep: pl.Expr | None, rows: int | None, _: object
+        ) -> Iterator[pl.DataFrame]:
+            for chunk in self.chunks(None, _SCAN_ROWS, by_file=False):
+                batch = chunk.rows if keep is None else chunk.rows.filter(keep)
+                batch = batch if rows is None else batch.head(rows)
+                yield batch if columns is None else batch.select(pl.selectors.by_name(columns))
+                if rows is not None and not (rows := rows - batch.height):
+                    return
+
+        return register_io_source(batches, schema=schema)
+
+    def chunks(self, columns: list[str] | None, rows: int | None, by_file: bool) -> Iterator[Chunk]:
+        """The rows, about `rows` at a time or a part at a time. `by_file` asks for each row's file."""
+        schema = self.schema()
+        if self._stamps != self._stamped():  # A file was delivered again since its header was read.
+            self._inspect()
+            if any(column not in self._columns_of(part).values() for part in self._parts for column in self._needed):
+                raise ReconError(f"The columns of {self.name} changed after they were checked. Run again.")
+        wanted = {name: schema[name] for name in columns or schema}
+        for part in self._parts:
+            names = {column: name for name, column in self._columns_of(part).items() if column in wanted}
+            with self._reading(part):
+                for chunk in part.chunks(None if columns is None else list(names.values()), rows, by_file):
+                    yield chunk.with_rows(self._conformed(chunk.rows, names, wanted))
 
     def blame(self) -> str:
-        if len(self.paths) > 1:
-            for path in self.paths:
-                try:
-                    self._scan([path]).collect()
-                except (pl.exceptions.PolarsError, OSError):
-                    return _shown(path)
-        return self.name
+        return self._current
 
-    def _scan(self, paths: list[str]) -> pl.LazyFrame:
-        options = dict(self._feed.storage_options) if self._feed.storage_options else None
-        if paths[0].lower().endswith(".csv"):
-            return pl.scan_csv(paths, infer_schema=False, glob=is_url(paths[0]), storage_options=options)
-        return pl.scan_parquet(paths, glob=is_url(paths[0]), storage_options=options)
+    @contextmanager
+    def _reading(self, part: Part) -> Iterator[None]:
+        self._current = shown(part.paths[0])
+        try:
+            yield
+        except pa.ArrowException as error:
+            raise pl.exceptions.ComputeError(first_line(error)) from None
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
+            for path in part.paths if len(part.paths) > 1 else ():
+                self._current = shown(path)
+                for alone in self._parts_of(path, Wanted(self._feed)):
+                    list(alone.chunks(None, None, by_file=False))
+            raise
+        self._current = self.name
 
+    def _conformed(self, rows: pl.DataFrame, names: dict[str, str], schema: dict[str, pl.DataType]) -> pl.DataFrame:
+        if list(rows.schema.items()) == list(schema.items()):
+            return rows
+        amounts = {find_header(name, schema) for name in self._feed.columns_of(*self._feed.amount_fields)}
+        columns = {}
+        for column, dtype in schema.items():
+            values = rows[names[column]] if column in names else None
+            if values is None or (column in self._clashes and values.dtype != dtype):
+                values = pl.Series(dtype=dtype).clear(rows.height)
+            is_same = values.dtype == dtype
+            columns[column] = values if is_same else conformed(values, dtype, column in amounts, self._feed.timezone)
+        return pl.DataFrame(columns)
 
-def _shown(path: str) -> str:
-    """A URL may carry a password or a signature."""
-    if not is_url(path):
-        return path
-    scheme, _, rest = path.partition("://")
-    return f"{scheme}://{rest.partition('?')[0].rpartition('@')[2]}"
+    def _columns_of(self, part: Part) -> dict[str, str]:
+        """For each of a part's columns, its name in the whole: the first file's spelling."""
+        if not self.has_headers:
+            return {name: name for name in part.schema}
+        known = {folded(column): column for column in self._schema if column not in part.schema}
+        return {name: name if name in self._schema else known.pop(folded(name), name) for name in part.schema}
+
+    def _stamped(self) -> list[tuple[int, int]]:
+        stats = (os.stat(path) for path in self.paths if not is_url(path))
+        return [(stat.st_size, stat.st_mtime_ns) for stat in stats]
+
+    def _inspect(self) -> None:
+        wanted, parts = Wanted(self._feed), list[Part]()
+        self._stamps = self._stamped()
+        for path in self.paths:
+            self._current = shown(path)
+            if parts and isinstance(parts[-1], Columnar) and not is_url(path) and parts[-1].absorbs_parquet(path):
+                continue
+            for part in self._parts_of(path, wanted):
+                if not (parts and parts[-1].absorbs(part)):
+                    parts.append(part)
+        self._parts, self._current = parts, self.name
+        self.has_headers = any(part.has_headers for part in parts)
+
+    def _parts_of(self, path: str, wanted: Wanted) -> Iterator[Part]:
+        feed, name = self._feed, shown(path).lower().removesuffix(".gz")
+        if is_url(path):
+            if name.endswith(_WORKBOOKS):
+                raise ReconError(f"{shown(path)}: workbooks are read from disk only. Download it first.")
+            if not name.endswith(_TEXT):
+                yield Columnar(path, feed, is_parquet=not name.endswith(_IPC))
+                return
+            yield from (self._text(url, wanted) for url in self._urls(path))
+            return
+        with open(path, "rb", buffering=0) as file:
+            start = file.read(8)
+        if start.startswith((b"PAR1", b"ARROW1")) or name.endswith(".parquet"):
+            yield Columnar(path, feed, is_parquet=not start.startswith(b"ARROW1"))
+        elif start.startswith(b"\xff\xff\xff\xff") or name.endswith(_IPC):
+            try:
+                yield ArrowStream(path)
+            except pa.ArrowException as error:
+                raise pl.exceptions.ComputeError(first_line(error)) from None
+        elif start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            yield Workbook(path, feed, wanted)
+        else:
+            yield self._text(path, wanted)
+
+    def _text(self, path: str, wanted: Wanted) -> Part:
+        file = TextFile(path, self._feed)
+        data, is_whole = file.head()
+        if (start := data[:64].lstrip()).startswith((b"%PDF", b"<?xml", b"<!DOCTYPE", b"<html", b"[{", b"[\n", b"[\r")):
+            kind = "PDF" if start[:1] == b"%" else "XML or HTML" if start[:1] == b"<" else "a JSON array"
+            raise ReconError(f"{file.name} is {kind}. Export it as CSV, Excel, JSON Lines or Parquet.")
+        if start.startswith(b"{") and start[1:].lstrip().startswith((b'"', b"}")):
+            return JsonLines(file, data, self._feed)
+        return Delimited(
+            file, head_of(data, file.name, self._feed, wanted), len(data) if is_whole else None, self._feed
+        )
+
+    def _urls(self, url: str) -> list[str]:
+        if not any(wildcard in shown(url) for wildcard in "*["):
+            return [url]
+        lines = pl.scan_lines(url, storage_options=polars_options(self._feed), include_file_paths="path")
+        if not (urls := lines.select("path").unique().collect()["path"].sort().to_list()):
+            raise ReconError(f"No file matches {shown(url)}. Check the path, or wait for the delivery.")
+        return urls

@@ -31,6 +31,8 @@ def in_memory(data: Any) -> Source:
 
 
 class Frame(Source):
+    has_plain_numbers = False
+
     def __init__(self, frame: pl.DataFrame | pl.LazyFrame) -> None:
         self._frame = frame.clone()
         self.rows = frame.height if isinstance(frame, pl.DataFrame) else None
@@ -47,6 +49,8 @@ class Frame(Source):
 
 class Stream(Source):
     """An Arrow stream, drained on first use: it may not be readable twice."""
+
+    has_plain_numbers = False
 
     def __init__(self, data: Any) -> None:
         self._rows: pl.DataFrame | None = None

@@ -8,6 +8,7 @@ import polars as pl
 class Source(ABC):
     name: str = ""  # For messages; never a secret.
     rows: int | None = None  # Where it is known without reading.
+    has_plain_numbers = True  # Whether text such as 1.234 is always a database's plain number, never a thousand.
 
     @abstractmethod
     def scan(self) -> pl.LazyFrame:

@@ -1,0 +1,169 @@
+"""What text amounts say, cell by cell, before their column's convention is known.
+
+`written_amounts` gives a frame with `units` and `mark`, and, where any cell needs them, `comma_units`
+(the other reading of a cell that fits either mark), `side` (1 for CR, -1 for DR) and `symbol`.
+"""
+
+import enum
+import functools
+import re
+from collections.abc import Callable, Sequence
+
+import polars as pl
+
+from recon.feeds.amounts import units_of, why_no_units
+from recon.feeds.words import CURRENCY_CODE, CURRENCY_SIGN
+from recon.threads import each
+
+
+class Mark(enum.IntEnum):
+    """The decimal mark that a cell speaks for."""
+
+    NONE = 0
+    POINT = 1
+    COMMA = 2
+    EITHER = 3  # Such as 1,234.
+
+
+MARKS = {".": Mark.POINT, ",": Mark.COMMA}
+Step = Callable[[pl.Series, int], pl.DataFrame]  # Gives a null `mark` for the cells that it leaves to the next.
+
+_SLICE_ROWS = 131_072
+_SPACES = " '’`\u00a0\u202f\u2009"
+_NUMBER = rf"[.,]?[0-9](?:[0-9.,{_SPACES}]*[0-9])?(?:[eE][+-]?[0-9]{{1,3}})?"
+_LONGEST_DRESS = 24
+_SIGNS = dict.fromkeys(("#", "+#", "#+", "#.", "#,", "#.-", "#,-", "#.--", "#,--"), 1)  # "12,-" is twelve.
+_SIGNS |= dict.fromkeys(("-#", "#-", "(#)", "(-#)", "-#.", "-#,", "-#.-", "-#,-", "-#.--", "-#,--"), -1)
+_SYMBOL = re.compile(rf"(?<![A-Za-z])(?:(?i:{CURRENCY_CODE})|{CURRENCY_SIGN})(?![A-Za-z])")
+_SIDE = re.compile(r"(?i:^(CR|DR)\b\.?|\b(CR|DR|DB)\.?$)|\b([CDSH])$")
+
+
+def written_amounts(text: pl.Series, decimals: int) -> pl.DataFrame:
+    """Each cell in units of 10^-decimals, under the mark that it speaks for. Null where it is no amount."""
+    head = text.head(64)
+    is_comma_likely = head.str.contains(r",[0-9]{1,2}$").sum() > head.str.contains(r"\.[0-9]{1,2}$").sum()
+    quick = [functools.partial(_with_mark, mark) for mark in (",." if is_comma_likely else ".,")]
+    steps: list[Step] = [quick[0], _whole, functools.partial(_dressed, [*quick, _whole, _any_number])]
+    slices = [text.slice(start, _SLICE_ROWS) for start in range(0, len(text) or 1, _SLICE_ROWS)]
+    return pl.concat(each(lambda part: _first_that_fits(steps, part, decimals), slices), how="diagonal")
+
+
+def why_no_amount(values: pl.Series, decimals: int, scale: int) -> pl.Series:
+    """The reason for each value that could not be read, in whichever way it is written."""
+    if values.dtype.is_numeric():
+        return why_no_units(values, decimals, scale)
+    text = values.cast(pl.String)
+    written, (number, dress) = written_amounts(text, decimals), _undressed(text)
+    plain = _readings(number).select(pl.coalesce("point", "comma")).to_series().set(dress["sign"].is_null(), None)
+    reason = why_no_units(plain.fill_null(text), decimals, scale)
+    other_mark = pl.lit("amount does not fit the decimal mark of its column")
+    return written.select(pl.when(pl.col("units").is_null()).then(reason).otherwise(other_mark)).to_series()
+
+
+def never_ambiguous(text: pl.Series) -> pl.Series:
+    """For text made from numbers: 1.234 becomes 1.2340, which nobody can take for a thousand."""
+    return text.str.replace(r"^(-?[1-9][0-9]{0,2}\.[0-9]{3})$", "${1}0")
+
+
+def _first_that_fits(steps: Sequence[Step], text: pl.Series, decimals: int) -> pl.DataFrame:
+    read = steps[0](text, decimals)
+    if read["mark"].null_count() == text.null_count() or len(steps) == 1:
+        return read
+    left = (read["mark"].is_null() & text.is_not_null()).arg_true()
+    rest = _first_that_fits(steps[1:], text.gather(left), decimals)
+    if len(left) == len(text):
+        return rest
+    position = pl.int_range(len(text), dtype=pl.UInt32, eager=True)
+    position = position.scatter(left, pl.int_range(len(text), len(text) + len(left), dtype=pl.UInt32, eager=True))
+    return pl.concat([read, rest], how="diagonal")[position]
+
+
+def _with_mark(mark: str, text: pl.Series, decimals: int) -> pl.DataFrame:
+    """The usual case, quickly: at most 15 digits, which a float carries exactly, and a mark that leaves no doubt."""
+    other = "," if mark == "." else "."
+    whole = f"(?:[0-9]{{1,11}}|[1-9][0-9]{{0,2}}(?:[{other}][0-9]{{3}}){{1,2}})"
+    fits = text.str.contains(f"^-?{whole}[{mark}](?:[0-9]{{1,2}}|[0-9]{{4}})$")
+    if not (count := int(fits.sum())):
+        return _read(pl.Series([None], dtype=pl.Int64).new_from_index(0, len(text)), fits, MARKS[mark])
+    if count < len(text):
+        text = text.set(~fits, None)
+    if mark == "," and text.str.contains(other, literal=True).any():
+        text = text.str.replace_all(other, "", literal=True)
+    number = (text if mark == "." else text.str.replace(mark, ".", literal=True)).cast(pl.Float64, strict=False)
+    if len(number) - number.null_count() < count:
+        number = text.str.replace_all(other, "", literal=True).cast(pl.Float64)
+    return _read(units_of((number * 1e4).round().cast(pl.Int64), decimals - 4), fits, MARKS[mark])
+
+
+def _whole(text: pl.Series, decimals: int) -> pl.DataFrame:
+    number = text.cast(pl.Int64, strict=False)
+    return _read(units_of(number, decimals), number.is_not_null(), Mark.NONE)
+
+
+def _read(units: pl.Series, fits: pl.Series, mark: Mark) -> pl.DataFrame:
+    marks = pl.Series([int(mark)], dtype=pl.UInt8).new_from_index(0, len(units))
+    return pl.DataFrame(
+        {"units": units, "mark": marks if fits.sum() == len(fits) else marks.set(~fits.fill_null(False), None)}
+    )
+
+
+def _any_number(number: pl.Series, decimals: int) -> pl.DataFrame:
+    point, comma = _readings(number)
+    is_either = point.is_not_null() & comma.is_not_null()
+    mark = point.is_not_null().cast(pl.UInt8) + comma.is_not_null().cast(pl.UInt8) * 2
+    mark = mark.set(is_either & (point == comma), int(Mark.NONE))
+    read = {"units": units_of(point.fill_null(comma), decimals), "mark": mark}
+    if (mark == Mark.EITHER).any():
+        read["comma_units"] = units_of(comma.set(~is_either, None), decimals)
+    return pl.DataFrame(read)
+
+
+def _readings(number: pl.Series) -> pl.DataFrame:
+    """Each number as plain text if the decimal mark is a point, and if it is a comma; null where it cannot be."""
+
+    def reading(mark: str, other: str) -> pl.Expr:
+        # Indian grouping puts two digits between the higher marks: 12,34,567.
+        groups = (f"(?:{gap}[0-9]{{3}})+|(?:{gap}[0-9]{{2}})+{gap}[0-9]{{3}}" for gap in (f"[{other}]", f"[{_SPACES}]"))
+        decimals = f"(?:[{mark}][0-9]+)?"
+        pattern = f"^(?:[0-9]*{decimals}(?:[eE][+-]?[0-9]+)?|[1-9][0-9]{{0,2}}(?:{'|'.join(groups)}){decimals})$"
+        text = pl.when(pl.col("number").str.contains(pattern)).then("number")
+        return text.str.replace_all(f"[{other}{_SPACES}]", "").str.replace(mark, ".", literal=True)
+
+    return number.to_frame("number").select(point=reading(".", ","), comma=reading(",", "."))
+
+
+def _dressed(steps: Sequence[Step], text: pl.Series, decimals: int) -> pl.DataFrame:
+    """Numbers among signs, brackets, currencies and CR or DR."""
+    number, dress = _undressed(text)
+    read = _first_that_fits(steps, number.set(dress["sign"].is_null(), None), decimals)
+    read = read.with_columns(read[name] * dress["sign"] for name in ("units", "comma_units") if name in read.columns)
+    return read.hstack([dress[name] for name in ("side", "symbol") if dress[name].null_count() < len(text)])
+
+
+def _undressed(text: pl.Series) -> tuple[pl.Series, pl.DataFrame]:
+    """The bare numbers, and what the text around them means. A column has few ways to dress them."""
+    text = text.str.replace_many(
+        ["r.", "Rs.", "Rp.", "руб."], ["r ", "Rs ", "Rp ", "руб "]
+    )  # No decimal points, these.
+    dress = text.str.replace(_NUMBER, "#").set(text.str.contains("#", literal=True), None)
+    ways = dress.filter(dress.str.len_bytes() <= _LONGEST_DRESS).unique()
+    schema = {"sign": pl.Int64, "side": pl.Int8, "symbol": pl.String}
+    meanings = pl.DataFrame([_meaning(way) for way in ways], schema, orient="row")
+    return text.str.extract(_NUMBER, 0), meanings.select(
+        pl.all().gather(dress.cast(pl.Enum(ways), strict=False).to_physical())
+    )
+
+
+def _meaning(dress: str) -> tuple[int | None, int | None, str | None]:
+    """The sign, the side and the currency symbol in text such as `($#)`, where # stands for the number."""
+    dress, side, symbol = re.sub("[−–—－]", "-", dress).strip().removeprefix("'"), None, None
+    if found := _SIDE.search(dress):
+        side = 1 if found[0].upper()[0] in "CH" else -1
+        dress = dress[: found.start()] + dress[found.end() :]
+    if found := _SYMBOL.search(dress):
+        symbol = found[0].upper()
+        dress = dress[: found.start()] + dress[found.end() :]
+    sign = _SIGNS.get(re.sub(r"[\s\u200e\u200f]", "", dress))
+    if sign is None or (side == 1 and sign == -1):
+        return None, None, None
+    return side or sign, side, symbol

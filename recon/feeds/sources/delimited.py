@@ -1,0 +1,202 @@
+"""CSV and its relatives: their cells as text."""
+
+import csv
+import dataclasses
+import functools
+import io
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TextIO
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from recon.errors import ReconError
+from recon.feeds.chunk import NOTHING_SKIPPED, SKIPPED, Chunk
+from recon.feeds.feed import Feed
+from recon.feeds.sources.footers import Lines, Table
+from recon.feeds.sources.layout import Head
+from recon.feeds.sources.part import Part
+from recon.feeds.sources.text import TextFile
+
+_LENIENT_ROWS = 65_536
+_MOST_BYTES_TOGETHER = 1 << 25
+_ROW_INSIDE_CELL = r"[0-9]{1,4}[-/. ]\w{1,9}[-/. ][0-9]{2}"
+
+
+class Delimited(Part):
+    """One large file, or many small ones of one layout."""
+
+    has_headers = True
+
+    def __init__(self, file: TextFile, head: Head, size: int | None, feed: Feed) -> None:
+        """`size` is None for a file that is too large to be read together with others."""
+        super().__init__([file.path], pl.Schema(dict.fromkeys(head.layout.names, pl.String)))
+        self._files, self._layout, self._size, self._feed = [(file, head)], head.layout, size, feed
+
+    def absorbs(self, other: Part) -> bool:
+        if not isinstance(other, Delimited) or self._size is None or other._size is None:
+            return False
+        if other._layout != self._layout or self._size > _MOST_BYTES_TOGETHER:
+            return False
+        self.paths += other.paths
+        self._files += other._files
+        self._size += other._size
+        return True
+
+    def chunks(self, columns: list[str] | None, rows: int | None, by_file: bool) -> Iterator[Chunk]:
+        if self._size is not None:
+            yield from self._small([(file, head, file.head()[0][len(head.text) :]) for file, head in self._files])
+            return
+        file, head = self._files[0]
+        with file.as_utf8() as path:
+            scan = self._scan(path, head.lines)
+            try:
+                if self._layout.is_padded:
+                    raise pl.exceptions.ComputeError
+                if rows is None:
+                    whole = [scan.collect()]
+                else:  # Polars sees a ragged line only where it reads every column.
+                    scan.select(pl.all().null_count()).collect()
+            except pl.exceptions.PolarsError:
+                yield from self._leniently(file, head, lambda: open(path, encoding="utf-8-sig"), rows is None)  # noqa: SIM115
+                return
+            if rows is None:
+                lines = list(self._numbered(file, head, iter(whole)))
+                yield from self._table(lambda: lines)
+            else:
+                yield from self._table(lambda: self._numbered(file, head, scan.collect_batches(chunk_size=rows)))
+
+    def _scan(self, source: str | bytes, skip_lines: int) -> pl.LazyFrame:
+        return pl.scan_csv(
+            source,
+            has_header=False,
+            separator=self._layout.separator,
+            skip_lines=skip_lines,
+            schema={str(number): pl.String for number in range(self._layout.width)},
+            missing_columns="insert",
+            raise_if_empty=False,
+            glob=False,
+        )
+
+    def _small(self, files: Sequence[tuple[TextFile, Head, bytes]]) -> Iterator[Chunk]:
+        """One parse for all. If Polars refuses, halving finds the files that need the lenient one."""
+        bodies = [body if body.endswith(b"\n") or not body else body + b"\n" for _, _, body in files]
+        try:
+            if self._layout.is_padded:
+                raise pl.exceptions.ComputeError
+            first = self._layout.separator.join("x" * self._layout.width).encode() + b"\n"
+            cells = self._scan(b"".join([first, *bodies]), 0).collect().slice(1)
+        except pl.exceptions.PolarsError:
+            if len(files) > 1:
+                yield from itertools.chain(self._small(files[: len(files) // 2]), self._small(files[len(files) // 2 :]))
+            else:
+                file, head, body = files[0]
+                yield from self._leniently(file, head, lambda: io.StringIO((head.text + body).decode(), None), True)
+            return
+        ends = np.cumsum([body.count(b"\n") for body in bodies])
+        line = np.arange(cells.height) if cells.height == ends[-1] else _lines_before(cells)[:-1]
+        number = np.searchsorted(ends, line, "right").astype(np.uint32)
+        offsets = np.array([head.lines + 1 for _, head, _ in files]) - np.concatenate([[0], ends[:-1]])
+        chunk = self._chunk(cells, [(file, head) for file, head, _ in files], True, None)
+        chunk = chunk if len(files) == 1 else dataclasses.replace(chunk, file=number)
+        lines = [Lines(chunk, 0, lambda: pl.Series(line + offsets[number]))]
+        yield from self._table(lambda: lines)
+
+    def _numbered(self, file: TextFile, head: Head, batches: Iterator[pl.DataFrame]) -> Iterator[Lines]:
+        start, line, last = 0, head.lines + 1, None
+        for cells in batches:
+            line += 0 if last is None else int(_lines_before(last)[-1])
+            chunk = self._chunk(cells, [(file, head)], last is None, None)
+            yield Lines(chunk, start, functools.partial(_line_numbers, cells, line))
+            start, last = start + cells.height, cells
+
+    def _leniently(
+        self, file: TextFile, head: Head, open_text: Callable[[], TextIO], is_whole: bool
+    ) -> Iterator[Chunk]:
+        """For stray quotes, spaces around quotes and lines with too many cells, which Polars' parser refuses."""
+
+        def read() -> Iterator[Lines]:
+            with open_text() as text:
+                separator, start, line = self._layout.separator, 0, head.lines + 1
+                reader = csv.reader(
+                    itertools.islice(text, head.lines, None), delimiter=separator, skipinitialspace=True
+                )
+                while True:
+                    try:
+                        records = pl.Series(
+                            pa.array(list(itertools.islice(reader, _LENIENT_ROWS)), pa.list_(pa.string()))
+                        )
+                    except csv.Error:
+                        raise _unclosed(file, f"above line {head.lines + reader.line_num:,}") from None
+                    joined = records.list.join(separator)
+                    numbers = _line_numbers(joined.to_frame(), line)
+                    self._check_quotes(file, joined, numbers)
+                    cells = records.to_frame("cells").select(
+                        pl.col("cells").list.get(n, null_on_oob=True).replace("", None).alias(str(n))
+                        for n in range(self._layout.width)
+                    )
+                    too_long = joined.set(records.list.len() <= self._layout.width, None)
+                    yield Lines(self._chunk(cells, [(file, head)], start == 0, too_long), start, numbers.clone)
+                    if len(records) < _LENIENT_ROWS:
+                        return
+                    start, line = start + len(records), head.lines + reader.line_num + 1
+
+        whole = list(read()) if is_whole else None
+        return self._table(read if whole is None else lambda: whole)
+
+    def _check_quotes(self, file: TextFile, records: pl.Series, numbers: pl.Series) -> None:
+        """A quote that is never closed swallows the payments after it."""
+        lines = (
+            records.to_frame("text").with_columns(line=numbers).filter(pl.col("text").str.contains("\n", literal=True))
+        )
+        text = pl.col("text")
+        is_row = text.str.count_matches(self._layout.separator, literal=True) >= len(self._layout.names) - 1
+        inside = lines.with_columns(text.str.split("\n").list.slice(1)).explode("text")
+        swallowed = inside.filter(is_row & text.str.contains(_ROW_INSIDE_CELL))
+        total = lines.filter(text.str.count_matches(self._layout.separator, literal=True) >= self._layout.width)
+        if (found := swallowed.join(total, on="line", how="semi")).height:
+            raise _unclosed(file, f"on line {found['line'].min():,}")
+
+    def _chunk(
+        self, cells: pl.DataFrame, files: Sequence[tuple[TextFile, Head]], is_first: bool, too_long: pl.Series | None
+    ) -> Chunk:
+        layout, flaws = self._layout, None
+        if layout.width > len(layout.names):
+            has_more = pl.any_horizontal(pl.nth(range(len(layout.names), layout.width)).str.strip_chars() != "")
+            text = pl.concat_str(pl.all().fill_null(""), separator=layout.separator)
+            filled = cells.select(pl.when(has_more).then(text)).to_series()
+            too_long = filled if too_long is None else too_long.fill_null(filled)
+        if too_long is not None and too_long.is_not_null().any():
+            reason = pl.lit(f"line has more than the {len(layout.names)} cells of the header; a quote may be missing")
+            flaws = too_long.to_frame("value").with_columns(reason=pl.when(pl.col("value").is_not_null()).then(reason))
+        if layout.has_formulas:
+            cells = cells.select(pl.all().str.replace(r'^="([^"]*)"$', "${1}"))
+        titles = [(file.name, *title) for file, head in files for title in head.titles if is_first]
+        used = {("encoding", file.encoding) for file, _ in files}
+        return Chunk(
+            pl.DataFrame(dict(zip(layout.names, cells, strict=False))),
+            [file.name for file, _ in files],
+            flaws=flaws,
+            skipped=pl.DataFrame(titles, SKIPPED, orient="row") if titles else NOTHING_SKIPPED,
+            conventions=frozenset({*used, ("separator", layout.separator)}),
+        )
+
+    def _table(self, lines: Callable[[], Iterable[Lines]]) -> Iterator[Chunk]:
+        return Table(lines, self._feed, self._layout.names, self._layout.separator).chunks()
+
+
+def _lines_before(cells: pl.DataFrame) -> NDArray[np.int64]:
+    """For each record, and for the end: how many lines precede it, since a quoted cell may span several."""
+    breaks = pl.sum_horizontal(pl.all().str.count_matches("\n", literal=True).fill_null(0)).cast(pl.Int64)
+    return np.concatenate([[0], cells.lazy().select((breaks + 1).cum_sum()).collect().to_series().to_numpy()])
+
+
+def _line_numbers(cells: pl.DataFrame, first: int) -> pl.Series:
+    return pl.Series(_lines_before(cells)[:-1] + first)
+
+
+def _unclosed(file: TextFile, where: str) -> ReconError:
+    return ReconError(f"{file.name} opens a quote {where} that runs on into the lines after it. Close or remove it.")

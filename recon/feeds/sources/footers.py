@@ -1,0 +1,261 @@
+"""Tells a table's rows from its other lines: footers, totals, balances and continuation lines.
+
+A payment with a bad cell stays a row, and is rejected later. A line is skipped only on positive signs that it is no
+payment: it has neither a date nor an amount, it is labelled as a total, it adds up the rows above it, or it stands
+outside the table and lacks what every payment has.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from recon.feeds.amount_text import written_amounts
+from recon.feeds.chunk import Chunk, no_flaws
+from recon.feeds.date_text import DATE_LIKE
+from recon.feeds.dates import days_in_format
+from recon.feeds.feed import Feed
+from recon.feeds.headers import find_header
+from recon.feeds.words import CURRENCY_CODE, MONTH, TOTALS_LABEL, TOTALS_WORD
+from recon.threads import cached
+
+_FILLER = (
+    rf"(?:[ \t0-9[:punct:]€£¥：]|for|of|as|at|on|in|to|the|period|day|am|vom|zum|per|au|du|al|{MONTH}|{CURRENCY_CODE})*"
+)
+_LABEL, _LABEL_OR_WORD = (
+    rf"(?i)^[ \t0-9[:punct:]]*(?:{words}){_FILLER}$" for words in (TOTALS_LABEL, f"{TOTALS_LABEL}|{TOTALS_WORD}")
+)
+_AMOUNT_LIKE = r"^\s*[^0-9]{0,4}[0-9][0-9.,'’\seE+]*[^0-9]{0,7}$"
+_IDENTIFIER = r"^\s*\S*[[:alnum:]]\S*(?: \S*[0-9]\S*)*\s*$"
+_UNSPLIT_ROW = r"[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{2}"
+_FEWEST_ROWS_ADDED_UP = 4  # With fewer, a payment equals the sum of the others too often.
+_IN_DOUBT = "line reads like a total or a balance, not a payment; mend it or take it out"
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Some lines of a table, split into cells of text. All of a table's chunks list the same files."""
+
+    chunk: Chunk
+    start: int  # The position of the first among all the table's lines.
+    numbers: Callable[[], pl.Series]  # Each one's line in its file.
+
+
+class Table:
+    """The files of one layout. `lines` is gone through again only where some line is in doubt."""
+
+    def __init__(self, lines: Callable[[], Iterable[Lines]], feed: Feed, names: Sequence[str], separator: str) -> None:
+        def positions(*fields: str) -> list[int]:
+            found = (find_header(name, names) for name in feed.columns_of(*fields))
+            return [names.index(name) for name in found if name is not None]
+
+        self._lines, self._feed, self._names, self._separator = lines, feed, names, separator
+        self._dates, self._amounts = positions("date"), positions(*feed.amount_fields)
+        self._labels = positions("id", "reference")
+        self._all = range(len(names))
+        self._others = [n for n in self._all if n not in self._dates + self._amounts]
+        self._last_examined: tuple[Lines, pl.DataFrame | None] | None = None
+
+    def chunks(self) -> Iterator[Chunk]:
+        for lines in self._lines():
+            suspects = self._suspects(lines)
+            yield lines.chunk if suspects is None else self._without_others(lines, self._judged(suspects))
+
+    def _suspects(self, lines: Lines) -> pl.DataFrame | None:
+        """The lines that may be no payments, with what their own cells show."""
+        if self._last_examined is None or self._last_examined[0] is not lines:
+            self._last_examined = lines, self._examine(lines)
+        return self._last_examined[1]
+
+    def _examine(self, lines: Lines) -> pl.DataFrame | None:
+        frame = self._frame(lines)
+        if self._labels and self._dates:  # Most rows start their date and end their id with a digit.
+            day, label = _cell(self._dates[0]), _cell(self._labels[0])
+            is_usual = (day >= "0") & (day < ":") & label.str.contains("[0-9]$")
+            if frame.select(is_usual.all(ignore_nulls=False)).collect().item():
+                return None
+            frame = frame.filter(~is_usual.fill_null(False))
+        names = [pl.when(_matches([n], "[[:alnum:]]")).then(~_matches([n], _LABEL_OR_WORD)) for n in self._labels]
+        frame = frame.with_columns(
+            dated=self._is_dated(),
+            priced=_matches(self._amounts, _AMOUNT_LIKE),
+            named=pl.coalesce(*names, False),
+            labelled=_matches([n for n in self._all if n not in self._amounts], _LABEL_OR_WORD),
+        )
+        dated, priced, named, labelled = map(pl.col, ("dated", "priced", "named", "labelled"))
+        frame = frame.with_columns(doubtful=~dated | (~named & (labelled | ~priced)))
+        # A total with a date and no label can only be the last of the rows.
+        is_bare = ~pl.col("doubtful") & ~named & ~pl.all_horizontal(True, *map(_is_filled, self._others))
+        suspects = frame.filter(pl.col("doubtful") | is_bare).collect()
+        is_last = pl.col("position") == pl.col("position").filter(~pl.col("doubtful")).max().over("file")
+        return suspects.filter(pl.col("doubtful") | is_last) if suspects.height else None
+
+    def _frame(self, lines: Lines) -> pl.LazyFrame:
+        chunk = lines.chunk
+        rows = chunk.rows.rename(dict(zip(self._names, map(str, self._all), strict=True)))
+        return (
+            rows.lazy()
+            .with_row_index("position")
+            .with_columns(
+                file=pl.lit(0, pl.UInt32) if chunk.file is None else pl.Series(chunk.file, dtype=pl.UInt32),
+                position=pl.col("position").cast(pl.Int64) + lines.start,
+                unsplit=pl.lit(None, pl.String) if chunk.flaws is None else chunk.flaws["value"],
+            )
+        )
+
+    def _is_dated(self) -> pl.Expr:
+        if not self._dates or isinstance(self._feed.date, pl.Expr):
+            return _matches(self._dates, "[0-9]") if self._dates else pl.lit(True)
+        is_dated = _matches(self._dates, DATE_LIKE)
+        if (pattern := self._feed.date_format) is not None:
+            days_in_format(pl.Series([""]), pattern, None)  # Refuses a pattern that cannot be used.
+            is_dated |= _cell(self._dates[0]).str.strip_chars().str.to_datetime(pattern, strict=False).is_not_null()
+        return is_dated
+
+    def _payments(self) -> Iterator[pl.LazyFrame]:
+        """The lines that are beyond doubt."""
+        for lines in self._lines():
+            frame, suspects = self._frame(lines), self._suspects(lines)
+            if suspects is not None:
+                frame = frame.filter(~pl.col("position").is_in(suspects.filter("doubtful")["position"].implode()))
+            yield frame
+
+    @cached
+    def _bodies(self) -> pl.DataFrame:
+        """For each file: where its payments start and end, and how many fill each column."""
+        filled = {f"filled {n}": _is_filled(n).sum() for n in self._others}
+        position = pl.col("position")
+        parts = [
+            frame.group_by("file").agg(first=position.min(), last=position.max(), count=pl.len(), **filled).collect()
+            for frame in self._payments()
+        ]
+        return pl.concat(parts).group_by("file").agg(pl.min("first"), pl.max("last"), pl.sum("count", *filled))
+
+    @cached
+    def _sums(self) -> pl.DataFrame:
+        parts = []
+        for frame in self._payments():
+            rows = frame.select("file", *map(str, set(self._amounts))).collect()
+            sums = {f"sum {n}": _roughly(rows[str(n)]) for n in self._amounts}
+            parts.append(rows.select("file", **sums).group_by("file").sum())
+        return pl.concat(parts).group_by("file").sum()
+
+    def _judged(self, suspects: pl.DataFrame) -> pl.DataFrame:
+        """With `empty`, `skip` and `reject` for each suspect."""
+        dated, priced, named, labelled, doubtful = map(pl.col, ("dated", "priced", "named", "labelled", "doubtful"))
+        is_certain = pl.col("empty") | self._is_summary()
+        lines = suspects.with_columns(
+            empty=~_matches(self._all, r"[^\s\x1a\x00]") & pl.col("unsplit").is_null(),
+            numbered=named
+            & pl.any_horizontal(False, *(_matches([n], _IDENTIFIER) & _matches([n], "[0-9]") for n in self._labels)),
+        ).with_columns(skip=is_certain, reject=False)
+        if lines["skip"].all():
+            return lines
+
+        position, count, numbered = pl.col("position"), pl.col("count").fill_null(0), pl.col("numbered")
+        others_count = count - (~doubtful).cast(pl.Int64)
+        lacks = (~_is_filled(n) & (pl.col(f"filled {n}").fill_null(0) == others_count) for n in self._others)
+        lines = lines.join(self._bodies, on="file", how="left", maintain_order="left").with_columns(
+            lacks=pl.any_horizontal(False, *lacks),
+            above=(position < pl.col("first")).fill_null(False),
+            below=(position >= pl.col("last")).fill_null(True),
+        )
+        is_outside, is_lacking = pl.col("above") | pl.col("below"), pl.col("lacks")
+        is_worded = dated & priced & labelled & ~named
+        lines = lines.with_columns(
+            skip=pl.col("skip") | self._is_remark() | self._is_caption() | (is_worded & is_outside & is_lacking)
+        )
+        is_enough = others_count >= pl.when(labelled).then(1).otherwise(_FEWEST_ROWS_ADDED_UP)
+        is_bare = pl.when(dated).then(~doubtful & is_lacking).otherwise(~numbered)
+        may_add_up = ~pl.col("skip") & priced & pl.col("below")
+        may_add_up &= ((is_worded | is_bare) & is_enough) | (~dated & ~numbered & is_lacking & (count >= 2))
+        if lines.select(may_add_up.any()).item():
+            lines = lines.join(self._sums, on="file", how="left", maintain_order="left")
+            own = {n: _roughly(lines[str(n)]) for n in self._amounts}
+            total = {n: pl.col(f"sum {n}") - pl.when(doubtful).then(0).otherwise(own[n]) for n in own}
+            adds_up = pl.any_horizontal(((total[n] - own[n]).abs() < 0.005) & (own[n] != 0) for n in own)
+            lines = lines.with_columns(skip=pl.col("skip") | (may_add_up & adds_up).fill_null(False))
+        return lines.with_columns(reject=~pl.col("skip") & is_worded & (is_outside | is_lacking))
+
+    def _is_summary(self) -> pl.Expr:
+        """A line labelled as a total or a balance, or the header over again."""
+        dated, priced, named, labelled, numbered = map(pl.col, ("dated", "priced", "named", "labelled", "numbered"))
+        is_header = pl.all_horizontal(
+            (_cell(n).str.strip_chars('\ufeff \t"') == self._names[n]).fill_null(False)
+            for n in self._dates + self._amounts
+        )
+        is_sure = _matches(self._all, _LABEL) | (~priced & ~_matches(self._amounts, "[[:alnum:]]"))
+        return is_header | (labelled & pl.when(dated).then(~named & is_sure).otherwise(~numbered))
+
+    def _is_remark(self) -> pl.Expr:
+        """A line with neither a date nor an amount, unless the rest of it is a payment's."""
+        is_outside = pl.col("above") | pl.col("below")
+        is_half_full = pl.sum_horizontal(pl.lit(0), *(_matches([n], r"\S") for n in self._others)) * 2 > len(
+            self._others
+        )
+        has_both = _matches(self._dates, r"\S") & _matches(self._amounts, r"\S")
+        is_named = _matches(self._labels, _IDENTIFIER) & (pl.col("numbered") | ~(pl.col("above") & has_both))
+        is_shifted = (has_both | pl.col("unsplit").is_not_null()) & (~is_outside | _matches(self._all, DATE_LIKE))
+        gaps = _cell(0).str.count_matches(r"[,;|\t]") >= max(len(self._names) - 1, 2)
+        is_unsplit = _matches([0], _UNSPLIT_ROW) & gaps.fill_null(False)
+        return ~pl.col("dated") & ~pl.col("priced") & ~(is_named & is_half_full) & ~is_shifted & ~is_unsplit
+
+    def _is_caption(self) -> pl.Expr:
+        """Outside the table, a word in any language followed by figures, or a date with no words and no amount."""
+        is_word = [_matches([n], r"\p{L}{3}|[^\x00-\u2fff]") & ~_matches([n], r"^\W*[A-Z]{3}\W*$") for n in self._all]
+        has_more_words = pl.any_horizontal(False, *(is_word[n] for n in self._all[1:] if n not in self._amounts))
+        is_stamp = ~is_word[0] & ~_matches(self._amounts, r"\S")
+        is_caption = pl.when("dated").then(is_stamp).otherwise(is_word[0] & pl.col("priced")) & ~has_more_words
+        return is_caption & (pl.col("above") | pl.col("below")) & pl.col("lacks") & ~pl.col("numbered")
+
+    def _without_others(self, lines: Lines, judged: pl.DataFrame) -> Chunk:
+        chunk = lines.chunk
+        cells = pl.concat_str([_cell(n).fill_null("") for n in self._all], separator=self._separator)
+        judged = judged.with_columns(
+            index=pl.col("position") - lines.start,
+            text=pl.coalesce("unsplit", cells.str.strip_chars_end(self._separator)),
+        )
+        if (in_doubt := judged.filter("reject")).height:
+            value, reason = no_flaws(chunk.rows.height) if chunk.flaws is None else chunk.flaws.clone()
+            flaws = [value.scatter(in_doubt["index"], in_doubt["text"]), reason.scatter(in_doubt["index"], _IN_DOUBT)]
+            chunk = dataclasses.replace(chunk, flaws=pl.DataFrame(flaws))
+        if (gone := judged.filter("skip")).is_empty():
+            return chunk
+        if (listed := gone.filter(~pl.col("empty"))).height:
+            skipped = listed.select(
+                file=pl.Series(chunk.files).gather(listed["file"]),
+                line=lines.numbers().gather(listed["index"]),
+                text="text",
+            )
+            chunk = dataclasses.replace(chunk, skipped=pl.concat([chunk.skipped, skipped]))
+        is_kept = pl.repeat(True, chunk.rows.height, eager=True).scatter(gone["index"], False)
+        kept = chunk.rows.height - gone.height
+        return dataclasses.replace(
+            chunk,
+            rows=chunk.rows.head(kept) if gone["index"][0] == kept else chunk.rows.filter(is_kept),
+            file=None if chunk.file is None else chunk.file[is_kept.to_numpy()],
+            flaws=None if chunk.flaws is None else chunk.flaws.filter(is_kept),
+        )
+
+
+def _matches(cells: Iterable[int], pattern: str) -> pl.Expr:
+    return pl.any_horizontal(False, *(_cell(n).str.contains(pattern).fill_null(False) for n in cells))
+
+
+def _is_filled(cell: int) -> pl.Expr:
+    return _cell(cell).str.len_bytes().fill_null(0) > 0
+
+
+def _roughly(text: pl.Series) -> pl.Series:
+    """Amounts as floats, only to see whether a line adds up others. One like 1,234 counts as a whole number."""
+    written = written_amounts(text, 4)
+    units = written["units"]
+    if "comma_units" in written.columns:
+        units = written["comma_units"].zip_with((written["comma_units"].abs() > units.abs()).fill_null(False), units)
+    return units.fill_null(0) / 1e4
+
+
+def _cell(position: int) -> pl.Expr:
+    """Headers can be anything, so cells go by position."""
+    return pl.col(str(position))

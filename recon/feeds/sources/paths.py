@@ -1,0 +1,68 @@
+"""The files that paths, folders, globs and object-store URLs name."""
+
+import functools
+import glob
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from recon.errors import ReconError
+from recon.feeds.feed import Feed
+
+Location = str | os.PathLike[str]
+
+
+def is_location(data: object) -> bool:
+    if isinstance(data, list | tuple):
+        return bool(data) and all(isinstance(item, str | os.PathLike) for item in data)
+    return isinstance(data, str | os.PathLike)
+
+
+def is_url(location: Location) -> bool:
+    return "://" in os.fspath(location)
+
+
+def find_files(locations: Location | Sequence[Location]) -> list[str]:
+    """The files that paths, folders and globs name, each once. URLs are left for Polars to expand."""
+    found: dict[str, str] = {}
+    real: Callable[[str], str] = functools.cache(os.path.realpath)
+    for location in [locations] if isinstance(locations, str | os.PathLike) else locations:
+        if is_url(location):
+            found[os.fspath(location)] = os.fspath(location)
+            continue
+        for path in map(os.path.abspath, _expand(Path(location).expanduser())):
+            folder, name = os.path.split(path)
+            found.setdefault(os.path.realpath(path) if os.path.islink(path) else real(folder) + os.sep + name, path)
+    return list(found.values())
+
+
+def _expand(path: Path) -> list[str]:
+    if path.is_file():
+        return [str(path)]
+    if path.is_dir():  # Names that start with _ are markers, such as Spark's _SUCCESS.
+        pattern = os.path.join(glob.escape(str(path)), "**", "[!_]*")
+    elif glob.escape(str(path)) != str(path):
+        # Folders that exist are taken as they are spelt, brackets and all.
+        root = next(parent for parent in path.parents if parent.is_dir())
+        pattern = os.path.join(glob.escape(str(root)), path.relative_to(root))
+    else:
+        raise ReconError(f"{path} does not exist. Check the path.")
+    # Excel keeps a ~$ file beside each workbook that is open.
+    files = sorted(
+        name for name in glob.glob(pattern, recursive=True) if f"{os.sep}~$" not in name and os.path.isfile(name)
+    )
+    if not files:
+        raise ReconError(f"No file matches {path}. Check the path, or wait for the delivery.")
+    return files
+
+
+def shown(path: str) -> str:
+    """A URL may carry a password or a signature."""
+    if not is_url(path):
+        return path
+    scheme, _, rest = path.partition("://")
+    return f"{scheme}://{rest.partition('?')[0].rpartition('@')[2]}"
+
+
+def polars_options(feed: Feed) -> dict[str, str] | None:
+    return dict(feed.storage_options) if feed.storage_options else None

@@ -1,0 +1,62 @@
+"""The words that exports write in and around their cells, in the languages that recon knows."""
+
+# Each month's names in English, German, French, Spanish, Italian, Portuguese, Dutch and the Nordic languages.
+_MONTH_NAMES = (
+    "jan january januar jän jänner janv janvier ene enero gen gennaio janeiro januari",
+    "feb february februar fév févr fevr février fevrier febrero febbraio fev fevereiro februari",
+    "mar march mär märz mrz maerz mars marzo março mrt maart marts",
+    "apr april avr avril abr abril aprile",
+    "may mai mayo mag maggio maio mei maj",
+    "jun june juni juin junio giu giugno junho",
+    "jul july juli juil juillet julio lug luglio julho",
+    "aug august août aout ago agosto augustus augusti",
+    "sep sept september septembre septiembre set settembre setembro",
+    "oct october okt oktober octobre octubre ott ottobre out outubro",
+    "nov november novembre noviembre novembro",
+    "dec december dez dezember déc décembre decembre dic diciembre dicembre dezembro des desember",
+)
+MONTHS = {name: number for number, names in enumerate(_MONTH_NAMES, 1) for name in names.split()}
+MONTH = "|".join(sorted(MONTHS, key=len, reverse=True))
+WEEKDAY = (
+    "(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?|(?:mon|diens|donners|frei|sams|sonn)tag|mittwoch"
+)
+
+# Hours east of UTC. Names with several meanings, such as CST and IST, are left out.
+ZONES = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "hkt": 8, "sgt": 8, "jst": 9}
+ZONES |= {"est": -5, "edt": -4, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
+
+CURRENCY_CODE = (
+    "AED|AFN|ALL|AMD|ANG|AOA|ARS|AUD|AWG|AZN|BAM|BBD|BDT|BGN|BHD|BIF|BMD|BND|BOB|BRL|BSD|BTC|BTN|BWP|BYN|BZD|CAD|CDF|"
+    "CHF|CLP|CNH|CNY|COP|CRC|CUP|CVE|CZK|DJF|DKK|DOP|DZD|EGP|ERN|ETB|ETH|EUR|FJD|FKP|GBP|GEL|GHS|GIP|GMD|GNF|GTQ|GYD|"
+    "HKD|HNL|HRK|HTG|HUF|IDR|ILS|INR|IQD|IRR|ISK|JMD|JOD|JPY|KES|KGS|KHR|KMF|KRW|KWD|KYD|KZT|LAK|LBP|LKR|LRD|LSL|LYD|"
+    "MAD|MDL|MGA|MKD|MMK|MNT|MOP|MRU|MUR|MVR|MWK|MXN|MYR|MZN|NAD|NGN|NIO|NOK|NPR|NZD|OMR|PAB|PEN|PGK|PHP|PKR|PLN|PYG|"
+    "QAR|RON|RSD|RUB|RWF|SAR|SBD|SCR|SDG|SEK|SGD|SHP|SLE|SOS|SRD|SSP|STN|SYP|SZL|THB|TJS|TMT|TND|TOP|TRY|TTD|TWD|TZS|"
+    "UAH|UGX|USD|UYU|UZS|VES|VND|VUV|WST|XAF|XCD|XCG|XOF|XPF|YER|ZAR|ZMW|ZWG"
+)
+# The last six letters are the bytes of £ and ¥, where they are all that tells one code page from the next.
+CURRENCY_SIGN = r"[A-Z]{0,3}\$|[€£¥￥₹₽₩₺₪₫₴₦₱฿円元]|(?:S?Fr|[Kk]r|Rs|Rp|руб)\.?|zł|Kč|Ft|lei|лв|RM|TL|R|[ŁĄЈҐฃฅ]"
+
+CREDIT_WORDS = "c|cr|crdt|credit|crédit|credito|crédito|h|haben|gutschrift|eingang|bij|in|incoming|inflow|deposit|+"
+DEBIT_WORDS = (
+    "d|dr|db|dbit|debit|débit|debito|débito|debet|s|soll|belastung|ausgang|af|out|outgoing|outflow|withdrawal|-"
+)
+
+# Labels that only a line of totals or balances carries.
+TOTALS_LABEL = (
+    r"(?:opening|closing|beginning|starting|start|ending|end|previous|new|available|current|ledger|account|statement"
+    r"|booked)\s*balance|(?:balance\s*)?(?:(?:brought|carried)\s*(?:forward|fwd)|[bc]/f(?:wd)?)|balance\s*forward"
+    r"|(?:sub|grand|net|daily|day|monthly|page|period|statement|report|batch)[\s-]*totals?|totals"
+    r"|(?:total|sum|number|count|no\.?)(?:\s+of)?\s+(?:debits?|credits?|deposits?|withdrawals?|payments|amounts?"
+    r"|(?:paid|money)\s+(?:in|out)|transactions|records|rows|entries|items)|(?:record|row|transaction)\s*count"
+    r"|end\s+of\s+(?:statement|file|report|day\s+balance)|trailer"
+    r"|(?:anfangs|end|schluss|eröffnungs|tages|begin|eind|start|slut)saldo|(?:alter\s+|neuer\s+)?kontostand"
+    r"|(?:alter|neuer|ingående|utgående)\s+saldo|(?:gesamt|zwischen|end|tages)summe|summe\s+(?:soll|haben)|gesamtbetrag"
+    r"|(?:ancien|nouveau)\s+solde|solde\s+(?:initial|final|précédent|créditeur|débiteur)|sous-total|total\s+général"
+    r"|total\s+des\s+(?:opérations|mouvements|débits|crédits)|total\s+general"
+    r"|saldo\s+(?:inicial|final|anterior|iniziale|finale|contabile|atual|actual|do\s+dia)"
+)
+# Labels that a payment's own text might be, too.
+TOTALS_WORD = (
+    "total|sum|balance|count|transactions|records|rows|end|eof|summe|gesamt|saldo|solde|totaux|totale|totaal|totalt"
+    "|summa|i alt|suma|razem|celkem|yhteensä|összesen|toplam|итого|всего|合计|合計|总计|합계"
+)
