@@ -82,7 +82,7 @@ def _with_mark(mark: str, text: pl.Series, decimals: int) -> pl.DataFrame:
     """The usual case, quickly: at most 15 digits, which a float carries exactly, and a mark that leaves no doubt."""
     other = "," if mark == "." else "."
     whole = f"(?:[0-9]{{1,11}}|[1-9][0-9]{{0,2}}(?:[{other}][0-9]{{3}}){{1,2}})"
-    fits = text.str.contains(f"^-?{whole}[{mark}](?:[0-9]{{1,2}}|[0-9]{{4}})$")
+    fits = text.str.contains(f"^-?{whole}[{mark}](?:[0-9]{{1,2}}|[0-9]{{4}}0*)$")
     if not (count := int(fits.sum())):
         return _read(pl.Series([None], dtype=pl.Int64).new_from_index(0, len(text)), fits, MARKS[mark])
     if count < len(text):

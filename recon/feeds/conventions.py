@@ -166,8 +166,8 @@ class Conventions:
             chunk = written.chunk
             for clue in written.clues() if file in chunk.files else ():
                 if clue.topic == topic:
-                    rows = np.flatnonzero(np.array([test(label) is True for label in clue.labels])[clue.label])
-                    rows = rows if clue.rows is None else clue.rows[rows]
+                    found = np.flatnonzero(np.array([test(label) is True for label in clue.labels])[clue.label])
+                    rows = found if clue.rows is None else clue.rows[found]
                     for row in rows[chunk.file_of_rows()[rows] == chunk.files.index(file)][:1].tolist():
                         return self._fields[clue.field].column, str(chunk.rows[clue.field][row])
         raise ReconError(f"{self._where(file)} changed while it was read. Run again once it is complete.")

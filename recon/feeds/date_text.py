@@ -153,8 +153,8 @@ def _spellings(readings: pl.DataFrame) -> tuple[list[Spelling], NDArray[np.integ
     """The few things that readings can say, and which of them each says."""
     day_first, month_first, year_first = map(pl.col, ORDERS)
     year_last = pl.coalesce(day_first, month_first)
-    kind = pl.when(pl.col("fixed").is_not_null()).then(pl.lit("fixed"))
-    kind = kind.when(pl.col(SERIAL).is_not_null()).then(pl.lit("serial"))
+    fixed = pl.when(pl.col("fixed").is_not_null()).then(pl.lit("fixed"))
+    kind = fixed.when(pl.col(SERIAL).is_not_null()).then(pl.lit("serial"))
     said = readings.select(
         *(pl.col(name).is_not_null() for name in ORDERS),
         kind=kind.when(pl.coalesce(ORDERS).is_null()).then(pl.lit("bad")).otherwise("kind"),

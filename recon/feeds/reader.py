@@ -65,13 +65,21 @@ class Reader:
         self._given = self.fields if row_filter is None else {**self.fields, FILTER: row_filter}
         self._aliases = columns.aliases
         self._computed = [field.computed for field in self._given.values() if field.computed is not None]
-        self._has_conventions = has_conventions(feed, {name: field.dtype for name, field in self.fields.items()})
+        self._has_plain_numbers = self.source.has_plain_numbers
+        # If so, a value's meaning depends on its file's whole column, and a slice cannot be read as a feed of its own.
+        self.has_conventions = has_conventions(feed, {name: field.dtype for name, field in self.fields.items()})
         if files is not None:
             files.check_each_has(self._columns_named(but=("description",) if feed.description is OMITTED else ()), name)
 
     @property
     def where(self) -> str:
         return f"The {self.name}" + (f" ({self.source.name})" if self.source.name else "")
+
+    @property
+    def looks_across_rows(self) -> bool:
+        """Whether an expression, such as a forward fill or a running number, needs other rows than its own."""
+        schema = pl.Schema({**self.input_schema, **{a: self.input_schema[name] for a, name in self._aliases.items()}})
+        return not all(each.meta.is_literal() or each.meta.is_row_separable(schema=schema) for each in self._computed)
 
     def dtype(self, name: str) -> pl.DataType:
         """The dtype of `id` or of an extra column."""
@@ -97,9 +105,9 @@ class Reader:
                 first_row += piece.chunk.rows.height
 
     def _conventions(self, written: Callable[[], Iterable[Written]]) -> Conventions | None:
-        if not self._has_conventions:
+        if not self.has_conventions:
             return None
-        return Conventions(written, self.feed, self.fields, self.name, self.source.has_plain_numbers)
+        return Conventions(written, self.feed, self.fields, self.name, self._has_plain_numbers)
 
     def _reading(
         self, written: Written, conventions: Conventions | None, first_row: int, input: pl.DataFrame | None = None
@@ -114,22 +122,22 @@ class Reader:
 
     def _whole(self, columns: list[str] | None) -> Chunk:
         if isinstance(self.source, Files):
-            return joined(list(self.source.chunks(columns, None, self._has_conventions)))
+            return joined(list(self.source.chunks(columns, None, self.has_conventions)))
         return Chunk(self.source.collect(columns), [self.source.name])
 
     def _chunks(self, rows: int, cleanup: ExitStack) -> Callable[[], Iterable[Chunk]]:
         """A way to go through the fields more than once, since conventions need whole columns first."""
         source = self.source
         if isinstance(source, Files):
-            if all(expression.meta.is_row_separable() for expression in self._computed):
-                return lambda: map(self._fields_of, source.chunks(self._columns_used(), rows, self._has_conventions))
+            if not self.looks_across_rows:
+                return lambda: map(self._fields_of, source.chunks(self._columns_used(), rows, self.has_conventions))
             whole = self._fields_of(self._whole(None))  # An expression that looks at other rows needs them all.
             return lambda: [whole]
 
         def batches() -> Iterator[pl.DataFrame]:
             return self._select(source.scan()).collect_batches(chunk_size=rows)
 
-        if not self._has_conventions or source.rows is not None:
+        if not self.has_conventions or source.rows is not None:
             return lambda: (Chunk(batch, [source.name]) for batch in batches())
         # A query is run once: a second run would cost as much, and might give other rows.
         folder, paths = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="recon-"))), []

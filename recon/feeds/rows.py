@@ -68,7 +68,7 @@ def sort_rows(
         why = flaws.filter(is_flawed).select(pl.lit(fields[written.amount_fields[0]].column).alias("column"), pl.all())
         rejected.append(rows.filter(is_flawed).hstack(why))
     is_out = is_flawed if feed.filter is None else is_flawed | ~given[FILTER].fill_null(False)
-    filtered = int(is_out.sum() - is_flawed.sum())
+    filtered = int(is_out.sum()) - int(is_flawed.sum())
     for fault in faults:
         if (is_new := fault.is_bad & ~is_out).any():
             is_out = is_out | is_new

@@ -79,8 +79,8 @@ class Written:
             yield Clue("mark", name, list(Mark), text["mark"].fill_null(0).to_numpy())
         for name, symbol in self.symbols().items():
             symbols = symbol.drop_nulls().unique()
-            label = symbol.cast(pl.Enum(symbols)).to_physical().fill_null(len(symbols))
-            yield Clue("symbol", name, [*symbols, None], label.to_numpy())
+            codes = symbol.cast(pl.Enum(symbols)).to_physical().cast(pl.UInt16).fill_null(len(symbols))
+            yield Clue("symbol", name, [*symbols, None], codes.to_numpy())
         for name in self._units:
             if name == "debit" or self.direction is not None:
                 is_debit = self._side(name) == 0

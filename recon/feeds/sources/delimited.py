@@ -158,7 +158,7 @@ class Delimited(Part):
         swallowed = inside.filter(is_row & text.str.contains(_ROW_INSIDE_CELL))
         total = lines.filter(text.str.count_matches(self._layout.separator, literal=True) >= self._layout.width)
         if (found := swallowed.join(total, on="line", how="semi")).height:
-            raise _unclosed(file, f"on line {found['line'].min():,}")
+            raise _unclosed(file, f"on line {found['line'].sort()[0]:,}")
 
     def _chunk(
         self, cells: pl.DataFrame, files: Sequence[tuple[TextFile, Head]], is_first: bool, too_long: pl.Series | None
