@@ -1,5 +1,6 @@
 """Sorts a feed's rows into accepted and rejected."""
 
+import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -120,7 +121,7 @@ def _currency(given: pl.DataFrame, faults: list[Fault]) -> pl.Series:
         return _NO_CURRENCY.new_from_index(0, given.height)
     currency = given["currency"].cast(pl.String).cast(CURRENCY)
     spellings = currency.unique().drop_nulls().to_list()
-    codes = [spelling.strip().upper() or None for spelling in spellings]
+    codes = [unicodedata.normalize("NFKC", spelling).strip().rstrip(".").upper() or None for spelling in spellings]
     if codes != spellings:
         currency = currency.replace_strict(spellings, codes, return_dtype=CURRENCY)
     if currency.has_nulls():

@@ -25,7 +25,8 @@ from recon.feeds.sources.widening import common_dtype, conformed
 
 __all__ = ["Files", "find_files", "is_location", "is_url"]
 
-_TEXT = (".csv", ".tsv", ".txt", ".psv", ".jsonl", ".ndjson")
+_JSON_LINES = (".jsonl", ".ndjson")
+_TEXT = (".csv", ".tsv", ".txt", ".psv", *_JSON_LINES)
 _IPC = (".arrow", ".ipc", ".feather")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _SCAN_ROWS = 500_000
@@ -187,7 +188,7 @@ class Files(Source):
         if (start := data[:64].lstrip()).startswith((b"%PDF", b"<?xml", b"<!DOCTYPE", b"<html", b"[{", b"[\n", b"[\r")):
             kind = "PDF" if start[:1] == b"%" else "XML or HTML" if start[:1] == b"<" else "a JSON array"
             raise ReconError(f"{file.name} is {kind}. Export it as CSV, Excel, JSON Lines or Parquet.")
-        if start.startswith(b"{") and start[1:].lstrip().startswith((b'"', b"}")):
+        if start.startswith((b'{"', b'{ "')) or file.name.lower().removesuffix(".gz").endswith(_JSON_LINES):
             return JsonLines(file, data, self._feed)
         return Delimited(
             file, head_of(data, file.name, self._feed, wanted), len(data) if is_whole else None, self._feed

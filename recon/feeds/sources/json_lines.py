@@ -14,8 +14,8 @@ from recon.feeds.headers import find_header
 from recon.feeds.sources.part import Part
 from recon.feeds.sources.text import TextFile
 
-_STRING_OR_NUMBER = r'"((?:[^"\\]|\\.)*)"|(-?[0-9][0-9.eE+-]*)'
-_TOO_LONG_FOR_A_FLOAT = r":\s*-?[0-9]{12,}\.[0-9]|:\s*-?[0-9]{19}"
+_STRING_OR_NUMBER = r'"((?:[^"\\]|\\.)*)"|(-?[0-9][0-9.eE+-]*|NaN|-?Infinity)'
+_NO_FLOAT = r":\s*-?(?:[0-9]{12,}\.[0-9]|[0-9]{19}|NaN|Infinity)"  # Too long for one, or outside JSON's standard.
 
 
 class JsonLines(Part):
@@ -50,7 +50,7 @@ class JsonLines(Part):
             scan = pl.scan_lines(path, glob=False).select(line).filter(line.str.contains(r"\S"))
             for lines in [scan.collect()] if rows is None else scan.collect_batches(chunk_size=rows):
                 text = lines["line"]
-                long = text.str.contains(_TOO_LONG_FOR_A_FLOAT).arg_true()  # In quotes, they keep every digit.
+                long = text.str.contains(_NO_FLOAT).arg_true()  # In quotes, they keep every digit.
                 text = text.scatter(long, text.gather(long).str.replace_all(_STRING_OR_NUMBER, '"${1}${2}"'))
                 data = text.to_frame().write_csv(include_header=False, quote_style="never").encode()
                 values = pl.read_ndjson(data, schema=self.schema) if data else self.schema.to_frame()
