@@ -70,8 +70,12 @@ class Rule(ABC):
 
     @property
     def reach_days(self) -> tuple[int, int]:
-        """At most how many calendar days after a source row, and after a target row, a partner may be dated."""
-        return self.window.reach_days
+        """At most how many calendar days after a source row, and after a target row, a partner may be dated.
+
+        A row waits that long before it counts as an exception. So a rule without a limit gives no time
+        at all: its rows would otherwise wait for ever.
+        """
+        return (0, 0) if self.days == "any" or self.link else self.window.reach_days
 
     @property
     def is_keyed(self) -> bool:

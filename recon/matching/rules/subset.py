@@ -88,7 +88,8 @@ class Subset(Rule):
         """Groups of one row, followed by the rows that may make up its amount."""
         columns = open_rows.columns
         if self.keys:
-            groups = grouped_by(self.keys, open_rows).slices()
+            keyed = grouped_by(self.keys, open_rows)
+            groups = (keyed if self.keys[0].has_pattern else keyed.crowded()).slices()
         elif self.shared == "nothing":
             groups = Batch.by_ledger(columns, open_rows.as_mask()).slices()
         else:
