@@ -14,7 +14,7 @@ import polars as pl
 
 import recon
 from benchmarks import peers, workloads
-from recon.matching import Fee, Group, Key, Pair, Reversal, Subset
+from recon import Fee, Group, Key, Pair, Reversal, Subset
 
 
 def classify(size, folder, shuffled=False, all_columns=False):

@@ -7,7 +7,7 @@ from itertools import combinations
 import pytest
 
 import recon
-from recon.matching import Group, Key, Pair, Reversal, Similar, Subset
+from recon import Group, Key, Pair, Reversal, Similar, Subset
 from tests import reference
 from tests.ledgers import DAY_ZERO
 from tests.random_books import crowded_books

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import recon
-from recon.matching import Fee, Group, Pair
+from recon import Fee, Group, Pair
 from tests.ledgers import exceptions, ledger, matches
 
 

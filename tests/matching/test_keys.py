@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 import recon
+from recon import Group, Key, Pair, rules_from_tables, rules_to_tables
 from recon.engine import Books, Outcome, Settings
-from recon.matching import Group, Key, Pair, rules_from_tables, rules_to_tables
 from recon.plan import Plan, read
 from tests.ledgers import exceptions, ledger, matches
 
@@ -93,11 +93,11 @@ def test_rows_kept_apart_go_to_their_next_best_partner():
 
 def test_rules_survive_json_and_pickling():
     rules = [
-        *recon.matching.NARRATIVE_RULES,
-        Pair(days=(0, 2), calendar=["2026-03-09"], on=CITED, fee=recon.matching.Fee(2.9), percent=(-1, 0.5)),
+        *recon.NARRATIVE_RULES,
+        Pair(days=(0, 2), calendar=["2026-03-09"], on=CITED, fee=recon.Fee(2.9), percent=(-1, 0.5)),
         Group(
             rates=pl.DataFrame({"base": ["EUR"], "quote": ["USD"], "rate": [1.1]}),
-            calendar=recon.matching.Calendar("US"),
+            calendar=recon.Calendar("US"),
         ),
     ]
     tables = json.loads(json.dumps(rules_to_tables(rules)))
@@ -113,7 +113,7 @@ def test_rules_survive_json_and_pickling():
         (Pair(), ["t A 100 0 USD"], "currencies differ: EUR and USD"),
         (Pair(), [], "no row on the other side"),
         (Group(), ["t1 A 60 0", "t2 A 30 5"], "totals differ by -10; 5 days apart, window 3"),
-        (recon.matching.Reversal(), ["t A 100 0"], "no opposite amount on the same side"),
+        (recon.Reversal(), ["t A 100 0"], "no opposite amount on the same side"),
     ],
 )
 def test_a_rule_says_why_not(rule, targets, reason):

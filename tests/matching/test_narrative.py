@@ -5,7 +5,7 @@ import pytest
 
 import recon
 from benchmarks.workloads import narratives
-from recon.matching import Similar, Subset
+from recon import Similar, Subset
 from tests.ledgers import exceptions, ledger, matches
 
 

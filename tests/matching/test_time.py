@@ -5,7 +5,7 @@ from datetime import date
 import pytest
 
 import recon
-from recon.matching import Calendar, Group, Pair, Reversal
+from recon import Calendar, Group, Pair, Reversal
 from tests.ledgers import exceptions, ledger, matches
 
 
