@@ -8,8 +8,9 @@ import polars as pl
 import pytest
 
 import recon
-from recon import Group, Key, Pair, rules_from_tables, rules_to_tables
+from recon import Group, Key, Pair
 from recon.engine import Books, Outcome, Settings
+from recon.matching import rules_from_tables, rules_to_tables
 from recon.plan import Plan, read
 from tests.ledgers import exceptions, ledger, matches
 
