@@ -1,29 +1,79 @@
 """A run record, for a person to read."""
 
-from recon.cli.terminal import table
-from recon.jobs import RunRecord
+import os
+
+from recon.feeds.sources.files import is_url
+from recon.jobs import Job, RunRecord
+from recon.text import counted, label, percent, printable, table
 
 
-def summary(record: RunRecord) -> str:
-    share = f" ({record.rows_matched * 1000 // record.rows_read / 10}%)" if record.rows_read else ""
-    parts = [
-        f"Read {record.rows_read:,} rows in {record.duration_s:.2f} s: {record.rows_matched:,} matched{share}, "
-        f"{record.exceptions_open:,} exceptions in {record.cases_open:,} cases, {record.rows_rejected:,} rejected. "
-        "The proof holds."
-    ]
+def summary(record: RunRecord, job: Job) -> str:
+    parts = [_one_off(record) if job.state is None else _nightly(record)]
     for heading, counts in (("Matched by", record.matched_by_rule), ("Exceptions", record.exceptions_by_type)):
         if rows := [(name, count) for name, count in counts.items() if count]:
             parts.append(table([heading, "Rows"], rows))
     if record.amounts:
         names = ["currency", "source", "target", "difference", "unmatched_source", "unmatched_target"]
         names = names if record.amounts[0]["currency"] else names[1:]
-        header = [name.replace("_", " ").capitalize() for name in names]
-        parts.append(table(header, [[amounts[name] for name in names] for amounts in record.amounts]))
+        parts.append(table(list(map(label, names)), [[amounts[name] for name in names] for amounts in record.amounts]))
+    for lines in (_notes(record, job), _places(record, job)):
+        parts.append("\n".join(map(printable, lines)))
+    return "\n\n".join(filter(None, parts))
+
+
+def _one_off(record: RunRecord) -> str:
+    share = f" ({percent(record.rows_matched, record.rows_read)})" if record.rows_read else ""
+    return (
+        f"Read {_read(record)}: {record.rows_matched:,} matched{share}, "
+        f"{_open(record)}, {record.rows_rejected:,} rejected. The proof holds."
+    )
+
+
+def _nightly(record: RunRecord) -> str:
+    return (
+        f"Run {record.run}, as of {record.as_of}, read {_read(record)}: "
+        f"{record.rows_new:,} new, {record.rows_corrected:,} corrected, "
+        f"{record.rows_redelivered + record.rows_outdated:,} delivered again, {record.rows_rejected:,} rejected.\n"
+        f"It matched {counted(record.rows_matched, 'row')}, opened {counted(record.exceptions_new, 'exception')} "
+        f"and closed {record.exceptions_closed:,}.\n"
+        f"The store has {_open(record)}, and {counted(record.rows_pending, 'pending row')}. The proof holds."
+    )
+
+
+def _read(record: RunRecord) -> str:
+    return f"{counted(record.rows_read, 'row')} in {record.duration_s:.2f} s"
+
+
+def _open(record: RunRecord) -> str:
+    return f"{counted(record.exceptions_open, 'exception')} in {counted(record.cases_open, 'case')}"
+
+
+def _notes(record: RunRecord, job: Job) -> list[str]:
+    skipped, rejected = ("skipped.parquet", "rejected.parquet")
+    if job.state is not None:
+        skipped, rejected = "--json", "the store's rejected table"
+    notes = []
+    for finding in record.diagnoses:
+        notes.append(finding["message"] + (f" Try: {finding['setting']}" if finding["setting"] else ""))
     for side, feed in record.feeds.items():
         if feed.get("lines_skipped"):
-            parts.append(f"{feed['lines_skipped']:,} line(s) of the {side} are not rows; skipped.parquet lists them.")
+            notes.append(f"{feed['lines_skipped']:,} line(s) of the {side} are not rows; {skipped} lists them.")
         if feed.get("rows_filtered"):
-            parts.append(f"{feed['rows_filtered']:,} row(s) of the {side} were filtered out.")
-    if record.rows_rejected:
-        parts.append(f"{record.rows_rejected:,} row(s) could not be read; rejected.parquet gives the reasons.")
-    return "\n\n".join(parts)
+            notes.append(f"{feed['rows_filtered']:,} row(s) of the {side} were filtered out.")
+    if record.rows_outdated:
+        notes.append(f"{record.rows_outdated:,} row(s) were earlier versions of stored rows, and changed nothing.")
+    if record.rejected_open:
+        notes.append(f"{record.rejected_open:,} row(s) could not be read; {rejected} gives the reasons.")
+    return notes + [f"Alert: {alert['message']}" for alert in record.alerts]
+
+
+def _places(record: RunRecord, job: Job) -> list[str]:
+    places = [] if job.state is None else [f"The store is in {job.state.path}"]
+    if (path := job.output.path) is not None:
+        # A URL may carry a password or a signature.
+        places.append(
+            "Tables are in the output's URL." if is_url(path) and {"@", "?"} & set(path) else f"Tables are in {path}"
+        )
+    if not any(alert["kind"] == "report" for alert in record.alerts):
+        places += [f"The report is in {os.fspath(report)}" for report in job.output.reports]
+    return places

@@ -1,6 +1,8 @@
 """Jobs: a reconciliation described once, run from Python or the command line, leaving a record."""
 
-from recon.jobs.job import Job
-from recon.jobs.record import RunRecord
+from recon.jobs.job import Job, State
+from recon.jobs.job_file import results_of, store_of
+from recon.jobs.outputs import Output
+from recon.results.record import RunRecord
 
-__all__ = ["Job", "RunRecord"]
+__all__ = ["Job", "Output", "RunRecord", "State", "results_of", "store_of"]

@@ -3,6 +3,9 @@
 import os
 import re
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -10,21 +13,53 @@ from typing import Any
 import polars as pl
 
 from recon.engine import Settings
-from recon.errors import ReconError, choices, first_line
+from recon.errors import ReconError, first_line
 from recon.feeds import Feed
 from recon.feeds.sources.files import is_url
-from recon.jobs.job import Job, Output
-from recon.matching import RULE_KINDS, Rule
+from recon.feeds.sources.postgres import Postgres
+from recon.jobs.job import Job, State
+from recon.jobs.outputs import Output
+from recon.matching import rules_from_tables
+from recon.nightly import Alerts, Store
 from recon.options import check_keys, from_table
 from recon.partitions import Resources
+from recon.vocabulary import SIDES
 
 _SETTINGS = ("by", "scale", "interning")
 _RESOURCES = ("memory_limit", "scheduler", "temp_dir")
-_TABLES = ("source", "target", "rules", "output")
+_TABLES = ("source", "target", "rules", "output", "state", "alerts")
+_DATABASE = ("uri", "table", "query")
 _CAN_BE_OFF = ("reference", "currency", "id", "description")  # TOML has no None, so `false` stands for it.
+_NO_PLACE = "the table [output] is missing, or its path. Only a job with a [state] can do without."
 
 
 def load_job(path: Path) -> Job:
+    with _opened(path) as table:
+        return _job(_resolved(table), path.parent.resolve(), path.stem)
+
+
+def results_of(path: str | os.PathLike[str]) -> Store | str:
+    """A job file's store or, if it has none, its output folder. The job's secrets need not be in the environment."""
+    with _opened(file := Path(path).expanduser()) as table:
+        if "state" in table:
+            return Store(_state_path(_resolved(table["state"]), file.parent.resolve()))
+        output = table.get("output")
+        if not isinstance(output, dict) or "path" not in output:
+            raise ReconError(_NO_PLACE)
+        return _located(_resolved(output["path"]), file.parent.resolve())
+
+
+def store_of(path: str | os.PathLike[str]) -> Store:
+    """The store of a job file, or the one in a folder."""
+    found = results_of(path) if Path(path).suffix.lower() == ".toml" else Store(path)
+    if not isinstance(found, Store):
+        raise ReconError(f"{path} has no [state], so it keeps no store.")
+    return found
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[dict[str, Any]]:
+    """The file's tables. An error within the block names the file."""
     try:
         table = tomllib.loads(path.read_text("utf-8-sig"), parse_float=Decimal)
     except OSError as error:
@@ -32,50 +67,70 @@ def load_job(path: Path) -> Job:
     except ValueError as error:
         raise ReconError(f"{path} is not a TOML job file in UTF-8: {first_line(error)}") from None
     try:
-        return _job(_resolved(table), path.parent.resolve())
+        yield table
     except ReconError as error:
         raise ReconError(f"{path}: {error}") from None
 
 
-def _job(table: dict[str, Any], home: Path) -> Job:
+def _job(table: dict[str, Any], home: Path, name: str) -> Job:
     check_keys(table, (*_TABLES, *_SETTINGS, *_RESOURCES), "the top level")
-    for name in ("source", "target", "output"):
-        if not isinstance(table.get(name), dict):
-            raise ReconError(f"the table [{name}] is missing.")
+    for side in SIDES:
+        if not isinstance(table.get(side), dict):
+            raise ReconError(f"the table [{side}] is missing.")
     if "temp_dir" in table:
         table["temp_dir"] = _located(table["temp_dir"], home)
-    output = from_table(Output, table["output"], "[output]")
+    source, target = (_feed(table[side], f"[{side}]", home) for side in SIDES)
+    output = from_table(Output, table.get("output", {}), "[output]")
+    alerts = from_table(Alerts, table.get("alerts", {}), "[alerts]")
+    state = None
+    if "state" in table:
+        watermarks = {side: table[side]["watermark"] for side in SIDES if "watermark" in table[side]}
+        state = State(_state_path(table["state"], home), watermarks)
+    elif output.path is None:
+        raise ReconError(_NO_PLACE)
+    rules = rules_from_tables(table["rules"]) if isinstance(table.get("rules"), list) else table.get("rules")
     return Job(
-        source=_feed(table["source"], "[source]", home),
-        target=_feed(table["target"], "[target]", home),
-        settings=Settings.of(_rules(table.get("rules")), **{key: table[key] for key in _SETTINGS if key in table}),
-        output=Output(_located(output.path, home), output.storage_options),
+        source=source,
+        target=target,
+        settings=Settings.of(rules, **{key: table[key] for key in _SETTINGS if key in table}),
+        output=replace(
+            output,
+            path=None if output.path is None else _located(output.path, home),
+            report=[_located(path, home) for path in output.reports],
+        ),
         resources=Resources(**{key: table[key] for key in _RESOURCES if key in table}),
+        state=state,
+        alerts=replace(alerts, prometheus=alerts.prometheus and _located(alerts.prometheus, home)),
+        name=name,
     )
 
 
 def _feed(table: dict[str, Any], where: str, home: Path) -> Feed:
-    check_keys(table, ["path", *(name for name in Feed.__dataclass_fields__ if name != "data")], where)
-    options = {key: None if value is False and key in _CAN_BE_OFF else value for key, value in table.items()}
-    if not (paths := options.pop("path", None)):
-        raise ReconError(f"{where} needs the key 'path'.")
-    paths = [_located(path, home) for path in (paths if isinstance(paths, list) else [paths])]
-    return from_table(Feed, options, where, data=paths)
+    own = [name for name in Feed.__dataclass_fields__ if name != "data"]
+    check_keys(table, ["path", *_DATABASE, "watermark", *own], where)
+    options = {key: None if table[key] is False and key in _CAN_BE_OFF else table[key] for key in own if key in table}
+    if not isinstance(table.get("watermark", ""), str):
+        raise ReconError(f"{where}: watermark must be the name of a column.")
+    database, paths = {key: table[key] for key in _DATABASE if key in table}, table.get("path")
+    if bool(paths) == bool(database) or (database and "uri" not in database):
+        raise ReconError(f"{where} needs either the key 'path', or 'uri' with 'table' or 'query'.")
+    if paths:
+        data = [_located(path, home) for path in (paths if isinstance(paths, list) else [paths])]
+        return from_table(Feed, options, where, data=data)
+    try:
+        postgres = Postgres(**database, watermark=table.get("watermark"))
+    except ReconError as error:
+        raise ReconError(f"{where}: {error}") from None
+    return from_table(Feed, options, where, data=postgres)
 
 
-def _rules(tables: object) -> Any:
-    if not isinstance(tables, list):
-        return tables
-    return [_rule(table, f"rule {number}") for number, table in enumerate(tables, 1)]
-
-
-def _rule(table: object, where: str) -> Rule:
-    if not isinstance(table, dict):
-        raise ReconError(f"{where} must be a [[rules]] table.")
-    kind = str(table.get("kind", ""))
-    if kind not in RULE_KINDS:
-        raise ReconError(f"{where} needs a known kind, not {kind!r}. {choices(kind, RULE_KINDS)}")
-    return from_table(RULE_KINDS[kind], {key: value for key, value in table.items() if key != "kind"}, where)
+def _state_path(table: object, home: Path) -> str:
+    if isinstance(table, dict):
+        check_keys(table, ["path"], "[state]")
+    path = _located(from_table(State, table, "[state]").path, home)
+    if is_url(path):
+        raise ReconError("[state] needs a folder on a local disk, not a URL.")
+    return path
 
 
 def _located(path: object, home: Path) -> str:

@@ -2,10 +2,11 @@
 
 import argparse
 import dataclasses
+from datetime import date
 from typing import TYPE_CHECKING, Any
 
 from recon.cli.flags import add_feed_flags, feed_options
-from recon.cli.terminal import EXIT_DONE, EXIT_NEEDS_ATTENTION, printable, progress
+from recon.cli.terminal import EXIT_DONE, EXIT_NEEDS_ATTENTION, progress
 from recon.errors import ReconError
 
 if TYPE_CHECKING:
@@ -21,6 +22,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("target", metavar="TARGET", nargs="?", help="the bank's or processor's side")
     parser.add_argument("-o", "--out", metavar="DIR", help="the folder for the tables")
     parser.add_argument("--json", action="store_true", help="print the run record, and nothing else")
+    parser.add_argument("--report", metavar="FILE", action="append", help="also write a report: .html or .xlsx")
+    parser.add_argument("--as-of", metavar="DATE", type=date.fromisoformat, help="a store's day (default today)")
+    parser.add_argument("--feed-changed", action="store_true", help="tell a store that only a feed's layout is new")
     parser.add_argument("--rules", metavar="PRESET", help="narrative, for books without a shared reference")
     parser.add_argument("--by", metavar="COLUMN", action="append", help="rows that differ here never meet; repeatable")
     parser.add_argument("--scale", metavar="N", type=int, help="decimals that amounts are held to (default 4)")
@@ -35,13 +39,17 @@ def execute(options: argparse.Namespace) -> int:
     with progress():
         job = _from_job_file(options) if options.target is None else _from_flags(options)
         job = dataclasses.replace(job, resources=dataclasses.replace(job.resources, **_given(options, _RESOURCES)))
-        record = job.run()
+        if options.report:
+            job = dataclasses.replace(job, output=dataclasses.replace(job.output, report=options.report))
+        if job.state is None and (options.as_of or options.feed_changed):
+            options.parser.error("--as-of and --feed-changed are for a job file with a [state]")
+        record = job.run(options.as_of, feed_changed=options.feed_changed)
     if options.json:
         print(record.to_json())
     else:
         from recon.cli.summary import summary
 
-        print(f"{summary(record)}\n\nTables are in {printable(job.output.path)}")
+        print(summary(record, job))
     return EXIT_NEEDS_ATTENTION if record.needs_attention else EXIT_DONE
 
 
@@ -50,10 +58,10 @@ def _from_job_file(options: argparse.Namespace) -> "Job":
         options.parser.error("give SOURCE and TARGET, or one job file that ends in .toml")
     if _given(options, _SETTINGS) or feed_options(options, "source") or feed_options(options, "target"):
         options.parser.error("with a job file, columns and settings belong in that file")
-    from recon.jobs.job import Job, Output
+    from recon.jobs import Job
 
     job = Job.load(options.source)
-    return dataclasses.replace(job, output=Output(options.out)) if options.out else job
+    return dataclasses.replace(job, output=dataclasses.replace(job.output, path=options.out)) if options.out else job
 
 
 def _from_flags(options: argparse.Namespace) -> "Job":
@@ -61,7 +69,7 @@ def _from_flags(options: argparse.Namespace) -> "Job":
         options.parser.error("--out DIR is required with SOURCE and TARGET")
     from recon.engine import Settings
     from recon.feeds import Feed
-    from recon.jobs.job import Job, Output
+    from recon.jobs import Job, Output
 
     try:
         source, target = (Feed(getattr(options, side), **feed_options(options, side)) for side in ("source", "target"))

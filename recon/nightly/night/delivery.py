@@ -1,0 +1,172 @@
+"""What one side has that the store has not read: new or changed files, a database's changes, or a frame."""
+
+import dataclasses
+import glob
+import os
+import sqlite3
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from recon.engine import Settings
+from recon.errors import ReconError
+from recon.feeds import Feed, Reader, Reading
+from recon.feeds.sources.files import find_files, is_location, is_url
+from recon.feeds.sources.postgres import Postgres
+from recon.nightly.state import Snapshot
+from recon.nightly.state.shape import PROVENANCE, VERSION
+from recon.threads import each
+from recon.vocabulary import Side
+
+_MOST_DETAILS = 20
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows of one side in the store's dtypes, numbered store-wide."""
+
+    accepted: pl.DataFrame
+    rejected: pl.DataFrame
+
+
+@dataclass
+class Delivery:
+    side: Side
+    readers: list[Reader] = field(default_factory=list)
+    origins: list[str | None] = field(default_factory=list)  # Each reader's file, from the store's folder.
+    files: list[tuple[str, int, int]] = field(default_factory=list)  # Their paths, sizes and times of change.
+    paths: list[str] = field(default_factory=list)  # All of the feed's files, read before or not.
+    database: Postgres | None = None
+    watermark: Any = None  # Of files; a database knows its own once it has been read.
+    rows: int = 0  # Read so far.
+    details: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, side: Side, feed: Feed | None, settings: Settings, order: str | None) -> "Delivery":
+        """Finds the files and checks the columns. `order` is the column that orders a row's versions."""
+        delivery = cls(side, watermark=snapshot.facts.watermarks.get(side))
+        if feed is None:
+            return delivery
+        parts: list[object] = [feed.data]
+        delivery.origins = [None]
+        if isinstance(feed.data, Postgres):
+            delivery.database = feed.data.since(delivery.watermark)
+            parts, order = [delivery.database], order or feed.data.watermark
+        elif is_location(feed.data):
+            parts = [[path] for path in delivery._new_files(snapshot, feed.data)]
+        extra = settings.extra_columns(side) | ({VERSION: order} if order else {})
+        delivery.readers = [Reader(dataclasses.replace(feed, data=part), side, settings.scale, extra) for part in parts]
+        return delivery
+
+    def _new_files(self, snapshot: Snapshot, locations: Any) -> list[str]:
+        listed = snapshot.catalogue.query("SELECT path, size, modified_ns FROM delivered WHERE side = ?", self.side)
+        known, paths = {(os.fsdecode(path), *rest) for path, *rest in listed}, []
+        self.origins, self.paths = [], _present(locations)
+        for path in self.paths:
+            if is_url(path):  # An object store has no cheap way to say what changed.
+                self.origins.append(None)
+            else:
+                # Taken before the read, so that a file that is still being written is read again next time.
+                about, origin = os.stat(path), os.path.relpath(os.path.realpath(path), snapshot.home)
+                file = (origin, about.st_size, about.st_mtime_ns)
+                if file in known or not origin.startswith(os.pardir):  # The store's own files are no delivery.
+                    continue
+                self.files.append(file)
+                self.origins.append(os.fsencode(origin).decode(errors="replace"))
+            paths.append(path)
+        if self.files:
+            seen = {file[0] for file in (*known, *self.files)}
+            self.watermark = {"files": len(seen), "last": self.origins[-1]}
+        self.details["files_read"] = len(paths)
+        return paths
+
+    def read(self, snapshot: Snapshot) -> Rows | None:
+        """All of it at once; None if there is nothing to read."""
+        readings = each(Reader.read, self.readers)
+        parts = []
+        for number, reading in enumerate(readings):
+            parts.append(self._numbered(snapshot, number, reading, snapshot.facts.next_row[self.side]))
+            self._note(reading)
+        if not parts:
+            return None
+        accepted, rejected = zip(*((part.accepted, part.rejected) for part in parts), strict=True)
+        return Rows(pl.concat(accepted, how="diagonal"), pl.concat(rejected, how="diagonal"))
+
+    def batches(self, snapshot: Snapshot, rows: int) -> Iterator[Rows]:
+        """The same rows as `read` gives, in bounded memory."""
+        for number, reader in enumerate(self.readers):
+            first, last = snapshot.facts.next_row[self.side], None
+            for last in reader.batches(rows):
+                yield self._numbered(snapshot, number, last, first)
+            if last is not None:
+                self._note(last)
+
+    def watermark_after(self) -> Any:
+        return self.watermark if self.database is None else self.database.position
+
+    def save(self, db: sqlite3.Connection) -> None:
+        files = [(self.side, os.fsencode(path), *rest) for path, *rest in self.files]
+        db.executemany("REPLACE INTO delivered VALUES (?, ?, ?, ?)", files)
+
+    def _numbered(self, snapshot: Snapshot, number: int, reading: Reading, first: int) -> Rows:
+        """`first` is the store's number for the reader's first row."""
+        frames, where, next_row = (
+            (reading.accepted, reading.rejected),
+            self.readers[number].where,
+            snapshot.facts.next_row,
+        )
+        next_row[self.side] = max([next_row[self.side], *(first + f["row"][-1] + 1 for f in frames if f.height)])
+        self.rows += reading.rows
+
+        def stamped(rows: pl.DataFrame) -> pl.DataFrame:
+            rows = snapshot.shape.conform(self.side, rows, where)
+            return rows.with_columns(
+                pl.col("row") + first,
+                _version(rows[VERSION]) if VERSION in rows.columns else pl.lit(None, pl.Int64).alias(VERSION),
+                origin=pl.lit(self.origins[number], PROVENANCE["origin"]),
+            )
+
+        return Rows(*map(stamped, frames))
+
+    def _note(self, reading: Reading) -> None:
+        """Over several files, counts add up and lists join; for the rest, the last file speaks."""
+        details = {**reading.details, "lines_skipped": reading.skipped.height}
+        if reading.skipped.height:
+            details["skipped"] = reading.skipped.head(_MOST_DETAILS).to_dicts()
+        for name, value in details.items():
+            if name.startswith(("rows_", "lines_")):
+                value = self.details.get(name, 0) + value
+            elif isinstance(value, list):
+                value = [*self.details.get(name, []), *value][:_MOST_DETAILS]
+            self.details[name] = value
+
+
+def _present(locations: Any) -> list[str]:
+    """An inbox may be empty tonight. One that is not there at all is a fault."""
+    found: dict[str, str] = {}
+    for location in [locations] if isinstance(locations, str | os.PathLike) else locations:
+        try:
+            found |= {path if is_url(path) else os.path.realpath(path): path for path in find_files(location)}
+        except ReconError:
+            path = Path(location).expanduser()
+            inbox = next(folder for folder in (path, *path.parents) if glob.escape(str(folder)) == str(folder))
+            if not inbox.is_dir():
+                raise
+    return list(found.values())
+
+
+def _version(values: pl.Series) -> pl.Series:
+    """Integers in the order of the values; null for what has no order."""
+    if values.dtype.is_temporal():
+        return values.cast(pl.Datetime("us"), strict=False).to_physical()
+    if values.dtype.is_integer():
+        return values.cast(pl.Int64, strict=False)
+    text = values.cast(pl.String).str.strip_chars().str.replace("T", " ", literal=True)
+    version = text.str.replace(r"\.0*$", "").cast(pl.Int64, strict=False)
+    for pattern in ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f%#z", "%Y-%m-%d %H:%M", "%Y-%m-%d"):
+        if version.null_count() > values.null_count():
+            version = version.fill_null(text.str.to_datetime(pattern, time_unit="us", strict=False).to_physical())
+    return version

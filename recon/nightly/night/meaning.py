@@ -1,0 +1,129 @@
+"""Refuses a job under which the stored rows would mean something else."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import polars as pl
+
+from recon.engine import Settings
+from recon.errors import ReconError
+from recon.feeds import Feed, Reader
+from recon.feeds.feed import OMITTED
+from recon.matching import rules_to_tables
+from recon.nightly.state import Snapshot
+from recon.nightly.state.shape import VERSION
+from recon.vocabulary import SIDES, Side
+
+# These say how a feed is laid out, which a bank can change without changing what its rows mean.
+_LAYOUT = ("id", "reference", "amount", "credit", "debit", "minor_digits", "sign", "date", "timezone", "currency")
+_NEW_STORE = "point [state] at a new folder and load the feeds again"
+_USUAL_FIELDS = ("amount", "credit", "debit", "date", "reference", "currency", VERSION)
+
+
+def admit(snapshot: Snapshot, settings: Settings, readers: Mapping[Side, Sequence[Reader]], feed_changed: bool) -> None:
+    """Check the job against the store, and give the store the columns that the job needs."""
+    facts, shape = snapshot.facts, snapshot.shape
+    filled = [side for side in SIDES if any(s.segments for s in snapshot.shelves if s.name.startswith(side))]
+    if filled:
+        _check_same(facts.meaning, {"scale": settings.scale, "by": list(settings.by)}, "", "")
+    facts.meaning |= {"scale": settings.scale, "by": list(settings.by)}
+    shape.adopt(settings)
+    for side in SIDES:
+        if side not in filled:
+            facts.meaning.pop(side, None)
+        for reader in readers[side]:
+            _check_fields(reader, settings)
+            _admit_reader(facts.meaning, side, reader, feed_changed)
+    if len({facts.meaning[side]["fixed"]["has a currency"] for side in SIDES if side in facts.meaning}) > 1:
+        raise ReconError(
+            "One side has a currency and the other has none. Name its column with the currency option, give it a "
+            "currency_code, or turn currency off on both sides."
+        )
+
+    for side in sorted(SIDES, key=lambda side: side not in filled and not readers[side]):
+        needed = list(settings.extra_columns(side))
+        if side in filled:
+            _keep_columns(snapshot, side, needed, any("description" in reader.fields for reader in readers[side]))
+        elif readers[side]:
+            # Backwards, so that the first file with a column gives its dtype.
+            dtypes = {name: field.dtype for reader in readers[side][::-1] for name, field in reader.fields.items()}
+            if len({reader.dtype("id").is_integer() for reader in readers[side]}) > 1:
+                dtypes["id"] = pl.String()
+            shape.start(side, {name: dtype for name, dtype in dtypes.items() if name not in _USUAL_FIELDS})
+        else:  # Nothing has come yet. Until it does, take the side to be like the other.
+            other = shape.rows[SIDES[side == "source"]]
+            names = ["id", *needed, *(["description"] if "description" in other else [])]
+            shape.start(side, {name: other.get(name, pl.String()) for name in names})
+
+
+def _check_fields(reader: Reader, settings: Settings) -> None:
+    if settings.has_default_rules and "reference" not in reader.fields:
+        raise ReconError(f'{reader.where} has no reference for the default rules to match on. Use rules="narrative".')
+    if "currency" in settings.by and "currency" not in reader.fields:
+        raise ReconError(f"{reader.where} has no currency, which by names. Name it with the currency option.")
+    if "id" not in reader.fields:
+        raise ReconError(
+            f"{reader.where} has no id. A store needs one to tell a new row from one delivered again: name a "
+            "column that identifies a row with the id option."
+        )
+
+
+def _admit_reader(meaning: dict[str, Any], side: Side, reader: Reader, feed_changed: bool) -> None:
+    feed = reader.feed
+    fixed = {"normalize": feed.normalize, "placeholders": sorted(feed.placeholders)}
+    fixed |= {f"has a {name}": name in reader.fields for name in ("reference", "currency")}
+    layout = {name: _described(name, getattr(feed, name)) for name in (*_LAYOUT, "currency_code")}
+    if before := meaning.get(side):
+        _check_same(before["fixed"], fixed, f"the {side}'s ", "")
+        if not feed_changed:
+            # How Polars spells an expression may change with its version; the columns in it do not.
+            cut = None if before["polars"] == pl.__version__ else 1
+            was, now = (
+                {n: v[:cut] if isinstance(v, list) else v for n, v in o.items()} for o in (before["layout"], layout)
+            )
+            hint = " If only the feed's layout has changed, and not what its rows mean, run once with --feed-changed."
+            _check_same(was, now, f"the {side}'s ", hint)
+    meaning[side] = {"fixed": fixed, "layout": layout, "polars": pl.__version__}
+
+
+def _check_same(before: Mapping[str, Any], now: Mapping[str, Any], whose: str, hint: str) -> None:
+    for name, value in now.items():
+        if before.get(name, value) != value:
+            raise ReconError(
+                f"The stored rows were read with {whose}{name!r} set to {before[name]!r}, and this job has {value!r}, "
+                f"so old and new rows would not mean the same. Change it back, or {_NEW_STORE}.{hint}"
+            )
+
+
+def _keep_columns(snapshot: Snapshot, side: Side, needed: Sequence[str], has_description: bool) -> None:
+    """A column that the job stops reading is given up: later rows would lack it."""
+    columns = snapshot.shape.rows[side]
+    for name in needed:
+        if name not in columns:
+            raise ReconError(
+                f"The rules need {name!r} from the {side}, and the stored rows were read without it. "
+                f"Take that rule out, or {_NEW_STORE}."
+            )
+    kept = ("row", "id", "key", "description", *_USUAL_FIELDS, *needed)
+    snapshot.shape.rows[side] = {name: dtype for name, dtype in columns.items() if name in kept}
+    if has_description:
+        snapshot.shape.rows[side]["description"] = pl.String()
+
+
+def _described(name: str, option: object) -> object:
+    if isinstance(option, pl.Expr):
+        return [", ".join(sorted(set(option.meta.root_names()))), str(option)]
+    return name if option is OMITTED else option
+
+
+def fingerprint(feeds: Sequence[Feed | None], settings: Settings) -> str:
+    """Changes when the job does. Paths and secrets are no part of it."""
+    options = [
+        {name: _described(name, value) for name, value in vars(feed).items() if name not in ("data", "storage_options")}
+        for feed in feeds
+        if feed is not None
+    ]
+    job = [options, rules_to_tables(settings.rules), list(settings.by), settings.scale]
+    return hashlib.sha256(json.dumps(job, sort_keys=True, default=str).encode()).hexdigest()[:16]

@@ -1,0 +1,146 @@
+"""A run on a store, from taking the lock to leaving a record."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from pathlib import Path
+from typing import Protocol
+
+import polars as pl
+
+from recon.engine import Settings
+from recon.errors import ReconError
+from recon.feeds import Feed
+from recon.matching import rules_to_tables
+from recon.nightly.night.bulk import in_partitions
+from recon.nightly.night.delivery import Delivery
+from recon.nightly.night.meaning import admit, fingerprint
+from recon.nightly.night.work import Work
+from recon.nightly.settling import reach_days
+from recon.nightly.state import ACCEPTED, Snapshot
+from recon.nightly.storage import Catalogue
+from recon.nightly.watch import Alerts, Journal, Watch
+from recon.partitions import Resources, weigh
+from recon.plan import Plan
+from recon.results.record import RunRecord, amounts_of
+from recon.results.setup import FeedSetup
+from recon.stages import stage
+from recon.threads import each
+from recon.vocabulary import SIDES, TYPES, Side
+
+
+class Outputs(Protocol):
+    """What a job writes besides the store."""
+
+    def publish(self, snapshot: Snapshot, record: RunRecord, inputs: Sequence[str], commit: Callable[[], None]) -> None:
+        """Given the store as it is about to be. Calls `commit` once nothing else is likely to fail."""
+
+    def report(self, home: Path) -> None:
+        """After the commit. A failure here raises an alert, and the run stands."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Night:
+    feeds: Sequence[Feed | None]  # The source's, then the target's.
+    settings: Settings
+    watermarks: Mapping[Side, str] = field(default_factory=dict)  # The columns that order a row's versions.
+    as_of: date | str | None = None
+    alerts: Alerts = field(default_factory=Alerts)
+    resources: Resources = field(default_factory=Resources)
+    feed_changed: bool = False
+
+    def run(self, home: Path, name: str, outputs: Outputs | None = None) -> RunRecord:
+        """If this raises, the store is as it was, but for the record of a failed run."""
+        record = RunRecord(as_of=_day(self.as_of), fingerprint=fingerprint(self.feeds, self.settings))
+        catalogue = Catalogue(home)
+        watch = Watch(self.alerts, record, Journal(catalogue), name)
+        with watch.running():
+            snapshot = Snapshot(catalogue)
+            with snapshot.explained():
+                catalogue.sweep()
+                work = self._work(snapshot, record)
+                _count(record, work)
+                watch.judge(snapshot.facts.last_heard, max(reach_days(self.settings, side) for side in SIDES))
+                with stage("store"):
+                    snapshot.tidy()
+                    snapshot.prove()
+
+            def commit() -> None:
+                watch.finish()
+                with snapshot.explained(), snapshot.committed() as db:
+                    for delivery in work.deliveries:
+                        delivery.save(db)
+                    watch.save(db)
+
+            if outputs is None:
+                commit()
+            else:
+                outputs.publish(snapshot, record, [path for it in work.deliveries for path in it.paths], commit)
+                watch.attempt("report", lambda: outputs.report(home))
+        return record
+
+    def _work(self, snapshot: Snapshot, record: RunRecord) -> Work:
+        facts, settings, rules = snapshot.facts, self.settings, rules_to_tables(self.settings.rules)
+        record.watermarks_before = dict(facts.watermarks)
+        with stage("open"):
+            snapshot.check_files()
+            snapshot.mend_indexes()
+            deliveries = each(
+                lambda it: Delivery.of(snapshot, it[0], it[1], settings, self.watermarks.get(it[0])),
+                zip(SIDES, self.feeds, strict=True),
+            )
+            readers = [reader for delivery in deliveries for reader in delivery.readers]
+            if not readers and not facts.run:
+                raise ReconError("Neither feed has anything to read. Check the paths, or wait for the delivery.")
+            admit(snapshot, settings, {delivery.side: delivery.readers for delivery in deliveries}, self.feed_changed)
+        work = Work(snapshot, settings, deliveries, retry=rules != facts.rules)
+        facts.run, facts.as_of, facts.rules = record.run or 0, str(record.as_of), rules
+
+        # Partitions are settled here, one after another, since each changes the store.
+        resources = dataclasses.replace(self.resources, executor=None, scheduler=None)
+        weighed = weigh(Plan(readers, snapshot.shape.layout(settings)), resources) if readers else None
+        remaining = iter(weighed.readers if weighed else ())
+        for delivery in deliveries:
+            delivery.readers = [next(remaining) for _ in delivery.readers]
+        if weighed is None or weighed.fits:
+            work.at_once()
+        else:
+            in_partitions(work, resources)
+
+        for delivery, feed in zip(deliveries, self.feeds, strict=True):
+            side, counts = delivery.side, work.counts[delivery.side]
+            facts.watermarks[side] = delivery.watermark_after()
+            if side not in facts.last_heard or any(counts[f"rows_{n}"] for n in ("new", "corrected", "rejected")):
+                facts.last_heard[side] = facts.as_of
+            if feed is not None:
+                facts.setups[side] = dataclasses.asdict(FeedSetup.of(feed))
+        return work
+
+
+def _count(record: RunRecord, work: Work) -> None:
+    snapshot, effect = work.snapshot, work.effect
+    for delivery in work.deliveries:
+        counts = {"rows_read": delivery.rows, **work.counts[delivery.side]}
+        record.feeds[delivery.side] = {**counts, **delivery.details}
+        for name, rows in counts.items():
+            setattr(record, name, record[name] + rows)
+    record.watermarks_after = dict(snapshot.facts.watermarks)
+    record.matched_by_rule = dict(sorted(effect.matched_by_rule.items()))
+    record.rows_matched = effect.matched_by_rule.total()
+    record.exceptions_new, record.exceptions_closed = effect.opened, effect.closed
+    record.exceptions_open, record.cases_open = snapshot.rows("open"), snapshot.facts.cases_open
+    record.rows_pending, record.rejected_open = snapshot.rows("pending"), snapshot.rows("rejected")
+    placed, status = snapshot.totals.placed(snapshot.shape), pl.col("status")
+    by_type = placed.filter(status == "open").group_by("outcome").agg(pl.col("rows").sum())
+    record.exceptions_by_type = dict.fromkeys(TYPES, 0) | dict(by_type.rows())
+    record.amounts = amounts_of(placed.filter(status.is_in(ACCEPTED)), status != "matched")
+
+
+def _day(as_of: date | str | None) -> date:
+    if isinstance(as_of, date):
+        return as_of.date() if isinstance(as_of, datetime) else as_of
+    try:
+        return date.today() if as_of is None else date.fromisoformat(as_of)
+    except (ValueError, TypeError):
+        raise ReconError(f"as_of must be a date such as 2026-03-31, not {as_of!r}.") from None

@@ -1,0 +1,240 @@
+"""Puts rows through the engine together with the stored rows they can affect, and shelves what comes out."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+import polars as pl
+from polars import col
+
+from recon.engine import Books, Outcome, Settings
+from recon.matching import Rule
+from recon.nightly.state import DECIDED, UNSETTLED, Snapshot, Status
+from recon.nightly.storage import AT, Wanted
+from recon.stages import stage
+from recon.threads import each, together
+from recon.vocabulary import SIDES, Side
+
+BySide = Mapping[Side, pl.DataFrame]
+
+_ENDLESS_DAYS = 1_000_000
+
+
+@dataclass(kw_only=True)
+class Change:
+    """What has happened to a store's rows."""
+
+    # Rows that need a place: new, corrected or freed. One that is unsettled already gives way to its arrival.
+    arrivals: BySide = field(default_factory=dict)
+    leaving: BySide = field(default_factory=dict)  # Unsettled entries that a decision puts elsewhere.
+    keys: Sequence[pl.Series] = ()  # Further keys and cases to look at again.
+    cases: Sequence[pl.Series] = ()
+    everything: bool = False
+    new_from: Mapping[str, int] | None = None  # For each side, the first row number that no match or case has used.
+    rules: Sequence[Rule] | None = None  # Those to run now, where not all.
+    # Which rows are pending afterwards: the young; all but the open, as more rules follow; or those that were.
+    pending: Literal["young", "all", "same"] = "young"
+
+
+@dataclass
+class Effect:
+    matched_by_rule: Counter[str] = field(default_factory=Counter)
+    opened: int = 0
+    closed: int = 0
+
+
+def settle(snapshot: Snapshot, settings: Settings, change: Change, effect: Effect) -> pl.Series:
+    """Returns the ids of the cases that the rows concerned are in now."""
+    now = settings if change.rules is None else replace(settings, rules=change.rules)
+    with stage("look up"):
+        before = _affected(snapshot, now, change)
+        rows = {side: _rows(snapshot, side, before[side], change) for side in SIDES}
+    if not any(frame.height for frame in (*rows.values(), *before.values())):
+        return pl.Series("case_id", [], pl.Int64)
+    outcome = _outcome(snapshot, now, rows)
+    with stage("store"):
+        evidence = [name for name in outcome.layout.schema("matches") if name in snapshot.shape.evidence]
+        matches, cases = together(
+            lambda: outcome.table(
+                "matches", ["side", "row", "match_id", "rule", "difference", *evidence], True
+            ).collect(),
+            lambda: outcome.table(
+                "exceptions", ["side", "row", "key", "date", *snapshot.shape.case_columns()]
+            ).collect(),
+        )
+        matches = matches.with_columns(unused_ids(snapshot, matches["match_id"], change.new_from))
+        cases = _continued(snapshot, settings, cases, before, change)
+        each(lambda side: _shelve(snapshot, side, rows[side], before[side], matches, cases, change), SIDES)
+        _count(snapshot, effect, before, matches, cases)
+    return cases["case_id"]
+
+
+def freed(snapshot: Snapshot, replaced: Sequence[pl.DataFrame]) -> BySide:
+    """Take apart the matches and decided cases that these entries were in. Returns all of their rows."""
+    found: dict[Side, list[pl.DataFrame]] = {side: [] for side in SIDES}
+    groups: dict[str, Sequence[Status]] = {"match_id": ["matched"], "case_id": DECIDED}
+    for column, statuses in groups.items():
+        ids = [old.filter(col("status").is_in(statuses))[column] for old in replaced]
+        wanted = Wanted(pl.concat([pl.Series(column, [], pl.Int64), *ids]))
+        for side in SIDES:
+            found[side].append(rows := snapshot.find(side, statuses, wanted))
+            snapshot.retire(side, rows)
+    return {side: pl.concat(parts, how="diagonal") for side, parts in found.items()}
+
+
+def _affected(snapshot: Snapshot, settings: Settings, change: Change) -> BySide:
+    """The unsettled entries that the change can affect, in whole keys and whole cases."""
+    given = [*change.arrivals.values(), *change.leaving.values()]
+    keys = pl.concat([pl.Series("key", [], pl.String), *change.keys, *(rows["key"] for rows in given)])
+    cases = pl.concat([pl.Series("case_id", [], pl.Int64), *change.cases])
+    crosses_keys = not all(rule.is_keyed for rule in settings.rules)
+    if change.everything or (crosses_keys and (len(keys) or len(cases))):
+        return {side: snapshot.read(side, UNSETTLED) for side in SIDES}
+
+    def found(values: pl.Series) -> list[pl.DataFrame]:
+        wanted = Wanted(values)
+        return each(lambda side: snapshot.find(side, UNSETTLED, wanted), SIDES)
+
+    def others(entries: Sequence[pl.DataFrame], asked: pl.Series) -> pl.Series:
+        values = pl.concat([rows[asked.name] for rows in entries]).drop_nulls()
+        return values.filter(~values.is_in(asked.implode())) if len(values) else values
+
+    # Keyed rules make a case of each key. Without rules, cases that earlier rules linked must be followed.
+    parts, next_keys, next_cases = list[list[pl.DataFrame]](), keys, cases
+    while not parts or len(next_keys) or len(next_cases):
+        by_key, by_case = found(next_keys), found(next_cases)
+        parts += [by_key, by_case]
+        next_keys, next_cases = others(by_case, keys), cases.clear() if settings.rules else others(by_key, cases)
+        keys, cases = pl.concat([keys, next_keys]), pl.concat([cases, next_cases])
+    return {side: pl.concat(its).unique("row") for side, *its in zip(SIDES, *parts, strict=True)}
+
+
+def _rows(snapshot: Snapshot, side: Side, before: pl.DataFrame, change: Change) -> pl.DataFrame:
+    """What the engine is to see of a side, in order of row."""
+    columns = snapshot.no_rows(side)
+    staying = before
+    for others in (change.arrivals, change.leaving):
+        if side in others and staying.height:
+            staying = staying.join(others[side].select("row"), on="row", how="anti")
+    parts = [staying, change.arrivals.get(side, columns)]
+    parts = [part.select(name for name in columns.columns if name in part.columns) for part in parts]
+    rows = pl.concat([columns, parts[0].sort("row"), parts[1]], how="diagonal")
+    return rows if rows["row"].is_sorted() else rows.sort("row")
+
+
+def _outcome(snapshot: Snapshot, settings: Settings, rows: BySide) -> Outcome:
+    """Only keys that are left with an exception need their history, and most have none. So try without it first."""
+    layout, accepted = snapshot.shape.layout(settings), [rows[side] for side in SIDES]
+    outcome = Outcome(Books(accepted, apart=snapshot.apart), layout)
+    with stage("look up"):
+        keys = Wanted(outcome.table("exceptions", ["key"]).collect()["key"])
+        columns = list(dict.fromkeys(["key", "amount", "currency", "date", *settings.by]))
+        matched = each(lambda side: snapshot.shelf(side, "matched").find(keys, columns).drop(AT), SIDES)
+        rejected = [snapshot.shelf(side, "rejected").find(keys).sort("row") for side in SIDES]
+    if any(frame.height for frame in (*matched, *rejected)):
+        outcome = Outcome(Books(accepted, rejected, matched, apart=snapshot.apart), layout)
+    return outcome
+
+
+def unused_ids(snapshot: Snapshot, ids: pl.Series, new_from: Mapping[str, int] | None) -> pl.Series:
+    """The engine names a match or case after one of its rows. An old row may have named another, so ask for spares."""
+    values = ids.to_numpy()
+    firsts = np.array([new_from[side] for side in SIDES] if new_from else [2**62] * 2)
+    old = np.flatnonzero(values >> 1 < firsts[values & 1])
+    if not len(old):
+        return ids
+    distinct, place = np.unique(values[old], return_inverse=True)
+    return ids.clone().scatter(old, snapshot.spare_ids(len(distinct)).gather(place))
+
+
+def _continued(
+    snapshot: Snapshot, settings: Settings, cases: pl.DataFrame, before: BySide, change: Change
+) -> pl.DataFrame:
+    """The exceptions, with what they keep from before: the case's id, the day first seen, and being open."""
+    kept = ["row", "key", "date", "case_id", "first_seen", "status"]
+    past = []
+    for side in SIDES:
+        freed = change.arrivals.get(side, pl.DataFrame())  # From a decided case that is open again.
+        for rows in (before[side], *([freed.drop_nulls("case_id")] if "case_id" in freed.columns else [])):
+            past.append(rows.select(kept).with_columns(side=pl.lit(side, cases["side"].dtype)))
+    cases = cases.join(pl.concat(past), on=["side", "row"], how="left", suffix="_before", maintain_order="left")
+
+    # Where cases join or part, the id goes on with the rows whose key has not changed, and the oldest id wins.
+    heirs = (
+        cases.drop_nulls("case_id_before")
+        .sort(col("key").ne_missing(col("key_before")), "case_id_before", "case_id")
+        .unique("case_id_before", keep="first", maintain_order=True)
+        .unique("case_id", keep="first")
+        .select("case_id", inherited="case_id_before")
+    )
+    cases = cases.join(heirs, on="case_id", how="left", maintain_order="left")
+    is_new = cases["inherited"].is_null()
+    ids = (
+        cases["inherited"]
+        .clone()
+        .scatter(is_new.arg_true(), unused_ids(snapshot, cases["case_id"].filter(is_new), change.new_from))
+    )
+
+    young = pl.any_horizontal((col("side") == side) & is_young(snapshot, settings, side) for side in SIDES)
+    was_open = (col("status") != "pending").fill_null(False) & (col("date") == col("date_before"))
+    is_pending = {"young": ~was_open & young, "all": ~was_open, "same": col("status") == "pending"}[change.pending]
+    return cases.with_columns(
+        ids.alias("case_id"),
+        col("counterpart_id").cast(pl.String),
+        col("first_seen").fill_null(snapshot.as_of),
+        was_open=(col("status") == "open").fill_null(False),
+        status=pl.when(is_pending).then(pl.lit("pending")).otherwise(pl.lit("open")),
+    )
+
+
+def reach_days(settings: Settings, side: Side) -> int:
+    """For how many days after its date a row waits for a partner. No row waits for a rule without a limit."""
+    reaches = (rule.reach_days[SIDES.index(side)] for rule in settings.rules)
+    return max((days for days in reaches if days < _ENDLESS_DAYS), default=-1)
+
+
+def is_young(snapshot: Snapshot, settings: Settings, side: Side) -> pl.Expr:
+    return (pl.lit(snapshot.as_of) - col("date")).dt.total_days() <= reach_days(settings, side)
+
+
+def _shelve(
+    snapshot: Snapshot,
+    side: Side,
+    rows: pl.DataFrame,
+    before: pl.DataFrame,
+    matches: pl.DataFrame,
+    cases: pl.DataFrame,
+    change: Change,
+) -> None:
+    run, facts = pl.lit(snapshot.facts.run, pl.Int64), list(snapshot.shape.case_columns())
+    cases = cases.filter(side=side).select("row", *facts, "first_seen", "status")
+    is_unmatched = np.zeros(rows.height, bool)
+    is_unmatched[np.searchsorted(rows["row"].to_numpy(), cases["row"].to_numpy())] = True
+    matched = rows.filter(pl.Series(~is_unmatched)).hstack(matches.filter(side=side).drop("side", "row"))
+    unmatched = rows.filter(pl.Series(is_unmatched)).hstack(cases.drop("row"))
+
+    # An entry of which nothing has changed stays where it is.
+    same = before.select("row", *facts, was=col("status").cast(pl.String))
+    if side in change.arrivals and same.height:
+        same = same.join(change.arrivals[side].select("row"), on="row", how="anti")
+    unmatched = unmatched.join(same, on=["row", *facts], how="left", nulls_equal=True, maintain_order="left")
+    stays = col("status").eq_missing(col("was"))
+    snapshot.retire(side, before.join(unmatched.filter(stays), on="row", how="anti"))
+    unmatched = unmatched.filter(~stays)
+    if change.pending != "same":  # `run` tells decisions what a run has changed; merely turning open is no change.
+        unmatched = unmatched.with_columns(run=pl.when(col("was").is_null()).then(run).otherwise("run"))
+    shelves: dict[Status, pl.DataFrame] = {status: unmatched.filter(status=status) for status in UNSETTLED}
+    shelves["matched"] = matched.with_columns(run=run)
+    each(lambda status: snapshot.add(side, status, shelves[status]), reversed(shelves))
+
+
+def _count(snapshot: Snapshot, effect: Effect, before: BySide, matches: pl.DataFrame, cases: pl.DataFrame) -> None:
+    was_open = pl.concat([rows.filter(status="open")["case_id"] for rows in before.values()])
+    is_open = cases.filter(status="open")
+    still_open = int(is_open["was_open"].sum())
+    snapshot.facts.cases_open += is_open["case_id"].n_unique() - was_open.n_unique()
+    effect.opened += is_open.height - still_open
+    effect.closed += len(was_open) - still_open
+    effect.matched_by_rule.update(dict(matches["rule"].value_counts().rows()))

@@ -1,0 +1,165 @@
+import os
+import sqlite3
+from contextlib import closing
+
+import polars as pl
+import pytest
+
+import recon
+from recon import ReconError
+from tests.ledgers import command, exceptions, ledger, matches
+from tests.nightly.nights import counts, night
+
+
+@pytest.fixture
+def store(store):
+    night(store, 10, ["s1 A 10 0", "s2 B 20 0", "s3 C 30 0"], ["t1 A 10 0", "t2 B 19 0", "t3 X 29 0"])
+    return store
+
+
+def case(store, id):
+    return exceptions(recon.Store(store.path), "case_id")[id]
+
+
+def outcomes(store):
+    return dict(store.summary.group_by("outcome").agg(pl.col("rows").sum()).collect().rows())
+
+
+def test_a_match_by_hand_shows_its_difference_and_survives_later_runs(store):
+    match_id = store.match("s3", "t3", why="Paid under the wrong reference", who="clerk")
+    record = night(store, 11, ["s3 C 30 0"], ["t4 C 30 0"])
+    assert matches(store)["s3+t3"] == "manual"
+    assert store.matches.filter(match_id=match_id).collect()["difference"].to_list() == [-1, None]
+    assert counts(record, "exceptions_open", "cases_open") == (3, 2)
+    [entry] = store.decisions.drop("at").collect().to_dicts()
+    assert entry == {
+        **{"decision": 1, "action": "match", "who": "clerk", "why": "Paid under the wrong reference"},
+        **{"case_id": None, "match_id": match_id, "source": ["s3"], "target": ["t3"], "run": 1},
+    }
+
+
+def test_the_rest_of_a_case_is_classified_again(store):
+    store.match("s2", "t3", why="Right")
+    assert exceptions(store) == {"s3": "missing_in_target", "t2": "missing_in_source"}
+
+
+def test_an_undone_pair_is_not_matched_again_but_may_match_others(store):
+    store.undo(store.matches.collect()["match_id"][0], why="Two different payments")
+    assert matches(store) == {}
+    night(store, 11, ["s1 A 10 1"])
+    night(store, 12, ["s9 Z 1 0"], rules=[recon.Pair(days=9, name="wide")])
+    assert matches(store) == {}
+    night(store, 13, target=["t4 A 10 2"])
+    assert matches(store) == {"s1+t4": "date_window"}
+
+
+def test_the_next_run_matches_what_an_undo_has_freed(store):
+    night(store, 11, target=["t4 A 10 1"])
+    store.undo(store.matches.collect()["match_id"][0], why="It was the later one")
+    night(store, 12)
+    assert matches(store) == {"s1+t4": "date_window"}
+
+
+@pytest.mark.parametrize(("action", "status"), [("write_off", "written_off"), ("accept", "accepted")])
+def test_a_decided_case_is_no_exception_until_it_is_reopened(store, action, status):
+    number = case(store, "s2")
+    getattr(store, action)(number, why="Bank charge")
+    record = night(store, 11, ["s2 B 20 0"], rules=[recon.Pair(tolerance=1)])
+    assert counts(record, "exceptions_open", "cases_open") == (2, 2)
+    assert exceptions(store, "status")["t2"] == status
+    assert outcomes(store)[status] == 2
+    assert store.exceptions.collect()["difference"].sum() == record.amounts[0]["difference"]
+    store.reopen(number, why="The bank will refund it")
+    assert (exceptions(store, "status")["t2"], case(store, "t2")) == ("open", number)
+
+
+def test_a_correction_reopens_a_decided_case(store):
+    store.write_off(number := case(store, "s2"), why="Small")
+    assert night(store, 11, target=["t2 B 2 0"]).exceptions_new == 2
+    assert (exceptions(store, "status")["s2"], case(store, "s2")) == ("open", number)
+
+
+@pytest.mark.parametrize("news", ["t2 B 2 0", "t5 B 7 0"])
+def test_a_decision_on_rows_that_have_changed_is_refused(store, news):
+    number = exceptions(store, "case_id")["s2"]
+    night(store, 11, target=[news])
+    for decider, seen in ((store, None), (recon.Store(store.path), 1)):
+        with pytest.raises(ReconError, match="changed in run 2"):
+            decider.write_off(number, why="Small", run=seen)
+    store.write_off(case(store, "s3"), why="Another case, which has not changed")
+    assert exceptions(store, "case_id")["s2"] == number
+    store.write_off(number, why="Seen again")
+
+
+def test_coming_of_age_is_no_change(store):
+    night(store, 11, ["s4 D 1 11"])
+    number = exceptions(store, "case_id")["s4"]
+    night(store, 20)
+    store.accept(number, why="Internal transfer")
+    assert exceptions(store, "status")["s4"] == "accepted"
+
+
+@pytest.mark.parametrize(
+    ("decide", "complaint"),
+    [
+        (lambda store: store.match("s1", "t3", why="x"), "'s1' is not an open"),
+        (lambda store: store.match("s3", "nobody", why="x"), "'nobody' is not an open"),
+        (lambda store: store.match("s3", why="x"), "at least two rows"),
+        (lambda store: store.undo(999, why="x"), "999 is not a current match"),
+        (lambda store: store.reopen(case(store, "s2"), why="x"), "not a case that was written off"),
+        (lambda store: store.accept(case(store, "s2"), why=" "), "needs a reason"),
+    ],
+)
+def test_a_decision_that_cannot_be_made_says_why(store, decide, complaint):
+    with pytest.raises(ReconError, match=complaint):
+        decide(store)
+    assert store.decisions.collect().is_empty()
+
+
+def test_rows_of_different_scopes_cannot_be_matched(tmp_path):
+    store = recon.Store(tmp_path)
+    night(store, 9, ledger("s1 A 1 0", account=["x"]), ledger("t1 A 1 0", account=["y"]), by="account")
+    with pytest.raises(ReconError, match="never meet"):
+        store.match("s1", "t1", why="x")
+
+
+def test_a_file_of_decisions_is_made_whole_or_not_at_all(store, tmp_path):
+    path = tmp_path / "decisions.csv"
+    good = f"action,case_id,source,target,why,who\nwrite off,{case(store, 's2')},,,Fee,a\nmatch,,s3,t3,Typo,b\n"
+    path.write_text(good + "accept,12345,,,Unknown,c\n")
+    with pytest.raises(ReconError, match="Decision 3: Case 12345"):
+        store.decide(path)
+    assert set(exceptions(store, "status").values()) == {"open"}
+    path.write_text(good)
+    assert store.decide(path)["who"].to_list() == ["a", "b"]
+    assert outcomes(store) == {"exact": 2, "manual": 2, "written_off": 2}
+
+
+def test_an_exported_table_with_actions_filled_in_is_a_file_of_decisions(store):
+    marked = store.exceptions.with_columns(action=pl.when(key="B").then(pl.lit("accept")), why=pl.lit("Fee"))
+    assert store.decide(marked.collect())["source"].to_list() == [["s2"]]
+
+
+def test_a_file_saved_before_the_rows_changed_is_refused(store, tmp_path):
+    (path := tmp_path / "decisions.csv").write_text(f"action,case_id,why\nwrite_off,{case(store, 's2')},Fee\n")
+    os.utime(path, (saved := store.records[0].started_at.timestamp() + 0.002, saved))
+    night(store, 11, target=["t2 B 2 0"])
+    with pytest.raises(ReconError, match="changed in run 2"):
+        recon.Store(store.path).decide(path)
+
+
+def test_the_log_cannot_be_rewritten(store):
+    store.accept(case(store, "s3"), why="Known")
+    with closing(sqlite3.connect(store.path / "catalogue.sqlite")) as db, pytest.raises(sqlite3.IntegrityError):
+        db.execute("DELETE FROM decisions")
+
+
+def test_decisions_from_the_command_line(store):
+    assert (
+        command("decide", store.path, "match", "--source", "s3", "--target", "t3", "--why", "\x1b[2J").returncode == 0
+    )
+    assert command("decide", store.path, "write-off", case(store, "s2"), "--why", "Fee", "--who", "a").returncode == 0
+    refused = command("decide", store.path, "undo", 999, "--why", "x")
+    assert (refused.returncode, "not a current match" in refused.stderr) == (1, True)
+    log = command("decide", store.path, "log").stdout
+    assert "write_off" in log and "\\x1b[2J" in log

@@ -1,0 +1,150 @@
+"""What becomes of rows over several nights."""
+
+from decimal import Decimal
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import recon
+from tests.ledgers import exceptions, ledger, matches
+from tests.nightly.nights import counts, day, night
+from tests.random_books import crowded_books
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_first_night_gives_the_tables_of_a_one_off_run(store, seed):
+    source, target = crowded_books(seed)
+    by = ["account"] if seed % 2 else None
+    night(store, 100, source, target, by=by)
+    once = recon.reconcile(source, target, by=by)
+    for name in ("matches", "exceptions", "rejected", "summary"):
+        expected = getattr(once, name).collect()
+        assert_frame_equal(getattr(store, name).select(expected.columns).collect(), expected, check_row_order=False)
+
+
+def test_a_late_row_closes_its_exception(store):
+    first = night(store, 10, ["s1 A 10 0", "s2 B 20 0"], ["t2 B 20 0"])
+    assert counts(first, "rows_matched", "exceptions_new", "exceptions_open") == (2, 1, 1)
+    second = night(store, 11, target=["t1 A 10 1"])
+    assert counts(second, "rows_read", "rows_matched", "exceptions_closed", "exceptions_open") == (1, 2, 1, 0)
+    assert matches(store) == {"s1+t1": "date_window", "s2+t2": "exact"}
+    assert second.cases_open == 0
+
+
+def test_a_young_row_is_pending_and_then_open_in_the_same_case(store):
+    record = night(store, 0, ["s1 A 10 0"])
+    assert counts(record, "rows_pending", "exceptions_new", "exceptions_open") == (1, 0, 0)
+    case = exceptions(store, "case_id")
+    night(store, 3)
+    assert exceptions(store, "status") == {"s1": "pending"}
+    assert store.summary.collect()["outcome"].to_list() == ["pending"]
+    record = night(store, 4)
+    assert counts(record, "rows_pending", "exceptions_new", "exceptions_open", "cases_open") == (0, 1, 1, 1)
+    assert night(store, 9).exceptions_new == 0
+    assert store.exceptions.select("status", "first_seen", "age_days").collect().row(0) == ("open", day(0), 9)
+    assert exceptions(store, "case_id") == case
+
+
+def test_a_one_sided_window_keeps_only_the_earlier_side_waiting(store):
+    night(store, 2, ["s1 A 10 0"], ["t1 B 10 0"], rules=[recon.Pair(days=(0, 5))])
+    assert exceptions(store, "status") == {"s1": "pending", "t1": "open"}
+
+
+def test_a_rule_without_a_limit_keeps_no_row_waiting(store):
+    assert night(store, 2, ["s1 A 10 0"], rules=[recon.Pair(days="any")]).exceptions_open == 1
+
+
+def test_a_case_keeps_its_id_as_rows_come_and_go(store):
+    night(store, 10, target=["t1 A 10 0"])
+    [case] = exceptions(store, "case_id").values()
+    night(store, 11, ["s1 A 11 0"])
+    assert exceptions(store) == {"s1": "amount_mismatch", "t1": "amount_mismatch"}
+    assert exceptions(store, "case_id") == {"s1": case, "t1": case}
+    night(store, 12, ["s2 A 10 0"])
+    assert exceptions(store, "case_id") == {"s1": case}
+    assert exceptions(store, "first_seen") == {"s1": day(11)}
+
+
+def test_a_payment_repeated_months_later_is_a_duplicate(store):
+    night(store, 1, ["s1 A 10 0"], ["t1 A 10 0"])
+    night(store, 200, ["s2 A 10 0"])
+    assert exceptions(store) == {"s2": "duplicate_in_source"}
+    assert exceptions(store, "note") == {"s2": "already_matched"}
+
+
+def test_a_stored_match_is_final(store):
+    night(store, 10, ["s1 A 10 0"], ["t1 A 10 2"])
+    night(store, 11, target=["t2 A 10 0"])
+    assert matches(store) == {"s1+t1": "date_window"}
+
+
+def test_parts_of_a_payment_may_come_on_different_nights(store):
+    night(store, 0, ["s1 A 10 0"], ["t1 A 4 0"])
+    night(store, 1, target=["t2 A 6 1"])
+    assert matches(store) == {"s1+t1+t2": "sum"}
+
+
+def test_scopes_never_meet(store):
+    night(store, 10, ledger("s1 A 10 0", account=["x"]), by="account")
+    night(store, 11, target=ledger("t1 A 10 0", "t2 A 10 0", account=["y", "x"]), by="account")
+    assert matches(store) == {"s1+t2": "exact"}
+
+
+def test_new_rules_are_tried_on_the_open_rows(store):
+    night(store, 20, ["s1 A 10 0"], ["t1 A 10 9"])
+    assert night(store, 21, rules=[recon.Pair(days=10, name="slow")]).exceptions_closed == 2
+    assert matches(store) == {"s1+t1": "slow"}
+    assert store.rules == [{"kind": "pair", "name": "slow", "days": 10}]
+
+
+def test_what_a_tolerance_absorbs_stays_in_the_proof(store):
+    rules = [recon.Pair(tolerance="0.05", name="near")]
+    night(store, 10, ["s1 A 10 0"], rules=rules)
+    record = night(store, 11, target=["t1 A 9.98 0"], rules=rules)
+    assert store.matches.collect()["difference"].sum() == record.amounts[0]["difference"] == Decimal("-0.02")
+
+
+def test_a_rule_that_crosses_keys_sees_all_open_rows_and_a_correction_frees_every_leg(store):
+    rules = [recon.Pair(on="order", name="by_order")]
+    night(store, 10, ledger("s1 A 10 0", order=["7"]), rules=rules)
+    night(store, 11, target=ledger("t1 _ 10 0", order=["7"]), rules=rules)
+    assert matches(store) == {"s1+t1": "by_order"}
+    night(store, 12, ledger("s1 A 10 0", order=["8"]), rules=rules)
+    assert exceptions(store) == {"s1": "missing_in_target", "t1": "missing_in_source"}
+
+
+def test_a_reversal_has_legs_on_one_side(store):
+    rules = [*recon.DEFAULT_RULES, recon.matching.Reversal(days=5, name="reversed")]
+    night(store, 10, ["s1 A 10 0"], rules=rules)
+    night(store, 11, ["s2 A -10 1"], rules=rules)
+    assert matches(store) == {"s1+s2": "reversed"}
+
+
+def test_narrative_rules_keep_their_scores(store):
+    night(store, 10, ledger("s1 _ 123.45 0", description=["Invoice 88123 Nordwind"]), rules="narrative")
+    night(store, 11, target=ledger("t1 _ 123.45 1", description=["NORDWIND 88123"]), rules="narrative")
+    assert list(matches(store)) == ["s1+t1"]
+    assert store.matches.collect()["score"].null_count() == 0
+
+
+def test_lookup_finds_rows_with_their_partners_and_earlier_versions(store):
+    night(store, 10, ["s1 INV-1 9 0", "s2 B 20 0", "s3 _ 5 0"], ["t1 inv1 10 0", "t2 B 21 0"])
+    night(store, 11, ["s1 INV-1 10 0"])
+
+    def ids(*asked):
+        return {name: rows["id"].to_list() for name, rows in store.lookup(*asked).items() if rows.height}
+
+    assert ids("inv 1") == ids("t1") == {"matches": ["s1", "t1"], "history": ["s1"]}
+    assert ids("s2") == {"exceptions": ["s2", "t2"]}
+    assert ids("s3") == {"exceptions": ["s3"]}
+    assert ids("nothing") == {}
+
+
+def test_tables_compose_with_polars(store):
+    night(store, 10, ["s1 A 10 0", "s2 B 1 0", "s3 C 2 0"])
+    night(store, 11, target=["t1 A 10 0"])
+    assert store.exceptions.filter(pl.col("amount") > 1).select("id").collect().item() == "s3"
+    assert store.exceptions.select(pl.len()).collect().item() == 2
+    assert store.exceptions.head(1).collect()["id"].item() == "s2"
+    assert store.runs.select("run", "status", "rows_read").collect().rows() == [(1, "done", 3), (2, "done", 1)]

@@ -1,0 +1,166 @@
+"""Rows that come again: the same, corrected, in conflict or unreadable."""
+
+from datetime import datetime
+
+import polars as pl
+import pytest
+
+import recon
+from recon import Feed, ReconError
+from tests.ledgers import exceptions, ledger, matches
+from tests.nightly.nights import counts, night
+
+
+def amounts(table):
+    return sorted((id, int(amount)) for id, amount in table.select("id", "amount").collect().rows())
+
+
+def as_text(*lines, **columns):
+    """The amount 0 becomes one that cannot be read."""
+    return ledger(*lines, **columns).with_columns(pl.col("amount").cast(pl.String).replace("0.0000", "ten"))
+
+
+def test_the_same_row_again_is_counted_and_changes_nothing(store):
+    night(store, 10, ["s1 A 10 0", "s2 B 5 0"], ["t1 A 10 0"])
+    before = store.matches.collect(), store.exceptions.drop("age_days").collect()
+    record = night(store, 400, ["s1 A 10 0", "s2 B 5 0", "s2 B 5 0"], ["t1 A 10 0"])
+    assert counts(record, "rows_read", "rows_redelivered", "rows_new", "exceptions_new") == (4, 4, 0, 0)
+    assert store.matches.collect().equals(before[0])
+    assert store.exceptions.drop("age_days").collect().equals(before[1])
+
+
+def test_a_row_twice_in_one_delivery_is_one_row(store):
+    assert counts(night(store, 10, ["s1 A 10 0", "s1 A 10 0"]), "rows_new", "rows_redelivered") == (1, 1)
+
+
+def test_the_two_sides_may_use_the_same_ids(store):
+    night(store, 10, ["1 A 10 0"], ["1 A 10 0"])
+    assert matches(store) == {"1+1": "exact"}
+
+
+def test_a_correction_reopens_its_match_and_keeps_the_history(store):
+    night(store, 10, ["s1 A 10 0"], ["t1 A 4 0", "t2 A 6 0"])
+    match_id = store.matches.collect()["match_id"][0]
+    record = night(store, 11, target=["t2 A 7 0"])
+    assert counts(record, "rows_corrected", "exceptions_new") == (1, 3)
+    assert amounts(store.exceptions) == [("s1", 10), ("t1", 4), ("t2", 7)]
+    assert store.history.select("id", "amount", "match_id", "replaced_in").collect().rows() == [("t2", 6, match_id, 2)]
+    night(store, 12, ["s1 A 11 0"])
+    assert matches(store) == {"s1+t1+t2": "sum"}
+    assert store.matches.collect()["match_id"][0] != match_id
+
+
+def test_a_corrected_reference_leaves_one_case_for_another(store):
+    night(store, 10, ["s1 A 10 0"], ["t1 A 11 0", "t2 B 10 0"])
+    night(store, 11, ["s1 B 10 0"])
+    assert (matches(store), exceptions(store)) == ({"s1+t2": "exact"}, {"t1": "missing_in_source"})
+
+
+def test_an_old_version_does_not_undo_a_correction(store):
+    night(store, 10, ["s1 A 10 0"])
+    night(store, 11, ["s1 A 12 0"])
+    assert counts(night(store, 12, ["s1 A 10 0"]), "rows_outdated", "rows_corrected") == (1, 0)
+    assert amounts(store.exceptions) == [("s1", 12)]
+
+
+@pytest.mark.parametrize(
+    "stamps",
+    [
+        [9, 10, 11],
+        ["9", "10", "11"],
+        [datetime(2026, 3, 1, hour) for hour in (9, 10, 11)],
+        ["2026-03-01T09:00:00+05:00", "2026-03-01T08:00:00Z", "2026-03-01T08:00:00.5Z"],
+    ],
+)
+def test_a_watermark_orders_versions(store, stamps):
+    first, second, third = stamps
+    night(store, 10, ledger("s1 A 12 0", "s1 A 10 0", at=[second, first]), watermark="at")
+    assert (amounts(store.exceptions), amounts(store.history)) == ([("s1", 12)], [("s1", 10)])
+    assert night(store, 11, ledger("s1 A 99 0", at=[first]), watermark="at").rows_outdated == 1
+    assert night(store, 12, ledger("s1 A 10 0", at=[third]), watermark="at").rows_corrected == 1
+    assert amounts(store.exceptions) == [("s1", 10)]
+
+
+def test_versions_that_nothing_orders_are_rejected_until_one_comes_alone(store):
+    assert night(store, 10, ["s1 A 10 0", "s1 A 12 0"], ["t1 A 12 0"]).rows_rejected == 2
+    assert exceptions(store, "note") == {"t1": "counterpart_rejected"}
+    again = night(store, 11, ["s1 A 10 0", "s1 A 12 0"])
+    assert counts(again, "rows_rejected", "rows_redelivered", "rejected_open") == (0, 2, 2)
+    assert night(store, 12, ["s1 A 12 0"]).rejected_open == 0
+    assert matches(store) == {"s1+t1": "exact"}
+    night(store, 13, ["s1 A 10 0", "s1 A 12 0"])
+    assert (matches(store), amounts(store.rejected)) == ({"s1+t1": "exact"}, [])
+
+
+def test_a_second_row_under_a_stored_id_does_not_replace_the_first_that_comes_with_it(store):
+    night(store, 10, ["s1 A 10 0"])
+    night(store, 11, ["s1 A 10 0", "s1 B 12 0"])
+    assert (amounts(store.exceptions), amounts(store.rejected)) == ([("s1", 10)], [("s1", 12)])
+
+
+def test_an_unreadable_row_stays_visible_until_a_good_version_arrives(store):
+    assert night(store, 10, as_text("s1 A 0 0")).rows_rejected == 1
+    night(store, 11, as_text("s2 B 5 0"))
+    assert store.rejected.select("id", "column", "value").collect().rows() == [("s1", "amount", "ten")]
+    assert counts(night(store, 12, as_text("s1 A 10 0")), "rows_new", "rejected_open") == (1, 0)
+
+
+def test_an_unreadable_correction_leaves_the_good_version_in_place(store):
+    night(store, 10, as_text("s1 A 10 0"), ["t1 A 10 0"])
+    assert night(store, 11, as_text("s1 A 0 0")).rows_rejected == 1
+    assert matches(store) == {"s1+t1": "exact"}
+    assert night(store, 12, as_text("s1 A 10 0")).rejected_open == 0
+
+
+def test_rows_without_an_id_are_rejected_once_each(store):
+    rows = ledger("x A 10 0", "x A 10 0", "x B 1 0").with_columns(id=pl.Series([None, " ", "s3"]))
+    assert counts(night(store, 10, rows), "rows_rejected", "rows_new") == (2, 1)
+    assert counts(night(store, 11, rows), "rows_redelivered", "rejected_open") == (3, 2)
+    assert store.rejected.collect()["reason"].to_list() == ["id is missing"] * 2
+
+
+def test_a_feed_without_ids_is_refused(store):
+    with pytest.raises(ReconError, match="has no id"):
+        night(store, 0, ledger("s1 A 10 0").drop("id"))
+
+
+@pytest.mark.parametrize("later", [pl.Int16, pl.String, pl.Float64])
+@pytest.mark.parametrize("first", [pl.Int32, pl.String, pl.Float64])
+def test_an_id_is_the_same_in_another_dtype(store, first, later):
+    for dtype in (first, later):
+        record = night(store, 10, ledger("7 A 10 0").with_columns(pl.col("id").cast(dtype)))
+    assert record.rows_redelivered == 1
+
+
+def test_text_that_the_stored_integer_ids_cannot_hold_is_refused(store):
+    night(store, 10, ledger("7 A 10 0").with_columns(pl.col("id").cast(int)))
+    with pytest.raises(ReconError, match="has the id '007'"):
+        night(store, 11, ["007 A 10 0"])
+
+
+@pytest.mark.parametrize(
+    ("feed", "options", "named"),
+    [
+        ({}, {"scale": 2}, "scale"),
+        ({}, {"by": "other"}, "by"),
+        ({"normalize": False}, {"feed_changed": True}, "normalize"),
+        ({"reference": "other"}, {}, "reference"),
+        ({"reference": pl.col("reference").str.head(3)}, {}, "reference"),
+        ({"id": "other"}, {}, "id"),
+        ({"sign": -1}, {}, "sign"),
+        ({"currency": None}, {}, "currency"),
+        ({}, {"rules": [recon.Pair(on="other")]}, "other"),
+    ],
+)
+def test_a_change_of_meaning_is_refused_with_the_way_forward(store, feed, options, named):
+    night(store, 10, ledger("s1 A 10 0", other=["x"]))
+    with pytest.raises(ReconError, match=rf"{named}.*new folder"):
+        night(store, 11, Feed(ledger("s2 A 10 0", other=["x"]), **feed), **options)
+    assert list(exceptions(store)) == ["s1"]
+
+
+def test_a_feed_may_change_its_layout_when_told(store):
+    night(store, 10, ["s1 A 10 0"])
+    in_cents = Feed(ledger("s1 A 1000 0").rename({"amount": "cents"}), amount="cents", minor_digits=2)
+    assert night(store, 11, in_cents, feed_changed=True).rows_redelivered == 1
+    assert night(store, 12, in_cents).rows_redelivered == 1
