@@ -18,11 +18,12 @@ from recon.nightly import Store
 from recon.nightly.state import Snapshot, tables
 from recon.options import check_types
 from recon.reports import check_report_path, diagnose, write_report
-from recon.reports.subjects.subject import Subject
+from recon.reports.subjects.subject import Proof, Rows, Subject
 from recon.results import Tables
 from recon.results.output import sink
 from recon.results.publish import publish
 from recon.results.record import RunRecord
+from recon.results.setup import Setup
 from recon.stages import stage
 from recon.vocabulary import Side
 
@@ -96,7 +97,17 @@ class _Tonight(Subject):
     """The rows that this run has placed. A cause that began tonight would be lost among those of all history."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot, self.setup = snapshot, snapshot.setup
+        self._snapshot = snapshot
+
+    @property
+    def setup(self) -> Setup:
+        return self._snapshot.setup
+
+    def prove(self) -> Proof:
+        raise NotImplementedError("Only a whole store balances; a night's rows are for diagnosis.")
+
+    def lookup(self, keys: Sequence[str], ids: Sequence[str]) -> Rows:
+        return tables.lookup(self._snapshot, keys, ids)
 
     def table(self, name: Table, columns: Sequence[str] | None = None) -> pl.LazyFrame:
         # A pending row that has no counterpart yet is no break.

@@ -14,6 +14,8 @@ import polars as pl
 from recon.engine import Settings
 from recon.errors import ReconError
 from recon.feeds import Feed, Reader, Reading
+from recon.feeds.chunk import NOTHING_SKIPPED
+from recon.feeds.reader import merged_details
 from recon.feeds.sources.files import find_files, is_location, is_url
 from recon.feeds.sources.postgres import Postgres
 from recon.nightly.state import Snapshot
@@ -21,7 +23,7 @@ from recon.nightly.state.shape import PROVENANCE, VERSION
 from recon.threads import each
 from recon.vocabulary import Side
 
-_MOST_DETAILS = 20
+_MOST_LINES_LISTED = 20
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,8 @@ class Delivery:
     database: Postgres | None = None
     watermark: Any = None  # Of files; a database knows its own once it has been read.
     rows: int = 0  # Read so far.
-    details: dict[str, Any] = field(default_factory=dict)
+    _details: list[dict[str, Any]] = field(default_factory=list)
+    _skipped: list[pl.DataFrame] = field(default_factory=list)
 
     @classmethod
     def of(cls, snapshot: Snapshot, side: Side, feed: Feed | None, settings: Settings, order: str | None) -> "Delivery":
@@ -80,7 +83,6 @@ class Delivery:
         if self.files:
             seen = {file[0] for file in (*known, *self.files)}
             self.watermark = {"files": len(seen), "last": self.origins[-1]}
-        self.details["files_read"] = len(paths)
         return paths
 
     def read(self, snapshot: Snapshot) -> Rows | None:
@@ -89,7 +91,6 @@ class Delivery:
         parts = []
         for number, reading in enumerate(readings):
             parts.append(self._numbered(snapshot, number, reading, snapshot.facts.next_row[self.side]))
-            self._note(reading)
         if not parts:
             return None
         accepted, rejected = zip(*((part.accepted, part.rejected) for part in parts), strict=True)
@@ -98,11 +99,15 @@ class Delivery:
     def batches(self, snapshot: Snapshot, rows: int) -> Iterator[Rows]:
         """The same rows as `read` gives, in bounded memory."""
         for number, reader in enumerate(self.readers):
-            first, last = snapshot.facts.next_row[self.side], None
-            for last in reader.batches(rows):
-                yield self._numbered(snapshot, number, last, first)
-            if last is not None:
-                self._note(last)
+            first = snapshot.facts.next_row[self.side]
+            for reading in reader.batches(rows):
+                yield self._numbered(snapshot, number, reading, first)
+
+    def details(self) -> dict[str, Any]:
+        """How the rows were read, for the run record."""
+        skipped = pl.concat([NOTHING_SKIPPED, *self._skipped])
+        lines = {"lines_skipped": skipped.height, "skipped": skipped.head(_MOST_LINES_LISTED).to_dicts()}
+        return {"files_read": len(self.files), **merged_details(self._details), **lines}
 
     def watermark_after(self) -> Any:
         return self.watermark if self.database is None else self.database.position
@@ -113,13 +118,12 @@ class Delivery:
 
     def _numbered(self, snapshot: Snapshot, number: int, reading: Reading, first: int) -> Rows:
         """`first` is the store's number for the reader's first row."""
-        frames, where, next_row = (
-            (reading.accepted, reading.rejected),
-            self.readers[number].where,
-            snapshot.facts.next_row,
-        )
+        frames, where = (reading.accepted, reading.rejected), self.readers[number].where
+        next_row = snapshot.facts.next_row
         next_row[self.side] = max([next_row[self.side], *(first + f["row"][-1] + 1 for f in frames if f.height)])
         self.rows += reading.rows
+        self._details.append(reading.details)
+        self._skipped.append(reading.skipped)
 
         def stamped(rows: pl.DataFrame) -> pl.DataFrame:
             rows = snapshot.shape.conform(self.side, rows, where)
@@ -130,18 +134,6 @@ class Delivery:
             )
 
         return Rows(*map(stamped, frames))
-
-    def _note(self, reading: Reading) -> None:
-        """Over several files, counts add up and lists join; for the rest, the last file speaks."""
-        details = {**reading.details, "lines_skipped": reading.skipped.height}
-        if reading.skipped.height:
-            details["skipped"] = reading.skipped.head(_MOST_DETAILS).to_dicts()
-        for name, value in details.items():
-            if name.startswith(("rows_", "lines_")):
-                value = self.details.get(name, 0) + value
-            elif isinstance(value, list):
-                value = [*self.details.get(name, []), *value][:_MOST_DETAILS]
-            self.details[name] = value
 
 
 def _present(locations: Any) -> list[str]:

@@ -13,13 +13,11 @@ from recon.feeds import Feed, Reader
 from recon.feeds.feed import OMITTED
 from recon.matching import rules_to_tables
 from recon.nightly.state import Snapshot
-from recon.nightly.state.shape import VERSION
 from recon.vocabulary import SIDES, Side
 
 # These say how a feed is laid out, which a bank can change without changing what its rows mean.
-_LAYOUT = ("id", "reference", "amount", "credit", "debit", "minor_digits", "sign", "date", "timezone", "currency")
+_LAYOUT = ("id", "reference", "date", "timezone", "currency", "currency_code", "amount", "credit", "debit", "direction")
 _NEW_STORE = "point [state] at a new folder and load the feeds again"
-_USUAL_FIELDS = ("amount", "credit", "debit", "date", "reference", "currency", VERSION)
 
 
 def admit(snapshot: Snapshot, settings: Settings, readers: Mapping[Side, Sequence[Reader]], feed_changed: bool) -> None:
@@ -51,7 +49,7 @@ def admit(snapshot: Snapshot, settings: Settings, readers: Mapping[Side, Sequenc
             dtypes = {name: field.dtype for reader in readers[side][::-1] for name, field in reader.fields.items()}
             if len({reader.dtype("id").is_integer() for reader in readers[side]}) > 1:
                 dtypes["id"] = pl.String()
-            shape.start(side, {name: dtype for name, dtype in dtypes.items() if name not in _USUAL_FIELDS})
+            shape.start(side, {name: dtype for name, dtype in dtypes.items() if name in ("id", "description", *needed)})
         else:  # Nothing has come yet. Until it does, take the side to be like the other.
             other = shape.rows[SIDES[side == "source"]]
             names = ["id", *needed, *(["description"] if "description" in other else [])]
@@ -74,7 +72,7 @@ def _admit_reader(meaning: dict[str, Any], side: Side, reader: Reader, feed_chan
     feed = reader.feed
     fixed = {"normalize": feed.normalize, "placeholders": sorted(feed.placeholders)}
     fixed |= {f"has a {name}": name in reader.fields for name in ("reference", "currency")}
-    layout = {name: _described(name, getattr(feed, name)) for name in (*_LAYOUT, "currency_code")}
+    layout = {name: _described(name, getattr(feed, name)) for name in (*_LAYOUT, "minor_digits", "sign")}
     if before := meaning.get(side):
         _check_same(before["fixed"], fixed, f"the {side}'s ", "")
         if not feed_changed:
@@ -106,7 +104,7 @@ def _keep_columns(snapshot: Snapshot, side: Side, needed: Sequence[str], has_des
                 f"The rules need {name!r} from the {side}, and the stored rows were read without it. "
                 f"Take that rule out, or {_NEW_STORE}."
             )
-    kept = ("row", "id", "key", "description", *_USUAL_FIELDS, *needed)
+    kept = ("row", "id", "key", "reference", "amount", "currency", "date", "description", *needed)
     snapshot.shape.rows[side] = {name: dtype for name, dtype in columns.items() if name in kept}
     if has_description:
         snapshot.shape.rows[side]["description"] = pl.String()

@@ -122,7 +122,7 @@ def _count(record: RunRecord, work: Work) -> None:
     snapshot, effect = work.snapshot, work.effect
     for delivery in work.deliveries:
         counts = {"rows_read": delivery.rows, **work.counts[delivery.side]}
-        record.feeds[delivery.side] = {**counts, **delivery.details}
+        record.feeds[delivery.side] = {**counts, **delivery.details()}
         for name, rows in counts.items():
             setattr(record, name, record[name] + rows)
     record.watermarks_after = dict(snapshot.facts.watermarks)

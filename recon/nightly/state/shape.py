@@ -114,8 +114,8 @@ def _cast(values: pl.Series, dtype: pl.DataType) -> pl.Series:
 
 def _widest(name: str, dtype: pl.DataType) -> pl.DataType:
     """A dtype that later deliveries of the column will fit too."""
-    if dtype.is_integer() and dtype not in (pl.UInt64, pl.Int128, pl.UInt128):
+    if name != "description" and dtype.is_integer() and dtype not in (pl.UInt64, pl.Int128, pl.UInt128):
         return pl.Int64()
-    if name == "id" or dtype.is_integer() or isinstance(dtype, pl.Categorical | pl.Enum | pl.Null):
+    if name in ("id", "description") or dtype.is_integer() or isinstance(dtype, pl.Categorical | pl.Enum | pl.Null):
         return pl.String()
     return pl.Decimal(38, dtype.scale) if isinstance(dtype, pl.Decimal) else dtype

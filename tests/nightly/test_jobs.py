@@ -1,0 +1,166 @@
+"""Nightly jobs on files, from Python and the command line."""
+
+import json
+import os
+import shutil
+
+import polars as pl
+import pytest
+
+import recon
+from recon import ReconError
+from tests.ledgers import command, exceptions, ledger, matches
+from tests.nightly.nights import counts, day, job_file
+
+
+def deliver(folder, name, *lines, **columns):
+    rows, path = ledger(*lines, **columns), folder / name
+    rows.write_csv(path) if path.suffix == ".csv" else rows.write_parquet(path)
+
+
+def test_only_new_and_changed_files_are_read(tmp_path, store):
+    job = recon.Job.load(job_file(tmp_path))
+    deliver(tmp_path, "ledger/1.parquet", "s1 A 10 5")
+    assert job.run(day(10)).rows_read == 1
+    deliver(tmp_path, "bank/0-back-dated.parquet", "t1 A 10 4")
+    os.utime(tmp_path / "bank/0-back-dated.parquet", (0, 0))
+    # It keeps its size and time, so a run that opened it would fail.
+    about = (old := tmp_path / "ledger/1.parquet").stat()
+    old.write_bytes(bytes(about.st_size))
+    os.utime(old, ns=(about.st_atime_ns, about.st_mtime_ns))
+    record = job.run(day(11))
+    assert counts(record, "rows_read", "rows_matched") == (1, 2)
+    assert (record.watermarks_before["target"], record.watermarks_after["target"]["files"]) == (None, 1)
+
+    deliver(tmp_path, "ledger/1.parquet", "s1 A 10 5", "s2 B 1 5")
+    assert counts(job.run(day(12)), "rows_redelivered", "rows_new") == (1, 1)
+    old.unlink()
+    assert counts(job.run(day(12)), "rows_read", "exceptions_open") == (0, 1)
+    assert store.exceptions.collect()["origin"].item() == os.path.join("..", "ledger", "1.parquet")
+
+
+def test_a_job_moved_with_its_files_reads_nothing_again(tmp_path):
+    (here := tmp_path / "here").mkdir()
+    job = job_file(here)
+    deliver(here, "ledger/1.parquet", "s1 A 10 5")
+    recon.Job.load(job).run()
+    shutil.copytree(here, tmp_path / "there [2]")
+    assert counts(recon.Job.load(tmp_path / "there [2]/job.toml").run(), "rows_read", "exceptions_open") == (0, 1)
+
+
+def test_a_file_that_is_edited_back_is_believed(tmp_path, store):
+    job = recon.Job.load(job_file(tmp_path, pattern="*.csv"))
+    for amount in (10, 120, 10):
+        deliver(tmp_path, "ledger/all.csv", f"s1 A {amount} 0")
+        job.run()
+        assert store.exceptions.collect()["amount"].item() == amount
+
+
+def test_an_old_file_read_again_neither_undoes_nor_hides_a_later_one(tmp_path, store):
+    job = recon.Job.load(job_file(tmp_path, pattern="*.csv"))
+    deliver(tmp_path, "ledger/1.csv", "s1 A 10 0", "s2 B 5 0")
+    job.run()
+    (tmp_path / "ledger/2.csv").write_text(
+        "id,reference,amount,date,currency\ns1,A,12,2026-03-01,EUR\ns2,B,,2026-03-01,EUR"
+    )
+    job.run()
+    os.utime(tmp_path / "ledger/1.csv")
+    assert counts(job.run(), "rows_outdated", "rows_redelivered", "rejected_open") == (1, 1, 1)
+    assert exceptions(store, "amount") == {"s1": 12, "s2": 5}
+
+
+def test_a_row_without_an_id_goes_when_its_file_is_mended(tmp_path, store):
+    job = recon.Job.load(job_file(tmp_path, pattern="*.csv"))
+    for id, rejected in (("", 1), ("s1", 0)):
+        (tmp_path / "ledger/1.csv").write_text(f"id,reference,amount,date\n{id},A,10,2026-03-01\n")
+        assert job.run().rejected_open == rejected
+
+
+def test_a_row_arrives_once_it_passes_the_filter(tmp_path, store):
+    job = recon.Job.load(job_file(tmp_path, source="filter = \"state = 'booked'\""))
+    deliver(tmp_path, "ledger/1.parquet", "s1 A 10 0", state=["draft"])
+    deliver(tmp_path, "bank/1.parquet", "t1 A 10 0")
+    assert job.run().feeds["source"]["rows_filtered"] == 1
+    deliver(tmp_path, "ledger/2.parquet", "s1 A 10 0", state=["booked"])
+    job.run()
+    assert matches(store) == {"s1+t1": "exact"}
+
+
+def test_a_watermark_orders_the_files_of_one_delivery(tmp_path, store):
+    job = recon.Job.load(job_file(tmp_path, source='watermark = "at"', pattern="*.csv"))
+    deliver(tmp_path, "ledger/a.csv", "s1 A 12 0", at=["2026-03-02 10:00:00"])
+    deliver(tmp_path, "ledger/b.csv", "s1 A 10 0", at=["2026-03-01 10:00:00"])
+    job.run()
+    assert exceptions(store, "amount") == {"s1": 12}
+
+
+def test_frames_may_stand_in_for_the_files_of_a_job(tmp_path, store):
+    job = recon.Job.load(job_file(tmp_path, source='reference = "ref"'))
+    job.run(source=ledger("s1 A 10 0").rename({"reference": "ref"}), target=ledger("t1 A 10 0").to_arrow())
+    assert matches(job.store) == {"s1+t1": "exact"}
+
+
+def test_a_corrupt_file_fails_the_run_and_loses_nothing(tmp_path, store):
+    job = job_file(tmp_path)
+    deliver(tmp_path, "ledger/1.parquet", "s1 A 10 0")
+    (tmp_path / "bank/1.parquet").write_bytes(b"PAR1 and no more")
+    failed = command("run", job, "--json")
+    assert (failed.returncode, failed.stdout, "1.parquet" in failed.stderr) == (1, "", True)
+    deliver(tmp_path, "bank/1.parquet", "t1 A 10 0")
+    done = command("run", job, "--json", "--as-of", "2026-03-05")
+    assert (done.returncode, json.loads(done.stdout)["rows_matched"]) == (0, 2)
+    records = json.loads(command("runs", job, "--json").stdout)
+    assert [(record["status"], record["rows_read"]) for record in records] == [("failed", 0), ("done", 2)]
+    assert "2026-03-05  done" in command("runs", job).stdout
+
+
+def test_an_inbox_may_be_empty_but_not_absent(tmp_path):
+    job = recon.Job.load(job_file(tmp_path))
+    with pytest.raises(ReconError, match="Neither feed"):
+        job.run()
+    deliver(tmp_path, "ledger/1.parquet", "s1 A 10 0")
+    (tmp_path / "bank").rmdir()
+    with pytest.raises(ReconError, match="bank"):
+        job.run()
+
+
+def test_output_is_the_whole_store_and_a_failure_to_write_it_commits_nothing(tmp_path, store):
+    job = recon.Job.load(job_file(tmp_path, '[output]\npath = "out"'))
+    deliver(tmp_path, "ledger/1.parquet", "s1 A 10 0", "s2 B 1 0")
+    deliver(tmp_path, "bank/1.parquet", "t1 A 10 0")
+    (tmp_path / "out").write_text("a file in the way")
+    with pytest.raises(ReconError, match="Cannot write"):
+        job.run()
+    assert store.matches.collect().is_empty()
+    (tmp_path / "out").unlink()
+    job.run(), job.run()
+    for name in ("matches", "exceptions", "rejected", "summary"):
+        assert pl.read_parquet(tmp_path / f"out/{name}.parquet").equals(getattr(store, name).collect())
+    assert store.matches.collect().height == 2
+
+
+def test_output_cannot_land_in_an_inbox(tmp_path):
+    job = recon.Job.load(job_file(tmp_path, '[output]\npath = "bank"'))
+    deliver(tmp_path, "ledger/1.parquet", "s1 A 10 0")
+    with pytest.raises(ReconError, match="read the output as a delivery"):
+        job.run()
+
+
+def test_a_cause_that_begins_tonight_is_diagnosed_while_its_rows_are_pending(tmp_path):
+    job = recon.Job.load(job_file(tmp_path))
+    for number, (size, sign) in enumerate([(3000, ""), (20, "-")]):
+        for side, sign_of in (("ledger", ""), ("bank", sign)):
+            lines = (f"{number}-{n} R{number}x{n} {sign_of}{n + 1} {number}" for n in range(size))
+            deliver(tmp_path, f"{side}/{number}.parquet", *lines)
+        record = job.run(day(number))
+    assert [(finding["count"], "sign" in finding["setting"]) for finding in record.diagnoses] == [(20, True)]
+
+
+def test_a_record_names_stages_amounts_and_the_job(tmp_path):
+    job = job_file(tmp_path)
+    deliver(tmp_path, "ledger/1.parquet", "s1 A 10 0", "s2 B 2.5 0 USD")
+    first = recon.Job.load(job).run()
+    assert {"read", "match", "store"} <= set(first.stages_s)
+    assert [(it["currency"], it["unmatched_source"]) for it in first.amounts] == [("EUR", 10), ("USD", 2.5)]
+    assert recon.Job.load(job).run().fingerprint == first.fingerprint
+    assert recon.Job.load(job_file(tmp_path, '[[rules]]\nkind = "pair"')).run().fingerprint != first.fingerprint
