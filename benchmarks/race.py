@@ -17,10 +17,21 @@ from benchmarks import peers, workloads
 from recon import Fee, Group, Key, Pair, Reversal, Subset
 
 
+def recon_classifier(source: pl.DataFrame, target: pl.DataFrame, matched: pl.DataFrame, all_columns: bool = False):
+    """Return the call to time. The peers take keys already normalised and return only types."""
+
+    def call() -> pl.DataFrame:
+        feeds = [recon.Feed(frame, normalize=all_columns) for frame in (source, target, matched)]
+        exceptions = recon.classify(*feeds, matched_target=feeds[2])
+        return (exceptions if all_columns else exceptions.select("side", "id", "type")).collect()
+
+    return call
+
+
 def classify(size, folder, shuffled=False, all_columns=False):
     frames = workloads.leftovers(size, shuffled=shuffled)
     calls = [
-        peers.recon_classifier(*frames, all_columns),
+        recon_classifier(*frames, all_columns),
         peers.duckdb_classifier(*frames),
         peers.polars_classifier(*frames),
     ]

@@ -6,6 +6,7 @@ import pytest
 import recon
 from benchmarks import peers, workloads
 from benchmarks.conftest import SIZES
+from benchmarks.race import recon_classifier
 from tests import reference
 
 pytestmark = [
@@ -25,9 +26,9 @@ def test_classify(timed, who, size):
         def call():
             return reference.classify(source + target, matched[0] + matched[1])
     else:
-        call = {"recon": peers.recon_classifier, "duckdb": peers.duckdb_classifier, "polars": peers.polars_classifier}[
-            who
-        ](*frames)
+        call = {"recon": recon_classifier, "duckdb": peers.duckdb_classifier, "polars": peers.polars_classifier}[who](
+            *frames
+        )
     rows = frames[0].height + frames[1].height
     assert len(timed("classify", who, size, rows, call)) == rows
 

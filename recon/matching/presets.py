@@ -26,7 +26,7 @@ _LAST_NUMBER = r"(\d{3,})\D*$"  # A reversal usually has its original's referenc
 NARRATIVE_RULES: tuple[Rule, ...] = (
     *DEFAULT_RULES,
     Similar(shared="digits", days=60, name="cited"),
-    Similar(shared="text", days=21, name="named"),
+    Similar(shared="text", days=14, name="named"),
     Subset(shared="digits", days=60, size=8, min_score=0.9, name="cited_sum"),
     Subset(shared="text", days=10, size=6, min_score=0.9, name="named_sum"),
     Reversal(on=Key(source_pattern=_LAST_NUMBER, target_pattern=_LAST_NUMBER), name="reversal"),
