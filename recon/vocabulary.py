@@ -22,6 +22,7 @@ TYPE = pl.Enum(TYPES)
 
 # One mapping for all feeds, so that equal currencies have equal codes. Tables show them as text.
 CURRENCY = pl.Categorical(pl.Categories("currency", namespace="recon"))
+NO_CURRENCY = pl.Series([None], dtype=CURRENCY)  # A mapping lives only as long as a column that uses it.
 
 MOST_DECIMALS = 18
 LARGEST_AMOUNT = 2**63 - 1  # In units of the scale; the same on either side of zero, so negating is safe.

@@ -10,7 +10,7 @@ from recon.batch.arrays import Ints, Mask, run_numbers, run_starts, sort_order
 from recon.batch.columns import Columns
 from recon.batch.interning import sort_by_key
 from recon.batch.memory import SLICE_ROWS, zeros
-from recon.threads import cached
+from recon.threads import cached, each
 
 _GATHERED = ("amount", "day", "currency", "is_target")
 
@@ -129,8 +129,11 @@ class Batch:
         return self.take(order, self.is_start | run_starts(*(column.take(order) for column in values)))
 
     def within_scope(self) -> "Batch":
-        scope = [codes.take(self.position) for codes in self.columns.scope]
-        return self.split_by(*scope) if scope else self
+        def split(part: Batch) -> Batch:
+            scope = [codes.take(part.position) for codes in self.columns.scope]
+            return part.split_by(*scope) if (run_starts(*scope) & ~part.is_start).any() else part
+
+        return Batch.joined(each(split, self.slices())) if self.columns.scope else self
 
     def take(self, rows: Ints, is_start: Mask) -> "Batch":
         taken = Batch(self.columns, self.position.take(rows), is_start)

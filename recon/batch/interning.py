@@ -12,12 +12,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from recon.batch.arrays import Ints, Mask, ranges, row_bits, run_numbers, run_starts, sort_order, sort_packed
-from recon.batch.memory import filled, in_one_chunk, slices
+from recon.batch.memory import as_array, filled, in_one_chunk, slices
 from recon.threads import each, together
 
 Interning = Literal["auto", "categorical"]
 
 HASH_FROM_ROWS = 4_000  # Where the routes cross in benchmarks/test_stages.py.
+_SAMPLE_ROWS = 30_000
 
 
 def sort_by_key(keys: pl.Series, interning: Interning) -> tuple[Ints, Mask]:
@@ -34,7 +35,11 @@ def dense_codes(values: pl.Series, interning: Interning) -> Ints:
     """An integer for each value, equal where the values are. Nulls count as equal."""
     if values.dtype.is_integer() and values.dtype.base_type() not in (pl.Int128, pl.UInt128) and not values.has_nulls():
         return values.to_numpy()
-    order, is_start = sort_by_key(values.cast(pl.String), interning)
+    values = values.cast(pl.String)
+    sample = values.gather_every(len(values) // _SAMPLE_ROWS + 1)
+    if sample.n_unique() < 0.75 * len(sample):  # With few distinct values, as scopes have, the cast is quick.
+        return categorical_codes(values)
+    order, is_start = sort_by_key(values, interning)
     codes = np.empty(len(values), np.uint32)
     codes[order] = run_numbers(is_start)
     return codes
@@ -42,7 +47,10 @@ def dense_codes(values: pl.Series, interning: Interning) -> Ints:
 
 def categorical_codes(keys: pl.Series) -> NDArray[np.uint32]:
     """The physical codes of a Categorical with private categories: dense ids for the keys."""
-    return keys.cast(pl.Categorical(pl.Categories.random())).cat.physical().fill_null(len(keys)).to_numpy()
+    dtype = pl.Categorical(pl.Categories.random())
+    cast = pl.concat(each(lambda rows: keys[rows].cast(dtype), slices(len(keys))))
+    codes = cast.to_physical()
+    return as_array(codes.fill_null(codes.count()) if codes.has_nulls() else codes, np.uint32)
 
 
 def sort_by_code(codes: Ints) -> tuple[Ints, Mask]:

@@ -22,11 +22,8 @@ class Tally(NamedTuple):
 def tally(columns: Columns) -> Tally:
     accepted = columns.accepted
     state, label = columns.state[:accepted], columns.currency[:accepted]
-    if columns.scope:
-        codes = [label, *(values[:accepted] for values in columns.scope)]
-        order = sort_order(*codes)
-        label = np.empty(accepted, np.uint32)
-        label[order] = run_numbers(run_starts(*(values.take(order) for values in codes)))
+    for codes in columns.scope:
+        label = _combined(label, codes[:accepted])
     states = int(state.max(initial=0)) + 1
     cells = (int(label.max(initial=0)) + 1) * 2 * states
     cell = filled(accepted, np.intp, lambda part: np.multiply(label[part], 2 * states, dtype=np.intp) + state[part])
@@ -37,3 +34,23 @@ def tally(columns: Columns) -> Tally:
     for part in slices(accepted):
         example[cell[part]] = positions(part)
     return Tally(used % states, rows[used], totals(cell, columns.amount[:accepted], cells, at=used), example[used])
+
+
+def _combined(label: Ints, codes: Ints) -> Ints:
+    """Small numbers that are equal where both columns are."""
+    if not len(label):
+        return label
+    lowest, labels = codes.min(), int(label.max()) + 1
+    if (cells := (int(codes.max()) - int(lowest) + 1) * labels) <= len(label):
+        cell = filled(
+            len(label),
+            np.intp,
+            lambda part: (codes[part].astype(np.intp) - lowest.astype(np.intp)) * labels + label[part],
+        )
+        is_used = np.zeros(cells, bool)
+        is_used[cell] = True
+        return (np.cumsum(is_used, dtype=np.uint32) - 1).take(cell)
+    order = sort_order(label, codes)
+    combined = np.empty(len(label), np.uint32)
+    combined[order] = run_numbers(run_starts(label.take(order), codes.take(order)))
+    return combined

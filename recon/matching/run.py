@@ -23,6 +23,7 @@ def match(batch: Batch, rules: Sequence[Rule]) -> Batch:
         # Keyed rules look at one key at a time, so slices of whole keys can run side by side.
         parts = batch.slices() if is_keyed else [batch]
         batch = Batch.joined(each(lambda keys: _run(keys, numbered), parts))  # noqa: B023
+    columns.shared.clear()
     return _with_links_as_keys(batch) if any(rule.link for rule in rules) else batch
 
 
