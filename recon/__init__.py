@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from recon.matching import Reversal as Reversal
     from recon.matching import Similar as Similar
     from recon.matching import Subset as Subset
+    from recon.nightly import Alerts as Alerts
+    from recon.nightly import Decision as Decision
+    from recon.nightly import Store as Store
     from recon.results import Result as Result
     from recon.review import diagnose as diagnose
     from recon.review import explain as explain
@@ -43,6 +46,8 @@ _HOMES = {
     "Similar": "matching",
     "Subset": "matching",
     "Result": "results",
+    "Alerts": "nightly",
+    "Decision": "nightly",
     "Store": "nightly",
     "diagnose": "review",
     "explain": "review",

@@ -32,9 +32,9 @@ def _located(what: object) -> object:
     """A job file stands for what its last run left. It is not run."""
     if not isinstance(what, str | os.PathLike) or Path(what).suffix.lower() != ".toml":
         return what
-    from recon.jobs import Job
+    from recon.jobs.job_file import results_of
 
-    folder = Job.load(what).output.path
-    if not os.path.exists(folder):
-        raise ReconError(f"{what} has not been run: there is no {folder}. Run it with `recon run`.")
-    return folder
+    found = results_of(what)
+    if not os.path.exists(place := found if isinstance(found, str) else found.path) and "://" not in str(place):
+        raise ReconError(f"{what} has not been run: there is no {place}. Run it with `recon run`.")
+    return found

@@ -7,6 +7,8 @@ import polars as pl
 from recon.results.setup import Setup
 from recon.vocabulary import TYPES
 
+SET_ASIDE = ("pending", "written_off", "accepted")  # A store's unmatched rows that count as no exception.
+
 
 @dataclass(frozen=True)
 class Outcomes:
@@ -14,14 +16,18 @@ class Outcomes:
 
     by_rule: dict[str, int]  # In the rules' order, including those that matched nothing.
     by_type: dict[str, int]  # In the cascade's order, without those that no row has.
+    set_aside: dict[str, int]
     rejected: int
 
     @classmethod
     def of(cls, summary: pl.DataFrame, setup: Setup | None) -> "Outcomes":
-        rows = dict(summary.group_by("outcome").agg(pl.col("rows").sum()).sort("outcome").rows())
+        counts = summary.lazy().group_by("outcome").agg(pl.col("rows").sum())
+        rows = dict(sorted(counts.collect(engine="in-memory").rows()))
         rejected = rows.pop("rejected", 0)
         by_type = {name: rows.pop(name) for name in TYPES if name in rows}
-        return cls({rule["name"]: 0 for rule in (setup.rules if setup else [])} | rows, by_type, rejected)
+        set_aside = {name: rows.pop(name) for name in SET_ASIDE if name in rows}
+        rules = {rule["name"]: 0 for rule in (setup.rules if setup else []) if not rule.get("link")}
+        return cls(rules | rows, by_type, set_aside, rejected)
 
     @property
     def matched(self) -> int:
@@ -33,4 +39,4 @@ class Outcomes:
 
     @property
     def rows(self) -> int:
-        return self.matched + self.unmatched + self.rejected
+        return self.matched + self.unmatched + sum(self.set_aside.values()) + self.rejected

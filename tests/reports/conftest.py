@@ -1,5 +1,6 @@
 import shutil
 
+import openpyxl
 import pytest
 
 import recon
@@ -47,3 +48,8 @@ def page_of(browser, tmp_path):
 @pytest.fixture
 def demo():
     return recon.reconcile(ROOT / "data/ledger.csv", ROOT / "data/bank.csv")
+
+
+@pytest.fixture
+def book_of(tmp_path):
+    return lambda what: openpyxl.load_workbook(recon.report(what, tmp_path / "report.xlsx").path)

@@ -89,7 +89,7 @@ def test_a_crowded_reference_is_cut_short_and_says_so():
     explanation = recon.explain(recon.reconcile(rows, rows.head(50)), "r49")
     assert ids(explanation.accounts[1].rows) == ["r49", "r49"]
     assert "and 20 more rows" in str(explanation)
-    assert explanation.left_out == 51 - len(explanation.accounts) == 41
+    assert explanation.left_out == 51 - len(explanation.accounts) == 40
 
 
 @pytest.mark.parametrize("seed", range(6))

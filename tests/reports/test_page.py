@@ -9,19 +9,7 @@ import recon
 from recon.reports.page import cases
 from tests.ledgers import ledger
 from tests.random_books import crowded_books
-
-
-def texts(page, selector):
-    return page.locator(selector).all_inner_texts()
-
-
-def lines(page, selector):
-    return [" ".join(text.split()) for text in texts(page, f"{selector} tr:has(td)")]
-
-
-def listed(page):
-    """The first id of each case shown."""
-    return page.locator("#list tbody").evaluate_all("all => all.map(body => body.querySelector('.id').innerText)")
+from tests.reports.looking import lines, listed, texts
 
 
 def test_the_figures(page_of, demo):

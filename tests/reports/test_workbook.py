@@ -10,23 +10,7 @@ import pytest
 import recon
 from recon.reports.workbook import sheets, xlsx
 from tests.ledgers import ledger
-
-
-@pytest.fixture
-def book_of(tmp_path):
-    return lambda what: openpyxl.load_workbook(recon.report(what, tmp_path / "report.xlsx").path)
-
-
-def column(sheet, name):
-    return next(cells[1:] for cells in sheet.columns if cells[0].value == name)
-
-
-def values(sheet, name):
-    return [cell.value for cell in column(sheet, name)]
-
-
-def front(book):
-    return [tuple(value for value in row if value is not None) for row in book["Summary"].values]
+from tests.reports.looking import column, front, values
 
 
 def test_sheets_have_typed_cells_filters_and_frozen_headers(book_of, demo):

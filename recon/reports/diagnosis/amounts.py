@@ -120,7 +120,6 @@ def _minor_units(breaks: Breaks, side: Side, digits: int, count: int) -> Finding
 
 def _only_some(breaks: Breaks, count: int) -> str:
     """A feed's setting changes all its rows, including those that agree now."""
-    matched = breaks.accepted - breaks.exceptions
-    if matched * 10 < count:
+    if (matched := breaks.matched) * 10 < count:
         return ""
     return f" The setting would also change {matched:,} matched rows; to mend only some, give amount an expression."

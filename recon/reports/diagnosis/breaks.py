@@ -2,12 +2,13 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import TypedDict
 
 import polars as pl
 
-from recon.reports.subjects import Subject
-from recon.vocabulary import TYPES
+from recon.reports.subjects import Stored, Subject
+from recon.results.outcomes import Outcomes
 
 FEWEST_BREAKS = 5
 SAMPLE_ROWS = 1000
@@ -24,13 +25,17 @@ class Finding(TypedDict):
 
 
 class Breaks:
-    def __init__(self, subject: Subject) -> None:
-        self.subject = subject
-        self.rows = Counter[str]()  # By outcome.
-        outcomes = subject.summary.lazy().group_by("outcome").agg(pl.col("rows").sum()).collect(engine="in-memory")
-        self.rows.update(dict(outcomes.rows()))
-        self.accepted = self.rows.total() - self.rows["rejected"]
-        self.exceptions = sum(self.rows[name] for name in TYPES)
+    """All the exceptions; or, if `recent`, a store's last few nights, with the rows that are still pending."""
+
+    def __init__(self, subject: Subject, recent: bool = False) -> None:
+        self.subject, outcomes = subject, Outcomes.of(subject.summary, None)
+        self.matched, self.accepted = outcomes.matched, outcomes.rows - outcomes.rejected
+        self.table: Callable[[Sequence[str]], pl.LazyFrame] = subject.exceptions
+        self.rows = Counter(outcomes.by_type)
+        if recent and isinstance(subject, Stored):
+            self.table = subject.recent
+            self.rows = Counter(dict(self.table(["type"]).group_by("type").len().collect().rows()))
+        self.exceptions = self.rows.total()
 
     def are_many(self, pairs: float) -> bool:
         beyond_chance = pairs - 1.5 * math.sqrt(pairs)
@@ -38,7 +43,7 @@ class Breaks:
         return pairs >= FEWEST_BREAKS and beyond_chance >= needed
 
     def of_type(self, name: str, *columns: str) -> pl.LazyFrame:
-        return self.subject.table("exceptions", ["type", *columns]).filter(pl.col("type") == name)
+        return self.table(["type", *columns]).filter(pl.col("type") == name)
 
 
 def sampled(rows: pl.LazyFrame, count: int) -> pl.LazyFrame:

@@ -42,11 +42,13 @@ def absent_days(breaks: Breaks) -> Iterator[Finding]:
     # Where half of both sides' rows are missing, the partners are there and something else is wrong.
     if more < FEWEST_BREAKS or 4 * fewer > breaks.accepted:
         return
-    exceptions = breaks.subject.table("exceptions", ["side", "type", "date", "note"])
-    exceptions = exceptions.filter(col("note").ne_missing("counterpart_rejected"))
-    tally = exceptions.group_by("side", "type", "date").len().collect()
-    unmatched = _daily(tally)
-    missing = _daily(tally.filter(col("type").is_in(["missing_in_target", "missing_in_source"])))
+    columns = ["side", "type", "date", "note"]
+    is_missing = col("type").is_in(["missing_in_target", "missing_in_source"])
+    is_missing &= col("note").ne_missing("counterpart_rejected")
+    if breaks.subject.has_statuses:  # A pending row's partner is not yet late.
+        columns, is_missing = [*columns, "status"], is_missing & (col("status") == "open")
+    tally = breaks.table(columns).group_by("side", "date", is_missing=is_missing).len().collect()
+    unmatched, missing = _daily(tally), _daily(tally.filter("is_missing"))
     for side, lacking in (SIDES, SIDES[::-1]):
         # The matches are read only around days that the exceptions make suspect.
         if not (suspects := _suspects(missing[side], unmatched[lacking])):

@@ -51,7 +51,7 @@ def reference_causes(breaks: Breaks) -> Iterator[Finding]:
 
 def _missing_rows(breaks: Breaks, most: int) -> list[pl.DataFrame]:
     """Each side's missing rows. A sample is drawn by what neither cause touches, so partners are in it together."""
-    rows = breaks.subject.table("exceptions", ["type", "row", "key", "amount", "currency", *breaks.subject.by])
+    rows = breaks.table(["type", "row", "key", "amount", "currency", *breaks.subject.by])
     if most > _MOST_ROWS:
         lot = col("amount").to_physical().cast(pl.Int64).hash() ^ col("key").str.tail(3).hash()
         rows = rows.filter(lot < 2**64 * _MOST_ROWS // most)

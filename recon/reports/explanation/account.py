@@ -11,6 +11,7 @@ from recon.text import label, printable, table
 MOST_ROWS_PRINTED = 30
 _ALWAYS_SHOWN = ("side", "id", "reference", "date", "amount", "currency")
 _NEVER_SHOWN = {"key", "match_id", "rule", "case_id", "case_type", "counterpart_id", "days_apart", "difference"}
+_NEVER_SHOWN |= {"status", "age_days"}  # The headline has them.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,10 +12,10 @@ from recon.reports.explanation.candidates import nearest
 from recon.reports.subjects import Subject, opened
 from recon.reports.subjects.subject import Rows
 from recon.reports.wording import MEANINGS
-from recon.text import cell, counted
+from recon.text import cell, counted, label
 from recon.vocabulary import SIDES, TYPES
 
-MOST_ACCOUNTS = 10
+MOST_ACCOUNTS = 10  # Of cases, and again of matches.
 _MOST_HINTS = 5
 
 
@@ -33,9 +33,9 @@ def explain(what: object, sought: str | int) -> Explanation:
             raise ReconError(f"No row has the reference or id {text!r}.{_hint(subject, keys)}")
 
         rules = rules_from_tables(subject.setup.rules) if subject.setup else []
-        cases, all_cases = _groups(found["exceptions"], "case_id", ids, MOST_ACCOUNTS)
+        cases, all_cases = _groups(found["exceptions"], "case_id", ids)
         legs = found["matches"].with_columns(subject.key())
-        matches, all_matches = _groups(legs, "match_id", ids, max(MOST_ACCOUNTS - len(cases), 2))
+        matches, all_matches = _groups(legs, "match_id", ids)
         accounts = [_case(subject, rules, rows, legs) for rows in cases] + [_match(rules, rows) for rows in matches]
         if (rejected := found["rejected"]).height:
             headline = f"Rejected: {counted(rejected.height, 'row')} could not be read."
@@ -64,11 +64,11 @@ def _hint(subject: Subject, keys: list[str]) -> str:
     return f" These open references contain it: {', '.join(map(repr, references))}." if len(references) else ""
 
 
-def _groups(rows: pl.DataFrame, by: str, ids: list[str], most: int) -> tuple[list[pl.DataFrame], int]:
+def _groups(rows: pl.DataFrame, by: str, ids: list[str]) -> tuple[list[pl.DataFrame], int]:
     """The first few matches or cases, starting with those of the very rows asked for; and how many there are."""
     is_asked = col("id").cast(pl.String, strict=False).is_in(ids).fill_null(False)
     groups = rows.group_by(by).agg(is_asked=is_asked.any()).sort("is_asked", by, descending=[True, False])[by]
-    return [rows.filter(col(by) == group).sort("side", "row") for group in groups.head(most)], len(groups)
+    return [rows.filter(col(by) == group).sort("side", "row") for group in groups.head(MOST_ACCOUNTS)], len(groups)
 
 
 def _sides(rows: pl.DataFrame) -> list[pl.DataFrame]:
@@ -79,6 +79,16 @@ def _difference(rows: pl.DataFrame) -> str:
     differences = rows.filter(col("difference") != 0).select("difference", "currency").rows()
     listed = ", ".join(f"{cell(amount)} {currency or ''}".strip() for amount, currency in differences)
     return f" Target minus source is {listed}." if listed else ""
+
+
+def _standing(rows: pl.DataFrame) -> str:
+    """Of a store's case."""
+    if "status" not in rows.columns:
+        return ""
+    statuses = set(rows["status"])
+    if "open" in statuses:
+        return f" Open, and first seen {counted(max(rows['age_days']), 'day')} ago."
+    return " Pending: a partner may still come." if "pending" in statuses else f" {label(statuses.pop())}."
 
 
 def _match(rules: Sequence[Rule], rows: pl.DataFrame) -> Account:
@@ -111,7 +121,7 @@ def _case(subject: Subject, rules: Sequence[Rule], rows: pl.DataFrame, legs: pl.
             return "only links rows into a case, and never matches them"
         return rule.why_not(*sides)
 
-    headline = f"Case {id}: {name}.{_difference(rows)}"
+    headline = f"Case {id}: {name}.{_standing(rows)}{_difference(rows)}"
     if taken.height:
         headline += f" Every {lacking[0]} row with this reference is already matched."
     phases = [f"Phase {TYPES.index(type) + 1}, {type}: {MEANINGS[type]}." for type in rows["type"].unique().sort()]

@@ -9,24 +9,29 @@ from string import Template
 from recon.markup import Markup, joined, tag
 from recon.reports.overview import Overview
 from recon.reports.page.cases import listing
+from recon.reports.page.history import History
 from recon.reports.page.sections import Sections
+from recon.reports.subjects import Stored
 from recon.version import __version__
-from recon.vocabulary import SIDES
 
 
 def write_page(overview: Overview, path: Path) -> list[str]:
     """Returns the notes: what the page leaves out."""
     cases, sections = listing(overview), Sections(overview)
-    above = joined(sections.verdict(), sections.causes(), sections.balance(), sections.rules(), sections.types())
+    above = joined(
+        sections.verdict(), sections.causes(), sections.balance(), sections.rules(), sections.types(), sections.ageing()
+    )
     below = joined(sections.rejected())
     notes = [*cases.notes, *sections.notes]
+    if isinstance(overview.subject, Stored):
+        history = History(overview.subject)
+        above, below = joined(above, history.runs()), joined(below, history.decisions())
+        notes += history.notes
     script = _asset("report.js")
-    named = [(side, name) for side, name in zip(SIDES, overview.feed_names, strict=True) if name]
     page = Template(_asset("report.html")).substitute(
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         style=_asset("report.css"),
-        feeds=joined(*(tag("span", f"{side.capitalize()} ", tag("b", name[:200])) for side, name in named)),
-        written=f"{overview.written_at:%Y-%m-%d %H:%M} UTC",
+        particulars=joined(*(tag("span", f"{name} ", tag("b", text)) for name, text in overview.particulars.items())),
         above=above,
         cases_hidden="" if overview.cases.height else "hidden",
         case_notes=_paragraphs(cases.notes),

@@ -48,8 +48,8 @@ const ORDERS = {
   largest: () => 0,
   smallest: (a, b) => b.rank - a.rank,
   difference: (a, b) => Math.abs(b.difference) - Math.abs(a.difference),
-  oldest: (a, b) => collator.compare(a.first, b.first),
-  newest: (a, b) => collator.compare(b.last, a.last),
+  oldest: (a, b) => b.age_days - a.age_days || collator.compare(a.first, b.first),
+  newest: (a, b) => a.age_days - b.age_days || collator.compare(b.last, a.last),
   reference: (a, b) => collator.compare(a.reference, b.reference),
 };
 
@@ -93,7 +93,7 @@ function heading(found) {
     details.unshift(`${count(days)} ${days === 1 ? "day" : "days"} apart`);
   }
   details.push(...data.by.map((name, n) => `${name}: ${found.rows[0].scope[n] ?? "none"}`));
-  if (found.status) details.push(found.status === "open" ? `Open ${count(found.age_days)} d` : label(found.status));
+  if (found.age_days != null) details.push(`${count(found.age_days)} ${found.age_days === 1 ? "day" : "days"} old`);
   return element("td", "case", type, element("div", "detail", [`#${found.case_id}`, ...details].join(" · ")));
 }
 
@@ -118,10 +118,10 @@ function showMore() {
 }
 
 function refresh() {
-  const [type, currency, status] = ["type", "currency", "status"].map((id) => byId(id).value);
+  const [type, currency] = ["type", "currency"].map((id) => byId(id).value);
   const sought = folded(byId("search").value);
   chosen = cases
-    .filter((found) => (!type || found.case_type === type) && (!status || found.status === status))
+    .filter((found) => !type || found.case_type === type)
     .filter((found) => !currency || found.rows.some((row) => row.currency === currency))
     .filter((found) => !sought || haystack(found).includes(sought))
     .sort(ORDERS[byId("sort").value]);
@@ -139,7 +139,6 @@ function offer(id, values, text) {
 const types = new Set(cases.map((found) => found.case_type));
 offer("type", Object.keys(data.meanings).filter((name) => types.has(name)), label);
 offer("currency", distinct(cases.flatMap((found) => found.rows.map((row) => row.currency))).sort(), visible);
-offer("status", distinct(cases.map((found) => found.status)).sort(), label);
 document.querySelector(".controls").addEventListener("input", refresh);
 byId("more").addEventListener("click", showMore);
 refresh();

@@ -31,6 +31,8 @@ class Sections:
         self._overview, self._outcomes, self._balance = overview, overview.outcomes, overview.balance
         self._money = self._balance.money.head(MOST_CURRENCIES)
         self.notes: list[str] = []  # What the sections made so far leave out.
+        if aside := ", ".join(f"{rows:,} {label(name).lower()}" for name, rows in self._outcomes.set_aside.items()):
+            self.notes.append(f"Rows that are not open are in the balance, but not among the cases: {aside}.")
         if (currencies := self._balance.money.height) > MOST_CURRENCIES:
             self.notes.append(f"Totals are shown for the {MOST_CURRENCIES} commonest of {currencies:,} currencies.")
 
@@ -41,12 +43,15 @@ class Sections:
             return tag(f"div.tile.{kind}", tag("div.name", name), tag("div.value", value), tag("div.detail", detail))
 
         proof = ("bad", "Proof", "Fails", "Do not rely on this report") if self._balance.failure else None
+        waiting = f", and {outcomes.set_aside['pending']:,} pending" if "pending" in outcomes.set_aside else ""
         rate = percent(outcomes.matched, outcomes.rows)
         tiles = tag(
             "div.tiles",
             tile(*proof or ("good", "Proof", "Holds", "Every row is accounted for")),
             tile("plain", "Matched", rate, f"{outcomes.matched:,} of {counted(outcomes.rows, 'row')}"),
-            tile("warn" if cases else "good", "Open cases", cases, counted(outcomes.unmatched, "unmatched row")),
+            tile(
+                "warn" if cases else "good", "Open cases", cases, counted(outcomes.unmatched, "unmatched row") + waiting
+            ),
             tile("bad" if outcomes.rejected else "plain", "Rejected", outcomes.rejected, "Rows that could not be read"),
         )
         return joined(tiles, self._balance.failure and tag("p.failure", self._balance.failure[:1000], role="alert"))
@@ -73,6 +78,7 @@ class Sections:
     def rules(self) -> Markup:
         outcomes = self._outcomes
         shares = [(name[:200], rows, "") for name, rows in outcomes.by_rule.items()]
+        shares += [(label(name), rows, ".aside") for name, rows in outcomes.set_aside.items()]
         shares += [("Unmatched", outcomes.unmatched, ".warn")] * bool(outcomes.unmatched)
         shares += [("Rejected", outcomes.rejected, ".bad")] * bool(outcomes.rejected)
         lines = [
@@ -87,15 +93,22 @@ class Sections:
         )
 
     def types(self) -> Markup | None:
-        by_type = self._overview.by_type
-        having = set(by_type["currency"])
+        lead = "A case's amount is the money on its larger side. Its difference is target minus source."
+        return self._by_currency("Open cases by type", lead, "Type", self._overview.by_type)
+
+    def ageing(self) -> Markup | None:
+        if (by_age := self._overview.by_age) is None:
+            return None
+        return self._by_currency("Ageing", "Open cases, by the days since they were first seen.", "Age", by_age)
+
+    def _by_currency(self, title: str, lead: str, heading: str, totals: pl.DataFrame) -> Markup | None:
+        having = set(totals["currency"])
         currencies = [currency for currency in self._money["Currency"] if currency in having]
         tables = [
-            scrolling(_types_table(by_type, currencies[first : first + _CURRENCIES_ABREAST]))
+            scrolling(_abreast(heading, totals, currencies[first : first + _CURRENCIES_ABREAST]))
             for first in range(0, len(currencies), _CURRENCIES_ABREAST)
         ]
-        lead = "A case's amount is the money on its larger side. Its difference is target minus source."
-        return section("Open cases by type", lead, *tables) if tables else None
+        return section(title, lead, *tables) if tables else None
 
     def rejected(self) -> Markup | None:
         if not (count := self._outcomes.rejected):
@@ -112,25 +125,25 @@ def _setting(setting: str | None) -> Markup | None:
     return tag("code", setting) if setting else None
 
 
-def _types_table(by_type: pl.DataFrame, currencies: list[str | None]) -> Markup:
-    """A line for each type, and three columns for each currency."""
-    shown = by_type.filter(col("currency").is_in(currencies, nulls_equal=True))
-    figures = shown.select("case_type", "currency", "cases", "size", "difference")
-    totals = figures.group_by("currency").agg(col("cases", "size", "difference").sum())
-    values = {(row[0], row[1]): row[2:] for row in figures.rows()} | {(None, row[0]): row[1:] for row in totals.rows()}
+def _abreast(heading: str, totals: pl.DataFrame, currencies: list[str | None]) -> Markup:
+    """A line for each value of the first column, and three columns for each currency."""
+    shown = totals.filter(col("currency").is_in(currencies, nulls_equal=True))
+    figures = shown.select(pl.first(), "currency", "cases", "size", "difference")
+    overall = figures.group_by("currency").agg(col("cases", "size", "difference").sum())
+    values = {(row[0], row[1]): row[2:] for row in figures.rows()} | {(None, row[0]): row[1:] for row in overall.rows()}
 
-    def line(name: str | None, heading: Markup) -> Markup:
+    def line(name: str | None, first: Markup) -> Markup:
         cells = (values.get((name, currency), ("–", "", "")) for currency in currencies)
-        return tag("tr", heading, *(triple("td", *of_currency) for of_currency in cells))
+        return tag("tr", first, *(triple("td", *of_currency) for of_currency in cells))
 
     def triple(name: str, first: object, *others: object) -> Markup:
         return joined(tag(f"{name}.number.first", first), *(tag(f"{name}.number", value) for value in others))
 
     names = tag("tr", tag("th"), *(tag("th.currency", cell(currency)[:200], colspan=3) for currency in currencies))
-    header = tag("tr", tag("th", "Type"), *(triple("th", "Cases", "Amount", "Difference") for _ in currencies))
+    header = tag("tr", tag("th", heading), *(triple("th", "Cases", "Amount", "Difference") for _ in currencies))
     lines = [
-        line(name, tag("td", tag(f"span.type.{name}", label(name), title=MEANINGS[name])))
-        for name in shown["case_type"].unique().sort()
+        line(name, tag("td", tag(f"span.type.{name}", label(name), title=MEANINGS[name]) if name in MEANINGS else name))
+        for name in shown.to_series().unique().sort()
     ]
     head = tag("thead", names if any(currencies) else None, header)
     return tag("table.types", head, tag("tbody", *lines), tag("tfoot", line(None, tag("td", "Total"))))

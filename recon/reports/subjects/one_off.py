@@ -44,6 +44,10 @@ class Run(OneOff):
     def setup(self) -> Setup:
         return Setup.of(self._tables.plan)
 
+    @cached
+    def has_statuses(self) -> bool:
+        return False  # Asking for the whole table would work out all its evidence.
+
     def table(self, name: Table, columns: Sequence[str] | None = None) -> pl.LazyFrame:
         return self._tables.table(name, columns)
 

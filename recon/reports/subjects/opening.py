@@ -9,6 +9,7 @@ import polars as pl
 
 from recon.errors import ReconError, first_line
 from recon.reports.subjects.one_off import Folder, Run
+from recon.reports.subjects.store import Stored
 from recon.reports.subjects.subject import Subject
 from recon.results import Result, Tables
 
@@ -20,7 +21,9 @@ def opened(what: object) -> Iterator[Subject]:
         yield _subject(what)
     except (pl.exceptions.PolarsError, OSError) as error:
         where = f" in {what}" if isinstance(what, str | os.PathLike) else ""
-        raise ReconError(f"Cannot read the tables{where}: {first_line(error)}. Run the job again.") from None
+        raise ReconError(
+            f"Cannot read the tables{where}: {first_line(error)}. Restore the files, or run the job again."
+        ) from None
 
 
 def _subject(what: object) -> Subject:
@@ -28,8 +31,14 @@ def _subject(what: object) -> Subject:
         return what
     if isinstance(what, Result):
         return Run(what.tables())
-    if isinstance(what, str | os.PathLike):
-        return Folder(Path(what).expanduser())
     if isinstance(what, Tables):
         return Run(what)
+    from recon.nightly import Store  # Late, so that a one-off run's diagnosis does not wait for it.
+
+    if isinstance(what, str) and "://" in what:
+        raise ReconError("Reports read a local folder, not a URL. Copy the tables to one.")
+    if isinstance(what, str | os.PathLike):
+        return Stored(Store(what)) if Store.is_at(what) else Folder(Path(what).expanduser())
+    if isinstance(what, Store):
+        return Stored(what)
     raise ReconError(f"Give a Result, a Store, an output folder or a job file, not a {type(what).__name__}.")

@@ -7,6 +7,7 @@ from recon.engine import check_proof
 from recon.engine.layout import Table
 from recon.errors import ReconError
 from recon.reports.subjects.subject import Proof, Subject
+from recon.results.outcomes import SET_ASIDE
 from recon.text import cell
 from recon.vocabulary import SIDES, TYPES
 
@@ -24,21 +25,29 @@ def recount(subject: Subject) -> Proof:
     return Proof(failure, totals)
 
 
+def broad_outcome() -> pl.Expr:
+    """A summary's outcome, with every type as `unmatched` and every rule as `matched`."""
+    outcome = col("outcome")
+    broad = pl.when(outcome.is_in(TYPES)).then(pl.lit("unmatched")).when(outcome.is_in(["rejected", *SET_ASIDE]))
+    return broad.then(outcome).otherwise(pl.lit("matched"))
+
+
 def _totals(subject: Subject, table: Table, outcome: str) -> pl.LazyFrame:
+    columns, named = ["side", "currency", "amount", "difference"], pl.lit(outcome)
     if table == "rejected":
-        rows = subject.table(table, ["side", "currency", "amount"]).with_columns(difference=col("amount") * 0)
+        rows = subject.table(table, columns[:-1]).with_columns(difference=col("amount") * 0)
+    elif table == "exceptions" and subject.has_statuses:
+        rows, named = subject.table(table), col("status").replace("open", outcome)
     else:
-        rows = subject.table(table, ["side", "currency", "amount", "difference"])
-    sums = rows.group_by("side", "currency").agg(col("amount", "difference").sum(), rows=pl.len().cast(pl.Int64))
-    return sums.with_columns(outcome=pl.lit(outcome))
+        rows = subject.table(table, columns)
+    groups = rows.with_columns(outcome=named).group_by("side", "currency", "outcome")
+    return groups.agg(col("amount", "difference").sum(), rows=pl.len().cast(pl.Int64))
 
 
 def _disagreement(totals: pl.DataFrame, summary: pl.DataFrame) -> str | None:
     """The report's figures come from the summary, so it must say what the rows do."""
-    outcome = col("outcome")
-    kind = pl.when(outcome.is_in(TYPES)).then(pl.lit("unmatched")).when(outcome != "rejected").then(pl.lit("matched"))
     keys = ["side", "currency", "outcome"]
-    claimed = summary.group_by("side", "currency", outcome=kind.otherwise(outcome)).agg(col("rows", "amount").sum())
+    claimed = summary.group_by("side", "currency", outcome=broad_outcome()).agg(col("rows", "amount").sum())
     both = totals.join(claimed, on=keys, how="full", coalesce=True, nulls_equal=True).sort(keys)
     wrong = both.filter(col("rows").ne_missing(col("rows_right")) | col("amount").ne_missing(col("amount_right")))
     for row in wrong.head(1).to_dicts():

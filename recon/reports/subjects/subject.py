@@ -38,9 +38,21 @@ class Subject(ABC):
     def lookup(self, keys: Sequence[str], ids: Sequence[str]) -> Rows:
         """The rows with one of the keys or ids, and the rest of their keys, matches and cases."""
 
+    @cached
+    def has_statuses(self) -> bool:
+        """Whether the exceptions have `status` and `age_days`, as those of a store and of its output do."""
+        return "age_days" in self.table("exceptions").collect_schema() and "age_days" not in self.by
+
+    def exceptions(self, columns: Sequence[str] | None = None, statuses: Sequence[str] = ("open",)) -> pl.LazyFrame:
+        """To a report, a row that is pending or decided on is no exception."""
+        if not self.has_statuses:
+            return self.table("exceptions", columns)
+        rows = self.table("exceptions").filter(pl.col("status").is_in(statuses))
+        return rows if columns is None else rows.select(columns)
+
     def unsettled(self, columns: Sequence[str]) -> pl.LazyFrame:
-        """The rows that could still be matched: the exceptions, and a store's pending rows."""
-        return self.table("exceptions", columns)
+        """The rows that could still be matched."""
+        return self.exceptions(columns, ("open", "pending"))
 
     def history(self, found: Rows) -> Rows:
         """What else is on record about rows that `lookup` gave, under headings."""

@@ -6,10 +6,11 @@ import polars as pl
 
 from recon.errors import ReconError
 from recon.reports.overview import Overview
+from recon.reports.subjects.store import Stored, as_listed
 from recon.reports.workbook import xlsx
 from recon.reports.workbook.xlsx import Block, Workbook
+from recon.results.outcomes import SET_ASIDE
 from recon.text import counted, label, percent
-from recon.vocabulary import SIDES
 
 MOST_EXCEPTIONS = 10_000_000
 
@@ -24,12 +25,17 @@ _ALTERED = {
 def write_workbook(overview: Overview, path: Path) -> list[str]:
     """Returns the notes: what Excel cannot hold as it is."""
     subject, outcomes = overview.subject, overview.outcomes
-    if (rows := outcomes.unmatched + outcomes.rejected) > MOST_EXCEPTIONS:
+    if (rows := outcomes.rows - outcomes.matched) > MOST_EXCEPTIONS:
         raise ReconError(
-            f"{rows:,} exceptions and rejected rows are more than the {MOST_EXCEPTIONS:,} that a workbook takes. "
+            f"{rows:,} unmatched and rejected rows are more than the {MOST_EXCEPTIONS:,} that a workbook takes. "
             "Write an .html report, or query the Parquet tables."
         )
     tables = {"Exceptions": _exceptions(overview), "Rejected": subject.table("rejected").collect()}
+    if subject.has_statuses:
+        aside = subject.exceptions(statuses=SET_ASIDE).sort("status", "case_id", "side", "row")
+        tables["Pending and closed"] = aside.select(_first("status", *_FIRST_COLUMNS)).collect()
+    if isinstance(subject, Stored):
+        tables |= _of_store(subject)
     tables["Outcomes"] = subject.summary
     notes, per_sheet = [], xlsx.MOST_ROWS - 1
     with Workbook(path, subject.scale) as book:
@@ -50,15 +56,31 @@ def write_workbook(overview: Overview, path: Path) -> list[str]:
 def _exceptions(overview: Overview) -> pl.DataFrame:
     """The largest case first, with each case's rows together."""
     ranks = overview.cases.lazy().select("case_id").with_row_index("recon_rank")
-    rows = overview.subject.table("exceptions").join(ranks, on="case_id").sort("recon_rank", "side", "row")
-    return rows.select(*_FIRST_COLUMNS, pl.selectors.exclude(*_FIRST_COLUMNS, "recon_rank")).collect()
+    rows = overview.subject.exceptions().join(ranks, on="case_id").sort("recon_rank", "side", "row")
+    return rows.select(_first(*_FIRST_COLUMNS)).drop("recon_rank").collect()
+
+
+def _first(*columns: str) -> list[pl.Expr]:
+    return [pl.col(columns), pl.exclude(columns)]
+
+
+def _of_store(subject: Stored) -> dict[str, pl.DataFrame]:
+    runs = subject.store.runs.select(
+        *("run", "as_of", "status", pl.col("started_at").dt.replace_time_zone(None).alias("started_utc")),
+        *("duration_s", "max_duration_s", pl.selectors.starts_with("rows_"), "exceptions_new", "exceptions_threshold"),
+        *("exceptions_closed", "exceptions_open", "cases_open", "error"),
+        pl.col("alerts").list.eval(pl.element().struct.field("message")).list.join(" "),
+    )
+    return {
+        "Decisions": as_listed(subject.store.decisions.collect()),
+        "Runs": runs.collect(),
+    }
 
 
 def _headlines(overview: Overview) -> list[str]:
     outcomes = overview.outcomes
     return [
-        *(f"{label(side)}: {name}" for side, name in zip(SIDES, overview.feed_names, strict=True) if name),
-        f"Written {overview.written_at:%Y-%m-%d %H:%M} UTC",
+        *(f"{name}: {text}" for name, text in overview.particulars.items()),
         overview.balance.failure or "The proof holds: every row and every difference is accounted for.",
         f"{percent(outcomes.matched, outcomes.rows)} of {counted(outcomes.rows, 'row')} matched; "
         f"{counted(overview.cases.height, 'open case')}; {counted(outcomes.rejected, 'rejected row')}.",
@@ -69,13 +91,13 @@ def _summary(overview: Overview) -> list[Block]:
     outcomes, balance = overview.outcomes, overview.balance
     causes = [line for finding in overview.findings for line in (finding["message"], finding["setting"]) if line]
     rules = pl.DataFrame(list(outcomes.by_rule.items()), {"Rule": pl.String, "Rows": pl.Int64}, orient="row")
-    by_type = overview.by_type.select("case_type", "currency", "cases", "source", "target", "difference")
+    cases = {"Open cases by type and currency": overview.by_type, "Ageing": overview.by_age}
     return [
         *([_lines("Likely causes", causes)] if causes else []),
         Block(balance.money, "Money"),
         Block(balance.rows, "Rows"),
-        Block(rules.with_columns(Share=pl.col("Rows") / max(outcomes.rows, 1)), "Match rate by rule"),
-        Block(by_type.rename(label), "Open cases by type and currency"),
+        Block(rules.with_columns(Share=pl.col("Rows") / max(outcomes.rows, 1)), "Match rate by rule", has_shares=True),
+        *(Block(rows.drop("size").rename(label), title) for title, rows in cases.items() if rows is not None),
     ]
 
 

@@ -1,0 +1,109 @@
+"""What reports, explanations and diagnosis add for a store."""
+
+from datetime import datetime, timedelta
+
+import polars as pl
+import pytest
+
+import recon
+from benchmarks.workloads import books
+from tests.ledgers import DAY_ZERO, command, ledger
+from tests.reports.looking import front, lines, listed, texts, values
+
+
+def day(number):
+    return DAY_ZERO + timedelta(number)
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    store = recon.Store(tmp_path_factory.mktemp("store"))
+    source = ledger("old OLD 500 0", "ok OK 10 0", "fee FEE 100 0", "hand H1 70 0", "fixed FIX 1 0")
+    store.add(source, ledger("t1 OK 10 0", "t2 FEE 99 0", "t3 H2 68 0", "t4 FIX 2 0"), as_of=day(10))
+    store.add(ledger("new NEW 40 30", "fixed FIX 2 0"), as_of=day(45))
+    store.add(ledger("young YOUNG 7 50"), as_of=day(50))
+    fee = store.exceptions.filter(id="fee").collect()["case_id"].item()
+    store.write_off(fee, why="<b>bank fee</b>", who="=treasury")
+    store.match("hand", "t3", why="mistyped reference", who="treasury")
+    return store
+
+
+def test_the_page_has_ageing_decisions_and_all_of_the_difference(page_of, store):
+    page = page_of(store)
+    assert texts(page, ".tile .value")[::2] == ["Holds", "2"]
+    assert texts(page, "#balance th")[4:] == ["Absorbed in matches", "In open cases", "Pending", "Written off"]
+    assert lines(page, "#balance") == ["EUR 729.00 179.00 -550.00 -2.00 -540.00 -7.00 -1.00"]
+    assert lines(page, "#ageing")[:2] == ["4 to 7 days 1 40.00 -40.00", "31 to 90 days 1 500.00 -500.00"]
+    assert listed(page) == ["old", "new"]
+    assert "40 days old" in lines(page, "#list")[0]
+    assert "write_off =treasury <b>bank fee</b>" in lines(page, "#decisions")[1]
+    assert "1 pending, 2 written off" in page.inner_text("footer")
+
+
+def test_run_history_draws_the_thresholds_and_marks_a_run_that_crossed_one(page_of, tmp_path):
+    store = recon.Store(tmp_path / "store")
+    for night, breaks in enumerate([3, 4, 3, 5, 4, 150]):
+        rows = ledger(*(f"s{night}-{n} R{night}-{n} {n + 1} 0" for n in range(breaks)))
+        store.add(rows, ledger(), as_of=day(10 + night), alerts=recon.Alerts(max_silence_days=99))
+    page = page_of(store)
+    exceptions, seconds = page.locator("#run-history svg").all()
+    assert (exceptions.locator("rect").count(), exceptions.locator("rect.bad").count()) == (6, 1)
+    line, bars = exceptions.locator(".threshold").bounding_box(), exceptions.locator("rect")
+    assert bars.nth(5).bounding_box()["y"] < line["y"] < bars.nth(4).bounding_box()["y"]
+    assert "alert above 720" in seconds.locator("title").first.text_content()
+    assert "150 new exceptions" in lines(page, "#run-history")[0]
+
+
+def test_the_workbook_has_the_same(book_of, store):
+    book = book_of(store)
+    assert values(book["Exceptions"], "age_days") == [40, 5]
+    assert values(book["Pending and closed"], "status") == ["pending", "written_off", "written_off"]
+    assert values(book["Decisions"], "who") == ["=treasury", "treasury"]
+    assert values(book["Runs"], "exceptions_open")[0] == 7
+    assert isinstance(values(book["Runs"], "started_utc")[0], datetime)
+    assert ("31 to 90 days", "EUR", 1, 500, 0, -500) in front(book)
+
+
+@pytest.mark.parametrize(
+    ("sought", "words"),
+    [
+        ("old", ["Open, and first seen 40 days ago", "Phase 7"]),
+        ("young", ["Pending"]),
+        ("f-e-e", ["Written off", "Decisions", "=treasury", "<b>bank fee</b>"]),
+        ("t3", ["made by hand", "-2.00 EUR", "mistyped reference"]),
+        ("fixed", ["made by the rule exact", "Earlier versions", "1.00"]),
+    ],
+)
+def test_an_explanation_has_status_decisions_and_earlier_versions(store, sought, words):
+    text = str(recon.explain(store.path, sought))
+    assert [word for word in words if word not in text] == [], text
+    assert ("Decisions" in text) == (sought in ("f-e-e", "t3"))
+
+
+def test_a_job_file_stands_for_its_store_and_needs_no_feed(store, tmp_path):
+    feeds = "".join(f'[{side}]\npath = "${{NOT_SET}}"\nid = "id"\n' for side in ("source", "target"))
+    (tmp_path / "job.toml").write_text(f"{feeds}[state]\npath = '{store.path}'\n")
+    done = command("explain", tmp_path / "job.toml", "old")
+    assert (done.returncode, "40 days ago" in done.stdout) == (0, True)
+
+
+def test_the_tables_that_a_nightly_job_writes_report_as_its_store_does(page_of, tmp_path):
+    ledger("old A 5 0", "young B 7 10", "ok C 1 0").write_parquet(tmp_path / "source.parquet")
+    ledger("t C 1 0").write_parquet(tmp_path / "target.parquet")
+    feeds = "".join(f'[{side}]\npath = "{side}.parquet"\nid = "id"\n' for side in ("source", "target"))
+    (tmp_path / "job.toml").write_text(f'{feeds}[state]\npath = "state"\n[output]\npath = "out"\n')
+    recon.Job.load(tmp_path / "job.toml").run(as_of=day(10))
+    for name in ("state", "out"):
+        page = page_of(tmp_path / name)
+        assert (texts(page, ".tile .value")[0], listed(page)) == ("Holds", ["old"])
+        assert lines(page, "#balance") == ["EUR 13.00 1.00 -12.00 0.00 -5.00 -7.00"]
+        assert "Pending" in str(recon.explain(tmp_path / name, "young"))
+
+
+def test_one_bad_night_is_diagnosed_beside_a_long_history(tmp_path):
+    store, (source, target) = recon.Store(tmp_path), books(20_000)
+    store.add(source, target, as_of="2026-03-01")
+    assert recon.diagnose(store) == []
+    source, target = (side.with_columns(date=day(30)) for side in books(200, first=20_000))
+    store.add(source, target.with_columns(-pl.col("amount")), as_of=day(30))
+    assert [finding["cause"] for finding in recon.diagnose(store)] == ["flipped_sign"]
