@@ -38,4 +38,4 @@ def percent(part: int, whole: int) -> str:
 
 def label(name: str) -> str:
     """One of recon's own names, such as a type or a column, as words."""
-    return name.replace("_", " ").capitalize()
+    return name.replace("_", " ").capitalize().replace(" utc", " (UTC)")

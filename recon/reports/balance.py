@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 from polars import col
 
-from recon.reports.subjects import Proof
+from recon.reports.subjects import Subject
 from recon.vocabulary import SIDES
 
 # For each outcome: the heading over its rows, and that over its part of the difference.
@@ -27,7 +27,9 @@ class Balance:
     money: pl.DataFrame  # One line for each currency, the commonest first.
 
     @classmethod
-    def of(cls, proof: Proof) -> "Balance":
+    def of(cls, subject: Subject) -> "Balance":
+        proof = subject.prove()
+
         def total(name: str, **where: str) -> pl.Expr:
             return col(name).filter(**where).sum()
 
@@ -40,6 +42,8 @@ class Balance:
         )
         source, target = (total("amount", side=side) for side in SIDES)
         accepted = proof.totals.filter(col("outcome") != "rejected")
+        if subject.has_statuses:
+            accepted = _by_case(accepted, subject.pending_partners)
         money = accepted.group_by(Currency="currency").agg(
             source.alias("Source total"),
             target.alias("Target total"),
@@ -54,3 +58,14 @@ class Balance:
     @property
     def totals_agree(self) -> bool:
         return (self.money["Target − source"] == 0).all()
+
+
+def _by_case(totals: pl.DataFrame, partners: pl.DataFrame) -> pl.DataFrame:
+    """A store's money, with that of pending rows moved to the open cases that they belong to."""
+    moved = partners.select("side", "currency", "amount", rows=pl.lit(0, pl.Int64))
+    entries = [
+        moved.with_columns(outcome=pl.lit("unmatched")),
+        moved.with_columns(-col("amount"), outcome=pl.lit("pending")),
+    ]
+    signed = pl.when(col("side") == "target").then("amount").otherwise(-col("amount"))
+    return pl.concat([totals, *entries], how="diagonal").with_columns(difference=signed)

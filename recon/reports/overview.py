@@ -23,7 +23,7 @@ class Overview:
         self.subject = subject
         self.outcomes = Outcomes.of(subject.summary, subject.setup)
         self.balance, self.findings, parts = together(
-            lambda: Balance.of(subject.prove()), lambda: diagnose(subject), lambda: _case_parts(subject)
+            lambda: Balance.of(subject), lambda: diagnose(subject), lambda: _case_parts(subject)
         )
         # A case in several currencies counts once, under that of its largest part.
         self.cases: pl.DataFrame = parts.filter("is_largest").drop("is_largest", "source", "target")
@@ -52,7 +52,7 @@ def _totals(parts: pl.DataFrame, by: pl.Expr) -> pl.DataFrame:
 def _case_parts(subject: Subject) -> pl.DataFrame:
     """One row for each case and currency. Its `size` is the money on its larger side, whatever the signs."""
     age = ["age_days"] if subject.has_statuses else []
-    rows = subject.exceptions(["case_id", "case_type", "currency", "side", "amount", "difference", *age])
+    rows = subject.cases(["case_id", "case_type", "currency", "side", "amount", "difference", *age])
     amounts = {side: pl.when(col("side") == side).then("amount").otherwise(0) for side in SIDES}
     rows = rows.with_columns(**amounts, **{f"gross_{side}": amount.abs() for side, amount in amounts.items()})
     sums = col(*SIDES, "gross_source", "gross_target", "difference").sum()

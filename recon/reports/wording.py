@@ -11,7 +11,7 @@ MEANINGS = {
     "missing_in_source": "a target row with no source row left for it",
 }
 NOTES = {  # Those that do not speak for themselves.
-    "already_matched": "Other rows with this reference matched",
+    "already_matched": "Reference already matched",
     "counterpart_rejected": "The other side's row was rejected",
     "no_subset": "No set of rows adds up to it",
     "limit_reached": "Too many candidates to search",

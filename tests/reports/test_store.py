@@ -40,6 +40,16 @@ def test_the_page_has_ageing_decisions_and_all_of_the_difference(page_of, store)
     assert "1 pending, 2 written off" in page.inner_text("footer")
 
 
+def test_an_open_case_is_shown_whole_while_its_partner_is_pending(page_of, book_of, tmp_path):
+    store = recon.Store(tmp_path / "store")
+    store.add(ledger("s A 10 0", "p P 3 10"), ledger("t A 9 10"), as_of=day(10))
+    page, book = page_of(store), book_of(store)
+    assert lines(page, "#balance") == ["EUR 13.00 9.00 -4.00 0.00 -1.00 -3.00"]
+    assert lines(page, "#open-cases-by-type")[-1] == "Total 1 10.00 -1.00"
+    assert texts(page, "#list .id") == values(book["Exceptions"], "id") == ["s", "t"]
+    assert values(book["Pending and closed"], "id") == ["p"]
+
+
 def test_run_history_draws_the_thresholds_and_marks_a_run_that_crossed_one(page_of, tmp_path):
     store = recon.Store(tmp_path / "store")
     for night, breaks in enumerate([3, 4, 3, 5, 4, 150]):

@@ -51,7 +51,7 @@ def listing(overview: Overview) -> Listing:
 def _rows_of(overview: Overview, case_ids: pl.Series) -> pl.DataFrame:
     """For each case and side: its first rows, as lists of text, and how many it has."""
     fields = ["id", "reference", "date", "amount", "currency", "note", *overview.subject.by]
-    rows = overview.subject.exceptions(list(dict.fromkeys(["case_id", "side", "row", *fields])))
+    rows = overview.subject.cases(list(dict.fromkeys(["case_id", "side", "row", *fields])))
     rows = rows.filter(col("case_id").is_in(case_ids.implode())).sort("case_id", "side", "row")
     rows = rows.with_columns(place=pl.int_range(pl.len()).over("case_id", "side"), all=pl.len().over("case_id", "side"))
     values = pl.concat_list(clipped(col(name)).alias(str(n)) for n, name in enumerate(fields))

@@ -60,7 +60,7 @@ class History:
         if log.height > MOST_DECISIONS:
             self.notes.append(f"The last {MOST_DECISIONS} of {log.height:,} decisions are listed.")
         rows = as_listed(log.tail(MOST_DECISIONS).reverse()).with_columns(pl.col("at_utc").dt.strftime("%F %R"))
-        header = [label(name).replace("At utc", "At (UTC)") for name in rows.columns]
+        header = [label(name) for name in rows.columns]
         lines = rows.select(clipped(pl.all())).rows()
         return section("Decisions", "Made by people, the latest first.", scrolling(grid(header, lines)))
 

@@ -32,7 +32,7 @@ class Sections:
         self._money = self._balance.money.head(MOST_CURRENCIES)
         self.notes: list[str] = []  # What the sections made so far leave out.
         if aside := ", ".join(f"{rows:,} {label(name).lower()}" for name, rows in self._outcomes.set_aside.items()):
-            self.notes.append(f"Rows that are not open are in the balance, but not among the cases: {aside}.")
+            self.notes.append(f"Only open cases are listed. The balance also has these rows: {aside}.")
         if (currencies := self._balance.money.height) > MOST_CURRENCIES:
             self.notes.append(f"Totals are shown for the {MOST_CURRENCIES} commonest of {currencies:,} currencies.")
 
@@ -85,11 +85,12 @@ class Sections:
             (name, rows, tag("div.share", bar(rows, outcomes.rows, kind), percent(rows, outcomes.rows)))
             for name, rows, kind in shares
         ]
-        sides = [(label(side), *counts) for side, *counts in self._balance.rows.rows()]
+        rows = self._balance.rows
+        sides = grid(["Outcome", *map(label, rows["Side"])], [(column.name, *column) for column in rows.drop("Side")])
         return tag(
             "div.halves",
             section("Match rate by rule", "Rows of both sides.", grid(["Rule", "Rows", "Share"], lines)),
-            section("Rows", "Each row has one outcome.", scrolling(grid(self._balance.rows.columns, sides))),
+            section("Rows", "Each row has one outcome.", sides),
         )
 
     def types(self) -> Markup | None:

@@ -47,8 +47,7 @@ class Stored(Subject):
         except ReconError as error:
             failure = str(error)
         totals = self.summary.group_by("side", "currency", outcome=broad_outcome()).agg(col("rows", "amount").sum())
-        signed = pl.when(col("side") == "target").then("amount").otherwise(-col("amount"))
-        return Proof(failure, totals.with_columns(difference=signed))
+        return Proof(failure, totals)
 
     def lookup(self, keys: Sequence[str], ids: Sequence[str]) -> Rows:
         return self.store.lookup(*dict.fromkeys([*keys, *ids]))

@@ -17,7 +17,7 @@ Rows = dict[str, pl.DataFrame]  # Some rows of each row table, by its name.
 @dataclass(frozen=True)
 class Proof:
     failure: str | None
-    totals: pl.DataFrame  # `rows`, `amount` and `difference` for each `side`, `currency` and `outcome`.
+    totals: pl.DataFrame  # `rows` and `amount` by `side`, `currency` and `outcome`; of a one-off run, `difference` too.
 
 
 class Subject(ABC):
@@ -49,6 +49,20 @@ class Subject(ABC):
             return self.table("exceptions", columns)
         rows = self.table("exceptions").filter(pl.col("status").is_in(statuses))
         return rows if columns is None else rows.select(columns)
+
+    def cases(self, columns: Sequence[str] | None = None) -> pl.LazyFrame:
+        """The rows of the open cases. One open row makes a case open, however young its partner is."""
+        if not self.has_statuses:
+            return self.exceptions(columns)
+        partners = self.pending_partners if columns is None else self.pending_partners.select(columns)
+        return pl.concat([self.exceptions(columns), partners.lazy()])
+
+    @cached
+    def pending_partners(self) -> pl.DataFrame:
+        """The pending rows of open cases."""
+        pending = self.exceptions(statuses=["pending"]).collect()
+        shared = self.exceptions(["case_id"]).filter(pl.col("case_id").is_in(pending["case_id"].implode())).collect()
+        return pending.join(shared, on="case_id", how="semi")
 
     def unsettled(self, columns: Sequence[str]) -> pl.LazyFrame:
         """The rows that could still be matched."""

@@ -32,7 +32,9 @@ def write_workbook(overview: Overview, path: Path) -> list[str]:
         )
     tables = {"Exceptions": _exceptions(overview), "Rejected": subject.table("rejected").collect()}
     if subject.has_statuses:
-        aside = subject.exceptions(statuses=SET_ASIDE).sort("status", "case_id", "side", "row")
+        partners = subject.pending_partners.lazy()  # These are listed with their open cases.
+        aside = subject.exceptions(statuses=SET_ASIDE).join(partners, on=["side", "row"], how="anti")
+        aside = aside.sort("status", "case_id", "side", "row")
         tables["Pending and closed"] = aside.select(_first("status", *_FIRST_COLUMNS)).collect()
     if isinstance(subject, Stored):
         tables |= _of_store(subject)
@@ -56,7 +58,7 @@ def write_workbook(overview: Overview, path: Path) -> list[str]:
 def _exceptions(overview: Overview) -> pl.DataFrame:
     """The largest case first, with each case's rows together."""
     ranks = overview.cases.lazy().select("case_id").with_row_index("recon_rank")
-    rows = overview.subject.exceptions().join(ranks, on="case_id").sort("recon_rank", "side", "row")
+    rows = overview.subject.cases().join(ranks, on="case_id").sort("recon_rank", "side", "row")
     return rows.select(_first(*_FIRST_COLUMNS)).drop("recon_rank").collect()
 
 
