@@ -1,6 +1,7 @@
 """`recon report`, on folders and job files, sound and damaged."""
 
 import shutil
+from datetime import date
 
 import polars as pl
 import pytest
@@ -65,3 +66,35 @@ def test_a_notebook_shows_a_summary(demo):
     assert (
         "<b>x" not in recon.reconcile(ledger("a A 1 0 <b>x"), ledger(), rules=[recon.Pair(name="<b>x")])._repr_html_()
     )
+
+
+def test_a_job_diagnoses_and_reports_as_it_runs(tmp_path):
+    source = ledger(*(f"s{n} R{n} {n + 1} 0" for n in range(9)))
+    source.write_csv(tmp_path / "source.csv")
+    source.with_columns(pl.col("amount") * 100).write_csv(tmp_path / "target.csv")
+    feeds = "".join(f'[{side}]\npath = "{side}.csv"\nid = "id"\n' for side in ("source", "target"))
+    for name, state in {"one-off": "", "nightly": '[state]\npath = "state"\n'}.items():
+        (tmp_path / "job.toml").write_text(f'{feeds}{state}[output]\npath = "{name}"\nreport = "{name}.html"\n')
+        done = command("run", tmp_path / "job.toml", *(["--as-of", "2026-03-01"] if state else []))
+        for shown in (done.stdout, (tmp_path / f"{name}.html").read_text()):
+            assert "In 9 pairs" in shown and "[target] minor_digits = 2" in shown
+
+
+@pytest.mark.parametrize("name", ["place", "prefix", "size", "source", "status", "age_days", "len", "a b"])
+def test_a_scope_may_have_any_name(name, tmp_path):
+    source = ledger(*(f"s{n} R{n} {n + 1} 0" for n in range(9)), **{name: ["north"] * 9})
+    recon.reconcile(source, source.with_columns(reference="X" + pl.col("reference")), by=name).write_parquet(tmp_path)
+    assert [finding["count"] for finding in recon.diagnose(tmp_path)] == [9]
+    assert recon.report(tmp_path, tmp_path / "report.html").path.read_text().count('"north"') == 18
+    assert recon.report(tmp_path, tmp_path / "report.xlsx").proof_failure is None
+    assert "north" in str(recon.explain(tmp_path, "R1"))
+
+
+@pytest.mark.parametrize("ids", [[b"\xff\x00", b"a"], [1.5, None], [date(2026, 1, 1)] * 2, [True, False], [None, None]])
+def test_ids_may_be_of_any_type(ids, tmp_path):
+    result = recon.reconcile(ledger("a A 1 0", "b B 2 0", id=ids), ledger("a A 1 0", "b B 3 0", id=ids))
+    for name in ("report.html", "report.xlsx"):
+        assert recon.report(result, tmp_path / name).proof_failure is None
+    if ids[0] == b"\xff\x00":
+        assert "ff00" in str(recon.explain(result, "ff00"))
+    assert [account.outcome for account in recon.explain(result, "B").accounts] == ["amount_mismatch"]

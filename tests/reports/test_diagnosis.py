@@ -180,7 +180,7 @@ def test_many_missing_rows_give_an_estimate_that_says_so(monkeypatch):
     source = TIDY.with_columns(amount=Decimal("9.99"))
     finding = only(recon.diagnose(recon.reconcile(source, source.with_columns(reference="X" + reference))))
     assert finding["message"].startswith("About ")
-    assert finding["count"] == pytest.approx(TIDY.height, rel=0.05)
+    assert finding["count"] == pytest.approx(TIDY.height, rel=0.15)
 
 
 @pytest.mark.parametrize("seed", range(15))

@@ -1,6 +1,6 @@
 """What reports, explanations and diagnosis add for a store."""
 
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 
 import polars as pl
 import pytest
@@ -117,3 +117,12 @@ def test_one_bad_night_is_diagnosed_beside_a_long_history(tmp_path):
     source, target = (side.with_columns(date=day(30)) for side in books(200, first=20_000))
     store.add(source, target.with_columns(-pl.col("amount")), as_of=day(30))
     assert [finding["cause"] for finding in recon.diagnose(store)] == ["flipped_sign"]
+
+
+def test_ordinary_nights_raise_none_until_a_missed_delivery_is_overdue(tmp_path):
+    store, (source, target) = recon.Store(tmp_path), books(24_000, days=12)
+    target, said = target.filter(pl.col("date") != date(2026, 1, 8)), []
+    for night in (date(2026, 1, number) for number in range(1, 13)):
+        store.add(source.filter(date=night), target.filter(date=night), as_of=night)
+        said += [(night.day, finding["message"][:40]) for finding in recon.diagnose(store)]
+    assert said == [(12, "The target has no rows dated 2026-01-08,")]

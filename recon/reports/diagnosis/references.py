@@ -21,7 +21,7 @@ def reference_causes(breaks: Breaks) -> Iterator[Finding]:
     if not breaks.are_many(min(missing)):
         return
     rows = _missing_rows(breaks, max(missing))
-    weight = 1.0 if max(missing) <= _MOST_ROWS else sum(missing) / max(sum(side.height for side in rows), 1)
+    weight = max(max(missing) / _MOST_ROWS, 1)
     by_side = dict(zip(SIDES, rows, strict=True))
 
     def found(pairs: int) -> tuple[int, str]:
@@ -52,6 +52,7 @@ def reference_causes(breaks: Breaks) -> Iterator[Finding]:
 def _missing_rows(breaks: Breaks, most: int) -> list[pl.DataFrame]:
     """Each side's missing rows. A sample is drawn by what neither cause touches, so partners are in it together."""
     rows = breaks.table(["type", "row", "key", "amount", "currency", *breaks.subject.by])
+    rows = rows.rename({name: f"by {n}" for n, name in enumerate(breaks.subject.by)})  # Clear of the names used here.
     if most > _MOST_ROWS:
         lot = col("amount").to_physical().cast(pl.Int64).hash() ^ col("key").str.tail(3).hash()
         rows = rows.filter(lot < 2**64 * _MOST_ROWS // most)

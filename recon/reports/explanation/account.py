@@ -11,7 +11,6 @@ from recon.text import label, printable, table
 MOST_ROWS_PRINTED = 30
 _ALWAYS_SHOWN = ("side", "id", "reference", "date", "amount", "currency")
 _NEVER_SHOWN = {"key", "match_id", "rule", "case_id", "case_type", "counterpart_id", "days_apart", "difference"}
-_NEVER_SHOWN |= {"status", "age_days"}  # The headline has them.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,5 +66,6 @@ def _rows_text(rows: pl.DataFrame) -> str:
     names = [name for name in names if name not in _NEVER_SHOWN and shown[name].count()]
     # Ids and row numbers are labels, to be copied without thousands marks.
     shown = shown.select(names).with_columns(pl.selectors.integer().cast(pl.String), pl.selectors.float().round(4))
+    shown = shown.with_columns(pl.selectors.binary().bin.encode("hex"))
     more = f"\nand {rows.height - shown.height:,} more rows" if rows.height > shown.height else ""
     return table([printable(label(name)) for name in names], shown.rows()) + more

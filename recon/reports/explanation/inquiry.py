@@ -10,7 +10,7 @@ from recon.matching import Reversal, Rule, rules_from_tables
 from recon.reports.explanation.account import Account, Explanation
 from recon.reports.explanation.candidates import nearest
 from recon.reports.subjects import Subject, opened
-from recon.reports.subjects.subject import Rows
+from recon.reports.subjects.subject import Rows, as_text
 from recon.reports.wording import MEANINGS
 from recon.text import cell, counted, label
 from recon.vocabulary import SIDES, TYPES
@@ -52,7 +52,8 @@ def _ids_otherwise(subject: Subject, text: str) -> list[str]:
     is_meant = col("reference") == text
     if text.startswith("#"):
         is_meant |= col("case_id").cast(pl.String) == text[1:]
-    ids = subject.unsettled(["id", "reference", "case_id"]).filter(is_meant).select(col("id").cast(pl.String))
+    rows = subject.unsettled(["id", "reference", "case_id"])
+    ids = rows.filter(is_meant).select(as_text("id", rows.collect_schema()["id"]))
     return ids.drop_nulls().head(1000).collect().to_series().to_list()
 
 
@@ -66,7 +67,7 @@ def _hint(subject: Subject, keys: list[str]) -> str:
 
 def _groups(rows: pl.DataFrame, by: str, ids: list[str]) -> tuple[list[pl.DataFrame], int]:
     """The first few matches or cases, starting with those of the very rows asked for; and how many there are."""
-    is_asked = col("id").cast(pl.String, strict=False).is_in(ids).fill_null(False)
+    is_asked = as_text("id", rows.schema["id"]).is_in(ids).fill_null(False)
     groups = rows.group_by(by).agg(is_asked=is_asked.any()).sort("is_asked", by, descending=[True, False])[by]
     return [rows.filter(col(by) == group).sort("side", "row") for group in groups.head(MOST_ACCOUNTS)], len(groups)
 
@@ -83,8 +84,6 @@ def _difference(rows: pl.DataFrame) -> str:
 
 def _standing(rows: pl.DataFrame) -> str:
     """Of a store's case."""
-    if "status" not in rows.columns:
-        return ""
     statuses = set(rows["status"])
     if "open" in statuses:
         return f" Open, and first seen {counted(max(rows['age_days']), 'day')} ago."
@@ -121,7 +120,7 @@ def _case(subject: Subject, rules: Sequence[Rule], rows: pl.DataFrame, legs: pl.
             return "only links rows into a case, and never matches them"
         return rule.why_not(*sides)
 
-    headline = f"Case {id}: {name}.{_standing(rows)}{_difference(rows)}"
+    headline = f"Case {id}: {name}.{_standing(rows) if subject.has_statuses else ''}{_difference(rows)}"
     if taken.height:
         headline += f" Every {lacking[0]} row with this reference is already matched."
     phases = [f"Phase {TYPES.index(type) + 1}, {type}: {MEANINGS[type]}." for type in rows["type"].unique().sort()]

@@ -7,9 +7,10 @@ import polars as pl
 from polars import col
 
 from recon.reports.overview import Overview
+from recon.reports.subjects.subject import as_text
 from recon.reports.wording import MEANINGS, NOTES
 
-MOST_CASES = 10_000
+MOST_CASES = 25_000
 MOST_BYTES = 7_000_000
 MOST_ROWS_A_SIDE = 25
 MOST_CHARACTERS = 200
@@ -22,7 +23,6 @@ class Listing:
 
 
 def clipped(text: pl.Expr) -> pl.Expr:
-    text = text.cast(pl.String, strict=False)
     return pl.when(text.str.len_chars() > MOST_CHARACTERS).then(text.str.head(MOST_CHARACTERS) + "…").otherwise(text)
 
 
@@ -53,15 +53,18 @@ def _rows_of(overview: Overview, case_ids: pl.Series) -> pl.DataFrame:
     fields = ["id", "reference", "date", "amount", "currency", "note", *overview.subject.by]
     rows = overview.subject.cases(list(dict.fromkeys(["case_id", "side", "row", *fields])))
     rows = rows.filter(col("case_id").is_in(case_ids.implode())).sort("case_id", "side", "row")
-    rows = rows.with_columns(place=pl.int_range(pl.len()).over("case_id", "side"), all=pl.len().over("case_id", "side"))
-    values = pl.concat_list(clipped(col(name)).alias(str(n)) for n, name in enumerate(fields))
-    shown = rows.filter(col("place") < MOST_ROWS_A_SIDE).select("case_id", "side", "all", values=values).collect()
+    schema = rows.collect_schema()
+    values = pl.concat_list(clipped(as_text(name, schema[name])).alias(str(n)) for n, name in enumerate(fields))
+    of_side = ("case_id", "side")
+    rows = rows.with_columns(recon_rows=pl.len().over(of_side))
+    rows = rows.filter(pl.int_range(pl.len()).over(of_side) < MOST_ROWS_A_SIDE)
+    shown = rows.select(*of_side, all="recon_rows", values=values).collect()
     cases = case_ids.to_frame()
     for side in ("source", "target"):
-        of_side = (
+        listed = (
             shown.filter(side=side).group_by("case_id").agg(**{side: col("values"), f"{side}s": col("all").first()})
         )
-        cases = cases.join(of_side, on="case_id", how="left")
+        cases = cases.join(listed, on="case_id", how="left")
     return cases
 
 

@@ -61,7 +61,7 @@ class History:
             self.notes.append(f"The last {MOST_DECISIONS} of {log.height:,} decisions are listed.")
         rows = as_listed(log.tail(MOST_DECISIONS).reverse()).with_columns(pl.col("at_utc").dt.strftime("%F %R"))
         header = [label(name) for name in rows.columns]
-        lines = rows.select(clipped(pl.all())).rows()
+        lines = rows.select(clipped(pl.all().cast(pl.String))).rows()
         return section("Decisions", "Made by people, the latest first.", scrolling(grid(header, lines)))
 
 

@@ -6,6 +6,7 @@ from polars import col
 from recon.markup import Markup, grid, joined, tag
 from recon.reports.overview import Overview
 from recon.reports.page.cases import clipped
+from recon.reports.subjects.subject import as_text
 from recon.reports.wording import MEANINGS
 from recon.text import cell, counted, label, percent
 
@@ -115,10 +116,13 @@ class Sections:
         if not (count := self._outcomes.rejected):
             return None
         names = ["side", "row", "id", "reference", "column", "value", "reason"]
-        rows = self._overview.subject.table("rejected", names).head(MOST_REJECTED)
+        rows = self._overview.subject.table("rejected", names).head(MOST_REJECTED).collect()
         if count > MOST_REJECTED:
             self.notes.append(f"The first {MOST_REJECTED} of {count:,} rejected rows are listed.")
-        table = grid([label(name) for name in names], rows.select(map(clipped, map(col, names))).collect().rows())
+        table = grid(
+            [label(name) for name in names],
+            rows.select(clipped(as_text(name, rows.schema[name])) for name in names).rows(),
+        )
         return section("Rejected rows", "These could not be read, and are in no total of money.", scrolling(table))
 
 

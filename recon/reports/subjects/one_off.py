@@ -9,7 +9,7 @@ from polars import col
 from recon.engine.layout import TABLES, Table
 from recon.errors import ReconError
 from recon.reports.subjects.proof import recount
-from recon.reports.subjects.subject import Proof, Rows, Subject
+from recon.reports.subjects.subject import Proof, Rows, Subject, as_text
 from recon.results import Tables
 from recon.results.setup import Setup
 from recon.threads import cached
@@ -23,7 +23,7 @@ class OneOff(Subject):
 
     def lookup(self, keys: Sequence[str], ids: Sequence[str]) -> Rows:
         tables = {name: self.table(name) for name in _GROUPS}
-        has_id = col("id").cast(pl.String, strict=False).is_in(ids)
+        has_id = as_text("id", tables["matches"].collect_schema()["id"]).is_in(ids)
         of_ids = pl.concat([rows.filter(has_id).select(self.key()) for rows in tables.values()]).collect()
         is_wanted = has_id | self.key().is_in([*keys, *of_ids["key"].drop_nulls().unique()])
         found = {}
@@ -44,10 +44,6 @@ class Run(OneOff):
     def setup(self) -> Setup:
         return Setup.of(self._tables.plan)
 
-    @cached
-    def has_statuses(self) -> bool:
-        return False  # Asking for the whole table would work out all its evidence.
-
     def table(self, name: Table, columns: Sequence[str] | None = None) -> pl.LazyFrame:
         return self._tables.table(name, columns)
 
@@ -67,6 +63,10 @@ class Folder(OneOff):
     @cached
     def setup(self) -> Setup | None:
         return Setup.read(self._path / "summary.parquet")
+
+    @cached
+    def has_statuses(self) -> bool:
+        return "age_days" in self.table("exceptions").collect_schema() and "age_days" not in self.by
 
     def table(self, name: Table, columns: Sequence[str] | None = None) -> pl.LazyFrame:
         rows = pl.scan_parquet(self._path / f"{name}.parquet", glob=False, hive_partitioning=False)

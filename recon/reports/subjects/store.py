@@ -29,6 +29,10 @@ class Stored(Subject):
     def setup(self) -> Setup:
         return self.store.setup
 
+    @property
+    def has_statuses(self) -> bool:
+        return True
+
     def table(self, name: Table, columns: Sequence[str] | None = None) -> pl.LazyFrame:
         if name not in self._tables:
             self._tables[name] = getattr(self.store, name)

@@ -14,6 +14,12 @@ from recon.vocabulary import SIDES, Side
 Rows = dict[str, pl.DataFrame]  # Some rows of each row table, by its name.
 
 
+def as_text(name: str, dtype: pl.DataType) -> pl.Expr:
+    """A column of the user's, such as `id`, as a person would type it."""
+    column = pl.selectors.by_name(name).as_expr()
+    return column.bin.encode("hex") if dtype == pl.Binary else column.cast(pl.String)
+
+
 @dataclass(frozen=True)
 class Proof:
     failure: str | None
@@ -38,10 +44,10 @@ class Subject(ABC):
     def lookup(self, keys: Sequence[str], ids: Sequence[str]) -> Rows:
         """The rows with one of the keys or ids, and the rest of their keys, matches and cases."""
 
-    @cached
+    @property
     def has_statuses(self) -> bool:
         """Whether the exceptions have `status` and `age_days`, as those of a store and of its output do."""
-        return "age_days" in self.table("exceptions").collect_schema() and "age_days" not in self.by
+        return False
 
     def exceptions(self, columns: Sequence[str] | None = None, statuses: Sequence[str] = ("open",)) -> pl.LazyFrame:
         """To a report, a row that is pending or decided on is no exception."""

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import polars as pl
 
+from recon.reports.subjects.subject import as_text
 from recon.reports.workbook.package import MAIN, XML, Style, package
 
 MOST_ROWS = 1_048_576
@@ -125,7 +126,7 @@ class Workbook:
         return self._text_cells(values, Style.PLAIN).zip_with(misfits, made["cells"])
 
     def _text_cells(self, values: pl.Series, style: Style) -> pl.Series:
-        text = values.cast(pl.String, strict=False)
+        text = _as_text(values)
         if (text.str.len_bytes() > MOST_CHARACTERS).any():
             # Excel counts UTF-16 units, of which a character beyond U+FFFF takes two.
             wide = text.str.count_matches(r"[\x{10000}-\x{10FFFF}]")
@@ -147,6 +148,10 @@ class Workbook:
         with self._zip:
             for name, content in package(self._sheets, self._scale).items():
                 self._zip.writestr(name, XML + content)
+
+
+def _as_text(values: pl.Series) -> pl.Series:
+    return values.to_frame().select(as_text(values.name, values.dtype)).to_series()
 
 
 def _style(dtype: pl.DataType, has_shares: bool) -> Style:
@@ -171,6 +176,6 @@ def _widths(blocks: Sequence[Block]) -> list[int]:
             if column.dtype.is_numeric():
                 longest = max(len(f"{value or 0:,.2f}") for value in (column.min(), column.max())) + 2  # type: ignore[str-bytes-safe]
             else:
-                longest = max(column.head(1000).cast(pl.String, strict=False).str.len_chars().fill_null(0), default=0)
+                longest = max(_as_text(column.head(1000)).str.len_chars().fill_null(0), default=0)
             widths[n] = max(widths[n], min(max(longest, len(column.name) + 2) + 2, 50))
     return widths
