@@ -8,6 +8,7 @@ import enum
 import functools
 import re
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import polars as pl
 
@@ -41,9 +42,13 @@ _SIDE = re.compile(r"(?i:^(CR|DR)\b\.?|\b(CR|DR|DB)\.?$)|\b([CDSH])$")
 def written_amounts(text: pl.Series, decimals: int) -> pl.DataFrame:
     """Each cell in units of 10^-decimals, under the mark that it speaks for. Null where it is no amount."""
     head = text.head(64)
-    is_comma_likely = head.str.contains(r",[0-9]{1,2}$").sum() > head.str.contains(r"\.[0-9]{1,2}$").sum()
-    quick = [functools.partial(_with_mark, mark) for mark in (",." if is_comma_likely else ".,")]
-    steps: list[Step] = [quick[0], _whole, functools.partial(_dressed, [*quick, _whole, _any_number])]
+    is_comma_likely = head.str.contains(r",[0-9]{1,2}\D*$").sum() > head.str.contains(r"\.[0-9]{1,2}\D*$").sum()
+    mark, other = (",", ".") if is_comma_likely else (".", ",")
+    # The order of the steps decides only how quick this is: a cell reads the same in any step that takes it.
+    quick: list[Step] = [functools.partial(_grouped, mark), _whole]
+    if not head.str.contains(other, literal=True).any():
+        quick.insert(0, functools.partial(_bare, mark))
+    steps = [*quick, functools.partial(_dressed, [*quick, _any_number])]
     slices = [text.slice(start, _SLICE_ROWS) for start in range(0, len(text) or 1, _SLICE_ROWS)]
     return pl.concat(each(lambda part: _first_that_fits(steps, part, decimals), slices), how="diagonal")
 
@@ -78,21 +83,32 @@ def _first_that_fits(steps: Sequence[Step], text: pl.Series, decimals: int) -> p
     return pl.concat([read, rest], how="diagonal")[position]
 
 
-def _with_mark(mark: str, text: pl.Series, decimals: int) -> pl.DataFrame:
-    """The usual case, quickly: at most 15 digits, which a float carries exactly, and a mark that leaves no doubt."""
+def _bare(mark: str, text: pl.Series, decimals: int) -> pl.DataFrame:
+    """Such as -1234.50."""
+    data = text.cast(pl.Binary).bin
+    fits = data.get(-3, null_on_oob=True) == ord(mark)
+    if not fits.all(ignore_nulls=False):
+        fits |= data.get(-2, null_on_oob=True) == ord(mark)
+    return _through_floats(text, fits, mark, decimals)
+
+
+def _grouped(mark: str, text: pl.Series, decimals: int) -> pl.DataFrame:
+    """Such as -1,234.50 and 1234.5000."""
     other = "," if mark == "." else "."
-    whole = f"(?:[0-9]{{1,11}}|[1-9][0-9]{{0,2}}(?:[{other}][0-9]{{3}}){{1,2}})"
+    whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{other}][0-9]{{3}})+)"
     fits = text.str.contains(f"^-?{whole}[{mark}](?:[0-9]{{1,2}}|[0-9]{{4}}0*)$")
-    if not (count := int(fits.sum())):
-        return _read(pl.Series([None], dtype=pl.Int64).new_from_index(0, len(text)), fits, MARKS[mark])
-    if count < len(text):
-        text = text.set(~fits, None)
-    if mark == "," and text.str.contains(other, literal=True).any():
-        text = text.str.replace_all(other, "", literal=True)
+    return _through_floats(text.str.replace_all(other, "", literal=True) if fits.any() else text, fits, mark, decimals)
+
+
+def _through_floats(text: pl.Series, fits: pl.Series, mark: str, decimals: int) -> pl.DataFrame:
+    """A float carries 15 digits exactly: here, 11 before the mark and 4 after it. It parses faster than a Decimal."""
+    if not fits.any():
+        return _read(pl.Series(dtype=pl.Int64).clear(len(text)), fits, MARKS[mark])
     number = (text if mark == "." else text.str.replace(mark, ".", literal=True)).cast(pl.Float64, strict=False)
-    if len(number) - number.null_count() < count:
-        number = text.str.replace_all(other, "", literal=True).cast(pl.Float64)
-    return _read(units_of((number * 1e4).round().cast(pl.Int64), decimals - 4), fits, MARKS[mark])
+    if not -1e11 < cast(float, number.min() or 0) <= cast(float, number.max() or 0) < 1e11 or number.has_nulls():
+        fits = fits & (number.abs() < 1e11)
+    units = units_of((number * 1e4).round().cast(pl.Int64, strict=False), decimals - 4)
+    return _read(units, fits, MARKS[mark])
 
 
 def _whole(text: pl.Series, decimals: int) -> pl.DataFrame:

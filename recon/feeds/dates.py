@@ -1,13 +1,14 @@
 """The day on which each row counts, where the column's type or a format leaves no doubt."""
 
 from datetime import date
+from typing import cast
 
 import polars as pl
 
 from recon.errors import ReconError, first_line
 
 _ISO_TIMES = [f"%Y-%m-%d{gap}%H:%M:%S%.f{offset}" for gap in "T " for offset in ("", "%#z")]
-_EARLIEST_DAY = date(1000, 1, 1)  # "%Y" would read 24 as the year 24.
+_EARLIEST_DAY = (date(1000, 1, 1) - date(1970, 1, 1)).days  # "%Y" would read 24 as the year 24.
 
 
 def days_of(values: pl.Series, timezone: str | None) -> pl.Series:
@@ -27,8 +28,11 @@ def days_in_format(text: pl.Series, pattern: str, timezone: str | None) -> pl.Se
             days = days_of(text.str.to_datetime(pattern, strict=False), timezone)
     except pl.exceptions.PolarsError as error:
         raise ReconError(f"date_format {pattern!r} cannot be used: {first_line(error)}") from None
-    is_early = days < _EARLIEST_DAY
-    return days.set(is_early, None) if is_early.any() else days
+    return (
+        days.set(days.to_physical() < _EARLIEST_DAY, None)
+        if cast(int, days.to_physical().min() or 0) < _EARLIEST_DAY
+        else days
+    )
 
 
 def iso_format(text: pl.Series) -> str | None:

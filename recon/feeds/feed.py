@@ -139,7 +139,7 @@ class Feed:
 
     @property
     def amount_fields(self) -> tuple[str, ...]:
-        return ("credit", "debit") if self.has_debit_and_credit else ("amount",)
+        return tuple(name for name in ("credit", "debit") if getattr(self, name) is not None) or ("amount",)
 
     @property
     def has_debit_and_credit(self) -> bool:

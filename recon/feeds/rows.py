@@ -1,5 +1,7 @@
 """Sorts a feed's rows into accepted and rejected."""
 
+import functools
+import operator
 import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -14,8 +16,10 @@ from recon.feeds.fields import DIRECTION, FILTER, Field
 from recon.feeds.keys import keys_of, reference_text
 from recon.feeds.words import CURRENCY_CODE
 from recon.feeds.written import Choices, Written
+from recon.threads import together
 from recon.vocabulary import CURRENCY
 
+_COMPARED_FROM_ROWS, _MOST_COMPARED = 50_000, 6
 _NO_CURRENCY = pl.Series([None], dtype=CURRENCY)
 _NO_REFERENCE = pl.Series([None], dtype=pl.String)
 _NO_REASONS = [pl.Series(name, dtype=pl.String) for name in ("column", "value", "reason")]
@@ -41,16 +45,21 @@ def sort_rows(
     date = written.days(choices)
     if date.has_nulls():
         faults.append(Fault("date", date.is_null(), lambda bad: why_no_day(bad, feed.date_format)))
-    currency = _currency(given, faults)
+    reference = _reference(given, reference_faults := list[Fault]())
+    key, currency = together(
+        lambda: keys_of(reference, feed.normalize, feed.placeholders),
+        lambda: _currency(given, faults),
+        rows=given.height if "currency" in fields else 0,
+    )
     for name, symbol in written.symbols().items():
         is_other = symbol.str.contains(f"^(?:{CURRENCY_CODE})$") & (symbol != currency.cast(pl.String))
         faults.append(Fault(name, is_other.fill_null(False), lambda _: "amount is in another currency than its row"))
-    reference = _reference(given, faults)
+    faults += reference_faults
     read = {
         "row": row,
         "id": given["id"] if "id" in fields else row,
         "reference": reference,
-        "key": keys_of(reference, feed.normalize, feed.placeholders),
+        "key": key,
         "amount": amount,
         "currency": currency,
         "date": date,
@@ -66,7 +75,7 @@ def sort_rows(
     is_flawed = pl.repeat(False, rows.height, eager=True)
     if flaws is not None:  # Such a line's cells may have shifted, so the filter has no say.
         is_flawed = flaws["reason"].is_not_null()
-        why = flaws.filter(is_flawed).select(pl.lit(fields[written.amount_fields[0]].column).alias("column"), pl.all())
+        why = flaws.filter(is_flawed).select(pl.lit(fields[feed.amount_fields[0]].column).alias("column"), pl.all())
         rejected.append(rows.filter(is_flawed).hstack(why))
     is_out = is_flawed if feed.filter is None else is_flawed | ~given[FILTER].fill_null(False)
     filtered = int(is_out.sum()) - int(is_flawed.sum())
@@ -97,7 +106,7 @@ def _amount(written: Written, choices: Choices, feed: Feed, scale: int, faults: 
 
     total = pl.zeros(given.height, pl.Int128, eager=True)
     are_all_blank = pl.repeat(True, given.height, eager=True)
-    names = written.amount_fields
+    names = feed.amount_fields
     for name in names:
         units, is_blank = written.units(name, choices), _is_blank(given[name])
         faults.append(Fault(name, units.is_null() & ~is_blank, reason))
@@ -119,14 +128,33 @@ def _is_blank(values: pl.Series) -> pl.Series:
 def _currency(given: pl.DataFrame, faults: list[Fault]) -> pl.Series:
     if "currency" not in given.columns:
         return _NO_CURRENCY.new_from_index(0, given.height)
-    currency = given["currency"].cast(pl.String).cast(CURRENCY)
-    spellings = currency.unique().drop_nulls().to_list()
-    codes = [unicodedata.normalize("NFKC", spelling).strip().rstrip(".").upper() or None for spelling in spellings]
-    if codes != spellings:
-        currency = currency.replace_strict(spellings, codes, return_dtype=CURRENCY)
+    text = given["currency"].cast(pl.String)
+    if len(text) < _COMPARED_FROM_ROWS or (currency := _one_of_few(text)) is None:
+        currency = text.cast(CURRENCY)
+        spellings = currency.unique().drop_nulls().to_list()
+        if (codes := list(map(_code, spellings))) != spellings:
+            currency = currency.replace_strict(spellings, codes, return_dtype=CURRENCY)
     if currency.has_nulls():
         faults.append(Fault("currency", currency.is_null(), lambda _: "currency is missing"))
     return currency
+
+
+def _one_of_few(text: pl.Series) -> pl.Series | None:
+    """Comparing with each of a few currencies is several times as quick as hashing every row's."""
+    spellings = text.gather_every(len(text) // 1024).unique().drop_nulls().to_list()
+    if not 0 < len(spellings) <= _MOST_COMPARED:
+        return None
+    masks = [text == spelling for spelling in spellings]
+    if sum(int(mask.sum()) for mask in masks) < len(text):
+        return None
+    codes = pl.Series(list(map(_code, spellings)), dtype=CURRENCY)
+    if len(masks) == 1:
+        return codes.new_from_index(0, len(text))
+    return codes.gather(functools.reduce(operator.add, (mask.cast(pl.UInt8) * n for n, mask in enumerate(masks) if n)))
+
+
+def _code(spelling: str) -> str | None:
+    return unicodedata.normalize("NFKC", spelling).strip().rstrip(".").upper() or None
 
 
 def _reference(given: pl.DataFrame, faults: list[Fault]) -> pl.Series:

@@ -15,6 +15,7 @@ from recon.feeds.dates import days_of
 from recon.feeds.feed import Feed
 from recon.feeds.fields import DIRECTION
 from recon.feeds.words import CREDIT_WORDS, DEBIT_WORDS
+from recon.threads import together
 
 Choice = int | NDArray[np.integer]  # One for all rows, or one for each.
 
@@ -39,7 +40,7 @@ class Clue(NamedTuple):
 def has_conventions(feed: Feed, dtypes: Mapping[str, pl.DataType]) -> bool:
     """Whether any value's meaning depends on the rest of its column."""
     has_debits = feed.debit is not None or feed.direction is not None
-    has_text = any(not dtypes[name].is_numeric() for name in feed.amount_fields if name in dtypes)
+    has_text = any(not dtypes[name].is_numeric() for name in feed.amount_fields)
     return (
         has_text or (has_debits and feed.debit_sign is None) or not (dtypes["date"].is_temporal() or feed.date_format)
     )
@@ -53,22 +54,24 @@ class Written:
         self._units: dict[str, pl.Series] = {}
         self._text: dict[str, pl.DataFrame] = {}
         self._dates: WrittenDates | None = None
-        for name in feed.amount_fields:
-            if (values := given.get_column(name, default=None)) is None:
-                continue
-            if values.dtype.is_numeric():
-                self._units[name] = units_of(values, decimals)
-            else:
-                self._text[name] = written_amounts(values.cast(pl.String), decimals)
-                self._units[name] = self._text[name]["units"]
         self._date = given["date"]
-        if not self._date.dtype.is_temporal():
-            self._dates = WrittenDates(self._date.cast(pl.String), feed.date_format, feed.timezone)
-        self.direction = None if feed.direction is None else _directions(given[DIRECTION], feed)
 
-    @property
-    def amount_fields(self) -> list[str]:
-        return list(self._units)
+        def read_amounts() -> None:
+            for name in feed.amount_fields:
+                if (values := given[name]).dtype.is_numeric():
+                    self._units[name] = units_of(values, decimals)
+                else:
+                    self._text[name] = written_amounts(values.cast(pl.String), decimals)
+                    self._units[name] = self._text[name]["units"]
+
+        def read_dates() -> None:
+            self._dates = WrittenDates(self._date.cast(pl.String), feed.date_format, feed.timezone)
+
+        if self._date.dtype.is_temporal():
+            read_amounts()
+        else:
+            together(read_amounts, read_dates, rows=given.height)
+        self.direction = None if feed.direction is None else _directions(given[DIRECTION], feed)
 
     def symbols(self) -> dict[str, pl.Series]:
         """The currency signs and codes written beside the amounts, for the fields that have any."""
@@ -85,12 +88,9 @@ class Written:
             if name == "debit" or self.direction is not None:
                 is_debit = self._side(name) == 0
                 is_debit &= True if self.direction is None else self.direction.fill_null(0).to_numpy() == -1
-                yield Clue("debit", name, (-1, 0, 1), self._signs(name) * is_debit + 1)
+                yield Clue("debit", name, (-1, 0, 1), _signs(self._units[name]) * is_debit + 1)
             elif name == "amount" and name in self._text:
-                label = self._signs(name) + 1
-                if "side" in self._text[name].columns:
-                    label = np.where(side := self._side(name), (side > 0) + np.int8(3), label)
-                yield Clue("side", name, (-1, 0, 1, "DR", "CR"), label)
+                yield self._sides(name)
         if (dates := self._dates) is not None and self._feed.date_format is None:
             if dates.spellings:
                 rows = None if dates.left is None else dates.left.to_numpy()
@@ -115,14 +115,24 @@ class Written:
             return units if sign == 1 else -units
         return units * pl.Series(sign, dtype=pl.Int64)
 
-    def _signs(self, name: str) -> NDArray[np.int8]:
-        units = self._units[name]
-        return ((units > 0).cast(pl.Int8) - (units < 0).cast(pl.Int8)).fill_null(0).to_numpy()
+    def _sides(self, name: str) -> Clue:
+        """Which amounts have a CR or DR, and the signs of the others."""
+        labels, units = (-1, 0, 1, "DR", "CR"), self._units[name]
+        if "side" in self._text[name].columns or self.chunk.file is not None:
+            side = self._side(name)
+            return Clue("side", name, labels, np.where(side, (side > 0) + np.int8(3), _signs(units) + 1))
+        # It matters only whether a sign occurs, and the extremes show that.
+        rows = np.array([row for row in (units.arg_min(), units.arg_max()) if row is not None], np.int64)
+        return Clue("side", name, labels, _signs(units.gather(rows)) + 1, rows)
 
     def _side(self, name: str) -> NDArray[np.int8]:
         if name in self._text and "side" in self._text[name].columns:
             return self._text[name]["side"].fill_null(0).to_numpy()
         return np.zeros(self.chunk.rows.height, np.int8)
+
+
+def _signs(units: pl.Series) -> NDArray[np.int8]:
+    return ((units > 0).cast(pl.Int8) - (units < 0).cast(pl.Int8)).fill_null(0).to_numpy()
 
 
 def _under_mark(text: pl.DataFrame, mark: Choice) -> pl.Series:

@@ -71,8 +71,8 @@ class Table:
     def _examine(self, lines: Lines) -> pl.DataFrame | None:
         frame = self._frame(lines)
         if self._labels and self._dates:  # Most rows start their date and end their id with a digit.
-            day, label = _cell(self._dates[0]), _cell(self._labels[0])
-            is_usual = (day >= "0") & (day < ":") & label.str.contains("[0-9]$")
+            day, last = _cell(self._dates[0]), _cell(self._labels[0]).cast(pl.Binary).bin.get(-1, null_on_oob=True)
+            is_usual = (day >= "0") & (day < ":") & last.is_between(ord("0"), ord("9"))
             if frame.select(is_usual.all(ignore_nulls=False)).collect().item():
                 return None
             frame = frame.filter(~is_usual.fill_null(False))

@@ -1,0 +1,68 @@
+"""Reading beside bare Polars on the same files, taking turns in one process. Run with -s to see the figures."""
+
+import statistics
+import time
+
+import polars as pl
+import pytest
+
+from benchmarks.workloads import books
+from recon.feeds import Feed, Reader
+
+ROWS = 5_000_000
+FILES = 2_000
+
+
+@pytest.fixture(scope="module")
+def bank():
+    return books(ROWS)[1]
+
+
+def ratio(name, ours, bare, rounds=5):
+    seconds = {ours: [], bare: []}
+    for _ in range(rounds):
+        for run, times in seconds.items():
+            start = time.perf_counter()
+            run()
+            times.append(time.perf_counter() - start)
+    ours_s, bare_s = map(statistics.median, seconds.values())
+    print(f"\n{name}: {ours_s:.3f} s, {ours_s / bare_s:.2f} times bare Polars ({bare_s:.3f} s)")
+    return ours_s / bare_s
+
+
+def reading(data, rows):
+    def read():
+        assert Reader(Feed(data), "target", 4, {}).read().accepted.height == rows
+
+    return read
+
+
+def test_clean_csv(bank, tmp_path):
+    bank.write_csv(path := tmp_path / "bank.csv")
+    assert ratio("clean CSV", reading(path, bank.height), lambda: pl.read_csv(path, schema=bank.schema)) <= 1.5
+
+
+def test_continental_csv(bank, tmp_path):
+    """Semicolons, decimal commas and the day first, beside a bare read of the same rows written cleanly."""
+    bank.write_csv(clean := tmp_path / "clean.csv")
+    bank.write_csv(path := tmp_path / "bank.csv", separator=";", decimal_comma=True, date_format="%d/%m/%Y")
+    assert ratio("continental CSV", reading(path, bank.height), lambda: pl.read_csv(clean, schema=bank.schema)) <= 3
+
+
+def test_typed_parquet(bank, tmp_path):
+    """A path costs no more than handing over Polars' own scan of it."""
+    bank.write_parquet(path := tmp_path / "bank.parquet")
+    assert ratio("Parquet", reading(path, bank.height), reading(pl.scan_parquet(path), bank.height)) <= 1.15
+
+
+@pytest.mark.parametrize("kind", ["parquet", "csv"])
+def test_many_small_files(kind, tmp_path):
+    rows = books(FILES * 100)[1].head(FILES * 100)
+    for number, piece in enumerate(rows.iter_slices(100)):
+        getattr(piece, f"write_{kind}")(tmp_path / f"{number:04}.{kind}")
+    pattern = tmp_path / f"*.{kind}"
+
+    def bare():
+        (pl.scan_csv(pattern, schema=rows.schema) if kind == "csv" else pl.scan_parquet(pattern)).collect()
+
+    assert ratio(f"{FILES:,} {kind} files", reading(pattern, rows.height), bare) <= 2
