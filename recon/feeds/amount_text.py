@@ -32,6 +32,9 @@ Step = Callable[[pl.Series, int], pl.DataFrame]  # Gives a null `mark` for the c
 _SLICE_ROWS = 131_072
 _SPACES = " '’`\u00a0\u202f\u2009"
 _NUMBER = rf"[.,]?[0-9](?:[0-9.,{_SPACES}]*[0-9])?(?:[eE][+-]?[0-9]{{1,3}})?"
+# The dots of Fr., kr. and Rs. are no decimal points.
+_RESPELT = {"r.": "r ", "Rs.": "Rs ", "Rp.": "Rp ", "руб.": "руб "}
+_RESPELT |= dict(zip("０１２３４５６７８９．，", "0123456789.,", strict=True))
 _LONGEST_DRESS = 24
 _SIGNS = dict.fromkeys(("#", "+#", "#+", "#.", "#,", "#.-", "#,-", "#.--", "#,--"), 1)  # "12,-" is twelve.
 _SIGNS |= dict.fromkeys(("-#", "#-", "(#)", "(-#)", "-#.", "-#,", "-#.-", "-#,-", "-#.--", "-#,--"), -1)
@@ -48,7 +51,7 @@ def written_amounts(text: pl.Series, decimals: int) -> pl.DataFrame:
     quick: list[Step] = [functools.partial(_grouped, mark), _whole]
     if not head.str.contains(other, literal=True).any():
         quick.insert(0, functools.partial(_bare, mark))
-    steps = [*quick, functools.partial(_dressed, [*quick, _any_number])]
+    steps: list[Step] = [*quick, functools.partial(_dressed, [*quick, _any_number])]
     slices = [text.slice(start, _SLICE_ROWS) for start in range(0, len(text) or 1, _SLICE_ROWS)]
     return pl.concat(each(lambda part: _first_that_fits(steps, part, decimals), slices), how="diagonal")
 
@@ -65,9 +68,14 @@ def why_no_amount(values: pl.Series, decimals: int, scale: int) -> pl.Series:
     return written.select(pl.when(pl.col("units").is_null()).then(reason).otherwise(other_mark)).to_series()
 
 
-def never_ambiguous(text: pl.Series) -> pl.Series:
-    """For text made from numbers: 1.234 becomes 1.2340, which nobody can take for a thousand."""
-    return text.str.replace(r"^(-?[1-9][0-9]{0,2}\.[0-9]{3})$", "${1}0")
+def never_ambiguous(numbers: pl.Series, decimal_mark: str | None, is_among_text: bool = False) -> pl.Series:
+    """Plain numbers as text that keeps its value, whichever mark their column turns out to have."""
+    if decimal_mark is not None:
+        return numbers.str.replace(".", decimal_mark, literal=True)
+    if not is_among_text:  # Nobody can take 1.2340 for a thousand.
+        return numbers.str.replace(r"^(-?[1-9][0-9]{0,2}\.[0-9]{3})$", "${1}0")
+    decimals = numbers.str.extract(r"\.([0-9]+)$").str.len_bytes().cast(pl.String)  # 125e-1 has no mark at all.
+    return (numbers.str.replace(".", "", literal=True) + "e-" + decimals).fill_null(numbers)
 
 
 def _first_that_fits(steps: Sequence[Step], text: pl.Series, decimals: int) -> pl.DataFrame:
@@ -158,9 +166,7 @@ def _dressed(steps: Sequence[Step], text: pl.Series, decimals: int) -> pl.DataFr
 
 def _undressed(text: pl.Series) -> tuple[pl.Series, pl.DataFrame]:
     """The bare numbers, and what the text around them means. A column has few ways to dress them."""
-    text = text.str.replace_many(
-        ["r.", "Rs.", "Rp.", "руб."], ["r ", "Rs ", "Rp ", "руб "]
-    )  # No decimal points, these.
+    text = text.str.replace_many(_RESPELT)
     dress = text.str.replace(_NUMBER, "#").set(text.str.contains("#", literal=True), None)
     ways = dress.filter(dress.str.len_bytes() <= _LONGEST_DRESS).unique()
     schema = {"sign": pl.Int64, "side": pl.Int8, "symbol": pl.String}

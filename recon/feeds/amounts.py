@@ -52,7 +52,7 @@ def number_text(values: pl.Series) -> pl.Series:
     value = pl.col("value")
     is_exact = (value == value.floor()) & (value.abs() < 2.0**53)
     rounded = value.round(4)  # A formula that subtracts leaves more noise than the last digit.
-    is_noisy = (value - rounded).abs() < _ABSOLUTE_NOISE / 1e4
+    is_noisy = ((value - rounded).abs() < _ABSOLUTE_NOISE / 1e4) & (value != value.round(12))
     noiseless = pl.when(is_noisy).then(rounded).otherwise(value).round_sig_figs(15)
     text = (
         pl.when(is_exact).then(value.cast(pl.Int64, strict=False).cast(pl.String)).otherwise(noiseless.cast(pl.String))

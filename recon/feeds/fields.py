@@ -26,6 +26,7 @@ class Field:
     computed: pl.Expr | None  # None where the field is just a column.
     dtype: pl.DataType
     column: str  # What the user calls it, for messages and the rejected table.
+    is_from_sheet: bool = False  # Whether a spreadsheet may have had its hands on the values.
 
     @property
     def expression(self) -> pl.Expr:
@@ -53,7 +54,7 @@ class Columns:
             if isinstance(column, pl.Expr):
                 fields[name] = self._computed(name, column)
             elif (found := self._find(column)) is not None:
-                fields[name] = Field(None, self._schema[found], found)
+                fields[name] = Field(None, self._schema[found], found, self._is_loose)
             else:
                 advice = "" if name in extra else _ADVICE.get(name, f"Name the column with the {name} option.")
                 if feed.has_header and self._is_loose and any(map(is_value, self._schema)):

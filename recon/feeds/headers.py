@@ -12,6 +12,7 @@ from recon.feeds.feed import Feed
 MOST_TITLE_LINES = 200
 
 _DATE = re.compile(DATE_LIKE + r"[^;|\t]{0,24}$")
+_STARTS_WITH_DATE = re.compile(DATE_LIKE)
 _NUMBER = re.compile(r"\W{0,3}\d[\d.,' ]*\W{0,3}")
 
 
@@ -70,9 +71,10 @@ class Wanted:
         for number, cells in enumerate(lines):
             found, filled = self._found(cells), sum(bool(cell.strip()) for cell in cells)
             if found == len(self._names):
-                return (found, filled), number
-            # One name alone may be a title's label, or a word in a payment. A line with values ranks below one without.
-            fit = (found if found > 1 else 0, filled if found > 1 or not any(map(is_value, cells)) else min(filled, 1))
+                return (found, filled * 2), number
+            # One name alone may be a title's label, or a word in a payment. Values rank below two words, above one.
+            has_values = any(is_value(cell) or _STARTS_WITH_DATE.match(cell) for cell in cells)
+            fit = (found, filled * 2) if found > 1 else (0, min(filled * 2, 3) if has_values else filled * 2)
             if fit > best:
                 best, index = fit, number
         return best, index

@@ -7,7 +7,7 @@ and `reason`.
 """
 
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -91,7 +91,7 @@ class Reader:
             written = Written(self._fields_of(chunk), self.feed, self.scale)
         return self._reading(written, self._conventions(lambda: [written]), 0, chunk.rows if keep_input else None)
 
-    def batches(self, rows: int) -> Iterator[Reading]:
+    def batches(self, rows: int) -> Generator[Reading, None, None]:
         """The same rows as `read` gives, a slice at a time, in bounded memory."""
         with self._explained(), ExitStack() as cleanup:
             chunks = self._chunks(rows, cleanup)

@@ -45,7 +45,7 @@ def sort_rows(
     date = written.days(choices)
     if date.has_nulls():
         faults.append(Fault("date", date.is_null(), lambda bad: why_no_day(bad, feed.date_format)))
-    reference = _reference(given, reference_faults := list[Fault]())
+    reference = _reference(given, fields, reference_faults := list[Fault]())
     key, currency = together(
         lambda: keys_of(reference, feed.normalize, feed.placeholders),
         lambda: _currency(given, faults),
@@ -157,7 +157,7 @@ def _code(spelling: str) -> str | None:
     return unicodedata.normalize("NFKC", spelling).strip().rstrip(".").upper() or None
 
 
-def _reference(given: pl.DataFrame, faults: list[Fault]) -> pl.Series:
+def _reference(given: pl.DataFrame, fields: Mapping[str, Field], faults: list[Fault]) -> pl.Series:
     if "reference" not in given.columns:
         return _NO_REFERENCE.new_from_index(0, given.height)
     values = given["reference"]
@@ -166,4 +166,9 @@ def _reference(given: pl.DataFrame, faults: list[Fault]) -> pl.Series:
     if text.null_count() > values.null_count():
         is_bad = text.is_null() & values.is_not_null()
         faults.append(Fault("reference", is_bad, lambda _: "reference is not an exact whole number; read it as text"))
+    if fields["reference"].is_from_sheet and (text.cast(pl.Binary).bin.get(-3, null_on_oob=True) == ord("+")).any():
+        is_rounded = text.str.contains(r"^[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{2}$").fill_null(False)
+        faults.append(
+            Fault("reference", is_rounded, lambda _: "reference lost digits in a spreadsheet; save it as text")
+        )
     return text

@@ -1,6 +1,7 @@
 """Workbooks: one sheet's cells as the text that was typed into them."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -54,17 +55,19 @@ class Workbook(Part):
             cells = pl.DataFrame(batch).get_columns()
             numbers = _load(book, self._sheet, "float").to_polars()
             is_number = _load(book, self._sheet, "boolean").to_polars().select(pl.all().is_not_null())
+        broken = defaultdict(list)
+        for error in errors.errors if errors else ():
+            broken[error.offset_position[1]].append(error.offset_position[0])
         for number, name in enumerate(names):
             # As text, the library rounds to nine decimals; as floats, it reads the text "007" as 7.
             typed = number_text(numbers.to_series(number).set(~is_number.to_series(number), None))
             typed = typed.set(cells[number].is_in(["true", "false"]), None)
-            text = (never_ambiguous(typed) if name in amounts else typed).fill_null(cells[number])
-            if (
-                broken := [error.offset_position[0] for error in errors.errors if error.offset_position[1] == number]
-                if errors and name not in labels
-                else []
-            ):
-                text = text.scatter(broken, "#ERROR")
+            if name in amounts:
+                is_among_text = cells[number].filter(typed.is_null()).str.contains("[0-9][.,][0-9]").any()
+                typed = never_ambiguous(typed, feed.decimal_mark, is_among_text)
+            text = typed.fill_null(cells[number])
+            if broken[number] and name not in labels:  # A cell such as #N/A is no blank, which could count as zero.
+                text = text.scatter(broken[number], "#ERROR")
             cells[number] = _dates_as_typed(text, feed.date_format if name in dates else None).alias(name)
         sheet = pl.DataFrame(cells)
         titles = sheet.head(max(self._lines_above - 1, 0)).select(

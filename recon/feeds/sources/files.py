@@ -131,7 +131,7 @@ class Files(Source):
             if values is None or (column in self._clashes and values.dtype != dtype):
                 values = pl.Series(dtype=dtype).clear(rows.height)
             is_same = values.dtype == dtype
-            columns[column] = values if is_same else conformed(values, dtype, column in amounts, self._feed.timezone)
+            columns[column] = values if is_same else conformed(values, dtype, column in amounts, self._feed)
         return pl.DataFrame(columns)
 
     def _columns_of(self, part: Part) -> dict[str, str]:

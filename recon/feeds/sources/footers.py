@@ -59,7 +59,7 @@ class Table:
 
     def chunks(self) -> Iterator[Chunk]:
         for lines in self._lines():
-            suspects = self._suspects(lines)
+            suspects = self._suspects(lines) if self._amounts else None
             yield lines.chunk if suspects is None else self._without_others(lines, self._judged(suspects))
 
     def _suspects(self, lines: Lines) -> pl.DataFrame | None:
@@ -199,14 +199,16 @@ class Table:
         is_shifted = (has_both | pl.col("unsplit").is_not_null()) & (~is_outside | _matches(self._all, DATE_LIKE))
         gaps = _cell(0).str.count_matches(r"[,;|\t]") >= max(len(self._names) - 1, 2)
         is_unsplit = _matches([0], _UNSPLIT_ROW) & gaps.fill_null(False)
-        return ~pl.col("dated") & ~pl.col("priced") & ~(is_named & is_half_full) & ~is_shifted & ~is_unsplit
+        is_cut_short = _matches({0} & set(self._labels), r"^\s*[\w/-]*[0-9][\w/-]*\s*$")
+        is_payment = (is_named & is_half_full) | is_shifted | is_unsplit | is_cut_short
+        return ~pl.col("dated") & ~pl.col("priced") & ~is_payment
 
     def _is_caption(self) -> pl.Expr:
-        """Outside the table, a word in any language followed by figures, or a date with no words and no amount."""
+        """Outside the table, a word in any language followed by figures, or a date with only a balance."""
         is_word = [_matches([n], r"\p{L}{3}|[^\x00-\u2fff]") & ~_matches([n], r"^\W*[A-Z]{3}\W*$") for n in self._all]
         has_more_words = pl.any_horizontal(False, *(is_word[n] for n in self._all[1:] if n not in self._amounts))
-        is_stamp = ~is_word[0] & ~_matches(self._amounts, r"\S")
-        is_caption = pl.when("dated").then(is_stamp).otherwise(is_word[0] & pl.col("priced")) & ~has_more_words
+        is_balance = ~is_word[0] & ~_matches(self._amounts, r"\S") & _matches(self._others, r"^\W*[0-9][0-9.,' ]*\W*$")
+        is_caption = pl.when("dated").then(is_balance).otherwise(is_word[0] & pl.col("priced")) & ~has_more_words
         return is_caption & (pl.col("above") | pl.col("below")) & pl.col("lacks") & ~pl.col("numbered")
 
     def _without_others(self, lines: Lines, judged: pl.DataFrame) -> Chunk:

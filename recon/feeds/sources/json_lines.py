@@ -26,6 +26,7 @@ class JsonLines(Part):
         self._file, self._feed = file, feed
         keys: dict[str, None] = {}
         self._numbers: set[str] = set()
+        self._texts: set[str] = set()
         for number, line in enumerate(head.splitlines()[:1000], 1):
             try:
                 record = json.loads(line) if line.strip() else {}
@@ -33,6 +34,7 @@ class JsonLines(Part):
             except (ValueError, AttributeError, RecursionError):
                 raise ReconError(f"{file.name}: line {number} is not a JSON object. Write one on each line.") from None
             self._numbers.update(key for key, value in record.items() if isinstance(value, int | float))
+            self._texts.update(key for key, value in record.items() if isinstance(value, str))
         # A key that is left out where it is empty may first turn up far down the file.
         named = [getattr(feed, field) for field in ("credit", "debit", "reference", "id", "description")]
         late = [name for name in named if isinstance(name, str) and find_header(name, keys) is None]
@@ -44,7 +46,7 @@ class JsonLines(Part):
         super().__init__([file.path], pl.Schema(dict.fromkeys(keys, pl.String)))
 
     def chunks(self, columns: list[str] | None, rows: int | None, by_file: bool) -> Iterator[Chunk]:
-        amounts = {find_header(name, self.schema) for name in self._feed.columns_of(*self._feed.amount_fields)}
+        amounts = {find_header(name, self.schema) or name for name in self._feed.columns_of(*self._feed.amount_fields)}
         line = pl.col("line").str.strip_prefix("\ufeff")
         with self._file.as_utf8() as path:
             scan = pl.scan_lines(path, glob=False).select(line).filter(line.str.contains(r"\S"))
@@ -54,14 +56,17 @@ class JsonLines(Part):
                 text = text.scatter(long, text.gather(long).str.replace_all(_STRING_OR_NUMBER, '"${1}${2}"'))
                 data = text.to_frame().write_csv(include_header=False, quote_style="never").encode()
                 values = pl.read_ndjson(data, schema=self.schema) if data else self.schema.to_frame()
-                plain = [_plain(values[name], name in amounts) for name in self._numbers]
+                plain = {name: _without_noise(values[name]) for name in self._numbers}
+                for name in (plain.keys() & amounts) - self._texts:
+                    plain[name] = never_ambiguous(plain[name], self._feed.decimal_mark)
                 yield Chunk(
-                    values.with_columns(plain), [self._file.name], conventions=frozenset({("format", "JSON Lines")})
+                    values.with_columns(plain.values()),
+                    [self._file.name],
+                    conventions=frozenset({("format", "JSON Lines")}),
                 )
 
 
-def _plain(text: pl.Series, is_amount: bool) -> pl.Series:
+def _without_noise(text: pl.Series) -> pl.Series:
     """JSON's numbers are floats to most writers, noise and all."""
     noisy = text.str.contains(r"^-?[0-9]{1,11}\.[0-9]{5,}$").arg_true()
-    text = text.scatter(noisy, number_text(text.gather(noisy).cast(pl.Float64)))
-    return never_ambiguous(text) if is_amount else text
+    return text.scatter(noisy, number_text(text.gather(noisy).cast(pl.Float64)))

@@ -67,5 +67,8 @@ class Stream(Source):
     def scan(self) -> pl.LazyFrame:
         with _one_stream_at_a_time:
             if self._rows is None:
-                self._rows = pl.DataFrame(pa.table(self._data))
+                try:
+                    self._rows = pl.DataFrame(pa.table(self._data))
+                except Exception as error:  # Whatever its producer raises; the reader says which side it was.
+                    raise OSError(first_line(error)) from None
         return self._rows.lazy()

@@ -41,7 +41,7 @@ def _expand(path: Path) -> list[str]:
         return [str(path)]
     if path.is_dir():  # Names that start with _ are markers, such as Spark's _SUCCESS.
         pattern = os.path.join(glob.escape(str(path)), "**", "[!_]*")
-    elif glob.escape(str(path)) != str(path):
+    elif glob.escape(path.name) != path.name or (glob.escape(str(path)) != str(path) and not path.parent.is_dir()):
         # Folders that exist are taken as they are spelt, brackets and all.
         root = next(parent for parent in path.parents if parent.is_dir())
         pattern = os.path.join(glob.escape(str(root)), path.relative_to(root))

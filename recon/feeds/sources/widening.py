@@ -4,6 +4,7 @@ import polars as pl
 
 from recon.feeds.amount_text import never_ambiguous
 from recon.feeds.amounts import number_text, widened
+from recon.feeds.feed import Feed
 
 
 def common_dtype(one: pl.DataType, other: pl.DataType, timezone: str | None) -> pl.DataType | None:
@@ -27,11 +28,13 @@ def common_dtype(one: pl.DataType, other: pl.DataType, timezone: str | None) -> 
     return pl.String()
 
 
-def conformed(values: pl.Series, dtype: pl.DataType, is_amount: bool, feed_timezone: str | None) -> pl.Series:
+def conformed(values: pl.Series, dtype: pl.DataType, is_amount: bool, feed: Feed) -> pl.Series:
     given = values.dtype
     if isinstance(given, pl.Datetime) and given.time_zone and given.time_zone != getattr(dtype, "time_zone", None):
-        values = values.dt.convert_time_zone(feed_timezone or given.time_zone)
+        values = values.dt.convert_time_zone(feed.timezone or given.time_zone)
         values = values if getattr(dtype, "time_zone", None) else values.dt.replace_time_zone(None)
     if dtype == pl.String and given.is_numeric():
-        return never_ambiguous(number_text(values)) if is_amount else number_text(values)
+        return never_ambiguous(number_text(values), feed.decimal_mark) if is_amount else number_text(values)
+    if dtype == pl.String and given.is_temporal() and feed.date_format is not None:
+        return values.cast(pl.Datetime).dt.to_string(feed.date_format)  # As the other files' dates are written.
     return widened(values) if given.is_float() else values.cast(dtype)

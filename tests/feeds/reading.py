@@ -1,0 +1,52 @@
+"""Short ways to read a feed and look at what came out."""
+
+from datetime import date
+from decimal import Decimal
+
+import polars as pl
+from polars.testing import assert_frame_equal
+
+from recon.feeds import Feed, Reader, merged_details
+
+DAY = date(2026, 3, 2)
+
+
+def read(data, scale=4, batch_rows=3, **options):
+    """A feed's reading. Reading it in batches must give the very same."""
+    reader = Reader(Feed(data, **options), "target", scale, {})
+    whole, batches = reader.read(keep_input=True), list(reader.batches(batch_rows))
+    for table in ("accepted", "rejected", "skipped") if batches else ():
+        assert_frame_equal(pl.concat(getattr(batch, table) for batch in batches), getattr(whole, table))
+    assert sum(batch.rows for batch in batches) == whole.rows == whole.accepted.height + whole.rejected.height
+    assert not whole.rows or merged_details(batch.details for batch in batches) == whole.details
+    assert whole.input.height == whole.rows + whole.details["rows_filtered"]
+    assert whole.input.schema == reader.input_schema
+    return whole
+
+
+def column(name, values, dtype=None, **options):
+    """Read one column, with good values in the others."""
+    values = values if isinstance(values, pl.Series) else pl.Series(values, dtype=dtype)
+    others = {"reference": "A1", "amount": 1, "date": DAY}
+    frame = values.to_frame(name).with_columns(pl.lit(v).alias(n) for n, v in others.items() if n != name)
+    return read(frame, batch_rows=max(3, len(values) // 2), **options)
+
+
+def by_row(reading, name):
+    """A column of the accepted rows, with None for each rejected row."""
+    values = dict(reading.accepted.select("row", name).rows()) | dict.fromkeys(reading.rejected["row"])
+    return [values[row] for row in sorted(values)]
+
+
+def amounts(reading, scale=4):
+    """As text without trailing zeros."""
+    units = by_row(reading, "amount")
+    return [None if unit is None else f"{Decimal(unit).scaleb(-scale).normalize():f}" for unit in units]
+
+
+def days(reading):
+    return [day and day.isoformat() for day in by_row(reading, "date")]
+
+
+def skipped(reading):
+    return dict(reading.skipped.select("line", "text").rows())

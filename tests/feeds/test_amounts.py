@@ -1,0 +1,145 @@
+"""Amounts written as text."""
+
+import itertools
+import random
+
+import polars as pl
+import pytest
+
+from recon import ReconError
+from recon.feeds.sources import Source
+from tests.feeds.reading import DAY, amounts, by_row, column, read
+
+DRESSES = {
+    "minus": ("{}", "-{}"),
+    "plus": ("+{}", "−{}"),
+    "trailing minus": (" {} ", "{}-"),
+    "parentheses": ("${}", "(${})"),
+    "sign first": ("£{}", "-£{}"),
+    "symbol first": ("R$ {}", "R$ -{}"),
+    "symbol last": ("{}\u00a0€", "-{}\u00a0€"),
+    "code": ("CHF {}", "CHF {}-"),
+    "CR and DR": ("{} CR", "{}Dr"),
+    "DR only": ("{}", "{} DR"),
+}
+MARKS = [(mark, gap) for mark in ".," for gap in ("", ".", ",", " ", "\u00a0", "\u202f", "'", "’") if gap != mark]
+
+
+@pytest.mark.parametrize("dress", DRESSES)
+def test_random_amounts_read_back(dress):
+    rng = random.Random(dress)
+    for mark, gap in MARKS:
+        cents = [-150, *(rng.choice((1, -1)) * rng.randrange(10 ** rng.randint(1, 16)) for _ in range(60))]
+        written = []
+        for cent in cents:
+            whole, decimals = f"{abs(cent) // 100:,}".replace(",", gap), f"{abs(cent) % 100:02}"
+            decimals = rng.choice([decimals, decimals + "0", decimals.rstrip("0")]) if written else decimals
+            written.append(DRESSES[dress][cent < 0].format(whole + (mark + decimals if decimals else "")))
+        reading = column("amount", written)
+        assert by_row(reading, "amount") == [cent * 100 for cent in cents], (mark, gap)
+        assert reading.details["conventions"]["decimal_mark"] == [mark]
+
+
+@pytest.mark.parametrize(
+    "written, meant",
+    [
+        (["1,234", "5.50"], ["1234", "5.5"]),
+        (["1,234", "5,50"], ["1.234", "5.5"]),
+        (["1.234", "1.234.567"], ["1234", "1234567"]),
+        (["1.234", "0.125"], ["1.234", "0.125"]),
+        (["1,234", "1234,567"], ["1.234", "1234.567"]),
+        (["12,34,567.80", "$.23", "1.5e3", "12.", "'-4.00"], ["1234567.8", "0.23", "1500", "12", "-4"]),
+        (["12,-", "3,50 S", "4,00 H", "1 234"], ["12", "-3.5", "4", "1234"]),
+        (["Rs.500", "Rs.1.25"], ["500", "1.25"]),
+        (["１２．５０"], ["12.5"]),
+    ],
+)
+def test_the_whole_column_decides(written, meant):
+    assert amounts(column("amount", written)) == meant
+
+
+@pytest.mark.parametrize(
+    "bad",
+    (
+        "n/a|NaN|inf|#DIV/0!|about 12|12k|1.2M|5 MIO|12%|1.2.3|1,23,4|12 34|1 2|--5|-5-|(5|-5 CR|1e-400|"
+        "2026-03-02|12#|$|-"
+    ).split("|"),  # noqa: SIM905
+)
+def test_anything_else_is_rejected(bad):
+    reading = column("amount", ["1.50", bad, "2.50"])
+    assert amounts(reading) == ["1.5", None, "2.5"]
+    assert reading.rejected["value"].item() == bad
+
+
+def test_reasons_hold_in_any_convention():
+    reading = column("amount", ["1,50", "2,50", "3,50", "1.000,00001 €", "4.50", " ", "99.999.999.999.999.999,00"])
+    assert [reason.split(";")[0] for reason in reading.rejected["reason"]] == [
+        "amount has more than 4 decimals",
+        "amount does not fit the decimal mark of its column",
+        "amount is missing",
+        "amount is too large for scale 4",
+    ]
+
+
+def test_two_readings_stop_the_run():
+    with pytest.raises(ReconError, match=r"""'\$1,234' is 1234 with decimal_mark = "." and 1.234 with decimal_mark"""):
+        column("amount", ["12", "$1,234", "5,678"])
+    assert amounts(column("amount", ["1,234"], decimal_mark=".")) == ["1234"]
+    assert amounts(column("amount", ["1,234", "1.5"], decimal_mark=",")) == ["1.234", None]
+
+
+@pytest.mark.parametrize("written", [["1.50", "1,50"], ["1.50", "2.50", "1,50", "1,234"], ["1.234", "1,234"]])
+def test_a_mixture_stops_the_run(written):
+    with pytest.raises(ReconError, match="decimal_mark"):
+        column("amount", written)
+
+
+def test_a_databases_numbers_are_plain():
+    class Database(Source):
+        def scan(self):
+            return pl.LazyFrame({"reference": "A", "amount": ["1.234"], "date": DAY, "debit": -5})
+
+    assert amounts(read(Database())) == ["1.234"]
+    with pytest.raises(ReconError, match="debit_sign"):
+        read(Database(), debit="debit")
+
+
+def test_currencies_beside_amounts_are_never_mixed_up():
+    with pytest.raises(ReconError, match="must not be added up"):
+        column("amount", ["$1.00", "€2.00"])
+    assert amounts(column("amount", ["1.00 EUR", "2.00 USD"], currency_code="EUR")) == ["1", None]
+
+
+def test_only_credits_marked():
+    with pytest.raises(ReconError, match="unmarked"):
+        column("amount", ["10.00", "4.00 CR", "0", "0"])
+    assert amounts(column("amount", ["10.00", "4.00 CR"], unmarked="debit")) == ["-10", "4"]
+
+
+def two_columns(debits, credits, **options):
+    rows = pl.DataFrame(itertools.zip_longest(debits, credits), ["out", "in"], orient="row").with_columns(date=DAY)
+    return amounts(read(rows, debit="out", credit="in", reference=None, **options))
+
+
+def test_debits_of_either_sign_with_a_refund():
+    credits = ["", "-", "0,00", "1.000"]
+    assert two_columns(["10,00", "20,00", "-5,00"], credits) == ["-10", "-20", "5", "1000"]
+    assert two_columns(["-10,00", "-20,00", "5,00"], credits) == ["-10", "-20", "5", "1000"]
+    assert two_columns([-10, -20, 5], [None, None, None, 7]) == ["-10", "-20", "5", "7"]
+    assert two_columns(["10.00 DR", "5.00 CR", "3.00", "x", ""], []) == ["-10", "5", "-3", None, None]
+
+
+def test_as_many_refunds_as_debits():
+    with pytest.raises(ReconError, match="'-5' is a refund with debit_sign = 1 and a payment with debit_sign = -1"):
+        two_columns(["10", "-5"], [])
+    assert two_columns(["10", "-5"], [], debit_sign=1) == ["-10", "5"]
+    assert two_columns([10, -5], [None], debit_sign=-1) == ["10", "-5"]
+
+
+@pytest.mark.parametrize("written", [[10, 20, -3, 5, 6], [-10, -20, 3, 5, 6], ["10", "20.0", "(3)", "5", "6"]])
+def test_direction_column(written):
+    rows = pl.DataFrame({"amount": written, "side": ["D", " debit", "DBIT", "Cr", "sale"], "date": DAY})
+    reading = read(rows, direction="side", reference=None)
+    assert amounts(reading) == ["-10", "-20", "3", "5", None]
+    assert reading.rejected.select("column", "value").row(0) == ("side", "sale")
+    assert amounts(read(rows, direction="side", credit_words=["Sale"], reference=None))[-1] == "6"

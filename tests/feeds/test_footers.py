@@ -1,0 +1,132 @@
+"""Lines that are no payments are listed; payments with a bad cell are rejected."""
+
+import pytest
+
+from tests.feeds.reading import amounts, read, skipped
+
+FULL = ["id,reference,amount,currency,date,description"]
+FULL += [f"B{n},INV-{n},{n}0.00,EUR,2026-03-0{n},Transfer" for n in range(1, 5)]
+PLAIN = ["date,description,amount,balance", *(f"0{n}.03.2026,Shop {n},{n}0.00,9{n}.00" for n in range(1, 5))]
+BARE = ["reference,amount,date", *(f"{'ABCD'[n - 1]},{n}0.00,2026-03-0{n}" for n in range(1, 5))]
+AMOUNTS = ["10", "20", "30", "40"]
+
+
+def with_line(file, table, line, at):
+    return read(file(*table[:at], line, *table[at:]), **({"reference": None} if table is PLAIN else {}))
+
+
+@pytest.mark.parametrize(
+    "table, line",
+    [
+        (FULL, "Total,,100.00"),
+        (FULL, "Total,4,100.00,EUR"),
+        (FULL, "TOTAL EUR,,77.00,EUR,2026-03-31"),
+        (FULL, ",,100.00"),
+        (FULL, ",,100.00,EUR,2026-03-31"),
+        (FULL, ",,100.00,,,Jumlah"),
+        (FULL, "Baki,,555.00,EUR"),
+        (FULL, ",,555.00,EUR,2026-03-31,Closing balance"),
+        (FULL, ",Closing balance as of 31 March 2026,555.00,EUR,2026-03-31"),
+        (FULL, "Generated on 2026-03-31 by Example Bank, page 1 of 1, all rights reserved"),
+        (FULL, "Call us,any day,any time,on 0800,or write,to us,at,home"),
+        (FULL, "4 transactions"),
+        (FULL, FULL[0]),
+        (PLAIN, "31.03.2026,Closing balance,,94.00"),
+        (PLAIN, "31.03.2026,Total,100.00,94.00"),
+        (PLAIN, "31.03.2026,Saldo,94.00"),
+        (PLAIN, "Kontostand vom 31.03.2026:,,94.00"),
+        (PLAIN, "Baki,31.03.2026,94.00"),
+        (PLAIN, "31.03.2026,,,94.00"),
+        (PLAIN, ",Total debits,12.00"),
+        (PLAIN, "*** End of statement ***"),
+        (BARE, "Total,100.00"),
+        (BARE, "Jumlah,100.00"),
+        (BARE, "Total,100.00,2026-03-31"),
+        (BARE, "Number of transactions:,4"),
+        (BARE, "End of report"),
+        (BARE, "Thank you for banking with us"),
+        (BARE, "Exported on,2026-03-31"),
+    ],
+)
+def test_footers(file, table, line):
+    reading = with_line(file, table, line, 5)
+    assert (amounts(reading), skipped(reading)) == (AMOUNTS, {6: line})
+
+
+@pytest.mark.parametrize(
+    "table, line",
+    [
+        (FULL, ",,,,,second line of the text"),
+        (FULL, ",,30.00,,,Subtotal"),
+        (FULL, FULL[0]),
+        (PLAIN, ",Card 1234 on 01.03.2026"),
+        (PLAIN, "02.03.2026,Balance brought forward,,92.00"),
+        (PLAIN, "02.03.2026,Daily total,30.00"),
+    ],
+)
+def test_lines_among_the_rows(file, any_size, table, line):
+    reading = with_line(file, table, line, 3)
+    assert (amounts(reading), skipped(reading)) == (AMOUNTS, {4: line})
+    assert reading.accepted["row"].to_list() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("at", [1, 3, 5])
+@pytest.mark.parametrize(
+    "table, line",
+    [
+        (FULL, "B9,INV-9,,EUR,2026-03-09,Transfer"),
+        (FULL, "B9,INV-9,100.00,EUR,,Total"),
+        (FULL, "B9,INV-9,,EUR,,Transfer"),
+        (FULL, "B9,INV-9,n/a,EUR,pending,Transfer"),
+        (FULL, "B9,INV-9,9.0"),
+        (FULL, "B9,INV-9"),
+        (FULL, "B9;INV-9;9.00;EUR;2026-03-09;Transfer"),
+        (PLAIN, ",Coffee,9.00,99.00"),
+        (PLAIN, ",Coffee,9.00,"),
+        (PLAIN, "Pending,Coffee,9.00,"),
+        (PLAIN, "09.03.2026,Coffee,,"),
+        (PLAIN, "31.02.2026,Total Energies,9.00,99.00"),
+        (BARE, "E,9.00,"),
+        (BARE, "REFUND,9.00,unknown"),
+        (BARE, ",9.00,"),
+        (BARE, ",,2026-03-09"),
+        (BARE, "INV-9,,"),
+    ],
+)
+def test_a_payment_with_a_bad_cell_is_rejected(file, table, line, at):
+    reading = with_line(file, table, line, at)
+    assert (reading.rejected["row"].to_list(), skipped(reading)) == ([at - 1], {})
+
+
+@pytest.mark.parametrize(
+    "table, line, at",
+    [
+        (FULL, "B9,INV-9,100.00,EUR,2026-03-09,Closing balance", 5),
+        (FULL, "B9,TOTAL,9.00,EUR,2026-03-09,Fuel", 5),
+        (PLAIN, "09.03.2026,TOTAL,9.00,99.00", 3),
+        (PLAIN, "09.03.2026,Balance transfer,100.00,99.00", 5),
+        (BARE, ",9.00,2026-03-09", 5),
+    ],
+)
+def test_payments_that_only_sound_like_totals(file, table, line, at):
+    assert with_line(file, table, line, at).accepted.height == 5
+
+
+def test_a_line_that_could_be_either_is_rejected(file):
+    reading = with_line(file, PLAIN, "31.03.2026,Total,9.00,99.00", 5)
+    assert "reads like a total" in reading.rejected["reason"].item()
+
+
+def test_empty_lines_are_nothing(file, any_size):
+    reading = read(file(BARE[0], "", *BARE[1:3], "  ", ",,", *BARE[3:], "", "\x1a"))
+    assert (amounts(reading), skipped(reading)) == (AMOUNTS, {})
+
+
+def test_a_footer_settles_no_convention(file):
+    reading = read(file("reference;amount;date", "A1;1,50;13.03.2026", "Total;1.50;"))
+    assert amounts(reading) == ["1.5"]
+
+
+def test_a_day_without_payments(file):
+    reading = read(file(PLAIN[0], "01.03.2026,Opening balance,,9.00", "Baki,,9.00"), reference=None)
+    assert (reading.rows, list(skipped(reading))) == (0, [2, 3])

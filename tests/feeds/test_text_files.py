@@ -1,0 +1,129 @@
+"""Delimited files, however they were saved."""
+
+import gzip
+
+import polars as pl
+import pytest
+
+from recon import ReconError
+from tests.feeds.reading import amounts, by_row, days, read, skipped
+
+HEADER = "reference,amount,date,description"
+ROWS = [["007", "10.50", "2026-03-02", "Müller & Söhne für Gebühren"], ["A-2", "-3.00", "2026-03-03", "Café"]]
+LINES = [",".join(row) for row in ROWS]
+
+
+def assert_usual(reading):
+    assert reading.accepted.select("reference", "description").rows() == [(row[0], row[3]) for row in ROWS]
+    assert (amounts(reading), days(reading)) == (["10.5", "-3"], ["2026-03-02", "2026-03-03"])
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t", "|", ", "])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_separators_and_line_ends(file, any_size, separator, end):
+    reading = read(file("Account 1, March", "", *(line.replace(",", separator) for line in (HEADER, *LINES)), end=end))
+    assert_usual(reading)
+    assert skipped(reading) == {1: "Account 1, March"}
+    assert reading.details["conventions"]["separator"] == [separator[0]]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_encodings(file, any_size, encoding, is_packed):
+    path = file(HEADER, *LINES, end="\r\n", encoding=encoding)
+    if is_packed:
+        path.write_bytes(gzip.compress(path.read_bytes()))
+    assert_usual(read(path))
+
+
+def test_pounds_in_a_windows_code_page(file):
+    path = file("Date,Paid (£)", "2026-03-02,£1200.00", "2026-03-02,-£5.00", encoding="cp1252")
+    assert amounts(read(path, amount="Paid (£)", reference=None)) == ["1200", "-5"]
+
+
+def test_a_code_page_that_shows_only_far_down(file):
+    path = file(HEADER, *["A,1.00,2026-03-02,plain"] * 20_000, LINES[0], encoding="cp1252")
+    assert read(path, batch_rows=9000).accepted["description"][-1] == ROWS[0][3]
+
+
+def test_encoding_overrides(file, any_size):
+    path = file(HEADER, *LINES, encoding="cp850")
+    assert_usual(read(path, encoding="cp850"))
+    with pytest.raises(ReconError, match="is not utf-8 text"):
+        read(path, encoding="utf-8")
+
+
+def test_headers_in_another_case_with_stray_spaces(file):
+    assert_usual(read(file(" REFERENCE ,Amount\u00a0,DATE, Description", *LINES)))
+    reading = read(
+        file("Ref,Gross  Amount,Date,Status", *LINES), reference="ref", amount="gross amount ", filter="status = 'Café'"
+    )
+    assert amounts(reading) == ["-3"]
+
+
+def test_a_repeated_header_is_not_guessed_at(file):
+    path = file("reference,amount,date,amount", "A,1,2026-03-02,2")
+    with pytest.raises(ReconError, match="'amount_1', 'date', 'amount_2'"):
+        read(path)
+    assert amounts(read(path, amount="amount_2")) == ["2"]
+
+
+def test_no_header(file, any_size):
+    path = file("Statement", "02.03.2026;Shop, Berlin;-1,50", "03.03.2026;Rent;2,00")
+    reading = read(path, has_header=False, date="column_0", amount="column_2", reference=None)
+    assert (amounts(reading), skipped(reading)) == (["-1.5", "2"], {1: "Statement"})
+    with pytest.raises(ReconError, match="has_header"):
+        read(path)
+
+
+def test_a_wrong_name_lists_the_real_header(file):
+    with pytest.raises(ReconError, match="There are: 'Tag', 'Betrag', 'Text'"):
+        read(file("Konto;123", "Tag;Betrag;Text", "02.03.2026;1,50;a, b, c, d"))
+
+
+def test_quotes_and_line_numbers(file, any_size):
+    reading = read(file(HEADER, '="007",1,2026-03-02,"two\nlines, ""quoted"""', "", "B,2,2026-03-02,", "Total,3"))
+    assert reading.accepted.select("reference", "description").rows() == [("007", 'two\nlines, "quoted"'), ("B", None)]
+    assert skipped(reading) == {6: "Total,3"}
+
+
+def test_stray_quotes_lose_no_row(file, any_size):
+    reading = read(
+        file(HEADER, 'A,"1,000.00"\t,2026-03-02,5" pipe', 'B,2,2026-03-02,"x\ny"', 'C,3,2026-03-02,8" pipe', "The end")
+    )
+    assert (amounts(reading), skipped(reading)) == (["1000", "2", "3"], {6: "The end"})
+
+
+@pytest.mark.parametrize("last", ["x", 'a 5" pipe', '"x"'])
+def test_a_quote_that_swallows_payments_is_an_error(file, any_size, last):
+    with pytest.raises(ReconError, match="opens a quote on line 2"):
+        read(file(HEADER, 'A,1,2026-03-02,"open', "B,2,2026-03-02,x", f"C,3,2026-03-02,{last}"))
+
+
+@pytest.mark.parametrize("end", ["", ","])
+def test_a_line_with_too_many_cells_is_rejected(file, any_size, end):
+    lines = ["2026-03-02,A,1.00", "2026-03-02,B,1,234.50", "2026-03-02,C,3.00", "Smith, J,2026-03-02,D,4.00"]
+    reading = read(file("date,reference,amount", *(line + end for line in (*lines, lines[0]))))
+    assert amounts(reading) == ["1", None, "3", None, "1"]
+    assert reading.rejected["value"][0] == lines[1] + end
+
+
+def test_a_reference_that_a_spreadsheet_rounded_is_rejected(file):
+    assert amounts(read(file("date,reference,amount", "2026-03-02,1.23457E+15,1", "2026-03-02,A+12,2"))) == [None, "2"]
+
+
+def test_unquoted_decimal_commas_are_never_cut_off(file):
+    assert amounts(read(file("date,reference,amount", "2026-03-02,A,12,50", "2026-03-02,B,3,10"))) == [None, None]
+
+
+def test_a_header_alone_has_no_rows_but_an_empty_file_is_an_error(file, any_size):
+    assert read(file(HEADER, end="")).rows == 0
+    assert skipped(read(file("March", HEADER))) == {1: "March"}
+    with pytest.raises(ReconError, match="is empty"):
+        read(file())
+
+
+def test_expressions_see_whole_columns_without_the_footer(file, any_size):
+    path = file("reference,gross,fee,date", *["A,10,1,2026-03-02"] * 7, "Total,70,n/a,")
+    reading = read(path, amount=pl.col("gross").cast(int) - pl.col("fee").cast(int), id=pl.int_range(pl.len()) + 1)
+    assert (amounts(reading), by_row(reading, "id")) == (["9"] * 7, [1, 2, 3, 4, 5, 6, 7])
