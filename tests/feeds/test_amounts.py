@@ -60,10 +60,10 @@ def test_the_whole_column_decides(written, meant):
 
 @pytest.mark.parametrize(
     "bad",
-    (
-        "n/a|NaN|inf|#DIV/0!|about 12|12k|1.2M|5 MIO|12%|1.2.3|1,23,4|12 34|1 2|--5|-5-|(5|-5 CR|1e-400|"
-        "2026-03-02|12#|$|-"
-    ).split("|"),  # noqa: SIM905
+    [
+        *("n/a", "NaN", "inf", "#DIV/0!", "about 12", "12k", "1.2M", "5 MIO", "12%", "1.2.3", "1,23,4", "12 34"),
+        *("1 2", "--5", "-5-", "(5", "-5 CR", "1e-400", "2026-03-02", "12#", "$", "-"),
+    ],
 )
 def test_anything_else_is_rejected(bad):
     reading = column("amount", ["1.50", bad, "2.50"])

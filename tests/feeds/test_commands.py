@@ -39,9 +39,9 @@ def test_every_option_has_a_flag():
 
 
 def test_a_footer_needs_no_attention_but_a_bad_cell_does(file, capsys):
-    flags = "ledger.csv bank.csv -o out --source-reference external_ref --source-amount amount_cents --source-date booked_at "
-    flags += "--source-minor-digits 2 --source-filter status='settled' --target-reference beleg --target-debit soll "
-    flags += "--target-credit haben --target-date buchungstag"
+    flags = """ledger.csv bank.csv -o out --source-reference external_ref --source-amount amount_cents
+        --source-date booked_at --source-minor-digits 2 --source-filter status='settled'
+        --target-reference beleg --target-debit soll --target-credit haben --target-date buchungstag"""
     code, record = run(capsys, *flags.split())
     assert (code, record["rows_matched"], record["feeds"]["source"]["rows_filtered"]) == (0, 4, 1)
     assert record["feeds"]["target"]["conventions"] == {

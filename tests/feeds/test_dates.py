@@ -9,7 +9,31 @@ import pytest
 from recon import ReconError
 from tests.feeds.reading import by_row, column, days
 
-FORMATS = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y", "%d.%m.%y", "%d/%m/%y", "%m/%d/%y", "%d%m%Y", "%m%d%Y", "%d %b %Y", "%d-%b-%y", "%d%b%Y", "%B %d, %Y", "%b %d %y", "%Y-%b-%d", "%a, %d %b %Y", "%A %d %B %Y", "%Y年%m月%d日"]
+FORMATS = [
+    "%Y-%m-%d",
+    "%Y/%m/%d",
+    "%Y.%m.%d",
+    "%Y%m%d",
+    "%d/%m/%Y",
+    "%m/%d/%Y",
+    "%d-%m-%Y",
+    "%m-%d-%Y",
+    "%d.%m.%Y",
+    "%d.%m.%y",
+    "%d/%m/%y",
+    "%m/%d/%y",
+    "%d%m%Y",
+    "%m%d%Y",
+    "%d %b %Y",
+    "%d-%b-%y",
+    "%d%b%Y",
+    "%B %d, %Y",
+    "%b %d %y",
+    "%Y-%b-%d",
+    "%a, %d %b %Y",
+    "%A %d %B %Y",
+    "%Y年%m月%d日",
+]
 TIMES = ["", " %H:%M", "T%H:%M:%S", " %I:%M:%S %p", " %H:%M:%S.%f", "T%H:%M:%S%z", " %I:%M %p %z"]
 
 
@@ -26,7 +50,26 @@ def test_random_dates_read_back(pattern):
 
 @pytest.mark.parametrize(
     "written",
-    ["2026-3-2", " 2026-03-02 ", "2.3.2026", "02.03.26", "2. März 2026", "2 mars 2026", "2 de marzo de 2026", "March 2nd, 2026", "02MAR26", "46083", "46083.75", "20260302101500", "20260302T101500Z", "2026-03-03T00:30:00+01:00", "2026-03-01 20:00 EST", "2026-03-02+01:00", "2026-03-02 10:15:00 UTC", "02-Mar-2026 12:05 AM GMT"],
+    [
+        "2026-3-2",
+        " 2026-03-02 ",
+        "2.3.2026",
+        "02.03.26",
+        "2. März 2026",
+        "2 mars 2026",
+        "2 de marzo de 2026",
+        "March 2nd, 2026",
+        "02MAR26",
+        "46083",
+        "46083.75",
+        "20260302101500",
+        "20260302T101500Z",
+        "2026-03-03T00:30:00+01:00",
+        "2026-03-01 20:00 EST",
+        "2026-03-02+01:00",
+        "2026-03-02 10:15:00 UTC",
+        "02-Mar-2026 12:05 AM GMT",
+    ],
 )
 def test_ways_to_write_one_day(written):
     assert by_row(column("date", [written]), "date") == [date(2026, 3, 2)]
