@@ -38,11 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> int:
     with progress():
         job = _from_job_file(options) if options.target is None else _from_flags(options)
-        job = dataclasses.replace(job, resources=dataclasses.replace(job.resources, **_given(options, _RESOURCES)))
-        if options.report:
-            job = dataclasses.replace(job, output=dataclasses.replace(job.output, report=options.report))
-        if job.state is None and (options.as_of or options.feed_changed):
-            options.parser.error("--as-of and --feed-changed are for a job file with a [state]")
+        job = _with_overrides(job, options)
         record = job.run(options.as_of, feed_changed=options.feed_changed)
     if options.json:
         print(record.to_json())
@@ -60,8 +56,7 @@ def _from_job_file(options: argparse.Namespace) -> "Job":
         options.parser.error("with a job file, columns and settings belong in that file")
     from recon.jobs import Job
 
-    job = Job.load(options.source)
-    return dataclasses.replace(job, output=dataclasses.replace(job.output, path=options.out)) if options.out else job
+    return Job.load(options.source)
 
 
 def _from_flags(options: argparse.Namespace) -> "Job":
@@ -77,6 +72,17 @@ def _from_flags(options: argparse.Namespace) -> "Job":
     except ReconError as error:
         options.parser.error(str(error))
         raise
+
+
+def _with_overrides(job: "Job", options: argparse.Namespace) -> "Job":
+    if job.state is None and (options.as_of or options.feed_changed):
+        options.parser.error("--as-of and --feed-changed are for a job file with a [state]")
+    try:
+        output = dataclasses.replace(job.output, path=options.out or job.output.path, **_given(options, ("report",)))
+        resources = dataclasses.replace(job.resources, **_given(options, _RESOURCES))
+    except ReconError as error:
+        options.parser.error(str(error))
+    return dataclasses.replace(job, output=output, resources=resources)
 
 
 def _given(options: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import statistics
+import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -59,8 +60,10 @@ class Receivers:
     def __init__(self, alerts: Alerts) -> None:
         self._services: dict[str, Any] = {}
         for number, url in enumerate([alerts.notify] if isinstance(alerts.notify, str) else alerts.notify, 1):
-            service = require("apprise", "alerts", "Sending alerts").Apprise()
-            if not service.add(url):
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # From Apprise's plugins.
+                service = require("apprise", "alerts", "Sending alerts").Apprise()
+                is_known = service.add(url)
+            if not is_known:
                 raise ReconError(
                     f"notify: URL {number} is not one that Apprise knows. A plain webhook is json://host/path, "
                     "or jsons://host/path over TLS."

@@ -1,0 +1,146 @@
+"""`recon run` on two files."""
+
+import json
+import logging
+import time
+
+import polars as pl
+import pytest
+
+from recon.cli import main, terminal
+from tests.ledgers import command, ledger
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs the command in this process, in a folder with two small files. Gives the exit code and what it printed."""
+    monkeypatch.chdir(tmp_path)
+    ledger("s1 A 10 0", "s2 B 20 0").write_csv("ledger.csv")
+    ledger("t1 A 10 0", "t2 B 19 0").write_parquet("bank.parquet")
+
+    def run(*arguments):
+        try:
+            code = main(["run", *arguments])
+        except SystemExit as stop:
+            code = stop.code
+        return code, *capsys.readouterr()
+
+    return run
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_exceptions_are_normal_output(run, tmp_path):
+    code, out, err = run("ledger.csv", "bank.parquet", "--out", "out")
+    assert (code, err) == (0, "")
+    assert "2 matched (50.0%), 2 exceptions in 1 case, 0 rejected. The proof holds." in out
+    assert "EUR        30.00   29.00       -1.00" in out
+    assert set(contents(tmp_path / "out")) == {f"{n}.parquet" for n in ("matches", "exceptions", "rejected", "summary")}
+
+
+def test_json_is_the_record_and_nothing_else(run, tmp_path):
+    done = command("run", "ledger.csv", "bank.parquet", "--out", "out", "--json", cwd=tmp_path)
+    record = json.loads(done.stdout)
+    names = ("status", "rows_read", "rows_matched", "rows_rejected", "exceptions_new", "exceptions_open", "alerts")
+    assert [record[name] for name in names] == ["done", 4, 2, 0, 2, 2, []]
+    assert record["duration_s"] > 0
+    assert record["amounts"][0]["difference"] == "-1.0000"
+
+
+def test_rejected_rows_give_exit_code_3(run, tmp_path):
+    (tmp_path / "bad.csv").write_text(
+        "id,reference,amount,date,currency\n1,A,10,2026-03-01,EUR\n2,B,ten,2026-03-01,EUR\n"
+    )
+    code, out, _ = run("bad.csv", "bank.parquet", "--out", "out")
+    assert (code, "1 row(s) could not be read" in out) == (3, True)
+
+
+def test_flags_name_the_columns_of_both_sides_or_of_one(run):
+    ledger("s1 A -1000 0").rename({"reference": "ref", "amount": "cents"}).write_csv("ledger.csv")
+    ledger("t1 A 10 0").rename({"reference": "ref"}).write_parquet("bank.parquet")
+    flags = ["--reference", "ref", "--source-amount", "cents", "--source-minor-digits", "2", "--source-sign", "-1"]
+    assert json.loads(run("ledger.csv", "bank.parquet", "-o", "out", "--json", *flags)[1])["rows_matched"] == 2
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "",
+        "ledger.csv",
+        "ledger.csv bank.parquet",
+        "ledger.csv bank.parquet -o out --scale 99",
+        "ledger.csv bank.parquet -o out --amont x",
+        "ledger.csv bank.parquet -o out --memory-limit lots",
+        "ledger.csv bank.parquet -o out --report report.pdf",
+        "ledger.csv bank.parquet -o out --as-of 2026-03-01",
+        "job.toml --as-of yesterday",
+        "job.toml --amount x",
+    ],
+)
+def test_wrong_usage_gives_exit_code_2(run, arguments, tmp_path):
+    assert run(*arguments.split())[:2] == (2, "")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ("absent.csv bank.parquet", "absent.csv does not exist"),
+        ("*.tsv bank.parquet", "No file matches"),
+        ("ledger.csv cut.parquet", "cut.parquet"),
+        ("ledger.csv bank.parquet --amount amont", "Did you mean 'amount'"),
+    ],
+)
+def test_a_failure_says_why_in_one_line_and_leaves_earlier_output(run, tmp_path, arguments, complaint):
+    (tmp_path / "cut.parquet").write_bytes((tmp_path / "bank.parquet").read_bytes()[:-20])
+    run("ledger.csv", "bank.parquet", "--out", "out")
+    before = contents(tmp_path / "out")
+    code, out, err = run(*arguments.split(), "--out", "out", "--json")
+    assert (code, out, complaint in err, err.count("\n")) == (1, "", True, 1)
+    assert contents(tmp_path / "out") == before
+
+
+def test_output_never_overwrites_an_input(run, tmp_path):
+    (tmp_path / "bank.parquet").rename(path := tmp_path / "matches.parquet")
+    before = path.read_bytes()
+    code, _, err = run("ledger.csv", "matches.parquet", "--out", ".")
+    assert (code, "overwrite the input" in err, path.read_bytes()) == (1, True, before)
+
+
+def test_empty_sides_work(run):
+    ledger("s A 1 0").clear().write_csv("ledger.csv")
+    ledger("s A 1 0").clear().write_parquet("bank.parquet")
+    code, out, _ = run("ledger.csv", "bank.parquet", "--out", "out")
+    assert (code, out.startswith("Read 0 rows")) == (0, True)
+
+
+def test_users_text_cannot_steer_the_terminal(run):
+    ledger("s1 A 10 0").with_columns(currency=pl.lit("\x1b[2J")).write_parquet("bank.parquet")
+    assert "\x1b" not in run("ledger.csv", "bank.parquet", "--out", "out")[1]
+
+
+def test_a_shared_cause_is_named_with_its_setting_and_reports_are_written(run, tmp_path):
+    ledger(*(f"s{n} R{n} {n + 1} 0" for n in range(30))).write_csv("ledger.csv")
+    ledger(*(f"t{n} R{n} -{n + 1} 0" for n in range(30))).write_parquet("bank.parquet")
+    code, out, _ = run("ledger.csv", "bank.parquet", "-o", "out", "--report", "r.html", "--report", "r.xlsx")
+    assert (code, "sign = -1" in out) == (0, True)
+    assert (tmp_path / "r.html").exists() and (tmp_path / "r.xlsx").exists()
+
+
+def test_a_report_that_cannot_be_written_is_an_alert_and_the_tables_stand(run, tmp_path):
+    code, out, _ = run("ledger.csv", "bank.parquet", "-o", "out", "--report", "ledger.csv/r.html", "--json")
+    assert (code, json.loads(out)["alerts"][0]["kind"]) == (3, "report")
+    assert (tmp_path / "out/summary.parquet").exists()
+
+
+def test_a_long_run_shows_its_stage_on_standard_error(monkeypatch, capsys):
+    monkeypatch.setattr(terminal, "_QUIET_FOR_S", 0.05)
+    with terminal.progress():
+        logging.getLogger("recon").info("match", extra={"stage": "match"})
+        shown, deadline = "", time.monotonic() + 30
+        while "match" not in shown and time.monotonic() < deadline:
+            time.sleep(0.05)
+            shown += capsys.readouterr().err
+    assert " s] match" in shown

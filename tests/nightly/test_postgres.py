@@ -1,0 +1,192 @@
+"""Feeds from a real PostgreSQL server, read by a user who may only SELECT."""
+
+import json
+import os
+import shutil
+from datetime import date
+from decimal import Decimal
+from itertools import count
+
+import pytest
+
+import recon
+from recon import Feed, ReconError
+from recon.feeds.sources import postgres_changes
+from recon.feeds.sources.postgres import Postgres
+from tests.ledgers import ROOT, command, exceptions, ledger, matches
+from tests.nightly.nights import counts
+from tests.nightly.server import postgres_server, programs, session
+
+pytestmark = pytest.mark.skipif(programs() is None, reason="PostgreSQL's initdb is not installed")
+
+PASSWORD = "hunter-2-secret"
+ENTRIES = """
+    CREATE TABLE entries (
+        id text PRIMARY KEY, reference text, amount numeric, date date DEFAULT '2026-03-01',
+        updated_at timestamptz DEFAULT now(), serial bigserial, written_by xid8 DEFAULT pg_current_xact_id()
+    )"""
+_databases = count()
+
+
+@pytest.fixture(scope="module")
+def server():
+    with postgres_server("fsync=off", "max_prepared_transactions=2") as address:
+        with session(f"postgresql://postgres@{address}/postgres") as execute:
+            execute(f"CREATE USER reader PASSWORD '{PASSWORD}'")
+        yield address
+
+
+@pytest.fixture
+def database(server, monkeypatch):
+    monkeypatch.setattr(postgres_changes, "_WAIT_FOR_OPEN_S", 0.05)
+    name = f"books{next(_databases)}"
+    with session(f"postgresql://postgres@{server}/postgres") as execute:
+        execute(f"CREATE DATABASE {name}")
+    with session(owner := f"postgresql://postgres@{server}/{name}") as execute:
+        execute("ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO reader", ENTRIES)
+        execute("CREATE VIEW shown AS SELECT * FROM entries")
+        execute.owner, execute.uri = owner, f"postgresql://reader:{PASSWORD}@{server}/{name}"
+        yield execute
+
+
+def insert(id, amount=10):
+    return f"INSERT INTO entries (id, reference, amount) VALUES ('{id}', '{id}', {amount})"
+
+
+WAYS = {
+    "table": {"table": "entries", "watermark": "updated_at"},
+    "table without a watermark": {"table": "public.entries"},
+    "transaction id": {"query": "SELECT * FROM entries", "watermark": "written_by"},
+    "query": {"query": "SELECT * FROM entries WHERE amount > 0; ", "watermark": "updated_at"},
+    "view": {"table": "shown", "watermark": "serial"},
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_transaction_that_commits_late_loses_no_row(database, store, way):
+    def run():
+        return store.add(Postgres(database.uri, **WAYS[way]), as_of="2026-03-01")
+
+    database(insert("old"), insert("older"))
+    run()
+    with session(database.owner) as slow:
+        slow("BEGIN", insert("late"), "SAVEPOINT inner_one", insert("nested"))
+        for id in ("a", "b"):  # Stamped later, but committed sooner; and the slow one outlasts two runs.
+            database(insert(id))
+            assert run().rows_new == 1
+        slow("COMMIT")
+    assert run().rows_new == 2
+    assert set(exceptions(store)) == {"old", "older", "late", "nested", "a", "b"}
+    # Once nothing is open, the database sends no more than the rows that tie.
+    database(insert("c"))
+    run()
+    assert run().rows_read <= 1
+
+
+@pytest.mark.parametrize("way", ["table", "query"])
+@pytest.mark.parametrize("is_prepared", [False, True])
+def test_a_transaction_that_is_open_during_the_first_run_loses_no_row(database, store, way, is_prepared):
+    with session(database.owner) as slow:
+        # It has taken its time stamp, but has no transaction id until it writes.
+        slow("BEGIN", *([insert("late"), "PREPARE TRANSACTION 'p'"] if is_prepared else ["SELECT now()"]))
+        database(insert("a"))
+        store.add(Postgres(database.uri, **WAYS[way]))
+        slow(*(["COMMIT PREPARED 'p'"] if is_prepared else [insert("late"), "COMMIT"]))
+    store.add(Postgres(database.uri, **WAYS[way]))
+    assert set(exceptions(store)) == {"a", "late"}
+
+
+@pytest.mark.parametrize("way", ["table", "query"])
+def test_rows_that_tie_on_the_watermark_or_have_none_arrive(database, store, way):
+    for id, stamp in (
+        ("a", "'2026-03-01'"),
+        ("b", "'2026-03-01'"),
+        ("c", "NULL"),
+        ("d", "'2999-01-01'"),
+        ("e", "now()"),
+    ):
+        database(f"INSERT INTO entries (id, reference, amount, updated_at) VALUES ('{id}', 'x', 1, {stamp})")
+        assert store.add(Postgres(database.uri, **WAYS[way])).rows_new == 1
+
+
+def test_an_update_is_a_correction_even_back_to_an_earlier_version_and_without_a_new_stamp(database, store):
+    database(insert("s1"))
+    store.add(Postgres(database.uri, **WAYS["table"]), ledger("t1 s1 10 0").drop("currency"))
+    for amount, matched in ((12, {}), (10, {"s1+t1": "exact"})):
+        database(f"UPDATE entries SET amount = {amount}")
+        assert counts(store.add(Postgres(database.uri, **WAYS["table"])), "rows_read", "rows_corrected") == (1, 1)
+        assert matches(store) == matched
+
+
+def test_a_failed_run_leaves_the_watermark_where_it_was(database, store):
+    database(insert("a"))
+    store.add(Postgres(database.uri, **WAYS["table"]))
+    database(insert("b"))
+    with pytest.raises(ReconError):
+        store.add(Postgres(database.uri, **WAYS["table"]), ledger("t1 A 1 0"))  # Only one side has a currency.
+    assert store.add(Postgres(database.uri, **WAYS["table"])).rows_new == 1
+
+
+def test_a_first_load_larger_than_the_memory_limit(database, store):
+    database("INSERT INTO entries (id, reference, amount) SELECT n, n, n FROM generate_series(1, 3000) n")
+    record = store.add(Postgres(database.uri, **WAYS["table"]), memory_limit=1000)
+    assert (record.rows_new, "partition" in record.stages_s) == (3000, True)
+    assert store.add(Postgres(database.uri, **WAYS["table"])).rows_read == 0
+
+
+def test_numeric_is_exact_and_odd_types_are_text_in_a_one_off_run(database):
+    database(
+        "CREATE TYPE unit AS ENUM ('EUR')",
+        'CREATE TABLE "Odd ""one" (id uuid DEFAULT gen_random_uuid(), reference char(4), amount numeric, '
+        "currency unit DEFAULT 'EUR', date timestamptz DEFAULT '2026-03-01 23:30Z', tags int[], fee money DEFAULT 1.5)",
+        'INSERT INTO "Odd ""one" (reference, amount) VALUES '
+        "('A', 123456789012345.6789), ('B', 1.234), ('C', 0.00001), ('D', 'NaN')",
+        """INSERT INTO "Odd ""one" (reference, amount, date) VALUES ('E', 1, 'infinity')""",
+    )
+    data, nothing = Postgres(database.uri, table='Odd "one'), ledger("t A 1 0").clear()
+    result = recon.reconcile(Feed(data, timezone="Europe/Paris"), nothing)
+    assert result.exceptions.select("reference", "amount", "date").collect().rows() == [
+        ("A", Decimal("123456789012345.6789"), date(2026, 3, 2)),
+        ("B", Decimal("1.234"), date(2026, 3, 2)),
+    ]
+    assert result.rejected.collect()["reference"].to_list() == ["C", "D", "E"]
+    assert set(recon.reconcile(Feed(data, amount="fee"), nothing).exceptions.collect()["amount"]) == {Decimal("1.5")}
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"table": "entries; DROP TABLE entries"}, "PostgreSQL table"),
+        ({"table": "entries", "watermark": "updated"}, "Did you mean 'updated_at'"),
+        ({"query": "SELEC 1"}, "syntax error"),
+        ({"query": "SELECT *, 1 / (amount - 10) AS x FROM entries WHERE 1 / (amount - 10) > 0"}, "division by zero"),
+        ({"query": "SELECT * FROM entries WHERE nextval('entries_serial_seq') > 0"}, "permission denied|read-only"),
+    ],
+)
+def test_what_the_database_refuses_is_a_clear_error(database, store, options, complaint):
+    database(insert("a"))
+    with pytest.raises(ReconError, match=complaint):
+        store.add(Postgres(database.uri, **options))
+
+
+@pytest.mark.parametrize("password", ["wrong-secret", "bad%zzsecret", "top@secret", "top/secret"])
+def test_a_password_reaches_no_message_and_no_record(server, store, password):
+    with pytest.raises(ReconError) as raised:
+        store.add(Postgres(f"postgresql://reader:{password}@{server}/postgres", table="entries"))
+    assert "secret" not in str(raised.value)
+    assert not any(b"secret" in path.read_bytes() for path in store.path.glob("*.sqlite"))
+
+
+def test_the_example_job(database, tmp_path):
+    for folder in ("data", "pipelines"):
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("state"))
+    database(
+        "CREATE TABLE ledger_entries (entry_id bigserial, external_ref text, amount_cents bigint, currency text, "
+        "booked_at timestamptz, updated_at timestamptz DEFAULT now())",
+        "INSERT INTO ledger_entries VALUES (1, 'INV-1001', 120000, 'EUR', '2026-03-01 23:30Z')",
+    )
+    job = tmp_path / "pipelines/postgres.toml"
+    done = command("run", job, "--json", env={**os.environ, "LEDGER_URI": database.uri})
+    assert json.loads(done.stdout)["matched_by_rule"] == {"exact": 2}
+    assert PASSWORD.encode() not in (tmp_path / "pipelines/state/postgres/catalogue.sqlite").read_bytes()
+    assert command("runs", job).returncode == 0  # Reading a store needs no secret.

@@ -1,0 +1,185 @@
+"""Kills, full disks, rivals, readers and damage."""
+
+import resource
+import shutil
+import sqlite3
+import subprocess
+import sys
+import threading
+from contextlib import closing, contextmanager
+
+import polars as pl
+import pytest
+
+import recon
+from recon import ReconError
+from recon.nightly.storage import catalogue, index, shelf
+from tests.ledgers import ROOT, command, exceptions, ledger, matches
+from tests.nightly.nights import counts, job_file, night
+
+
+def files(store, folder):
+    return sorted((store.path / folder).iterdir())
+
+
+def tables(store):
+    return [table.drop("run").collect().sort("side", "id").rows() for table in (store.matches, store.exceptions)]
+
+
+def test_a_kill_at_any_step_loses_and_doubles_nothing(tmp_path):
+    (folder := tmp_path / "job").mkdir()
+    job = recon.Job.load(job_file(folder, '[output]\npath = "out"'))
+    ledger("s1 A 10 0", "s2 B 20 0").write_parquet(folder / "ledger/1.parquet")
+    ledger("t2 B 20 0").write_parquet(folder / "bank/1.parquet")
+    job.run("2026-03-31")
+    ledger("t1 A 10 0", "t2 B 21 0").write_parquet(folder / "bank/2.parquet")
+    before = tables(job.store)
+    subprocess.run(
+        [sys.executable, "-m", "tests.nightly.kills", folder, tmp_path / "copies"], cwd=ROOT, check=True, timeout=600
+    )
+    job.run("2026-04-01")
+    after, endings = tables(job.store), set()
+
+    copies = list((tmp_path / "copies").iterdir())
+    assert len(copies) >= 10
+    for copy in copies:
+        again = recon.Job.load(copy / "job.toml")
+        statuses = tuple(record.status for record in again.store.records)
+        assert tables(again.store) == (after if statuses == ("done", "done") else before)
+        again.run("2026-04-01")
+        assert tables(again.store) == after
+        assert [len(files(again.store, name)) for name in ("data", "index")] == [
+            len(files(job.store, name)) for name in ("data", "index")
+        ]
+        assert pl.read_parquet(copy / "out/exceptions.parquet")["id"].to_list() == ["s2", "t2"]
+        endings.add(statuses)
+    assert endings == {("done",), ("done", "killed"), ("done", "done")}
+
+
+@pytest.mark.parametrize("room", [0, 70_000])
+def test_a_full_disk_fails_the_run_and_loses_nothing(tmp_path, store, room):
+    job = job_file(tmp_path)
+    ledger("s A 10 0").write_parquet(tmp_path / "ledger/1.parquet")
+    recon.Job.load(job).run()
+    ledger(*(f"t{n} R{n * 7919} {n} 0" for n in range(10_000))).write_parquet(tmp_path / "bank/1.parquet")
+    limit = f"import resource; resource.setrlimit({resource.RLIMIT_FSIZE}, ({room}, {room}))"
+    code = f"{limit}; import sys; from recon.cli import main; sys.exit(main())"
+    failed = subprocess.run([sys.executable, "-B", "-c", code, "run", job], cwd=ROOT, capture_output=True, text=True)
+    assert (failed.returncode, "disk" in failed.stderr, "Traceback" in failed.stderr) == (1, True, False)
+    assert (list(exceptions(store)), len(files(store, "data"))) == (["s"], 1)
+    assert recon.Job.load(job).run().rows_new == 10_000
+
+
+@contextmanager
+def held_up(store, *lines):
+    """A run that is under way for as long as the block lasts."""
+    began, may_end = threading.Event(), threading.Event()
+
+    def slowly(rows):
+        began.set()
+        may_end.wait(60)
+        return rows
+
+    rows = ledger(*lines)
+    thread = threading.Thread(target=night, args=(store, 11, None, rows.lazy().map_batches(slowly, schema=rows.schema)))
+    thread.start()
+    try:
+        assert began.wait(60)
+        yield
+    finally:
+        may_end.set()
+        thread.join()
+
+
+def test_during_a_run_readers_see_the_last_commit_and_a_second_run_is_refused(store):
+    night(store, 10, ["s1 A 10 0"])
+    earlier = store.exceptions
+    with held_up(store, "t1 A 10 0"):
+        assert list(exceptions(store)) == ["s1"]
+        assert store.runs.collect()["status"].to_list() == ["done", "running"]
+        with pytest.raises(ReconError, match="Another run"):
+            night(store, 11, target=["t1 A 10 0"])
+    assert matches(store) == {"s1+t1": "exact"}
+    assert store.runs.collect()["status"].to_list() == ["done", "done", "failed"]
+    assert earlier.collect()["id"].to_list() == ["s1"]
+
+
+def test_files_that_no_run_needs_go_once_readers_have_had_their_time(store, monkeypatch):
+    night(store, 10, ["s1 A 10 0"])
+    (foreign := store.path / "data/notes.parquet").write_text("not the store's")
+    monkeypatch.setattr(catalogue, "_KEEP_DROPPED_S", -1)
+    night(store, 11, target=["t1 A 10 0"])
+    assert [path.name.split("-")[:2] for path in files(store, "data") if path != foreign] == [
+        ["source", "matched"],
+        ["target", "matched"],
+    ]
+    assert foreign.exists()
+
+
+def test_many_small_nights_leave_few_files(store, monkeypatch):
+    monkeypatch.setattr(catalogue, "_KEEP_DROPPED_S", -1)
+    monkeypatch.setattr(shelf, "_MOST_SMALL_SEGMENTS", 4)
+    for number in range(16):
+        night(store, 10, [f"s{number} R{number} 10 0"])
+    assert (len(files(store, "data")) <= 5, len(files(store, "index")) <= 3 * 6) == (True, True)
+    assert night(store, 10, [f"s{number} R{number} 10 0" for number in range(16)]).rows_redelivered == 16
+
+
+@pytest.mark.parametrize("mishap", ["deleted", "cut short", "another hash"])
+def test_indexes_are_rebuilt(store, monkeypatch, mishap):
+    night(store, 10, ["s1 A 10 0", "s2 B 5 0"], ["t1 A 10 0"])
+    if mishap == "deleted":
+        shutil.rmtree(store.path / "index")
+    elif mishap == "cut short":
+        for path in files(store, "index"):
+            path.write_bytes(b"")
+    else:  # As after an upgrade of Polars.
+        real = pl.Series.hash
+        monkeypatch.setattr(pl.Series, "hash", lambda values, *_: real(values, 99))
+        monkeypatch.setattr(index, "hasher", index.hasher.__wrapped__)
+    assert store.lookup("A")["matches"].height == 2
+    assert counts(night(store, 11, ["s1 A 10 0"], ["t2 B 5 0"]), "rows_redelivered", "rows_matched") == (1, 2)
+
+
+def test_verify_names_damaged_and_missing_files(tmp_path):
+    night(store := recon.Store(tmp_path), 10, ["s1 A 10 0", "s2 B 5 0"], ["t1 A 10 0"])
+    assert command("verify", tmp_path).stdout == "The proof holds over 3 rows, and every file is sound.\n"
+    gone, *spoilt = files(store, "data")[0], files(store, "data")[1], files(store, "index")[0]
+    gone.unlink()
+    for path in spoilt:
+        path.write_bytes(path.read_bytes()[::-1])
+    done = command("verify", tmp_path)
+    assert done.returncode == 1
+    assert f"{gone} is missing" in done.stderr
+    assert all(f"{path} is damaged" in done.stderr for path in spoilt)
+    with pytest.raises(ReconError, match=gone.name):
+        night(store, 11, ["s3 C 1 0"])
+
+
+@pytest.mark.parametrize(
+    ("statement", "complaint"),
+    [("DELETE FROM segments WHERE shelf = 'source-open'", "The proof failed"), ("PRAGMA user_version = 2", "Upgrade")],
+)
+def test_a_catalogue_that_is_not_as_it_was_left_is_refused(tmp_path, statement, complaint):
+    night(store := recon.Store(tmp_path), 10, ["s1 A 10 0", "s2 B 5 0"], ["t1 A 10 0"])
+    with closing(sqlite3.connect(tmp_path / "catalogue.sqlite", isolation_level=None)) as db:
+        db.execute(statement)
+    with pytest.raises(ReconError, match=complaint):
+        store.prove()
+    assert complaint in command("verify", tmp_path).stderr
+
+
+@pytest.mark.parametrize("left", [None, b"", b"not a database" * 99])
+def test_a_store_that_has_lost_its_catalogue_is_left_alone(tmp_path, left):
+    night(store := recon.Store(tmp_path), 10, ["s1 A 10 0"])
+    path = tmp_path / "catalogue.sqlite"
+    path.unlink() if left is None else path.write_bytes(left)
+    with pytest.raises(ReconError, match="backup"):
+        night(store, 11, ["s2 B 1 0"])
+    assert len(files(store, "data")) == 1
+
+
+def test_reading_where_there_is_no_store_makes_none(tmp_path):
+    with pytest.raises(ReconError, match="no store"):
+        _ = recon.Store(tmp_path / "nowhere").exceptions
+    assert not list(tmp_path.iterdir())
