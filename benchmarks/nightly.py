@@ -17,7 +17,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-from benchmarks.partitions import Run, measured
+from benchmarks.partitions import Run, measure
 
 PAYMENTS = 300_000
 SHORT_HISTORY = 1_000_000
@@ -125,7 +125,8 @@ def main() -> int:
         for _ in range(options.nights):  # In turns, so that the machine's moods fall on both.
             for folder in histories:
                 before.setdefault(folder, maker.submit(deliver, folder).result())
-                runs[folder].append(measured([sys.executable, "-m", "recon", "run", str(folder / "job.toml")]))
+                command = ["-m", "recon", "run", folder / "job.toml"]
+                runs[folder].append(measure(folder.name, command, Path(scratch, "unused"), timeout_s=720))
         medians = [statistics.median(run.seconds for run in its) for its in runs.values()]
         for (folder, its), median in zip(runs.items(), medians, strict=True):
             peak, each = max(run.peak_bytes for run in its), " ".join(f"{run.seconds:.2f}" for run in its)
