@@ -47,13 +47,15 @@ class Partition:
         frames = [rows if rows["row"].is_sorted() else reordered(rows, rows["row"].arg_sort()) for rows in frames]
         return Books(frames[:2], frames[2:])
 
-    def _read(self, lot: Lot) -> pl.DataFrame:
-        rows = lot.piece.read()
-        if not lot.first_row:
-            return rows
-        return rows.with_columns(
-            rows[name] + lot.first_row for name in ("row", "id")[: 1 + self.numbered[lot.frame % 2]]
-        )
+    def read(self, columns: list[str]) -> Iterator[pl.DataFrame]:
+        """Lot by lot. `columns` include `row` and `id`."""
+        return (self._read(lot, columns) for lot in self.lots)
+
+    def _read(self, lot: Lot, columns: list[str] | None = None) -> pl.DataFrame:
+        rows = lot.piece.read(columns)
+        for name in (("row", "id") if self.numbered[lot.frame % 2] else ("row",)) if lot.first_row else ():
+            rows.replace_column(rows.get_column_index(name), rows[name] + lot.first_row)
+        return rows
 
     def of(self, lots: Iterable[Lot]) -> "Partition":
         return Partition(list(lots), self.blank, self.numbered)

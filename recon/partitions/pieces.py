@@ -56,6 +56,6 @@ def reordered(frame: pl.DataFrame, order: pl.Series) -> pl.DataFrame:
     return pl.DataFrame([in_one_chunk(column).gather(order) for column in frame])
 
 
-def remove(pieces: Iterable[Piece]) -> None:
-    for path in {piece.path for piece in pieces}:
-        Path(path).unlink()
+def remove_pieces(folder: Path) -> None:
+    for path in folder.glob("*.pieces"):
+        path.unlink()

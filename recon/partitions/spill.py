@@ -37,6 +37,7 @@ class Partitioned:
     readings: Sequence[Reading]  # Each side's count, details and skipped lines. Their frames are empty.
     snapshots: Sequence[pl.LazyFrame | None]  # The caller's rows, with `keep_input`.
     batch_ends: Sequence[Sequence[int]]  # For each side, the row before which each batch ended.
+    batches: Sequence[Partition]  # The accepted rows again, grouped by those batches.
     budget: Budget
     workers: Workers
     scratch: Scratch
@@ -93,16 +94,18 @@ def _spill(plan: Weighed, resources: Resources, keep_input: bool, workers: Worke
     layout, whole, budget = plan.layout, Size.total(side.size for side in inputs), Budget.of(resources)
     lots: list[list[Lot]] = [[] for _ in range(budget.partitions(whole))]
 
-    readings, snapshots, batch_ends = [], [], []
+    readings, snapshots, batch_ends, by_batch = [], [], [], []
     for number, shares in enumerate(_spill_sides(inputs, layout, len(lots), budget, workers, keep_input)):
         ends = [0]
         for share in shares:
             first_row = ends[-1]
             for batch in share:
                 ends.append(ends[-1] + batch.span)
-                for frame, pieces in ((number, batch.accepted), (2 + number, batch.rejected)):
-                    for partition, piece in pieces.items():
-                        lots[partition].append(Lot(frame, piece, first_row))
+                accepted = {place: Lot(number, piece, first_row) for place, piece in batch.accepted.items()}
+                rejected = {place: Lot(2 + number, piece, first_row) for place, piece in batch.rejected.items()}
+                by_batch.append(list(accepted.values()))
+                for place, lot in (*accepted.items(), *rejected.items()):
+                    lots[place].append(lot)
         batches = [batch for share in shares for batch in share]
         kept = [batch.input for batch in batches if batch.input]
         readings.append(joined([batch.reading for batch in batches] or [_blank(inputs[number].reader)]))
@@ -114,8 +117,9 @@ def _spill(plan: Weighed, resources: Resources, keep_input: bool, workers: Worke
 
     blank = books_of(readings)
     numbered = ["id" not in reader.fields for reader in plan.readers]
-    partitions = _within(budget, [Partition(part, blank, numbered) for part in lots], layout, workers)
-    return Partitioned(plan, partitions, readings, snapshots, batch_ends, budget, workers, scratch)
+    nothing = Partition([], blank, numbered)
+    partitions, as_read = _within(budget, list(map(nothing.of, lots)), layout, workers), list(map(nothing.of, by_batch))
+    return Partitioned(plan, partitions, readings, snapshots, batch_ends, as_read, budget, workers, scratch)
 
 
 def _stamps(plan: Plan) -> dict[str, tuple[int, int] | None]:

@@ -2,41 +2,33 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import polars as pl
-from polars.io.plugins import register_io_source
 
-from recon.batch.arrays import sort_order
-from recon.batch.memory import in_one_chunk
 from recon.engine import Layout, Outcome, check_proof
 from recon.engine.layout import Table
-from recon.errors import ReconError, first_line
+from recon.errors import ReconError
+from recon.partitions.assembly import BatchEnds, Pieces, assemble, set_aside
 from recon.partitions.budget import Budget
 from recon.partitions.partition import Lot, Partition
 from recon.partitions.passes import gathered, keyed_pass
-from recon.partitions.pieces import Piece, cut, new_file, remove, reordered, scan, write_pieces
+from recon.partitions.pieces import Piece, remove_pieces, scan, write_pieces
 from recon.partitions.spill import Partitioned
-from recon.results.output import sink
 from recon.results.tables import write_summary
 from recon.stages import stage
 from recon.vocabulary import SIDES, TYPES, Side
 
 _ROW_TABLES: tuple[Table, ...] = ("matches", "exceptions", "rejected")
-_SLICE_ROWS = 50_000  # A sink queues several slices, so each must be small.
-
-T = TypeVar("T")
-BatchEnds = Sequence[Sequence[int]]
 
 
 class _Part(NamedTuple):
     """What one pass adds to the tables."""
 
-    rows: Mapping[Table, Mapping[int, Piece]]  # By the batch that the rows were read in.
+    rows: Mapping[Table, Pieces]
     summary: Sequence[Piece]
     differences: pl.DataFrame  # One row for each currency.
     leftovers: Sequence[Lot]
@@ -44,19 +36,18 @@ class _Part(NamedTuple):
 
 class Stored:
     def __init__(self, partitions: Partitioned) -> None:
-        # The plan's readers may hold rows drawn from a query, but those went to disk as they were read.
         self.plan, self._readings, self._snapshots = partitions.plan, partitions.readings, partitions.snapshots
         layout, workers = self.plan.layout, partitions.workers
         with stage("match"):
             parts = _run(partitions)
-            remove(lot.piece for partition in partitions for lot in partition.lots)
         with stage("write"):
             self._summary = _summed(parts, layout)
             tasks = [
-                partial(_write, [p.rows[name] for p in parts], layout, name, workers.folder) for name in _ROW_TABLES
+                partial(assemble, name, [part.rows[name] for part in parts], partitions.batches, layout, workers.folder)
+                for name in _ROW_TABLES
             ]
             self._files = dict(zip(_ROW_TABLES, workers.run(tasks, partitions.budget.lanes), strict=True))
-            remove(piece for part in parts for pieces in part.rows.values() for piece in pieces.values())
+            remove_pieces(workers.folder)
         self._differences = pl.concat([part.differences for part in parts])
         self._scratch, partitions.is_kept = partitions.scratch, True
 
@@ -111,7 +102,6 @@ def _run(partitions: Partitioned) -> list[_Part]:
     if lots := [lot for part in parts for lot in part.leftovers]:
         leftovers = partitions.partitions[0].of(lots)
         parts += workers.run([partial(_run_leftovers, leftovers, layout, budget, ends, workers.folder)])
-        remove(lot.piece for lot in lots)
     return parts
 
 
@@ -124,16 +114,11 @@ def _run_leftovers(leftovers: Partition, layout: Layout, budget: Budget, ends: B
 
 
 def _kept(outcome: Outcome, leftovers: Sequence[Lot], ends: BatchEnds, folder: Path) -> _Part:
-    def by_batch(name: Table) -> dict[int, Piece]:
-        rows = outcome.table(name, encoded=name == "matches").collect(engine="in-memory")
-        sources = int((rows["side"] == "source").sum())
-        source, target = (pl.Series(side, dtype=pl.Int64) for side in ends)
-        cuts = [*rows["row"][:sources].search_sorted(source), *(rows["row"][sources:].search_sorted(target) + sources)]
-        return write_pieces(cut(rows, cuts), folder)
-
     differences = outcome.differences().group_by("currency").agg(pl.col("difference").sum())
     summary = list(write_pieces([(0, outcome.summary)], folder).values())
-    return _Part({name: by_batch(name) for name in _ROW_TABLES}, summary, differences, leftovers)
+    return _Part(
+        {name: set_aside(outcome, name, ends, folder) for name in _ROW_TABLES}, summary, differences, leftovers
+    )
 
 
 def _summed(parts: Sequence[_Part], layout: Layout) -> pl.DataFrame:
@@ -142,38 +127,3 @@ def _summed(parts: Sequence[_Part], layout: Layout) -> pl.DataFrame:
     for piece in (piece for part in parts for piece in part.summary):
         summary = pl.concat([summary, piece.read()]).group_by(labels).agg(pl.col("rows", "amount").sum())
     return summary.sort(labels)
-
-
-def _write(parts: Sequence[Mapping[int, Piece]], layout: Layout, name: Table, folder: Path) -> Path:
-    """Each batch's rows are fetched from all the passes and put in order; the batches follow one another."""
-    numbers = sorted({number for part in parts for number in part})
-
-    def fetch(number: int) -> tuple[pl.DataFrame, pl.Series]:
-        rows = pl.concat([part[number].read() for part in parts if number in part])
-        rows = pl.DataFrame([in_one_chunk(column) for column in rows])
-        return rows, pl.Series(sort_order(rows["row"].to_numpy()), dtype=pl.UInt32)
-
-    def slices(*_: object) -> Iterator[pl.DataFrame]:
-        for rows, order in _one_ahead(fetch, numbers):
-            for start in range(0, rows.height, _SLICE_ROWS):
-                yield reordered(rows, order[start : start + _SLICE_ROWS])
-            del rows, order
-
-    schema, path = layout.schema(name), new_file(folder, "parquet")
-    example = next((piece for part in parts for piece in part.values()), None)
-    try:
-        sink(register_io_source(slices, schema=example.read().schema if example else schema), path, schema)
-    except pl.exceptions.PolarsError as error:
-        raise OSError(first_line(error)) from None
-    return path
-
-
-def _one_ahead(make: Callable[[int], T], numbers: Sequence[int]) -> Iterator[T]:
-    """The next is made while the caller uses the last."""
-    with ThreadPoolExecutor(1) as thread:
-        coming = [thread.submit(make, number) for number in numbers[:1]]
-        for number in numbers[1:]:
-            coming[0].result()
-            coming.append(thread.submit(make, number))
-            yield coming.pop(0).result()
-        yield from (future.result() for future in coming)
