@@ -21,4 +21,4 @@ def execute(plan: Plan, resources: Resources, keep_input: bool) -> Tables:
     if plan.fits:
         return InMemory(plan, keep_input)
     with partitioned(plan, resources, keep_input) as partitions:
-        return Stored(partitions)
+        return Stored(partitions, resources)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 
 from recon.errors import ReconError
-from recon.feeds.sources.files import is_url
+from recon.feeds.sources.paths import is_url
 from recon.options import check_types
 
 _SIZE = re.compile(r"\s*(\d{1,20}(?:\.\d{1,20})?)\s*(?:([kmgt])(i)?)?b?\s*", re.IGNORECASE | re.ASCII)

@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
-from recon.errors import ReconError, first_line
 from recon.feeds import Reader, Reading
+from recon.feeds.reader import merged_details
 from recon.feeds.sources import Files, Source
 from recon.feeds.sources.memory import Frame
-from recon.partitions.budget import Size
+from recon.partitions.budget import Budget, Size
 from recon.partitions.pieces import new_file, scan
-from recon.partitions.weighing import is_plain_scan, reading_from, size_of
+from recon.partitions.sizes import is_plain_scan, size_of, size_of_files
+from recon.partitions.weighing import reading_from
 from recon.partitions.workers import Workers
 
 _FEWEST_SHARES = 4
@@ -46,14 +46,11 @@ class Share:
 
 
 def joined(readings: Sequence[Reading]) -> Reading:
-    details: dict[str, Any] = {}
-    for reading in readings:
-        details |= reading.details
     return Reading(
         pl.concat([reading.accepted for reading in readings]),
         pl.concat([reading.rejected for reading in readings]),
         sum(reading.rows for reading in readings),
-        details=details,
+        details=merged_details(reading.details for reading in readings),
         skipped=pl.concat([reading.skipped for reading in readings]),
     )
 
@@ -64,73 +61,69 @@ class Input:
 
     reader: Reader
     size: Size
-    can_be_sliced: bool
+    can_be_sliced: bool  # If so, its count of rows is exact.
     snapshot: pl.LazyFrame | None  # The caller's rows, if they are safely held already.
 
     @classmethod
     def of(cls, reader: Reader, size: Size | None, workers: Workers, keep_input: bool) -> "Input":
         """Queries and streams are evaluated here, once, into a file."""
+        source, snapshot = reader.source, None
+        is_divisible = not reader.has_conventions and not reader.looks_across_rows
         with reader._explained():
-            source, snapshot = reader.source, None
             rows = source.scan()
+            if isinstance(source, Files):
+                can_be_sliced = is_divisible and is_plain_scan(rows)
+                if keep_input and not can_be_sliced:
+                    snapshot = _copied(reader, workers)
+                size = size or (size_of(rows) if is_plain_scan(rows) else size_of_files(source))
+                return cls(reader, size, can_be_sliced, snapshot)
             if isinstance(source, Frame) and source.rows is not None and workers.executor is None:
                 snapshot = rows
-            elif not isinstance(source, Files) and not is_plain_scan(rows):
-                rows = snapshot = _copied(rows, workers, reader.name)
-                reader = reading_from(reader, Frame(rows))
-            is_sliceable = snapshot is not None or is_plain_scan(rows)
-            can_be_sliced = is_sliceable and _is_typed(reader) and not _looks_across_rows(reader)
-            if keep_input and snapshot is None and not can_be_sliced:
-                snapshot = _copied(rows, workers, reader.name)
-            return cls(reader, size or size_of(rows, reader.source), can_be_sliced, snapshot)
+            elif not is_plain_scan(rows) or (keep_input and not is_divisible):
+                # Rows that are in this process already are quicker written from here than sent.
+                is_here = any(node in rows.explain(optimized=False) for node in ("DF [", "PYTHON SCAN"))
+                rows = snapshot = _copied(reader, Workers(workers.folder) if is_here else workers)
+            size, settled = size or size_of(rows), Frame(rows)
+        settled.rows = size.rows
+        return cls(reading_from(reader, settled), size, is_divisible, snapshot)
+
+    def check_can_stream(self, budget: Budget) -> None:
+        # Reading takes about half of what a whole pass does.
+        if isinstance(self.reader.source, Files) and self.reader.looks_across_rows and self.size.need > 2 * budget.most:
+            raise budget.refusal(
+                f"{self.reader.where} has an expression that looks at other rows, and",
+                self.size,
+                "Raise the memory limit, or work out that column beforehand.",
+            )
 
     def shares(self, batch_rows: int, are_sent: bool, keep_input: bool) -> list[Share]:
         """Read one after another, they give the rows of the whole."""
-        source = self.reader.source
+        reader, source = self.reader, self.reader.source
         if self.can_be_sliced:
             rows, length = source.scan(), max(min(batch_rows, math.ceil(self.size.rows / _FEWEST_SHARES)), 1)
             slices = [rows.slice(start, length) for start in range(0, max(self.size.rows, 1), length)]
-            return [Share(self._reading(Frame(part)), True, keep_input and self.snapshot is None) for part in slices]
-        if are_sent and isinstance(source, Files) and not _looks_across_rows(self.reader):
+            return [Share(_reading(reader, Frame(part)), True, keep_input and self.snapshot is None) for part in slices]
+        sources = [source]
+        if are_sent and isinstance(source, Files) and not reader.looks_across_rows:
             files = math.ceil(len(source.paths) / max(self.size.rows // batch_rows, _FEWEST_SHARES))
             groups = [source.paths[start : start + files] for start in range(0, len(source.paths), files)]
-            feeds = [dataclasses.replace(self.reader.feed, data=paths) for paths in groups]
-            return [Share(self._reading(Files(feed)), False) for feed in feeds]
-        return [Share(self._reading(source), False)]
-
-    def _reading(self, source: Source) -> Reader:
-        reader = reading_from(self.reader, source)
-        reader.feed = dataclasses.replace(reader.feed, data=None)  # The caller's data must not travel with a task.
-        return reader
+            parts = [Files(dataclasses.replace(reader.feed, data=paths)) for paths in groups]
+            with reader._explained():  # Files that differ get their common columns and types only together.
+                sources = [*parts] if all(part.schema() == source.schema() for part in parts) else sources
+        return [Share(_reading(reader, part), False) for part in sources]
 
 
-def _copied(rows: pl.LazyFrame, workers: Workers, name: str) -> pl.LazyFrame:
-    # Rows that are in this process already are quicker written from here than sent.
-    if any(node in rows.explain(optimized=False) for node in ("DF [", "PYTHON SCAN")):
-        workers = Workers(workers.folder)
-    return scan(workers.run([partial(_copy, rows, workers.folder, name)]))
+def _reading(reader: Reader, source: Source) -> Reader:
+    reader = reading_from(reader, source)
+    reader.feed = dataclasses.replace(reader.feed, data=None)  # The caller's data must not travel with a task.
+    return reader
 
 
-def _copy(rows: pl.LazyFrame, folder: Path, name: str) -> Path:
-    try:
-        rows.sink_parquet(path := new_file(folder, "parquet"), compression="lz4", statistics=False)
-    except pl.exceptions.PolarsError as error:
-        raise ReconError(f"Cannot read the {name}: {first_line(error)}") from None
+def _copied(reader: Reader, workers: Workers) -> pl.LazyFrame:
+    return scan(workers.run([partial(_copy, _reading(reader, reader.source), workers.folder)]))
+
+
+def _copy(reader: Reader, folder: Path) -> Path:
+    with reader._explained():
+        reader.source.scan().sink_parquet(path := new_file(folder, "parquet"), compression="lz4", statistics=False)
     return path
-
-
-def _looks_across_rows(reader: Reader) -> bool:
-    """Such as a forward fill or a running number, which would start afresh in each share."""
-    options = (getattr(reader.feed, option.name) for option in dataclasses.fields(reader.feed))
-    expressions = [*options, *(field.computed for field in reader.fields.values())]
-    return not all(
-        expression.meta.is_row_separable(schema=reader.input_schema) or expression.meta.is_literal()
-        for expression in expressions
-        if isinstance(expression, pl.Expr)
-    )
-
-
-def _is_typed(reader: Reader) -> bool:
-    """The conventions of amounts and dates in text are decided over the whole column."""
-    dtypes = [reader.fields[name].dtype for name in ("amount", "credit", "debit", "date") if name in reader.fields]
-    return all(dtype.is_numeric() or dtype.is_temporal() for dtype in dtypes)

@@ -134,6 +134,7 @@ def _spill_sides(
     """For each side and each of its shares, the batches."""
     step, sides = budget.step(Size.total(side.size for side in inputs)), []
     for side in inputs:
+        side.check_can_stream(budget)
         rows = max(step * side.size.rows // max(side.size.need, 1), 1)
         shares = side.shares(rows, workers.executor is not None, keep_input)
         sides.append([partial(_spill_share, share, rows, layout, partitions, workers.folder) for share in shares])

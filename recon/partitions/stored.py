@@ -17,7 +17,9 @@ from recon.partitions.budget import Budget
 from recon.partitions.partition import Lot, Partition
 from recon.partitions.passes import gathered, keyed_pass
 from recon.partitions.pieces import Piece, remove_pieces, scan, write_pieces
+from recon.partitions.resources import Resources
 from recon.partitions.spill import Partitioned
+from recon.partitions.workers import Task, open_workers
 from recon.results.tables import write_summary
 from recon.stages import stage
 from recon.vocabulary import SIDES, TYPES, Side
@@ -35,7 +37,7 @@ class _Part(NamedTuple):
 
 
 class Stored:
-    def __init__(self, partitions: Partitioned) -> None:
+    def __init__(self, partitions: Partitioned, resources: Resources) -> None:
         self.plan, self._readings, self._snapshots = partitions.plan, partitions.readings, partitions.snapshots
         layout, workers = self.plan.layout, partitions.workers
         with stage("match"):
@@ -49,7 +51,8 @@ class Stored:
             self._files = dict(zip(_ROW_TABLES, workers.run(tasks, partitions.budget.lanes), strict=True))
             remove_pieces(workers.folder)
         self._differences = pl.concat([part.differences for part in parts])
-        self._scratch, partitions.is_kept = partitions.scratch, True
+        self._resources, self.temp_dir = resources, partitions.scratch.path
+        self._scratch, partitions.is_kept = partitions.scratch, True  # The files now live as long as this does.
 
     def table(self, name: Table, columns: Sequence[str] | None = None) -> pl.LazyFrame:
         rows = self._summary.lazy() if name == "summary" else scan([self._files[name]])
@@ -72,6 +75,10 @@ class Stored:
             write_summary(self, folder)
             for name, path in self._files.items():
                 self._hand_over(path, folder / f"{name}.parquet")
+
+    def delegate(self, task: Task[None]) -> None:
+        with open_workers(self._resources, self.temp_dir) as workers:
+            workers.run([task])
 
     def _hand_over(self, path: Path, destination: Path) -> None:
         # A link costs nothing, but a caller who keeps the result could change it through the output.

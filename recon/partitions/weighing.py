@@ -3,7 +3,6 @@
 import copy
 import itertools
 import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -15,12 +14,11 @@ from recon.feeds.sources import Files, Source
 from recon.feeds.sources.memory import Frame
 from recon.partitions.budget import LEAST_BYTES, Budget, Size
 from recon.partitions.resources import Resources
+from recon.partitions.sizes import is_long_scan, is_plain_scan, size_of, size_of_files
 from recon.plan import Plan
 from recon.stages import stage
 from recon.threads import cached, each
 
-_SAMPLE_ROWS = 1000
-_COUNTED_FROM_ROWS = 200_000  # Below this, reading a file is about as quick as counting its rows first.
 _NEED_PER_FILE_BYTE = 200  # Ten times what compressed payments come to.
 
 
@@ -66,12 +64,17 @@ class _Scales:
         columns = None if self._keep_input else reader._columns_used()
         with reader._explained():
             rows = source.scan()
-            is_countable = isinstance(source, Files) or source.rows is not None or _is_long_scan(rows)
-            rows = rows if columns is None else rows.select(columns)
-            if is_countable:
-                self._needs.append((size := size_of(rows, source)).need)
-                return reader, size
-            return (reader, None) if self._resources.has_workers else self._draw(reader, rows)
+            used = rows if columns is None else rows.select(pl.selectors.by_name(columns))
+            if isinstance(source, Files):
+                size = size_of(used) if is_plain_scan(rows) else size_of_files(source)
+            elif isinstance(source, Frame) and source.rows is not None:
+                size = Size.of(source.collect(None))
+            elif is_long_scan(rows):
+                size = size_of(used)
+            else:
+                return (reader, None) if self._resources.has_workers else self._draw(reader, used)
+        self._needs.append(size.need)
+        return reader, size
 
     def _need_if_small(self, files: Files) -> int | None:
         if self._resources.memory_limit is None and all(map(os.path.isfile, files.paths)):
@@ -89,25 +92,6 @@ class _Scales:
                 return reading_from(reader, _Resumed(drawn, batches)), None
         whole = pl.concat(drawn) if drawn else pl.DataFrame(schema=rows.collect_schema())
         return reading_from(reader, Frame(whole)), Size.of(whole)
-
-
-def size_of(rows: pl.LazyFrame, source: Source) -> Size:
-    """For rows that can be read again. Their width is taken from the first few."""
-    count = rows.select(pl.len()).collect().item() if source.rows is None else source.rows
-    sample = Size.of(rows.head(_SAMPLE_ROWS).collect())
-    return Size(count, sample.bytes * count // max(sample.rows, 1))
-
-
-def is_plain_scan(rows: pl.LazyFrame) -> bool:
-    """Whether a query is typed files and nothing else, so that it can be counted and sliced without running it."""
-    return rows.explain(optimized=False).startswith(("Parquet SCAN", "Ipc SCAN"))
-
-
-def _is_long_scan(rows: pl.LazyFrame) -> bool:
-    if not is_plain_scan(rows):
-        return False
-    guess = re.search(r"ESTIMATED ROWS: (\d+)", rows.explain(optimized=False))
-    return guess is None or int(guess[1]) >= _COUNTED_FROM_ROWS
 
 
 def reading_from(reader: Reader, source: Source) -> Reader:

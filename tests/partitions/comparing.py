@@ -11,7 +11,9 @@ TABLES = ("matches", "exceptions", "rejected", "summary")
 def flawed_books(seed, rows=150):
     """Crowded books in which some rows cannot be read."""
     amount = pl.when(pl.col("id") % 17 > 0).then("amount")
-    return [side.with_columns(amount) for side in crowded_books(seed, rows)]
+    names = pl.Series(["Acme", "Borealis", "Cobalt", "Dunmore", "Everest", "Fairlane", "Granite"])
+    description = pl.format("{} order {}", pl.lit(names).gather(pl.col("id") % 7), 1000 + pl.col("id") % 60)
+    return [side.with_columns(amount, description=description) for side in crowded_books(seed, rows)]
 
 
 def assert_same(result, expected, tables=(*TABLES, "source", "target")):

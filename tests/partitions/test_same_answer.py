@@ -10,6 +10,7 @@ from polars.testing import assert_frame_equal
 
 import recon
 from recon.engine import Settings
+from recon.matching import RULE_KINDS
 from recon.partitions import Resources, Stored, partitioned
 from recon.plan import Plan
 from tests.ledgers import ledger
@@ -19,7 +20,24 @@ RULES = [
     recon.Pair(),
     recon.Pair(days=3),
     recon.Pair(days=(0, 5)),
+    recon.Pair(days=9, order="oldest"),
+    recon.Pair(days=2, calendar="weekdays", tolerance=1),
+    recon.Pair(days=4, percent=60),
+    recon.Pair(days=3, fee=recon.Fee(fixed=1)),
+    recon.Pair(days=5, rates=[{"base": "EUR", "quote": "USD", "rate": 2}], tolerance=1),
+    recon.Pair(days=5, tolerance="any", link=True),
+    recon.Pair(days=1, on="account"),
+    recon.Pair(days=1, on=recon.Key(source_pattern=r"(\d)$", target_pattern=r"(\d)$"), tolerance=1, link=True),
     recon.Group(days=2),
+    recon.Group(days=1, many_to_many=True),
+    recon.Group(days=0, on=pl.col("id") % 40),
+    recon.Reversal(),
+    recon.Reversal(days=1, on="account"),
+    recon.Similar(min_score=0),
+    recon.Similar(shared="text", min_score=0),
+    recon.Similar(shared="digits", percent=60, min_score=0, link=True),
+    recon.Subset(days=1, size=2),
+    recon.Subset(shared="text", size=3),
 ]
 
 
@@ -33,13 +51,19 @@ def both_ways(source, target, tmp_path, resources=None, **options):
     return result
 
 
-@pytest.mark.parametrize("seed", range(30))
+def test_the_rules_here_are_of_every_kind():
+    assert {type(rule) for rule in RULES} == set(RULE_KINDS.values())
+
+
+@pytest.mark.parametrize("seed", range(2 * len(RULES)))
 def test_random_books_rules_and_scopes(seed, tmp_path):
     rng = random.Random(seed)
     source, target = flawed_books(seed)
     if rng.random() < 0.3:
-        source, target = source.drop("id"), target.drop("id").lazy()
-    rules, by = rng.sample(RULES, rng.randrange(5)), rng.choice([None, None, "account", ["account", "currency"]])
+        source, target = recon.Feed(source, id=None), recon.Feed(target.lazy(), id=None)
+    rules = [*rng.sample(RULES, rng.randrange(4)), RULES[seed // 2]]
+    rng.shuffle(rules)
+    rules, by = [*RULES[: seed % 3], *rules], rng.choice([None, None, "account", ["account", "currency"]])
     with ThreadPoolExecutor(2) as executor:
         both_ways(source, target, tmp_path, {"executor": executor} if seed % 2 else None, rules=rules, by=by)
 
@@ -78,6 +102,30 @@ def test_ids_and_scopes_of_any_dtypes(dtypes, tmp_path):
     both_ways(*map(typed, flawed_books(3), dtypes), tmp_path, by="account")
 
 
+@pytest.mark.parametrize("rules", [[], "narrative"])
+def test_no_rules_and_a_preset(rules, tmp_path):
+    both_ways(*flawed_books(3), tmp_path, rules=rules)
+
+
+@pytest.mark.parametrize("is_sent", [False, True])
+def test_text_files_keep_their_conventions_filter_and_skipped_lines(is_sent, small_steps, tmp_path):
+    def statement(number, day, amount):
+        lines = [f"R{number}-{n};{amount.format(n)};{day};{'void' if n % 5 == 0 else 'ok'}" for n in range(1, 60)]
+        (tmp_path / f"bank{number}.csv").write_text("\n".join(["Statement", "reference;amount;date;status", *lines]))
+
+    statement(0, "13/03/2026", "{},50")
+    statement(1, "03/13/2026", "{}.50")
+    statement(2, "2026-03-13", "{}.25")
+    source = ledger(*(f"s{file}.{n} R{file}-{n} {n}.5 12" for file in range(3) for n in range(60))).drop("currency")
+    bank = recon.Feed(tmp_path / "bank*.csv", filter=pl.col("status") == "ok")
+    with ThreadPoolExecutor(2) as executor:
+        result = both_ways(source, bank, tmp_path, {"memory_limit": "80kB", "executor": executor if is_sent else None})
+    expected = recon.reconcile(source, bank)
+    assert_same(result, expected, ["skipped"])
+    assert result.tables().details("target") == expected.tables().details("target")
+    assert (result.skipped.collect().height, result.tables().details("target")["rows_filtered"]) == (3, 33)
+
+
 def test_an_empty_side_and_no_currency(tmp_path):
     rows = ledger("a INV-1 10 0", "b _ 5 0").drop("currency")
     both_ways(rows, rows.clear(), tmp_path)
@@ -102,7 +150,9 @@ def test_keyless_rows_spread_over_the_partitions():
 
 def test_outcomes_hold_every_row_once():
     source, target = flawed_books(3)
-    with partitioned(Plan.of(source, target, Settings.of(RULES)), Resources()) as partitions:
+    with partitioned(Plan.of(source, target, Settings.of("narrative")), Resources()) as partitions:
         assert [reading.rows for reading in partitions.readings] == [source.height, target.height]
         found = pl.concat([outcome.table("exceptions").collect() for outcome in partitions.outcomes()])
-    assert_frame_equal(found.sort("side", "row"), recon.reconcile(source, target, rules=RULES).exceptions.collect())
+    assert_frame_equal(
+        found.sort("side", "row"), recon.reconcile(source, target, rules="narrative").exceptions.collect()
+    )
