@@ -149,6 +149,8 @@ class Reader:
     def _fields_of(self, chunk: Chunk) -> Chunk:
         if self._computed:
             return chunk.with_rows(self._select(chunk.rows.lazy()).collect())
+        if all(name == field.column for name, field in self._given.items()):
+            return chunk
         return chunk.with_rows(pl.DataFrame({name: chunk.rows[field.column] for name, field in self._given.items()}))
 
     def _select(self, rows: pl.LazyFrame) -> pl.LazyFrame:

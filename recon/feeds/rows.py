@@ -48,7 +48,7 @@ def sort_rows(
     reference = _reference(given, fields, reference_faults := list[Fault]())
     key, currency = together(
         lambda: keys_of(reference, feed.normalize, feed.placeholders),
-        lambda: _currency(given, faults),
+        lambda: _currency(given, fields, faults),
         rows=given.height if "currency" in fields else 0,
     )
     for name, symbol in written.symbols().items():
@@ -125,8 +125,8 @@ def _is_blank(values: pl.Series) -> pl.Series:
     return values.cast(pl.String).str.contains(r"^[\s$€£]*(?:--?|[–—])?[\s€]*$").fill_null(True)
 
 
-def _currency(given: pl.DataFrame, faults: list[Fault]) -> pl.Series:
-    if "currency" not in given.columns:
+def _currency(given: pl.DataFrame, fields: Mapping[str, Field], faults: list[Fault]) -> pl.Series:
+    if "currency" not in fields:
         return _NO_CURRENCY.new_from_index(0, given.height)
     text = given["currency"].cast(pl.String)
     if len(text) < _COMPARED_FROM_ROWS or (currency := _one_of_few(text)) is None:
@@ -158,7 +158,7 @@ def _code(spelling: str) -> str | None:
 
 
 def _reference(given: pl.DataFrame, fields: Mapping[str, Field], faults: list[Fault]) -> pl.Series:
-    if "reference" not in given.columns:
+    if "reference" not in fields:
         return _NO_REFERENCE.new_from_index(0, given.height)
     values = given["reference"]
     values = values.fill_nan(None) if values.dtype.is_float() else values  # How pandas writes "none".

@@ -38,6 +38,8 @@ def with_line(file, table, line, at):
         (PLAIN, "Baki,31.03.2026,94.00"),
         (PLAIN, "31.03.2026,,,94.00"),
         (PLAIN, ",Total debits,12.00"),
+        (PLAIN, "Total for the account of Example Ltd,,100.50"),
+        (PLAIN, "Printed,2026-03-31"),
         (PLAIN, "*** End of statement ***"),
         (BARE, "Total,100.00"),
         (BARE, "Jumlah,100.00"),
@@ -115,6 +117,20 @@ def test_payments_that_only_sound_like_totals(file, table, line, at):
 def test_a_line_that_could_be_either_is_rejected(file):
     reading = with_line(file, PLAIN, "31.03.2026,Total,9.00,99.00", 5)
     assert "reads like a total" in reading.rejected["reason"].item()
+
+
+def test_notes_after_an_empty_line(file, any_size):
+    notes = ["Overdraft limit,,500.00", "Account number,12345678", "31/03/2026 10:15 page 1"]
+    reading = read(file("date,reference,amount", "2026-03-02,A1,1", "", *notes, ",A2,2"))
+    assert (amounts(reading), list(skipped(reading).values())) == (["1", None], notes)
+
+
+def test_two_bad_cells_are_still_a_payment(file):
+    assert amounts(read(file("text,date,amount,balance", "Tea,2026-03-02,2,5", "Coffee,,1,"), reference=None)) == [
+        "2",
+        None,
+    ]
+    assert with_line(file, PLAIN, ",Coffee,abc,", 3).rejected.height == 1
 
 
 def test_empty_lines_are_nothing(file, any_size):

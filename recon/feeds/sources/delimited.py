@@ -35,6 +35,8 @@ class Delimited(Part):
         """`size` is None for a file that is too large to be read together with others."""
         super().__init__([file.path], pl.Schema(dict.fromkeys(head.layout.names, pl.String)))
         self._files, self._layout, self._size, self._feed = [(file, head)], head.layout, size, feed
+        self._is_regular: bool | None = None
+        self._has_quotes = True
 
     def absorbs(self, other: Part) -> bool:
         if not isinstance(other, Delimited) or self._size is None or other._size is None:
@@ -53,21 +55,28 @@ class Delimited(Part):
         file, head = self._files[0]
         with file.as_utf8() as path:
             scan = self._scan(path, head.lines)
-            try:
-                if self._layout.is_padded:
-                    raise pl.exceptions.ComputeError
-                if rows is None:
-                    whole = [scan.collect()]
-                else:  # Polars sees a ragged line only where it reads every column.
-                    scan.select(pl.all().null_count()).collect()
-            except pl.exceptions.PolarsError:
-                yield from self._leniently(file, head, lambda: open(path, encoding="utf-8-sig"), rows is None)  # noqa: SIM115
-                return
-            if rows is None:
-                lines = list(self._numbered(file, head, iter(whole)))
+            if rows is None and (cells := self._strictly(scan)) is not None:
+                lines = list(self._numbered(file, head, iter([cells])))
                 yield from self._table(lambda: lines)
-            else:
+            elif rows is not None and self._can_stream(scan, path):
                 yield from self._table(lambda: self._numbered(file, head, scan.collect_batches(chunk_size=rows)))
+            else:
+                yield from self._leniently(file, head, functools.partial(open, path, encoding="utf-8-sig"), not rows)
+
+    def _strictly(self, query: pl.LazyFrame) -> pl.DataFrame | None:
+        """None where Polars' parser would not do."""
+        try:
+            return None if self._layout.is_padded else query.collect()
+        except pl.exceptions.PolarsError:
+            return None
+
+    def _can_stream(self, scan: pl.LazyFrame, path: str) -> bool:
+        """Found out before the first batch is handed on. Polars sees a ragged line only if it reads every column."""
+        if self._is_regular is None:
+            self._is_regular = self._strictly(scan.select(pl.all().null_count())) is not None
+            with open(path, "rb") as file:
+                self._has_quotes = any(b'"' in block for block in iter(lambda: file.read(1 << 18), b""))
+        return self._is_regular
 
     def _scan(self, source: str | bytes, skip_lines: int) -> pl.LazyFrame:
         return pl.scan_csv(
@@ -84,18 +93,15 @@ class Delimited(Part):
     def _small(self, files: Sequence[tuple[TextFile, Head, bytes]]) -> Iterator[Chunk]:
         """One parse for all. If Polars refuses, halving finds the files that need the lenient one."""
         bodies = [body if body.endswith(b"\n") or not body else body + b"\n" for _, _, body in files]
-        try:
-            if self._layout.is_padded:
-                raise pl.exceptions.ComputeError
-            first = self._layout.separator.join("x" * self._layout.width).encode() + b"\n"
-            cells = self._scan(b"".join([first, *bodies]), 0).collect().slice(1)
-        except pl.exceptions.PolarsError:
+        first = self._layout.separator.join("x" * self._layout.width).encode() + b"\n"  # Sets the width.
+        if (cells := self._strictly(self._scan(b"".join([first, *bodies]), 0))) is None:
             if len(files) > 1:
                 yield from itertools.chain(self._small(files[: len(files) // 2]), self._small(files[len(files) // 2 :]))
             else:
                 file, head, body = files[0]
                 yield from self._leniently(file, head, lambda: io.StringIO((head.text + body).decode(), None), True)
             return
+        cells = cells.slice(1)
         ends = np.cumsum([body.count(b"\n") for body in bodies])
         line = np.arange(cells.height) if cells.height == ends[-1] else _lines_before(cells)[:-1]
         number = np.searchsorted(ends, line, "right").astype(np.uint32)
@@ -108,7 +114,8 @@ class Delimited(Part):
     def _numbered(self, file: TextFile, head: Head, batches: Iterator[pl.DataFrame]) -> Iterator[Lines]:
         start, line, last = 0, head.lines + 1, None
         for cells in batches:
-            line += 0 if last is None else int(_lines_before(last)[-1])
+            if last is not None:
+                line += int(_lines_before(last)[-1]) if self._has_quotes else last.height
             chunk = self._chunk(cells, [(file, head)], last is None, None)
             yield Lines(chunk, start, functools.partial(_line_numbers, cells, line))
             start, last = start + cells.height, cells

@@ -20,9 +20,7 @@ from recon.feeds.headers import find_header
 from recon.feeds.words import CURRENCY_CODE, MONTH, TOTALS_LABEL, TOTALS_WORD
 from recon.threads import cached
 
-_FILLER = (
-    rf"(?:[ \t0-9[:punct:]€£¥：]|for|of|as|at|on|in|to|the|period|day|am|vom|zum|per|au|du|al|{MONTH}|{CURRENCY_CODE})*"
-)
+_FILLER = rf"(?:[ \t0-9[:punct:]€£¥：]|for|of|as|at|on|in|to|the|period|day|account|transactions|items|entries|rows|records|am|vom|zum|per|au|du|al|{MONTH}|{CURRENCY_CODE})*"
 _LABEL, _LABEL_OR_WORD = (
     rf"(?i)^[ \t0-9[:punct:]]*(?:{words}){_FILLER}$" for words in (TOTALS_LABEL, f"{TOTALS_LABEL}|{TOTALS_WORD}")
 )
@@ -141,15 +139,28 @@ class Table:
             parts.append(rows.select("file", **sums).group_by("file").sum())
         return pl.concat(parts).group_by("file").sum()
 
+    @cached
+    def _gaps(self) -> pl.DataFrame:
+        """For each file: the first empty line or total below its payments."""
+        parts = []
+        for suspects in map(self._suspects, self._lines()):
+            if suspects is not None:
+                breaks = self._at_sight(suspects).filter("skip").join(self._bodies, on="file")
+                parts.append(breaks.filter(pl.col("position") > pl.col("last")).select("file", gap="position"))
+        return pl.concat(parts).group_by("file").min()
+
+    def _at_sight(self, suspects: pl.DataFrame) -> pl.DataFrame:
+        """With `skip` for the lines that need no comparing with the rest of their file."""
+        numbers = (_matches([n], _IDENTIFIER) & _matches([n], "[0-9]") for n in self._labels)
+        return suspects.with_columns(
+            empty=~_matches(self._all, r"[^\s\x1a\x00]") & pl.col("unsplit").is_null(),
+            numbered=pl.col("named") & pl.any_horizontal(False, *numbers),
+        ).with_columns(skip=pl.col("empty") | self._is_summary(), reject=False)
+
     def _judged(self, suspects: pl.DataFrame) -> pl.DataFrame:
         """With `empty`, `skip` and `reject` for each suspect."""
         dated, priced, named, labelled, doubtful = map(pl.col, ("dated", "priced", "named", "labelled", "doubtful"))
-        is_certain = pl.col("empty") | self._is_summary()
-        lines = suspects.with_columns(
-            empty=~_matches(self._all, r"[^\s\x1a\x00]") & pl.col("unsplit").is_null(),
-            numbered=named
-            & pl.any_horizontal(False, *(_matches([n], _IDENTIFIER) & _matches([n], "[0-9]") for n in self._labels)),
-        ).with_columns(skip=is_certain, reject=False)
+        lines = self._at_sight(suspects)
         if lines["skip"].all():
             return lines
 
@@ -166,6 +177,9 @@ class Table:
         lines = lines.with_columns(
             skip=pl.col("skip") | self._is_remark() | self._is_caption() | (is_worded & is_outside & is_lacking)
         )
+        if lines.select((doubtful & pl.col("below") & ~pl.col("skip")).any()).item():
+            lines = lines.join(self._gaps, on="file", how="left", maintain_order="left")
+            lines = lines.with_columns(skip=pl.col("skip") | self._is_afterword())
         is_enough = others_count >= pl.when(labelled).then(1).otherwise(_FEWEST_ROWS_ADDED_UP)
         is_bare = pl.when(dated).then(~doubtful & is_lacking).otherwise(~numbered)
         may_add_up = ~pl.col("skip") & priced & pl.col("below")
@@ -186,7 +200,8 @@ class Table:
             for n in self._dates + self._amounts
         )
         is_sure = _matches(self._all, _LABEL) | (~priced & ~_matches(self._amounts, "[[:alnum:]]"))
-        return is_header | (labelled & pl.when(dated).then(~named & is_sure).otherwise(~numbered))
+        is_headed = ~dated & _matches(self._dates, rf"(?i)^\W*(?:{TOTALS_LABEL}|{TOTALS_WORD})\b")
+        return is_header | is_headed | (labelled & pl.when(dated).then(~named & is_sure).otherwise(~numbered))
 
     def _is_remark(self) -> pl.Expr:
         """A line with neither a date nor an amount, unless the rest of it is a payment's."""
@@ -196,7 +211,8 @@ class Table:
         )
         has_both = _matches(self._dates, r"\S") & _matches(self._amounts, r"\S")
         is_named = _matches(self._labels, _IDENTIFIER) & (pl.col("numbered") | ~(pl.col("above") & has_both))
-        is_shifted = (has_both | pl.col("unsplit").is_not_null()) & (~is_outside | _matches(self._all, DATE_LIKE))
+        is_shifted = _matches(self._amounts, "[[:alnum:]]") & ~is_outside
+        is_shifted |= (has_both | pl.col("unsplit").is_not_null()) & (~is_outside | _matches(self._all, DATE_LIKE))
         gaps = _cell(0).str.count_matches(r"[,;|\t]") >= max(len(self._names) - 1, 2)
         is_unsplit = _matches([0], _UNSPLIT_ROW) & gaps.fill_null(False)
         is_cut_short = _matches({0} & set(self._labels), r"^\s*[\w/-]*[0-9][\w/-]*\s*$")
@@ -208,8 +224,18 @@ class Table:
         is_word = [_matches([n], r"\p{L}{3}|[^\x00-\u2fff]") & ~_matches([n], r"^\W*[A-Z]{3}\W*$") for n in self._all]
         has_more_words = pl.any_horizontal(False, *(is_word[n] for n in self._all[1:] if n not in self._amounts))
         is_balance = ~is_word[0] & ~_matches(self._amounts, r"\S") & _matches(self._others, r"^\W*[0-9][0-9.,' ]*\W*$")
-        is_caption = pl.when("dated").then(is_balance).otherwise(is_word[0] & pl.col("priced")) & ~has_more_words
+        is_heading = is_word[0] & pl.col("priced") & (0 in self._dates + self._labels)  # No payment has a word there.
+        is_caption = pl.when("dated").then(is_balance).otherwise(is_heading) & ~has_more_words
         return is_caption & (pl.col("above") | pl.col("below")) & pl.col("lacks") & ~pl.col("numbered")
+
+    def _is_afterword(self) -> pl.Expr:
+        """Below the table: a word for a date and no amount; or, after an empty line or a total, half a payment."""
+        dated, priced, named, numbered = map(pl.col, ("dated", "priced", "named", "numbered"))
+        is_worded = ~dated & _matches(self._dates, r"\p{L}{3}")
+        is_pair = pl.sum_horizontal(_matches([n], r"\S") for n in self._all) <= 2
+        is_note = is_worded & is_pair & ~_matches(self._amounts, r"\S") & pl.col("unsplit").is_null()
+        is_loose = pl.when(priced).then(is_worded & ~numbered).otherwise(is_pair & ~(dated & named))
+        return pl.col("below") & (is_note | (is_loose & (pl.col("position") > pl.col("gap")).fill_null(False)))
 
     def _without_others(self, lines: Lines, judged: pl.DataFrame) -> Chunk:
         chunk = lines.chunk

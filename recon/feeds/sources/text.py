@@ -47,7 +47,7 @@ class TextFile:
                 data = data.decode(self.encoding, "strict" if is_whole else "ignore").removeprefix("\ufeff").encode()
             if b"\r" in data and data.count(b"\r", 0, -1) != data.count(b"\r\n"):
                 self._needs_copy = True
-                data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+                data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
             return data if is_whole else data[: data.rfind(b"\n") + 1], is_whole
 
     @contextmanager
