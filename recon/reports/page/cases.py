@@ -11,7 +11,6 @@ from recon.reports.subjects.subject import as_text
 from recon.reports.wording import MEANINGS, NOTES
 
 MOST_CASES = 25_000
-MOST_BYTES = 7_000_000
 MOST_ROWS_A_SIDE = 25
 MOST_CHARACTERS = 200
 
@@ -26,7 +25,7 @@ def clipped(text: pl.Expr) -> pl.Expr:
     return pl.when(text.str.len_chars() > MOST_CHARACTERS).then(text.str.head(MOST_CHARACTERS) + "…").otherwise(text)
 
 
-def listing(overview: Overview) -> Listing:
+def listing(overview: Overview, most_bytes: int) -> Listing:
     # Types and currencies take turns, so that a currency of large numbers cannot crowd the others out.
     turn = pl.int_range(pl.len()).over("case_type", "currency")
     ranked = overview.cases.with_row_index("rank").with_columns(turn=turn)
@@ -40,7 +39,7 @@ def listing(overview: Overview) -> Listing:
     )
     text = case.struct.json_encode().str.replace_all("<", r"\u003c", literal=True)
     kept = cases.with_columns(json=text).filter(
-        (col("json").str.len_bytes().cast(pl.Int64) + 1).cum_sum() <= MOST_BYTES
+        (col("json").str.len_bytes().cast(pl.Int64) + 1).cum_sum() <= most_bytes
     )
     head = {"meanings": MEANINGS, "notes": NOTES, "by": overview.subject.by, "total": overview.cases.height}
     listed = ",".join(kept.sort("rank")["json"])

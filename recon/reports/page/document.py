@@ -14,19 +14,23 @@ from recon.reports.page.sections import Sections
 from recon.reports.subjects import Stored
 from recon.version import __version__
 
+_MOST_BYTES = 7_000_000  # As a mail's attachment it grows by a third, and stays under 10 MB even so.
+
 
 def write_page(overview: Overview, path: Path) -> list[str]:
     """Returns the notes: what the page leaves out."""
-    cases, sections = listing(overview), Sections(overview)
+    sections = Sections(overview)
     above = joined(
         sections.verdict(), sections.causes(), sections.balance(), sections.rules(), sections.types(), sections.ageing()
     )
     below = joined(sections.rejected())
-    notes = [*cases.notes, *sections.notes]
+    notes = sections.notes
     if isinstance(overview.subject, Stored):
         history = History(overview.subject)
         above, below = joined(above, history.runs()), joined(below, history.decisions())
         notes += history.notes
+    cases = listing(overview, _MOST_BYTES - len((above + below).encode()))
+    notes = [*cases.notes, *notes]
     script = _asset("report.js")
     page = Template(_asset("report.html")).substitute(
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

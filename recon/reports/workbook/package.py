@@ -3,6 +3,7 @@
 import html
 from collections.abc import Sequence
 from enum import IntEnum
+from typing import NamedTuple
 
 XML = '<?xml version="1.0" encoding="UTF-8" standalone="yes"?>\n'
 _SCHEMAS = "http://schemas.openxmlformats.org"
@@ -16,14 +17,27 @@ class Style(IntEnum):
     PLAIN, HEADER, NUMBER_HEADER, TITLE, WHOLE, MONEY, DATE, TIME, SHARE = range(9)
 
 
-def package(sheets: Sequence[tuple[str, int]], scale: int) -> dict[str, str]:
+class Sheet(NamedTuple):
+    name: str
+    number: int  # Of its part; sheets need not be shown in the order in which they were written.
+    filtered: str | None  # The range under its filters, as in $A$1:$C$9.
+
+
+def package(sheets: Sequence[Sheet], scale: int) -> dict[str, str]:
     """The parts that tie the sheets together."""
-    parts = {f"worksheets/sheet{number}.xml": "worksheet" for _, number in sorted(sheets, key=lambda s: s[1])}
+    parts = {f"worksheets/sheet{number}.xml": "worksheet" for number in range(1, len(sheets) + 1)}
     parts["styles.xml"] = "styles"
     types = "".join(
         f'<Override PartName="/xl/{part}" ContentType="{_TYPE}.{kind}+xml"/>' for part, kind in parts.items()
     )
-    listed = "".join(f'<sheet name="{html.escape(name)}" sheetId="{n}" r:id="rId{n}"/>' for name, n in sheets)
+    listed = "".join(f'<sheet name="{html.escape(name)}" sheetId="{n}" r:id="rId{n}"/>' for name, n, _ in sheets)
+    # Excel looks a filter's range up by this name when it sorts.
+    names = "".join(
+        f'<definedName name="_xlnm._FilterDatabase" localSheetId="{place}" hidden="1">'
+        f"'{html.escape(sheet.name)}'!{sheet.filtered}</definedName>"
+        for place, sheet in enumerate(sheets)
+        if sheet.filtered
+    )
     return {
         "[Content_Types].xml": f'<Types xmlns="{_SCHEMAS}/package/2006/content-types">'
         '<Default Extension="rels" ContentType="application/vnd.openxmlformats-package.relationships+xml"/>'
@@ -32,7 +46,7 @@ def package(sheets: Sequence[tuple[str, int]], scale: int) -> dict[str, str]:
         "_rels/.rels": _relationships({"xl/workbook.xml": "officeDocument"}),
         "xl/_rels/workbook.xml.rels": _relationships(parts),
         "xl/workbook.xml": f'<workbook xmlns="{MAIN}" xmlns:r="{_RELATIONS}">'
-        f"<bookViews><workbookView/></bookViews><sheets>{listed}</sheets></workbook>",
+        f"<bookViews><workbookView/></bookViews><sheets>{listed}</sheets><definedNames>{names}</definedNames></workbook>",
         "xl/styles.xml": _styles(scale),
     }
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import polars as pl
 
 from recon.reports.subjects.subject import as_text
-from recon.reports.workbook.package import MAIN, XML, Style, package
+from recon.reports.workbook.package import MAIN, XML, Sheet, Style, package
 
 MOST_ROWS = 1_048_576
 MOST_DIGITS = 15
@@ -48,26 +48,26 @@ class Block:
 class Workbook:
     def __init__(self, path: Path, scale: int) -> None:
         self._zip = zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1)
-        self._scale, self._sheets = scale, list[tuple[str, int]]()
+        self._scale, self._sheets = scale, list[Sheet]()
         self.altered = Counter[str]()  # Cells that Excel cannot hold as they are: "digits", "dates" and "text".
 
     def add_table(self, name: str, rows: pl.DataFrame) -> None:
         """A sheet of one table, with filters and a frozen header. It must fit in `MOST_ROWS`."""
-        frozen = '<pane ySplit="1" topLeftCell="A2" activePane="bottomLeft" state="frozen"/>'
-        filters = f'<autoFilter ref="A1:{_letters(rows.width - 1)}{rows.height + 1}"/>'
-        self._add(name, [Block(rows)], frozen, filters, len(self._sheets) + 1)
+        self._add(name, [Block(rows)], f"$A$1:${_letters(rows.width - 1)}${rows.height + 1}")
 
     def add_front_sheet(self, name: str, blocks: Sequence[Block]) -> None:
         """Tables one under another. The sheet goes first, but may be written last and speak of the others."""
-        self._add(name, blocks, "", "", 0)
+        self._add(name, blocks, None)
 
     def count_altered(self, rows: pl.DataFrame) -> None:
         """Add to `altered` for a table that is yet to be written."""
         for column in rows:
             self._cells(column, _style(column.dtype, False))
 
-    def _add(self, name: str, blocks: Sequence[Block], view: str, filters: str, place: int) -> None:
-        self._sheets.insert(place, (name, len(self._sheets) + 1))
+    def _add(self, name: str, blocks: Sequence[Block], filtered: str | None) -> None:
+        self._sheets.insert(len(self._sheets) if filtered else 0, Sheet(name, len(self._sheets) + 1, filtered))
+        view = '<pane ySplit="1" topLeftCell="A2" activePane="bottomLeft" state="frozen"/>' if filtered else ""
+        filters = f'<autoFilter ref="{filtered.replace("$", "")}"/>' if filtered else ""
         columns = "".join(
             f'<col min="{n}" max="{n}" width="{width}" customWidth="1"/>' for n, width in enumerate(_widths(blocks), 1)
         )
