@@ -84,6 +84,12 @@ def test_a_rejected_row_gives_its_reason():
     assert "amount is not a number" in str(rejected)
 
 
+def test_candidates_are_sought_for_the_first_cases_only():
+    source = ledger(*(f"s{n} NONREF {n + 1} 0" for n in range(5)))
+    accounts = recon.explain(recon.reconcile(source, ledger("t X 1 0")), "NONREF").accounts
+    assert [account.candidates is not None for account in accounts] == [True] * 3 + [False] * 2
+
+
 def test_a_crowded_reference_is_cut_short_and_says_so():
     rows = ledger(*(f"r{n} HOT {n + 1} 0" for n in range(100)))
     explanation = recon.explain(recon.reconcile(rows, rows.head(50)), "r49")

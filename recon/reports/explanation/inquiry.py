@@ -16,6 +16,7 @@ from recon.text import cell, counted, label
 from recon.vocabulary import SIDES, TYPES
 
 MOST_ACCOUNTS = 10  # Of cases, and again of matches.
+MOST_SEARCHES = 3  # For candidates: each reads all the open rows.
 _MOST_HINTS = 5
 
 
@@ -36,7 +37,8 @@ def explain(what: object, sought: str | int) -> Explanation:
         cases, all_cases = _groups(found["exceptions"], "case_id", ids)
         legs = found["matches"].with_columns(subject.key())
         matches, all_matches = _groups(legs, "match_id", ids)
-        accounts = [_case(subject, rules, rows, legs) for rows in cases] + [_match(rules, rows) for rows in matches]
+        accounts = [_case(subject, rules, rows, legs, n < MOST_SEARCHES) for n, rows in enumerate(cases)]
+        accounts += [_match(rules, rows) for rows in matches]
         if (rejected := found["rejected"]).height:
             headline = f"Rejected: {counted(rejected.height, 'row')} could not be read."
             accounts.append(Account(kind="rejected", outcome="rejected", headline=headline, rows=rejected))
@@ -101,17 +103,19 @@ def _match(rules: Sequence[Rule], rows: pl.DataFrame) -> Account:
     return Account(kind="match", id=id, outcome=name, headline=headline, rows=rows, rules=verdicts)
 
 
-def _case(subject: Subject, rules: Sequence[Rule], rows: pl.DataFrame, legs: pl.DataFrame) -> Account:
+def _case(subject: Subject, rules: Sequence[Rule], rows: pl.DataFrame, legs: pl.DataFrame, search: bool) -> Account:
     id, name = rows["case_id"][0], rows["case_type"][0]
-    candidates, sides = nearest(subject, rows), _sides(rows)
+    candidates, sides = nearest(subject, rows) if search else None, _sides(rows)
     lacking = [side for side, of_side in zip(SIDES, sides, strict=True) if of_side.is_empty()]
     scoped_key = ["key", *subject.by]
     taken = legs.drop_nulls("key").join(rows, on=scoped_key, how="semi", nulls_equal=True)
     taken = taken.filter(col("side").is_in(lacking))
 
     def verdict(rule: Rule) -> str:
-        if lacking and not rule.is_keyed and candidates.height and not isinstance(rule, Reversal):
+        if lacking and not rule.is_keyed and not isinstance(rule, Reversal):
             # A rule that looks beyond the reference is asked about the likeliest partner.
+            if candidates is None or candidates.is_empty():
+                return "no partner found"
             pair = [
                 candidates.head(1) if side in lacking else of_side for side, of_side in zip(SIDES, sides, strict=True)
             ]
