@@ -24,6 +24,7 @@ class Layout:
     @classmethod
     def of(cls, settings: Settings, *sides: Mapping[str, pl.DataType]) -> "Layout":
         """From the dtypes of `id` and the `by` columns on each side."""
+        sides = tuple({name: _portable(dtype) for name, dtype in side.items()} for side in sides)
         ids = {side["id"] for side in sides} - {pl.Null()}
         by = {
             name: pl.String() if name == "currency" else _shared([side[name] for side in sides]) for name in settings.by
@@ -48,6 +49,11 @@ class Layout:
         else:
             columns |= dict.fromkeys(("column", "value", "reason"), pl.String())
         return columns
+
+
+def _portable(dtype: pl.DataType) -> pl.DataType:
+    """Only Polars knows 128-bit integers; other readers of the tables would refuse them."""
+    return pl.Decimal(38, 0) if dtype in (pl.Int128, pl.UInt128) else dtype
 
 
 def _shared(dtypes: list[pl.DataType]) -> pl.DataType:

@@ -51,7 +51,7 @@ class Outcome:
         kept = ("currency", "rule", "note") if encoded else ()
         shown = [self._shown(c, schema[c]) for c in columns if c not in kept and rows[c].dtype != schema[c]]
         # The rest is lazy, so that a sink filters and converts a slice at a time.
-        query = rows.lazy().filter("is_matched") if name == "matches" else rows.lazy()
+        query = rows.lazy().filter("recon_is_matched") if name == "matches" else rows.lazy()
         return (query.with_columns(shown) if shown else query).select(columns)
 
     def differences(self) -> pl.DataFrame:
@@ -89,7 +89,7 @@ class Outcome:
         state, lead = columns.state[:accepted], columns.lead[:accepted]
         is_matched = state >= FIRST_RULE
         rows = self._given(self.books.accepted, wanted)
-        rows.insert_column(0, pl.Series("is_matched", is_matched))
+        rows.insert_column(0, pl.Series("recon_is_matched", is_matched))
         if "match_id" in wanted:
             rows.insert_column(0, self._group_ids(lead).alias("match_id"))
         if "rule" in wanted:

@@ -44,8 +44,10 @@ class Settings:
         if not 0 <= self.scale <= MOST_DECIMALS:
             raise ReconError(f"scale must be from 0 to {MOST_DECIMALS}, not {self.scale}.")
         for name in self.by:
-            if name in _RESERVED:
+            if name in _RESERVED or name.startswith("recon_"):
                 raise ReconError(f"by cannot use a column named {name!r}: recon's tables have one. Rename it.")
+            if name in ("", "*") or (name[0], name[-1]) == ("^", "$"):
+                raise ReconError(f"by cannot use a column named {name!r}: Polars reads that as a pattern. Rename it.")
 
     def extra_columns(self, side: Side) -> dict[str, str | pl.Expr]:
         """What scopes and rules need read from a side, beyond the feed's own fields."""

@@ -93,6 +93,13 @@ def test_by_compares_values_across_dtypes():
         assert set(matches(result)) == {"s1+t1"}
 
 
+@pytest.mark.parametrize("values", [pl.Series([1, 2], dtype=pl.Int128), pl.Series([b"\xff", b"\xfe"])])
+def test_ids_and_scopes_may_be_wide_integers_or_bytes(tmp_path, values):
+    side = ledger("a A 1 0", "b A 1 0").with_columns(id=values, account=values)
+    recon.reconcile(side, side.head(1), by="account").write_parquet(tmp_path)
+    assert pq.read_table(tmp_path / "exceptions.parquet")["account"].to_pylist() == [values[1]]
+
+
 def test_sums_cannot_wrap(tmp_path):
     # The four parts add up to the target only modulo 2^64.
     part = Decimal(2**62).scaleb(-4)
