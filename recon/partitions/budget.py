@@ -1,4 +1,4 @@
-"""How much memory rows need, and how much they may have. The constants are from benchmarks/partitions.py."""
+"""How much memory rows need, and how much they may have."""
 
 import math
 from collections.abc import Iterable
@@ -8,12 +8,14 @@ from typing import NamedTuple
 import polars as pl
 
 from recon.errors import ReconError
+from recon.matching import Rule
 from recon.partitions.available import available_bytes, resident_bytes
 from recon.partitions.resources import Resources
 
 # The peak of a pass, from reading to writing: so much for each row, and so many copies of the rows' values.
-_BYTES_PER_ROW = 200
+_BYTES_PER_ROW = 220
 _COPIES = 2
+_CROSSING_FACTOR = 1.5  # Rules that cross keys also hold clues and candidates.
 
 _BUFFER_BYTES = 150 * 10**6  # Polars' reading ahead and writing behind, and code not yet loaded.
 _STREAM_BYTES = 700 * 10**6  # What Polars reads ahead in a stream, and a batch.
@@ -40,6 +42,12 @@ class Size(NamedTuple):
     def need(self) -> int:
         """Bytes of memory, to take these rows through the engine."""
         return _BYTES_PER_ROW * self.rows + _COPIES * self.bytes
+
+    def under(self, rules: Iterable[Rule]) -> "Size":
+        """As many rows, weighted by what these rules make of them."""
+        if all(rule.is_keyed for rule in rules):
+            return self
+        return Size(self.rows, self.bytes + int(self.need * (_CROSSING_FACTOR - 1)) // _COPIES)
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,12 @@ def is_plain_scan(rows: pl.LazyFrame) -> bool:
     return rows.explain(optimized=False).startswith(("Parquet SCAN", "Ipc SCAN"))
 
 
+def file_of(rows: pl.LazyFrame) -> str:
+    """The path of a plain scan of one file. For any other query, text that names no file."""
+    found = re.match(r"(?:Parquet|Ipc) SCAN \[(.*)\]\n", rows.explain(optimized=False))
+    return found[1] if found else ""
+
+
 def is_long_scan(rows: pl.LazyFrame) -> bool:
     if not is_plain_scan(rows):
         return False

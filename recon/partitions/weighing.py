@@ -12,13 +12,15 @@ from polars.io.plugins import register_io_source
 from recon.feeds import Reader
 from recon.feeds.sources import Files, Source
 from recon.feeds.sources.memory import Frame
-from recon.partitions.budget import LEAST_BYTES, Budget, Size
+from recon.matching import Rule
+from recon.partitions.budget import Budget, Size
 from recon.partitions.resources import Resources
-from recon.partitions.sizes import is_long_scan, is_plain_scan, size_of, size_of_files
+from recon.partitions.sizes import file_of, is_long_scan, is_plain_scan, size_of, size_of_files
 from recon.plan import Plan
 from recon.stages import stage
 from recon.threads import cached, each
 
+_TRIFLING_BYTES = 100 * 10**6  # Less than Python and Polars hold already; not worth asking the system about.
 _NEED_PER_FILE_BYTE = 200  # Ten times what compressed payments come to.
 
 
@@ -34,15 +36,39 @@ def weigh(plan: Plan, resources: Resources, keep_input: bool = False) -> Weighed
     """Work given to an executor or a scheduler never fits: it is always partitioned."""
     if isinstance(plan, Weighed):
         return plan
-    scales = _Scales(resources, keep_input)
+    scales = _Scales(resources, plan.layout.settings.rules, keep_input)
+    if resources.memory_limit is None and (need := _generous_need(plan)) is not None and scales.hold(need):
+        return Weighed(plan.readers, plan.layout, True, [None] * len(plan.readers))
     with stage("read"):
         readers, sizes = zip(*each(scales.add, plan.readers), strict=True)
     return Weighed(readers, plan.layout, scales.hold(), sizes)
 
 
+def _generous_need(plan: Plan) -> int | None:
+    """From the lengths of files alone, which settles small inputs without opening them."""
+    need = 0
+    for reader in plan.readers:
+        source = reader.source
+        if isinstance(source, Frame) and source.rows is not None:
+            need += Size.of(source.collect(None)).under(plan.layout.settings.rules).need
+            continue
+        paths = (
+            source.paths
+            if isinstance(source, Files)
+            else [file_of(source.scan())]
+            if isinstance(source, Frame)
+            else [""]
+        )
+        try:
+            need += sum(map(os.path.getsize, paths)) * _NEED_PER_FILE_BYTE
+        except (OSError, ValueError):
+            return None
+    return need
+
+
 class _Scales:
-    def __init__(self, resources: Resources, keep_input: bool) -> None:
-        self._resources, self._keep_input = resources, keep_input
+    def __init__(self, resources: Resources, rules: Sequence[Rule], keep_input: bool) -> None:
+        self._resources, self._rules, self._keep_input = resources, rules, keep_input
         self._needs: list[int] = []
 
     @cached
@@ -54,13 +80,10 @@ class _Scales:
         if self._resources.has_workers:
             return False
         need = sum(self._needs) + more
-        return (self._resources.memory_limit is None and need < LEAST_BYTES) or need <= self._room
+        return (self._resources.memory_limit is None and need < _TRIFLING_BYTES) or need <= self._room
 
     def add(self, reader: Reader) -> tuple[Reader, Size | None]:
         source = reader.source
-        if isinstance(source, Files) and (need := self._need_if_small(source)) is not None:
-            self._needs.append(need)
-            return reader, None
         columns = None if self._keep_input else reader._columns_used()
         with reader._explained():
             rows = source.scan()
@@ -73,21 +96,15 @@ class _Scales:
                 size = size_of(used)
             else:
                 return (reader, None) if self._resources.has_workers else self._draw(reader, used)
-        self._needs.append(size.need)
+        self._needs.append(size.under(self._rules).need)
         return reader, size
-
-    def _need_if_small(self, files: Files) -> int | None:
-        if self._resources.memory_limit is None and all(map(os.path.isfile, files.paths)):
-            need = sum(map(os.path.getsize, files.paths)) * _NEED_PER_FILE_BYTE
-            return need if self.hold(4 * need) else None
-        return None
 
     def _draw(self, reader: Reader, rows: pl.LazyFrame) -> tuple[Reader, Size | None]:
         """Evaluate a query of unknown size until it ends, or until memory is full."""
         drawn, batches = [], iter(rows.collect_batches())
         for batch in batches:
             drawn.append(batch)
-            self._needs.append(Size.of(batch).need)
+            self._needs.append(Size.of(batch).under(self._rules).need)
             if not self.hold():
                 return reading_from(reader, _Resumed(drawn, batches)), None
         whole = pl.concat(drawn) if drawn else pl.DataFrame(schema=rows.collect_schema())

@@ -72,7 +72,7 @@ def test_small_input_takes_the_plain_path(temp_dir):
 
 def test_large_input_partitions_by_itself(monkeypatch):
     monkeypatch.setattr(budget, "available_bytes", lambda: 50 * 10**6)
-    assert isinstance(recon.reconcile(*books(150_000)).tables(), Stored)
+    assert isinstance(recon.reconcile(*books(200_000)).tables(), Stored)
 
 
 @pytest.mark.parametrize("name", ["rows.csv", "rows.csv.gz", "rows.jsonl", "rows.parquet"])
