@@ -43,9 +43,11 @@ def test_clean_csv(bank, tmp_path):
 
 
 def test_continental_csv(bank, tmp_path):
-    """Semicolons, decimal commas and the day first, beside a bare read of the same rows written cleanly."""
+    """Semicolons, decimal commas, thousands points and the day first, beside a bare read of the same rows written cleanly."""
     bank.write_csv(clean := tmp_path / "clean.csv")
-    bank.write_csv(path := tmp_path / "bank.csv", separator=";", decimal_comma=True, date_format="%d/%m/%Y")
+    amount = pl.col("amount").cast(pl.String).str.replace(".", ",", literal=True)
+    grouped = bank.with_columns(amount.str.replace(r"^(\d{1,3})(\d{3},)", "${1}.${2}"))
+    grouped.write_csv(path := tmp_path / "bank.csv", separator=";", date_format="%d/%m/%Y")
     assert ratio("continental CSV", reading(path, bank.height), lambda: pl.read_csv(clean, schema=bank.schema)) <= 3
 
 

@@ -7,7 +7,8 @@ import polars as pl
 
 from recon.errors import ReconError, first_line
 
-_ISO_TIMES = [f"%Y-%m-%d{gap}%H:%M:%S%.f{offset}" for gap in "T " for offset in ("", "%#z")]
+# Patterns of a fixed length come first: Polars parses them several times as fast.
+_ISO_TIMES = [f"%Y-%m-%d{gap}%H:%M:%S{end}" for end in ("", "%.f", "%.f%#z") for gap in "T "]
 _EARLIEST_DAY = (date(1000, 1, 1) - date(1970, 1, 1)).days  # "%Y" would read 24 as the year 24.
 
 
@@ -25,7 +26,7 @@ def days_in_format(text: pl.Series, pattern: str, timezone: str | None) -> pl.Se
         if pattern == "%Y-%m-%d":
             days = text.str.to_date(pattern, strict=False)
         else:
-            days = days_of(text.str.to_datetime(pattern, strict=False), timezone)
+            days = days_of(text.str.to_datetime(pattern, strict=False, cache="%S" not in pattern), timezone)
     except pl.exceptions.PolarsError as error:
         raise ReconError(f"date_format {pattern!r} cannot be used: {first_line(error)}") from None
     return (
