@@ -20,9 +20,10 @@ from recon.feeds.chunk import NOTHING_SKIPPED, SKIPPED, Chunk, joined
 from recon.feeds.conventions import Conventions
 from recon.feeds.feed import OMITTED, Feed
 from recon.feeds.fields import FILTER, Columns
-from recon.feeds.rows import sort_rows
+from recon.feeds.rows import Labels, labels_of, sort_rows
 from recon.feeds.sources import Files, open_source
 from recon.feeds.written import Choices, Written, has_conventions
+from recon.threads import together
 
 __all__ = ["SKIPPED", "Reader", "Reading", "merged_details"]
 
@@ -88,8 +89,18 @@ class Reader:
     def read(self, keep_input: bool = False) -> Reading:
         with self._explained():
             chunk = self._whole(None if keep_input else self._columns_used())
-            written = Written(self._fields_of(chunk), self.feed, self.scale)
-        return self._reading(written, self._conventions(lambda: [written]), 0, chunk.rows if keep_input else None)
+            given = self._fields_of(chunk)
+
+            def interpret() -> tuple[Written, Conventions | None]:
+                written = Written(given, self.feed, self.scale)
+                return written, self._conventions(lambda: [written])
+
+            labels, (written, conventions) = together(
+                lambda: labels_of(given.rows, self.feed, self.fields),
+                interpret,
+                rows=given.rows.height if self.has_conventions else 0,
+            )
+        return self._reading(written, labels, conventions, 0, chunk.rows if keep_input else None)
 
     def batches(self, rows: int) -> Generator[Reading, None, None]:
         """The same rows as `read` gives, a slice at a time, in bounded memory."""
@@ -101,7 +112,7 @@ class Reader:
 
             conventions, first_row = self._conventions(written), 0
             for piece in written():
-                yield self._reading(piece, conventions, first_row)
+                yield self._reading(piece, labels_of(piece.chunk.rows, self.feed, self.fields), conventions, first_row)
                 first_row += piece.chunk.rows.height
 
     def _conventions(self, written: Callable[[], Iterable[Written]]) -> Conventions | None:
@@ -110,11 +121,18 @@ class Reader:
         return Conventions(written, self.feed, self.fields, self.name, self._has_plain_numbers)
 
     def _reading(
-        self, written: Written, conventions: Conventions | None, first_row: int, input: pl.DataFrame | None = None
+        self,
+        written: Written,
+        labels: Labels,
+        conventions: Conventions | None,
+        first_row: int,
+        input: pl.DataFrame | None = None,
     ) -> Reading:
         chunk = written.chunk
         choices = conventions.of(chunk) if conventions else Choices(debit_sign=self.feed.debit_sign or 1)
-        accepted, rejected, filtered = sort_rows(written, choices, first_row, self.feed, self.fields, self.scale)
+        accepted, rejected, filtered = sort_rows(
+            written, labels, choices, first_row, self.feed, self.fields, self.scale
+        )
         used = chunk.conventions | conventions.used if conventions else chunk.conventions
         if self.feed.date_format is not None and not self.fields["date"].dtype.is_temporal():
             used |= {("dates", self.feed.date_format)}

@@ -5,6 +5,7 @@ import operator
 import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
@@ -16,7 +17,6 @@ from recon.feeds.fields import DIRECTION, FILTER, Field
 from recon.feeds.keys import keys_of, reference_text
 from recon.feeds.words import CURRENCY_CODE
 from recon.feeds.written import Choices, Written
-from recon.threads import together
 from recon.vocabulary import CURRENCY
 
 _COMPARED_FROM_ROWS, _MOST_COMPARED = 50_000, 6
@@ -34,8 +34,29 @@ class Fault:
     reason: Callable[[pl.Series], pl.Series | str]  # From the bad values.
 
 
+class Labels(NamedTuple):
+    """What is read of a row without any convention."""
+
+    reference: pl.Series
+    key: pl.Series
+    currency: pl.Series
+    faults: list[Fault]
+
+
+def labels_of(given: pl.DataFrame, feed: Feed, fields: Mapping[str, Field]) -> Labels:
+    faults: list[Fault] = []
+    currency, reference = _currency(given, fields, faults), _reference(given, fields, faults)
+    return Labels(reference, keys_of(reference, feed.normalize, feed.placeholders), currency, faults)
+
+
 def sort_rows(
-    written: Written, choices: Choices, first_row: int, feed: Feed, fields: Mapping[str, Field], scale: int
+    written: Written,
+    labels: Labels,
+    choices: Choices,
+    first_row: int,
+    feed: Feed,
+    fields: Mapping[str, Field],
+    scale: int,
 ) -> tuple[pl.DataFrame, pl.DataFrame, int]:
     """Accepted and rejected rows, and how many were filtered out."""
     given, flaws = written.chunk.rows, written.chunk.flaws
@@ -45,16 +66,11 @@ def sort_rows(
     date = written.days(choices)
     if date.has_nulls():
         faults.append(Fault("date", date.is_null(), lambda bad: why_no_day(bad, feed.date_format)))
-    reference = _reference(given, fields, reference_faults := list[Fault]())
-    key, currency = together(
-        lambda: keys_of(reference, feed.normalize, feed.placeholders),
-        lambda: _currency(given, fields, faults),
-        rows=given.height if "currency" in fields else 0,
-    )
+    reference, key, currency, label_faults = labels
     for name, symbol in written.symbols().items():
         is_other = symbol.str.contains(f"^(?:{CURRENCY_CODE})$") & (symbol != currency.cast(pl.String))
         faults.append(Fault(name, is_other.fill_null(False), lambda _: "amount is in another currency than its row"))
-    faults += reference_faults
+    faults += label_faults
     read = {
         "row": row,
         "id": given["id"] if "id" in fields else row,
