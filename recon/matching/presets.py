@@ -33,7 +33,7 @@ NARRATIVE_RULES: tuple[Rule, ...] = (
     Similar(days=7, name="amount_and_date"),
     Similar(shared="text", days=5, percent=10, min_score=0.999, link=True, name="near_amount"),
 )
-_PRESETS = {"default": DEFAULT_RULES, "narrative": NARRATIVE_RULES}
+PRESETS = {"default": DEFAULT_RULES, "narrative": NARRATIVE_RULES}
 
 
 def rules_from(rules: Sequence[Rule] | str | None) -> tuple[Rule, ...]:
@@ -41,9 +41,9 @@ def rules_from(rules: Sequence[Rule] | str | None) -> tuple[Rule, ...]:
     if rules is None:
         return DEFAULT_RULES
     if isinstance(rules, str):
-        if rules not in _PRESETS:
-            raise ReconError(f"rules has no preset {rules!r}. {choices(rules, _PRESETS)}")
-        return _PRESETS[rules]
+        if rules not in PRESETS:
+            raise ReconError(f"rules has no preset {rules!r}. {choices(rules, PRESETS)}")
+        return PRESETS[rules]
     if not isinstance(rules, list | tuple) or not all(isinstance(rule, Rule) for rule in rules):
         raise ReconError(f"rules must be a list of rules, such as [recon.Pair(days=3)], not {rules!r}.")
     if len(rules) > MOST_RULES:

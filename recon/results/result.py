@@ -87,9 +87,10 @@ class Result:
                 of("rejected").with_columns(recon_outcome=pl.lit("rejected")),
             ]
             rows = tables.input(side).drop(*_TAGS, strict=False)
-            row = pl.int_range(pl.len()).alias("recon_row")
-            tags = pl.concat(parts, how="diagonal").rename({"row": "recon_row"})
-            tagged = rows.with_columns(row).join(tags, on="recon_row", how="left", maintain_order="left")
+            row = "_" + max(rows.collect_schema().names() + list(_TAGS), key=len)  # A name that no column has.
+            tags = pl.concat(parts, how="diagonal").rename({"row": row})
+            numbered = rows.with_columns(pl.int_range(pl.len()).alias(row))
+            tagged = numbered.join(tags, on=row, how="left", maintain_order="left")
             return tagged.with_columns(pl.col("recon_outcome").fill_null("filtered")).select(columns)
 
         given = self._plan.readers[SIDES.index(side)].input_schema

@@ -92,6 +92,11 @@ def test_rows_kept_apart_go_to_their_next_best_partner():
     assert outcome.table("matches").collect()["id"].to_list() == ["s1", "t2"]
 
 
+def test_a_table_may_stand_for_a_preset():
+    rules = rules_from_tables([{"kind": "default"}, {"kind": "reversal", "name": "void"}])
+    assert [rule.name for rule in rules] == ["exact", "date_window", "sum", "void"]
+
+
 def test_rules_survive_json_and_pickling():
     rules = [
         *recon.NARRATIVE_RULES,
@@ -110,10 +115,10 @@ def test_rules_survive_json_and_pickling():
     [
         (Pair(days=3), ["t A 100 4"], "4 days apart, window 3"),
         (Pair(days=(0, 1), calendar="weekdays"), ["t A 100 8"], "5 business days later, window 0 to 1"),
-        (Pair(tolerance=1), ["t A 98.5 0"], "amounts differ by -1.5, beyond the tolerance"),
+        (Pair(tolerance=1), ["t A 98.5 0"], "amounts differ by -1.50, beyond the tolerance"),
         (Pair(), ["t A 100 0 USD"], "currencies differ: EUR and USD"),
         (Pair(), [], "no row on the other side"),
-        (Group(), ["t1 A 60 0", "t2 A 30 5"], "totals differ by -10; 5 days apart, window 3"),
+        (Group(), ["t1 A 60 0", "t2 A 30 5"], "totals differ by -10.00; 5 days apart, window 3"),
         (recon.Reversal(), ["t A 100 0"], "no opposite amount on the same side"),
     ],
 )

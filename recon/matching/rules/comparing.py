@@ -13,6 +13,7 @@ from recon.errors import ReconError
 from recon.matching.rule import Rule
 from recon.matching.terms.amounts import Fee, Limits, Tolerance
 from recon.matching.terms.rates import Rates, RateTable
+from recon.text import cell
 from recon.threads import cached
 from recon.vocabulary import CURRENCY
 
@@ -98,7 +99,7 @@ class Comparing(Rule):
         ):
             return None
         what = "amounts differ" if rows.height == 2 else "totals differ"
-        gap = f"{Decimal(found - wanted).scaleb(-scale).normalize():+f}"
+        gap = "+" * (found > wanted) + cell(Decimal(found - wanted).scaleb(-scale))
         after = " after the fee" if self.expected_fee else " after conversion" if self.exchange else ""
         return f"{what} by {gap}{after}{', beyond the tolerance' if self.slack else ''}"
 

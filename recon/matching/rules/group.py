@@ -80,7 +80,7 @@ class Group(Comparing):
         if not counts[0]:
             return NO_OTHER_SIDE
         if not self.many_to_many and (counts[0] > 1 or counts[1] == 1):
-            return f"{sources.height} against {targets.height} rows; it needs one against several"
+            return f"it needs one row against several, not {sources.height} against {targets.height}"
         dates = sorted({*sources["date"], *targets["date"]})
         days = next(filter(None, map(self.window.why_not, dates, dates[1:])), None)
         faults = (why_keys_differ(self, sources, targets), self.why_amounts_differ(sources, targets), days)

@@ -21,7 +21,7 @@ def how_to_add(subject: Subject) -> str:
     """A job's own rules replace the defaults, so the new rule alone would undo every match."""
     names = [rule["name"] for rule in subject.setup.rules] if subject.setup else []
     if names == [rule.name for rule in DEFAULT_RULES]:
-        return "List the default rules, and add this one after them."
+        return 'Add this rule, after one of kind = "default".'
     return "Add this rule after those in use."
 
 
