@@ -37,7 +37,7 @@ def reading(data, rows):
     return read
 
 
-@pytest.mark.xfail(reason="Recon also checks each cell and makes the keys, which takes it to 1.8 or 1.9 times.")
+@pytest.mark.xfail(reason="Checking each cell and making the keys takes it to 1.8 or 1.9 times.")
 def test_clean_csv(bank, tmp_path):
     bank.write_csv(path := tmp_path / "bank.csv")
     assert ratio("clean CSV", reading(path, bank.height), lambda: pl.read_csv(path, schema=bank.schema)) <= 1.5

@@ -140,13 +140,17 @@ def _by_order(days: pl.Series) -> pl.DataFrame:
         zip(ORDERS, (date(first, second, third), date(second, first, third), date(third, second, first)), strict=True)
     )
     is_named = pl.any_horizontal(part.str.contains("^[^0-9]") for part in (first, second))
+    starts_with_year = first.str.contains("^[0-9]{4}$")
     serial = day.str.extract(r"^([0-9]{5})(?:[.,][0-9]+)?$").cast(pl.Int32)
     frame = frame.with_columns(**orders).with_columns(
         pl.when(serial.is_between(*_SERIAL_DAYS)).then(serial - _SERIAL_OF_1970).cast(pl.Date).alias(SERIAL),
-        fixed=pl.when(is_named | (first.str.len_bytes() == 4)).then(pl.coalesce(ORDERS)),
+        fixed=pl.when(is_named & ~starts_with_year)
+        .then(pl.coalesce(ORDERS[:2]))
+        .when(starts_with_year)
+        .then(ORDERS[2]),
         kind=day.str.extract("([^0-9])").fill_null(""),
     )
-    return frame.with_columns(pl.when(pl.col("fixed").is_null()).then(name).alias(name) for name in ORDERS)
+    return frame.with_columns(pl.when(~is_named & ~starts_with_year).then(name).alias(name) for name in ORDERS)
 
 
 def _spellings(readings: pl.DataFrame) -> tuple[list[Spelling], NDArray[np.integer]]:

@@ -83,6 +83,15 @@ def test_a_bad_cell_is_rejected(bad):
     assert days(column("date", ["25/03/26", "26/03/26", bad])) == ["2026-03-25", "2026-03-26", None]
 
 
+def test_a_day_that_does_not_exist_is_not_taken_for_a_year():
+    assert days(column("date", ["31-Feb-26", "45-Jan-26", "32-Jan-26", "28-Feb-26"])) == [
+        None,
+        None,
+        None,
+        "2026-02-28",
+    ]
+
+
 def test_one_cell_settles_the_column_wherever_it_is():
     assert days(column("date", ["03/04/2026"] * 7 + ["13/04/2026"]))[0] == "2026-04-03"
     assert days(column("date", ["03/04/2026"] * 7 + ["04/13/2026"]))[0] == "2026-03-04"

@@ -188,7 +188,8 @@ class Files(Source):
         if (start := data[:64].lstrip()).startswith((b"%PDF", b"<?xml", b"<!DOCTYPE", b"<html", b"[{", b"[\n", b"[\r")):
             kind = "PDF" if start[:1] == b"%" else "XML or HTML" if start[:1] == b"<" else "a JSON array"
             raise ReconError(f"{file.name} is {kind}. Export it as CSV, Excel, JSON Lines or Parquet.")
-        if start.startswith((b'{"', b'{ "')) or file.name.lower().removesuffix(".gz").endswith(_JSON_LINES):
+        is_named_json = file.name.lower().removesuffix(".gz").endswith(_JSON_LINES)
+        if start.startswith((b'{"', b'{ "')) or (is_named_json and data.strip()):
             return JsonLines(file, data, self._feed)
         return Delimited(
             file, head_of(data, file.name, self._feed, wanted), len(data) if is_whole else None, self._feed

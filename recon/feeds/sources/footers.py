@@ -20,7 +20,8 @@ from recon.feeds.headers import find_header
 from recon.feeds.words import CURRENCY_CODE, MONTH, TOTALS_LABEL, TOTALS_WORD
 from recon.threads import cached
 
-_FILLER = rf"(?:[ \t0-9[:punct:]€£¥：]|for|of|as|at|on|in|to|the|period|day|account|transactions|items|entries|rows|records|am|vom|zum|per|au|du|al|{MONTH}|{CURRENCY_CODE})*"
+_FILLER_WORDS = "for|of|as|at|on|in|to|the|period|day|account|transactions|items|entries|rows|records"
+_FILLER = rf"(?:[ \t0-9[:punct:]€£¥：]|{_FILLER_WORDS}|am|vom|zum|per|au|du|al|{MONTH}|{CURRENCY_CODE})*"
 _LABEL, _LABEL_OR_WORD = (
     rf"(?i)^[ \t0-9[:punct:]]*(?:{words}){_FILLER}$" for words in (TOTALS_LABEL, f"{TOTALS_LABEL}|{TOTALS_WORD}")
 )
