@@ -37,14 +37,14 @@ def reading(data, rows):
     return read
 
 
-@pytest.mark.xfail(reason="Checking each cell and making the keys takes it to 1.8 or 1.9 times.")
+@pytest.mark.xfail(reason="Checking each cell and making the keys keeps it above the target.")
 def test_clean_csv(bank, tmp_path):
     bank.write_csv(path := tmp_path / "bank.csv")
     assert ratio("clean CSV", reading(path, bank.height), lambda: pl.read_csv(path, schema=bank.schema)) <= 1.5
 
 
 def test_continental_csv(bank, tmp_path):
-    """Semicolons, decimal commas, thousands points and the day first, beside a bare read of the same rows written cleanly."""
+    """Semicolons, 1.234,50 and the day first, beside a bare read of the same rows written cleanly."""
     bank.write_csv(clean := tmp_path / "clean.csv")
     amount = pl.col("amount").cast(pl.String).str.replace(".", ",", literal=True)
     grouped = bank.with_columns(amount.str.replace(r"^(\d{1,3})(\d{3},)", "${1}.${2}"))
