@@ -17,10 +17,9 @@ from recon.feeds.fields import DIRECTION, FILTER, Field
 from recon.feeds.keys import keys_of, reference_text
 from recon.feeds.words import CURRENCY_CODE
 from recon.feeds.written import Choices, Written
-from recon.vocabulary import CURRENCY
+from recon.vocabulary import CURRENCY, NO_CURRENCY
 
 _COMPARED_FROM_ROWS, _MOST_COMPARED = 50_000, 6
-_NO_CURRENCY = pl.Series([None], dtype=CURRENCY)
 _NO_REFERENCE = pl.Series([None], dtype=pl.String)
 _NO_REASONS = [pl.Series(name, dtype=pl.String) for name in ("column", "value", "reason")]
 
@@ -143,7 +142,7 @@ def _is_blank(values: pl.Series) -> pl.Series:
 
 def _currency(given: pl.DataFrame, fields: Mapping[str, Field], faults: list[Fault]) -> pl.Series:
     if "currency" not in fields:
-        return _NO_CURRENCY.new_from_index(0, given.height)
+        return NO_CURRENCY.new_from_index(0, given.height)
     text = given["currency"].cast(pl.String)
     if len(text) < _COMPARED_FROM_ROWS or (currency := _one_of_few(text)) is None:
         currency = text.cast(CURRENCY)
