@@ -3,6 +3,7 @@
 A pass cuts its tables where the batches of the input ended, so one batch can be sorted at a time.
 """
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,12 +14,12 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from recon.batch.arrays import sort_order
-from recon.batch.memory import empty, in_one_chunk
+from recon.batch.memory import empty
 from recon.engine import Layout, Outcome
 from recon.engine.layout import Table
 from recon.errors import first_line
 from recon.partitions.partition import Partition
-from recon.partitions.pieces import Piece, cut, new_file, reordered, write_pieces
+from recon.partitions.pieces import Piece, new_file, read_pieces, reordered, write_pieces
 from recon.results.output import sink
 from recon.vocabulary import CURRENCY, as_money
 
@@ -26,6 +27,7 @@ T = TypeVar("T")
 BatchEnds = Sequence[Sequence[int]]  # For each side, the row before which each batch ended.
 Pieces = Mapping[int, Piece]  # By batch: the source's batches, then the target's.
 
+_AHEAD = 3  # Batches. Fetching one takes about twice as long as writing it.
 _SLICE_ROWS = 50_000  # A sink queues several slices, so each must be small.
 
 
@@ -40,10 +42,17 @@ def set_aside(outcome: Outcome, name: Table, ends: BatchEnds, folder: Path) -> P
     sources = int((rows["side"] == "source").sum())
     source, target = (pl.Series(side, dtype=pl.Int64) for side in ends)
     cuts = [*rows["row"][:sources].search_sorted(source), *(rows["row"][sources:].search_sorted(target) + sources)]
-    return write_pieces(cut(rows, cuts), folder)
+    return write_pieces(rows, cuts, folder)
 
 
-def assemble(name: Table, passes: Sequence[Pieces], batches: Sequence[Partition], layout: Layout, folder: Path) -> Path:
+def assemble(
+    name: Table,
+    passes: Sequence[Pieces],
+    batches: Sequence[Partition],
+    layout: Layout,
+    folder: Path,
+    is_only_attempt: bool,
+) -> Path:
     """One table as one Parquet file. `batches` are the accepted rows, by the batch that they were read in."""
     schema, given = layout.schema(name), _on_disk_already(layout, name)
     numbers = sorted({number for pieces in passes for number in pieces})
@@ -51,12 +60,14 @@ def assemble(name: Table, passes: Sequence[Pieces], batches: Sequence[Partition]
 
     def fetch(number: int) -> list[tuple[pl.DataFrame, pl.Series]]:
         """Frames that stand side by side in the table, each with the order of its rows."""
-        found = _in_one_chunk([pieces[number].read() for pieces in passes if number in pieces])
+        found = read_pieces([pieces[number] for pieces in passes if number in pieces])
         row = found["row"].to_numpy()
         order = sort_order(row)
         if not given:
             return [(found, pl.Series(order, dtype=pl.UInt32))]
-        read = _in_one_chunk(list(batches[number].read(["row", *given_as])))
+        read = batches[number].read(batches[number].lots, ["row", *given_as])
+        if is_only_attempt:  # The table then grows into the room that the partitions give up.
+            os.unlink(batches[number].lots[0].piece.path)
         read_row = read["row"].to_numpy()
         read = pl.DataFrame([read[column].cast(dtype) for column, dtype in given_as.items()])
         first = read_row.min()
@@ -65,7 +76,7 @@ def assemble(name: Table, passes: Sequence[Pieces], batches: Sequence[Partition]
         return [(found, pl.Series(order, dtype=pl.UInt32)), (read, pl.Series(place.take(row.take(order) - first)))]
 
     def slices(*_: object) -> Iterator[pl.DataFrame]:
-        for parts in _one_ahead(fetch, numbers):
+        for parts in _ahead(fetch, numbers):
             for start in range(0, len(parts[0][1]), _SLICE_ROWS):
                 frames = [reordered(frame, order[start : start + _SLICE_ROWS]) for frame, order in parts]
                 yield pl.DataFrame([column for frame in frames for column in frame])
@@ -73,7 +84,7 @@ def assemble(name: Table, passes: Sequence[Pieces], batches: Sequence[Partition]
 
     rows = pl.LazyFrame(schema=schema)
     if numbers:
-        held = dict(next(piece for pieces in passes for piece in pieces.values()).read().schema)
+        held = dict(next(piece for pieces in passes for piece in pieces.values()).schema)
         rows = register_io_source(slices, schema=held | given_as)
         rows = (rows.with_columns(as_money(pl.col("amount"), layout.settings.scale)) if given else rows).select(*schema)
     try:
@@ -83,16 +94,12 @@ def assemble(name: Table, passes: Sequence[Pieces], batches: Sequence[Partition]
     return path
 
 
-def _in_one_chunk(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    return pl.DataFrame([in_one_chunk(column) for column in pl.concat(frames)])
-
-
-def _one_ahead(make: Callable[[int], T], numbers: Sequence[int]) -> Iterator[T]:
-    """The next is made while the caller uses the last."""
-    with ThreadPoolExecutor(1) as thread:
-        coming = [thread.submit(make, number) for number in numbers[:1]]
-        for number in numbers[1:]:
-            coming[0].result()
-            coming.append(thread.submit(make, number))
+def _ahead(make: Callable[[int], T], numbers: Sequence[int]) -> Iterator[T]:
+    """The next few are made while the caller uses one."""
+    with ThreadPoolExecutor(_AHEAD) as threads:
+        coming = [threads.submit(make, number) for number in numbers[:_AHEAD]]
+        for number in numbers[_AHEAD:]:
             yield coming.pop(0).result()
-        yield from (future.result() for future in coming)
+            coming.append(threads.submit(make, number))
+        while coming:
+            yield coming.pop(0).result()

@@ -23,7 +23,10 @@ LEAST_BYTES = 32 * 10**6  # Smaller steps would save nothing beside Python and i
 _AMPLE_STEP_BYTES = 600 * 10**6  # Larger steps are no faster.
 _MOST_LANES = 4  # A pass uses several cores by itself.
 _FEWEST_PARTITIONS = 4
-MOST_PARTITIONS = 1000
+# Each batch leaves a piece in each partition, and every piece costs some time and some memory to keep track of.
+_MOST_PARTITIONS = (400, 1000)  # Under a small limit, and under any.
+_AMPLE_PIECES = 50_000
+_BYTES_PER_PIECE = 900
 
 
 class Size(NamedTuple):
@@ -84,14 +87,19 @@ class Budget:
         return self.most // self.lanes
 
     def step(self, whole: Size) -> int:
-        """The need to aim at for each batch and partition. Their numbers multiply, so large inputs take long steps."""
-        return max(min(self.lane * 2 // 3, max(_AMPLE_STEP_BYTES, whole.need // 200)), 1)
+        """The need to aim at for each partition. Large inputs take long steps, to keep their number down."""
+        return max(min(self.lane * 2 // 3, self.most // 3, max(_AMPLE_STEP_BYTES, whole.need // 200)), 1)
+
+    def batch(self, whole: Size) -> int:
+        """The need to aim at for each batch of the input. Small ones are quicker, until they make too many pieces."""
+        return max(int(self.step(whole) * min(max(self.partitions(whole) ** 2 / _AMPLE_PIECES, 0.4), 1)), 1)
 
     def partitions(self, whole: Size) -> int:
-        if (count := math.ceil(whole.need / self.step(whole))) > MOST_PARTITIONS:
+        most = min(max(math.isqrt(self.most // 4 // _BYTES_PER_PIECE), _MOST_PARTITIONS[0]), _MOST_PARTITIONS[1])
+        if (count := math.ceil(whole.need / self.step(whole))) > most:
             raise ReconError(
                 f"{whole.rows:,} rows would take {count:,} partitions under {self.wording}, and the most is "
-                f"{MOST_PARTITIONS:,}. Allow more memory, or reconcile a shorter period."
+                f"{most:,}. Allow more memory, or reconcile a shorter period."
             )
         return max(count, _FEWEST_PARTITIONS)
 

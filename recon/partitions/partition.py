@@ -10,7 +10,7 @@ import polars as pl
 
 from recon.engine import Books, Layout
 from recon.partitions.budget import Budget, Size
-from recon.partitions.pieces import Piece, cut, reordered, write_pieces
+from recon.partitions.pieces import Piece, read_pieces, reordered, write_pieces
 
 _SEED = 0x5EED  # Not the engine's, whose hashes would then be alike within a partition.
 _LONGEST_KEY_SHOWN = 80
@@ -39,23 +39,21 @@ class Partition:
         return Size.total(lot.piece.size for lot in self.lots)
 
     def load(self) -> Books:
-        parts = [[frame] for frame in frames_of(self.blank)]
-        for lot in self.lots:
-            parts[lot.frame].append(self._read(lot))
-        # Lots ascend, except among leftovers, which come from many partitions.
-        frames = [pl.concat(part) for part in parts]
-        frames = [rows if rows["row"].is_sorted() else reordered(rows, rows["row"].arg_sort()) for rows in frames]
+        frames = []
+        for frame, blank in enumerate(frames_of(self.blank)):
+            lots = [lot for lot in self.lots if lot.frame == frame]
+            rows = self.read(lots) if lots else blank
+            # Lots ascend, except among leftovers, which come from many partitions.
+            frames.append(rows if rows["row"].is_sorted() else reordered(rows, rows["row"].arg_sort()))
         return Books(frames[:2], frames[2:])
 
-    def read(self, columns: list[str]) -> Iterator[pl.DataFrame]:
-        """Lot by lot. `columns` include `row` and `id`."""
-        return (self._read(lot, columns) for lot in self.lots)
-
-    def _read(self, lot: Lot, columns: list[str] | None = None) -> pl.DataFrame:
-        rows = lot.piece.read(columns)
-        for name in (("row", "id") if self.numbered[lot.frame % 2] else ("row",)) if lot.first_row else ():
-            rows.replace_column(rows.get_column_index(name), rows[name] + lot.first_row)
-        return rows
+    def read(self, lots: Sequence[Lot], columns: Sequence[str] | None = None) -> pl.DataFrame:
+        """Lots of one frame, with their real row numbers. `columns` include `row` and `id`."""
+        rows = read_pieces([lot.piece for lot in lots], columns)
+        if not any(lot.first_row for lot in lots):
+            return rows
+        row = rows["row"] + pl.Series(np.repeat([lot.first_row for lot in lots], [lot.piece.size.rows for lot in lots]))
+        return rows.with_columns(row.alias(name) for name in ("row", "id")[: 1 + self.numbered[lots[0].frame % 2]])
 
     def of(self, lots: Iterable[Lot]) -> "Partition":
         return Partition(list(lots), self.blank, self.numbered)
@@ -74,11 +72,11 @@ class Partition:
             lots = [lot for lot in self.lots if lot.frame == frame]
             batch = np.cumsum([lot.piece.size.need for lot in lots]) // need
             for number in np.unique(batch):
-                yield frame, pl.concat([self._read(lots[index]) for index in np.flatnonzero(batch == number)])
+                yield frame, self.read([lots[index] for index in np.flatnonzero(batch == number)])
 
     def _check_largest_key(self, layout: Layout, budget: Budget) -> None:
         """Tries the commonest key of the largest lot. If another is to blame, it stands out more after the split."""
-        sample = self._read(max(self.lots, key=lambda lot: lot.piece.size.need)).drop_nulls("key")
+        sample = self.read([max(self.lots, key=lambda lot: lot.piece.size.need)]).drop_nulls("key")
         if sample.is_empty():
             return
         hashes = key_hashes(sample, layout.by)
@@ -111,4 +109,4 @@ def deal(rows: pl.DataFrame, layout: Layout, partitions: int, folder: Path, seed
         return {}
     number = (key_hashes(rows, layout.by, seed) % partitions).cast(pl.UInt16).to_numpy()
     order = pl.Series(np.argsort(number, kind="stable"), dtype=pl.UInt32)
-    return write_pieces(cut(reordered(rows, order), np.bincount(number).cumsum().tolist()), folder)
+    return write_pieces(reordered(rows, order), np.bincount(number).cumsum().tolist(), folder)

@@ -34,9 +34,10 @@ def keyed_pass(partition: Partition, layout: Layout, folder: Path) -> tuple[Outc
         for number, side in enumerate(SIDES)
     )
     is_left = [keys.is_in(open_keys.implode()) for keys in hashes]
-    pieces = write_pieces(enumerate(map(pl.DataFrame.filter, frames, is_left)), folder)
+    left = enumerate(map(pl.DataFrame.filter, frames, is_left))
+    lots = [Lot(frame, piece) for frame, rows in left for piece in write_pieces(rows, [rows.height], folder).values()]
     closed = [rows.filter(~mask) for rows, mask in zip(frames, is_left, strict=True)]
-    return Outcome(Books(closed[:2], closed[2:]), layout), [Lot(*item) for item in pieces.items()]
+    return Outcome(Books(closed[:2], closed[2:]), layout), lots
 
 
 def gathered(leftovers: Partition, layout: Layout, budget: Budget) -> Outcome:

@@ -1,27 +1,77 @@
-"""Frames on disk between tasks. A task writes one file of many pieces, and others read one piece each."""
+"""Frames on disk between tasks. A task writes one file of many pieces, and others read one piece each.
 
-import io
+A piece is an Arrow stream under LZ4. There are tens of thousands of them, so frames are converted whole
+and only sliced for each piece; Polars' own writers and readers cost several times as much for each.
+"""
+
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
+import pyarrow as pa
 
 from recon.batch.memory import in_one_chunk
 from recon.partitions.budget import Size
+from recon.vocabulary import CURRENCY
+
+_CODEC = "lz4_raw"
 
 
 class Piece(NamedTuple):
     path: str
     start: int
     length: int
+    unpacked_length: int
     size: Size
+    schema: Mapping[str, pl.DataType]
 
-    def read(self, columns: list[str] | None = None) -> pl.DataFrame:
-        with open(self.path, "rb") as file:
-            file.seek(self.start)
-            return pl.read_ipc_stream(file.read(self.length), columns=columns)
+    def read(self) -> pl.DataFrame:
+        return read_pieces([self])
+
+
+def read_pieces(pieces: Sequence[Piece], columns: Sequence[str] | None = None) -> pl.DataFrame:
+    """Pieces of one schema, end to end and in one chunk."""
+    batches = []
+    for piece in pieces:
+        with pa.OSFile(piece.path) as file:
+            file.seek(piece.start)
+            data = pa.decompress(file.read_buffer(piece.length), piece.unpacked_length, _CODEC)
+        batch = pa.ipc.open_stream(data).read_next_batch()
+        batches.append(batch if columns is None else batch.select(columns))
+    rows, schema = pl.DataFrame(pa.Table.from_batches(batches).combine_chunks()), pieces[0].schema
+    return pl.DataFrame([column.cast(schema[column.name]) for column in rows])
+
+
+def write_pieces(rows: pl.DataFrame, ends: Sequence[int], folder: Path) -> dict[int, Piece]:
+    """The stretches of `rows` before each of `ends`, by their number. Empty ones are left out."""
+    if rows.is_empty():
+        return {}
+    path, schema, whole, pieces = str(new_file(folder, "pieces")), dict(rows.schema), Size.of(rows), {}
+    [batch] = pl.DataFrame([_portable(column) for column in rows]).rechunk().to_arrow().to_batches()
+    with open(path, "xb") as file:
+        for number, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
+            if end > start:
+                with pa.ipc.new_stream(stream := pa.BufferOutputStream(), batch.schema) as writer:
+                    writer.write_batch(batch.slice(start, end - start))
+                data, size = stream.getvalue(), Size(end - start, whole.bytes * (end - start) // whole.rows)
+                pieces[number] = Piece(
+                    path, file.tell(), file.write(pa.compress(data, _CODEC)), data.size, size, schema
+                )
+    return pieces
+
+
+def _portable(column: pl.Series) -> pl.Series:
+    """Arrow has no 128-bit integers, and every piece would repeat a Categorical's whole dictionary."""
+    dtype = column.dtype
+    is_awkward = dtype in (pl.Int128, pl.UInt128) or (isinstance(dtype, pl.Categorical) and dtype != CURRENCY)
+    return column.cast(pl.String) if is_awkward else column
+
+
+def remove_pieces(folder: Path) -> None:
+    for path in folder.glob("*.pieces"):
+        path.unlink()
 
 
 def new_file(folder: Path, suffix: str) -> Path:
@@ -34,28 +84,5 @@ def scan(paths: list[Path]) -> pl.LazyFrame:
     return pl.scan_parquet(paths, glob=False, hive_partitioning=False)
 
 
-def write_pieces(frames: Iterable[tuple[int, pl.DataFrame]], folder: Path) -> dict[int, Piece]:
-    """Numbered frames as one file. Empty ones are left out."""
-    path, pieces = str(new_file(folder, "pieces")), {}
-    with open(path, "xb") as file:
-        for number, frame in frames:
-            if frame.height:
-                # Text as plain offsets is smaller and quicker than as views.
-                frame.write_ipc_stream(data := io.BytesIO(), compression="lz4", compat_level=pl.CompatLevel.oldest())
-                pieces[number] = Piece(path, file.tell(), file.write(data.getbuffer()), Size.of(frame))
-    return pieces
-
-
-def cut(frame: pl.DataFrame, ends: Sequence[int]) -> Iterator[tuple[int, pl.DataFrame]]:
-    for number, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
-        if end > start:
-            yield number, frame.slice(start, end - start)
-
-
 def reordered(frame: pl.DataFrame, order: pl.Series) -> pl.DataFrame:
     return pl.DataFrame([in_one_chunk(column).gather(order) for column in frame])
-
-
-def remove_pieces(folder: Path) -> None:
-    for path in folder.glob("*.pieces"):
-        path.unlink()

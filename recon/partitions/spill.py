@@ -132,7 +132,7 @@ def _spill_sides(
     inputs: Sequence[Input], layout: Layout, partitions: int, budget: Budget, workers: Workers, keep_input: bool
 ) -> list[list[list[_Batch]]]:
     """For each side and each of its shares, the batches."""
-    step, sides = budget.step(Size.total(side.size for side in inputs)), []
+    step, sides = budget.batch(Size.total(side.size for side in inputs)), []
     for side in inputs:
         side.check_can_stream(budget)
         rows = max(step * side.size.rows // max(side.size.need, 1), 1)

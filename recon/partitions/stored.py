@@ -44,10 +44,8 @@ class Stored:
             parts = _run(partitions)
         with stage("write"):
             self._summary = _summed(parts, layout)
-            tasks = [
-                partial(assemble, name, [part.rows[name] for part in parts], partitions.batches, layout, workers.folder)
-                for name in _ROW_TABLES
-            ]
+            shared = (partitions.batches, layout, workers.folder, workers.executor is None)
+            tasks = [partial(assemble, name, [part.rows[name] for part in parts], *shared) for name in _ROW_TABLES]
             self._files = dict(zip(_ROW_TABLES, workers.run(tasks, partitions.budget.lanes), strict=True))
             remove_pieces(workers.folder)
         self._differences = pl.concat([part.differences for part in parts])
@@ -122,7 +120,7 @@ def _run_leftovers(leftovers: Partition, layout: Layout, budget: Budget, ends: B
 
 def _kept(outcome: Outcome, leftovers: Sequence[Lot], ends: BatchEnds, folder: Path) -> _Part:
     differences = outcome.differences().group_by("currency").agg(pl.col("difference").sum())
-    summary = list(write_pieces([(0, outcome.summary)], folder).values())
+    summary = list(write_pieces(outcome.summary, [outcome.summary.height], folder).values())
     return _Part(
         {name: set_aside(outcome, name, ends, folder) for name in _ROW_TABLES}, summary, differences, leftovers
     )

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, as_completed
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -13,7 +14,7 @@ import pyarrow as pa
 
 from recon.errors import ReconError, first_line, require
 from recon.partitions.resources import Resources
-from recon.stages import stopwatch
+from recon.stages import log, stopwatch
 from recon.threads import each
 from recon.version import __version__
 
@@ -21,6 +22,8 @@ T = TypeVar("T")
 Task = Callable[[], T]
 
 _CONNECT_TIMEOUT_S = 15
+_is_in_task = ContextVar("recon_is_in_task", default=False)
+log.addFilter(lambda record: not (_is_in_task.get() and hasattr(record, "stage")))
 
 
 @dataclass(frozen=True)
@@ -84,14 +87,18 @@ def open_workers(resources: Resources, folder: Path) -> Iterator[Workers]:
 
 
 def _attempt(task: Task[T], folder: Path) -> T:
+    # Tasks overlap, so their own stages would flicker in the progress and add up to more than the run took.
+    token = _is_in_task.set(True)
     try:
-        with stopwatch():  # Tasks overlap, so their own stages would add up to more than the run took.
+        with stopwatch():
             return task()
     except OSError as error:
         raise ReconError(
             f"Cannot use the temporary files in {folder.parent}: {error.strerror or first_line(error)}. "
             "Free some space there, or set temp_dir."
         ) from None
+    finally:
+        _is_in_task.reset(token)
 
 
 def _attempt_elsewhere(task: Task[T], folder: Path, fingerprint: tuple[str, ...]) -> T:

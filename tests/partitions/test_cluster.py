@@ -67,8 +67,8 @@ def test_rows_stay_with_the_workers(client, files, tmp_path, temp_dir, monkeypat
     expected = recon.reconcile(*files)
     expected.tables()
 
-    def only_summaries(piece, columns=None, read=pieces.Piece.read):
-        frame = read(piece, columns)
+    def only_summaries(piece, read=pieces.Piece.read):
+        frame = read(piece)
         assert "outcome" in frame.columns
         return frame
 

@@ -145,7 +145,7 @@ def test_too_many_leftovers_for_a_rule_that_crosses_keys():
 
 def test_too_many_partitions(small_steps):
     rows = payments(5000, pl.col("amount"))
-    with pytest.raises(recon.ReconError, match=r"10,000 rows would take .* partitions .* the most is 1,000"):
+    with pytest.raises(recon.ReconError, match=r"10,000 rows would take .* partitions .* the most is 400"):
         recon.reconcile(rows, rows, memory_limit="4kB").summary.collect()
 
 

@@ -90,6 +90,8 @@ def test_many_batches_of_each_form_of_input(form, small_steps, tmp_path):
         (pl.Enum(["0", "1", "2"]), pl.Enum(["0", "1", "2"])),
         (pl.Decimal(9, 0), pl.Decimal(9, 2)),
         (pl.Date, pl.Date),
+        (pl.Int128, pl.Int128),
+        (pl.Datetime("ms", "UTC"), pl.Datetime("ms", "UTC")),
     ],
     ids=str,
 )
