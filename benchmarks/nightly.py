@@ -31,10 +31,10 @@ SIDES = ("ledger", "bank")
 # The peer starts with the night loaded and keyed, and only pairs rows: it finds no sums and classifies nothing.
 NIGHT_IN_SQL = """
     WITH s AS (
-        SELECT id, key, currency, amount, date, row_number() OVER (PARTITION BY key, currency, amount ORDER BY id) AS nth
+        SELECT *, row_number() OVER (PARTITION BY key, currency, amount ORDER BY id) AS nth
         FROM ledger WHERE partner IS NULL AND night >= {night}
     ), t AS (
-        SELECT id, key, currency, amount, date, row_number() OVER (PARTITION BY key, currency, amount ORDER BY id) AS nth
+        SELECT *, row_number() OVER (PARTITION BY key, currency, amount ORDER BY id) AS nth
         FROM bank WHERE partner IS NULL AND night >= {night}
     ), pairs AS (
         SELECT s.id AS source, t.id AS target FROM s JOIN t USING (key, currency, amount, nth)

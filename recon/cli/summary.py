@@ -64,6 +64,8 @@ def _notes(record: RunRecord, job: Job) -> list[str]:
         notes.append(f"{record.rows_outdated:,} row(s) were earlier versions of stored rows, and changed nothing.")
     if record.rejected_open:
         notes.append(f"{record.rejected_open:,} row(s) could not be read; {rejected} gives the reasons.")
+        if job.state is not None:
+            notes[-1] += " Deliver them again; or mend the job, and touch their file to have it read again."
     return notes + [f"Alert: {alert['message']}" for alert in record.alerts]
 
 

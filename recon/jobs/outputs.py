@@ -13,7 +13,7 @@ from recon.engine.layout import Table
 from recon.errors import ReconError
 from recon.feeds import Feed
 from recon.feeds.reader import SKIPPED
-from recon.feeds.sources.files import is_location
+from recon.feeds.sources.files import is_location, is_url
 from recon.nightly import Store
 from recon.nightly.state import Snapshot, tables
 from recon.options import check_types
@@ -61,8 +61,12 @@ class StoreOutputs:
             record.diagnoses = [dict(finding) for finding in diagnose(_Tonight(snapshot))]
         if self.output.path is None:
             return commit()
+        if is_url(self.output.path):  # An upload may well fail, so it comes before the commit.
+            export = _Export(snapshot, lambda: None)
+            publish(lambda: cast(Tables, export), self.output.path, inputs, self.output.storage_options)
+            return commit()
         self._check_apart_from_feeds(os.path.abspath(os.path.join(self.output.path, "matches.parquet")))
-        publish(lambda: cast(Tables, _Export(snapshot, commit)), self.output.path, inputs, self.output.storage_options)
+        publish(lambda: cast(Tables, _Export(snapshot, commit)), self.output.path, inputs)
 
     def report(self, home: Path) -> None:
         self.output.write_reports(Store(home))

@@ -25,23 +25,22 @@ def decisions_of(table: pl.DataFrame) -> list[Decision]:
     """One for each line that has an `action`. Other columns are left alone, so an exported table will do."""
     if "action" not in table.columns:
         raise ReconError(f"Decisions need a column 'action'. There are: {', '.join(table.columns)}.")
-    lines = table.select(name for name in Decision.__dataclass_fields__ if name in table.columns).with_row_index(
-        "_n", 1
-    )
-    lines = lines.filter(pl.col("action").cast(pl.String).str.strip_chars() != "")
-    decisions: dict[tuple[object, ...], Decision] = {}
+    lines = table.select(name for name in Decision.__dataclass_fields__ if name in table.columns)
+    # An exported table has a line for each row of a case or match, and the person saw them all.
+    for group in {"case_id", "match_id"}.intersection(lines.columns if "run" in lines.columns else ()):
+        latest = pl.col("run").cast(pl.Int64, strict=False).max().over(group).cast(pl.String)
+        lines = lines.with_columns(run=pl.coalesce(pl.when(pl.col(group).is_not_null()).then(latest), "run"))
+    lines = lines.with_row_index("line", 1).filter(pl.col("action").cast(pl.String).str.strip_chars() != "")
+
+    decisions, last_action = [], dict[object, str]()
     for line in lines.iter_rows(named=True):
-        number = line.pop("_n")
-        fields = {name: _value(name, value) for name, value in line.items() if value not in (None, "")}
-        one = from_table(Decision, fields, f"Row {number} of the decisions")
-        # A case has a line for each of its rows in an exported table, and each may say the same.
-        same = (one.action, one.case_id, one.match_id, tuple(one.source), tuple(one.target))
-        last = next(reversed(decisions), None)
-        key = (*same, number) if same in decisions and last is not None and last[0] != one.action else same
-        earlier = decisions.setdefault(key, one)
-        if (one.run or 0) > (earlier.run or 0):
-            decisions[key] = one
-    return list(decisions.values())
+        where = f"Row {line.pop('line')} of the decisions"
+        one = from_table(Decision, {n: _value(n, value) for n, value in line.items() if value not in (None, "")}, where)
+        subject = (one.case_id, one.match_id, tuple(one.source), tuple(one.target))
+        if last_action.get(subject) != one.action:  # Several lines of a case may say the same.
+            decisions.append(one)
+        last_action[subject] = one.action
+    return decisions
 
 
 def _value(name: str, value: Any) -> Any:

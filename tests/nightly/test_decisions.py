@@ -136,8 +136,12 @@ def test_a_file_of_decisions_is_made_whole_or_not_at_all(store, tmp_path):
 
 
 def test_an_exported_table_with_actions_filled_in_is_a_file_of_decisions(store):
-    marked = store.exceptions.with_columns(action=pl.when(key="B").then(pl.lit("accept")), why=pl.lit("Fee"))
-    assert store.decide(marked.collect())["source"].to_list() == [["s2"]]
+    night(store, 11, ["s4 D 1 0", "s5 D 2 0"])
+    night(store, 12, ["s5 D 1.5 0", "s6 D 0.5 0"])
+    is_marked = (pl.col("key") == "B") | (pl.col("id") == "s4")
+    marked = store.exceptions.with_columns(action=pl.when(is_marked).then(pl.lit("accept")), why=pl.lit("Fee"))
+    assert marked.filter(key="D").collect()["run"].sort().to_list() == [2, 3, 3]
+    assert store.decide(marked.collect())["source"].to_list() == [["s2"], ["s4", "s5", "s6"]]
 
 
 def test_a_file_saved_before_the_rows_changed_is_refused(store, tmp_path):

@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import shutil
+import time
 from datetime import date
 from decimal import Decimal
 from itertools import count
@@ -116,6 +118,30 @@ def test_an_update_is_a_correction_even_back_to_an_earlier_version_and_without_a
         database(f"UPDATE entries SET amount = {amount}")
         assert counts(store.add(Postgres(database.uri, **WAYS["table"])), "rows_read", "rows_corrected") == (1, 1)
         assert matches(store) == matched
+
+
+def test_the_rows_of_a_partition_arrive_when_it_is_attached(database, store):
+    database(insert("early"), "CREATE TABLE parted (LIKE entries) PARTITION BY RANGE (date)")
+    assert store.add(Postgres(database.uri, table="parted")).rows_read == 0
+    database("ALTER TABLE parted ATTACH PARTITION entries DEFAULT")
+    assert [store.add(Postgres(database.uri, table="parted")).rows_read for _ in range(2)] == [1, 0]
+
+
+def test_the_documented_index_is_used(database, store):
+    [statements] = re.findall(r"```sql\n(.*?);\n```", (ROOT / "docs/nightly.md").read_text(), re.DOTALL)
+    database(
+        "CREATE TABLE ledger_entries AS SELECT n AS id, n AS reference, n AS amount, current_date AS date "
+        "FROM generate_series(1, 20000) n",
+        *statements.split(";\n"),
+    )
+    data = Postgres(database.uri, table="ledger_entries", watermark="written_by")
+    store.add(data)
+    database("ANALYZE", "UPDATE ledger_entries SET amount = 0 WHERE id = 7")
+    assert counts(store.add(data), "rows_read", "rows_corrected") == (1, 1)
+    deadline = time.monotonic() + 30  # The reader's session reports its counts as it ends.
+    while database("SELECT sum(idx_scan)::int FROM pg_stat_user_indexes WHERE relname = 'ledger_entries'") == [(0,)]:
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def test_a_failed_run_leaves_the_watermark_where_it_was(database, store):

@@ -105,7 +105,9 @@ class Postgres(Source):
         if self.watermark is not None and self.watermark not in types:
             raise ReconError(f"The {self.name} has no column {self.watermark!r}. {choices(self.watermark, types)}")
         identity = hashlib.sha256(repr((server, oid, sql, self.watermark)).encode()).hexdigest()[:16]
-        return Relation(sql, types, schema, self.watermark, has_xmin=kind in ("r", "p", "m"), identity=identity)
+        return Relation(
+            sql, types, schema, self.watermark, oid if kind == "p" else None, kind in ("r", "p", "m"), identity
+        )
 
     @contextmanager
     def _cursor(self) -> Iterator[Any]:

@@ -31,6 +31,7 @@ class Relation:
     types: dict[str, str]  # PostgreSQL's, by column.
     schema: pl.Schema
     watermark: str | None
+    partitioned: str | None  # The table's oid, if it has partitions.
     has_xmin: bool  # Tables note which transaction wrote each row; views and queries do not.
     identity: str  # A position taken under another says nothing here.
 
@@ -47,6 +48,11 @@ def begin(cursor: Any, relation: Relation, before: Position | None, is_increment
         condition = "true"
     elif by_xid:
         condition, position = _by_transaction(cursor, column if kind in ("xid8", "xid") else "feed.xmin", kind, before)
+        if relation.partitioned is not None:  # A partition that is attached brings rows that were written long ago.
+            listed = f"SELECT array_agg(relid::oid)::text FROM pg_partition_tree({relation.partitioned})"
+            position["partitions"] = one(cursor, listed)[0]
+            if before:
+                condition = f"({condition} OR feed.tableoid <> ALL({literal(before['partitions'])}::oid[]))"
     else:
         condition, position = _by_stamp(cursor, relation.sql, column, _CLOCKS.get(kind or ""), before)
     return condition, {**position, "of": relation.identity}

@@ -47,6 +47,8 @@ def in_partitions(work: Work, resources: Resources) -> None:
             change = Change(arrivals=dict(zip(SIDES, partition.load().accepted, strict=True)), new_from=work.new_from)
             work.settle(change if crossing is None else dataclasses.replace(change, rules=first, pending="all"))
             del change
+            for shelf in work.snapshot.shelves:
+                shelf.tidy_index()
     finally:
         scratch.remove()
     if crossing is not None:

@@ -61,14 +61,20 @@ class Snapshot:
         with catalogue.transaction() as db:
             kept = dict(db.execute("SELECT name, value FROM facts"))
             load_shelves(db, self._shelves.values())
-        if kept:
-            self.facts = Facts(**json.loads(kept.pop("facts")))
-            frames = {name: pl.read_parquet(value) for name, value in kept.items()}
-            rows = {side: dict(frames[f"{side} columns"].schema) for side in SIDES}
-            meaning = self.facts.meaning
-            self.shape = Shape(meaning["scale"], meaning["by"], rows, dict(frames["evidence"].drop("row").schema))
-            self.totals = Totals({name: frames[name] for name in Totals.NAMES if name in frames})
-            self.apart = frames["apart"]
+        try:
+            if kept:
+                self._restore(kept)
+        except (ValueError, KeyError, TypeError, pl.exceptions.PolarsError) as error:
+            raise ReconError(f"{catalogue.path} is damaged: {first_line(error)}. Restore it from a backup.") from None
+
+    def _restore(self, kept: dict[str, bytes]) -> None:
+        self.facts = Facts(**json.loads(kept.pop("facts")))
+        frames = {name: pl.read_parquet(value) for name, value in kept.items()}
+        rows = {side: dict(frames[f"{side} columns"].schema) for side in SIDES}
+        meaning = self.facts.meaning
+        self.shape = Shape(meaning["scale"], meaning["by"], rows, dict(frames["evidence"].drop("row").schema))
+        self.totals = Totals({name: frames[name] for name in Totals.NAMES if name in frames})
+        self.apart = frames["apart"]
 
     @property
     def as_of(self) -> date:

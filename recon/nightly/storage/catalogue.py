@@ -44,7 +44,10 @@ class Catalogue:
                 f"{self.home} has a {DATA} or {INDEX} folder but no {NAME}. If it is a store, restore that file "
                 "from a backup; if not, give the store a folder of its own."
             )
-        self.home.mkdir(parents=True, exist_ok=True)
+        try:
+            self.home.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ReconError(f"Cannot make a store in {self.home}: {error.strerror}. Choose another place.") from None
         with self._connected("rwc", "BEGIN IMMEDIATE") as db:
             if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
                 if (self.home / DATA).exists():

@@ -72,6 +72,9 @@ class Shelf:
         if wasteful := wasteful[:_MOST_SMALL_SEGMENTS]:
             self._write(pl.concat([segment.scan(self.home, self.schema) for segment in wasteful]).collect())
             self.segments = [segment for segment in self.segments if segment not in wasteful]
+        self.tidy_index()
+
+    def tidy_index(self) -> None:
         self.spans = [span for span in self.spans if self._segments_in(span)]
         for column in self.indexed:
             if due := due_to_merge(self._spans_of(column)):

@@ -4,7 +4,7 @@ import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from datetime import date
+from datetime import date, timedelta
 from statistics import fmean
 
 from recon.errors import ReconError, first_line
@@ -98,12 +98,9 @@ class Watch:
         runs = [run for run in done if run.rows_new or run.rows_corrected or run.exceptions_new]
         if runs and self._options.exceptions == "beyond_noise":
             # A first load holds many nights' worth; and until its pending rows come of age, there are too few.
-            first_day = runs[0].as_of or date.min
-            runs = [
-                run
-                for run in runs
-                if not run.rows_pending or not 0 <= ((run.as_of or first_day) - first_day).days <= wait_days
-            ]
+            last_early_day = (runs[0].as_of or date.min) + timedelta(wait_days)
+            if (self._record.as_of or date.min) > last_early_day:
+                runs = [r for r in runs if r.rows_pending <= r.exceptions_new or (r.as_of or date.min) > last_early_day]
             runs = runs[1:] if len(runs) > 1 and runs[0] is done[0] else runs
         return [run.exceptions_new for run in runs[-TRAILING_RUNS:]]
 
