@@ -6,6 +6,7 @@ and only sliced for each piece; Polars' own writers and readers cost several tim
 
 import uuid
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from recon.partitions.budget import Size
 from recon.vocabulary import CURRENCY
 
 _CODEC = "lz4_raw"
+_NARROW = {pa.int64(): pa.int32(), pa.large_string(): pa.string()}
 
 
 class Piece(NamedTuple):
@@ -33,15 +35,15 @@ class Piece(NamedTuple):
 
 def read_pieces(pieces: Sequence[Piece], columns: Sequence[str] | None = None) -> pl.DataFrame:
     """Pieces of one schema, end to end and in one chunk."""
-    batches = []
+    tables = []
     for piece in pieces:
         with pa.OSFile(piece.path) as file:
             file.seek(piece.start)
             data = pa.decompress(file.read_buffer(piece.length), piece.unpacked_length, _CODEC)
-        batch = pa.ipc.open_stream(data).read_next_batch()
-        batches.append(batch if columns is None else batch.select(columns))
-    rows, schema = pl.DataFrame(pa.Table.from_batches(batches).combine_chunks()), pieces[0].schema
-    return pl.DataFrame([column.cast(schema[column.name]) for column in rows])
+        table = pa.ipc.open_stream(data).read_all()
+        tables.append(table if columns is None else table.select(columns))
+    rows = pl.DataFrame(pa.concat_tables(tables, promote_options="permissive").combine_chunks())
+    return pl.DataFrame([column.cast(pieces[0].schema[column.name]) for column in rows])
 
 
 def write_pieces(rows: pl.DataFrame, ends: Sequence[int], folder: Path) -> dict[int, Piece]:
@@ -50,15 +52,15 @@ def write_pieces(rows: pl.DataFrame, ends: Sequence[int], folder: Path) -> dict[
         return {}
     path, schema, whole, pieces = str(new_file(folder, "pieces")), dict(rows.schema), Size.of(rows), {}
     [batch] = pl.DataFrame([_portable(column) for column in rows]).rechunk().to_arrow().to_batches()
+    batch = _narrowed(batch)
     with open(path, "xb") as file:
         for number, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
             if end > start:
                 with pa.ipc.new_stream(stream := pa.BufferOutputStream(), batch.schema) as writer:
                     writer.write_batch(batch.slice(start, end - start))
                 data, size = stream.getvalue(), Size(end - start, whole.bytes * (end - start) // whole.rows)
-                pieces[number] = Piece(
-                    path, file.tell(), file.write(pa.compress(data, _CODEC)), data.size, size, schema
-                )
+                packed = pa.compress(data, _CODEC)
+                pieces[number] = Piece(path, file.tell(), file.write(packed), data.size, size, schema)
     return pieces
 
 
@@ -67,6 +69,15 @@ def _portable(column: pl.Series) -> pl.Series:
     dtype = column.dtype
     is_awkward = dtype in (pl.Int128, pl.UInt128) or (isinstance(dtype, pl.Categorical) and dtype != CURRENCY)
     return column.cast(pl.String) if is_awkward else column
+
+
+def _narrowed(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """32-bit numbers and offsets, where they fit. LZ4 is three times as slow over the zeros of 64-bit ones."""
+    for number, field in enumerate(batch.schema):
+        if (narrow := _NARROW.get(field.type)) is not None:
+            with suppress(pa.ArrowInvalid):
+                batch = batch.set_column(number, field.with_type(narrow), batch[number].cast(narrow))
+    return batch
 
 
 def remove_pieces(folder: Path) -> None:

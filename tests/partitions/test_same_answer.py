@@ -128,6 +128,12 @@ def test_text_files_keep_their_conventions_filter_and_skipped_lines(is_sent, sma
     assert (result.skipped.collect().height, result.tables().details("target")["rows_filtered"]) == (3, 33)
 
 
+def test_numbers_that_outgrow_32_bits_part_way(tmp_path):
+    is_late = pl.int_range(pl.len()) > pl.len() // 2
+    grown = pl.when(is_late).then(pl.col("id", "amount") * 10**10).otherwise(pl.col("id", "amount"))
+    both_ways(*(side.with_columns(grown) for side in flawed_books(3)), tmp_path)
+
+
 def test_an_empty_side_and_no_currency(tmp_path):
     rows = ledger("a INV-1 10 0", "b _ 5 0").drop("currency")
     both_ways(rows, rows.clear(), tmp_path)
