@@ -26,20 +26,23 @@ from recon.stages import stage
 from recon.threads import each
 from recon.vocabulary import SIDES
 
-_ID_BUCKETS = 128  # A delivery's size is known only once it has been read; buckets are then joined to fit.
+_BUCKETS_IF_UNKNOWN = 256  # A query's size is known only once it has been read; buckets are then joined to fit.
 _TYPICAL_ROW = Size(1, 100)
 
 Bucket = list[Piece]
 
 
-def in_partitions(work: Work, resources: Resources) -> None:
-    rules, budget, scratch = work.settings.rules, Budget.of(resources), Scratch(resources.temp_dir)
+def in_partitions(work: Work, resources: Resources, sizes: Sequence[Size | None]) -> None:
+    """`sizes` are those of the readers, where known."""
+    rules, budget = work.settings.rules, Budget.of(resources)
     # Rules that cross keys wait until every partition has been through the rules before them.
     first = list(itertools.takewhile(lambda rule: rule.is_keyed and not rule.link, rules))
     crossing = next((rule for rule in rules if not rule.is_keyed), None)
+    count = _BUCKETS_IF_UNKNOWN if None in sizes else budget.partitions(Size.total(filter(None, sizes)))
+    scratch = Scratch(resources.temp_dir)
     try:
         with stage("partition"):
-            buckets = each(lambda delivery: _by_id(work, delivery, budget, scratch.path), work.deliveries)
+            buckets = each(lambda delivery: _by_id(work, delivery, count, budget, scratch.path), work.deliveries)
         with stage("take in"):
             partitions, intakes = _by_key(work, buckets, budget, scratch.path)
         work.settle(work.change_of(intakes))
@@ -59,16 +62,16 @@ def in_partitions(work: Work, resources: Resources) -> None:
         work.settle(Change(everything=True, rules=rules[len(first) :]))
 
 
-def _by_id(work: Work, delivery: Delivery, budget: Budget, folder: Path) -> list[Bucket]:
+def _by_id(work: Work, delivery: Delivery, count: int, budget: Budget, folder: Path) -> list[Bucket]:
     """The first bucket has the rows without an id."""
-    buckets: list[Bucket] = [[] for _ in range(1 + _ID_BUCKETS)]
+    buckets: list[Bucket] = [[] for _ in range(1 + count)]
     unscoped = dataclasses.replace(work.snapshot.shape.layout(), by={})
     for batch in delivery.batches(work.snapshot, budget.step(Size(0, 0)) // (2 * _TYPICAL_ROW.need) + 1):
         # `deal` goes by the column called key.
         rows = pl.concat([batch.accepted, batch.rejected], how="diagonal").with_columns(_key="key", key="id")
         is_nameless = lacks_id(rows["id"])
         buckets[0] += deal(rows.filter(is_nameless), unscoped, 1, folder).values()
-        for number, piece in deal(rows.filter(~is_nameless), unscoped, _ID_BUCKETS, folder).items():
+        for number, piece in deal(rows.filter(~is_nameless), unscoped, count, folder).items():
             buckets[1 + number].append(piece)
     return buckets
 

@@ -106,7 +106,7 @@ class Night:
         if weighed is None or weighed.fits:
             work.at_once()
         else:
-            in_partitions(work, resources)
+            in_partitions(work, resources, weighed.sizes)
 
         for delivery, feed in zip(deliveries, self.feeds, strict=True):
             side, counts = delivery.side, work.counts[delivery.side]

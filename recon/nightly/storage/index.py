@@ -71,11 +71,11 @@ def words_of(values: pl.Series, places: Ints) -> Words:
 
 
 def due_to_merge(spans: Sequence[Span]) -> Sequence[Span]:
-    """The latest spans, once they outweigh the first of them enough. So each word is rewritten only a few times."""
-    for number, span in enumerate(spans[:-1]):
-        extent = spans[-1].end - span.first
-        if (_MERGED_AT_ONCE - 0.5) * (span.end - span.first) <= extent <= 2**_PLACE_BITS:
-            return spans[number:]
+    """Neighbours, once they outweigh the first of them enough. So each word is rewritten only a few times."""
+    for number, first in enumerate(spans):
+        fitting = [span for span in spans[number:] if span.end - first.first <= 2**_PLACE_BITS]
+        if fitting[-1].end - first.first >= (_MERGED_AT_ONCE - 0.5) * (first.end - first.first):
+            return fitting
     return ()
 
 

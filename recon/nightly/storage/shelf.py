@@ -15,6 +15,7 @@ from recon.threads import each, together
 
 _SMALL_ROWS = 50_000
 _MOST_SMALL_SEGMENTS = 16
+_LARGE_MERGE_BYTES = 2**24
 
 
 @dataclass
@@ -80,6 +81,8 @@ class Shelf:
             if due := due_to_merge(self._spans_of(column)):
                 whole = Span.written(self.home, self.name, column, due[0].first, due[-1].end, merged(self.home, due))
                 self.spans = [*(span for span in self.spans if span not in due), whole]
+                if whole.file.size > _LARGE_MERGE_BYTES:  # The other columns can wait, so that no one run is slow.
+                    break
 
     def mend_index(self) -> None:
         """Rebuild the spans that are missing, cut short or made with another hash."""
