@@ -1,8 +1,8 @@
 """Chooses how a plan runs: in one pass, or once for each hash partition of the keys.
 
 `weighing` decides. `shares` divides the reading, `spill` deals the rows into partitions, `passes` runs
-the engine on each, and `stored` puts the tables back in order. Each step is a set of tasks from files
-to files, which `workers` runs here or on a cluster.
+the engine on each, `assembly` puts the tables back in order, and `stored` holds them.
+Each step is a set of tasks from files to files, which `workers` runs here or on a cluster.
 """
 
 from recon.partitions.partition import Partition

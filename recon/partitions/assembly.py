@@ -20,6 +20,7 @@ from recon.engine.layout import Table
 from recon.errors import first_line
 from recon.partitions.partition import Partition
 from recon.partitions.pieces import Piece, new_file, read_pieces, reordered, write_pieces
+from recon.partitions.workers import while_wanted
 from recon.results.output import sink
 from recon.vocabulary import CURRENCY, as_money
 
@@ -75,8 +76,10 @@ def assemble(
         place[read_row - first] = np.arange(read.height, dtype=np.uint32)
         return [(found, pl.Series(order, dtype=pl.UInt32)), (read, pl.Series(place.take(row.take(order) - first)))]
 
+    fetched = while_wanted(_ahead(fetch, numbers))
+
     def slices(*_: object) -> Iterator[pl.DataFrame]:
-        for parts in _ahead(fetch, numbers):
+        for parts in fetched:
             for start in range(0, len(parts[0][1]), _SLICE_ROWS):
                 frames = [reordered(frame, order[start : start + _SLICE_ROWS]) for frame, order in parts]
                 yield pl.DataFrame([column for frame in frames for column in frame])

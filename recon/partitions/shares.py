@@ -9,6 +9,7 @@ from pathlib import Path
 
 import polars as pl
 
+from recon.errors import ReconError
 from recon.feeds import Reader, Reading
 from recon.feeds.reader import merged_details
 from recon.feeds.sources import Files, Source
@@ -95,6 +96,14 @@ class Input:
                 self.size,
                 "Raise the memory limit, or work out that column beforehand.",
             )
+
+    def check_count(self, rows_read: int) -> None:
+        """A file that arrives under a URL's glob would shift the slices."""
+        if self.can_be_sliced:
+            with self.reader._explained():
+                rows_now = self.reader.source.scan().select(pl.len()).collect().item()
+            if not self.size.rows == rows_read == rows_now:
+                raise ReconError(f"{self.reader.where} changed while it was being read. Run again once it is complete.")
 
     def shares(self, batch_rows: int, are_sent: bool, keep_input: bool) -> list[Share]:
         """Read one after another, they give the rows of the whole."""

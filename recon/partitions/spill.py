@@ -23,7 +23,7 @@ from recon.partitions.resources import Resources
 from recon.partitions.scratch import Scratch
 from recon.partitions.shares import Input, Share, joined
 from recon.partitions.weighing import Weighed, reading_from, weigh
-from recon.partitions.workers import Workers, open_workers
+from recon.partitions.workers import Workers, open_workers, while_wanted
 from recon.plan import Plan, books_of
 from recon.stages import stage
 
@@ -111,6 +111,7 @@ def _spill(plan: Weighed, resources: Resources, keep_input: bool, workers: Worke
         readings.append(joined([batch.reading for batch in batches] or [_blank(inputs[number].reader)]))
         snapshots.append(scan(kept) if kept else inputs[number].snapshot if keep_input else None)
         batch_ends.append(ends[1:])
+        inputs[number].check_count(ends[-1])
     for path, stamp in _stamps(plan).items():
         if stamp != stamps[path]:
             raise ReconError(f"{path} changed while it was being read. Run again once it is complete.")
@@ -154,7 +155,7 @@ def _spill_share(share: Share, rows: int, layout: Layout, partitions: int, folde
         dealt = [deal(frame, layout, partitions, folder) for frame in frames]
         return _Batch(emptied, dealt[0], dealt[1], path)
 
-    return list(map(spilled, share.readings(rows)))
+    return list(map(spilled, while_wanted(share.readings(rows))))
 
 
 def _blank(reader: Reader) -> Reading:

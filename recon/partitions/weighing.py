@@ -49,19 +49,16 @@ def _generous_need(plan: Plan) -> int | None:
     need = 0
     for reader in plan.readers:
         source = reader.source
-        if isinstance(source, Frame) and source.rows is not None:
-            need += Size.of(source.collect(None)).under(plan.layout.settings.rules).need
-            continue
-        paths = (
-            source.paths
-            if isinstance(source, Files)
-            else [file_of(source.scan())]
-            if isinstance(source, Frame)
-            else [""]
-        )
         try:
-            need += sum(map(os.path.getsize, paths)) * _NEED_PER_FILE_BYTE
-        except (OSError, ValueError):
+            if isinstance(source, Files):
+                need += sum(map(os.path.getsize, source.paths)) * _NEED_PER_FILE_BYTE
+            elif not isinstance(source, Frame):
+                return None
+            elif source.rows is None:
+                need += os.path.getsize(file_of(source.scan())) * _NEED_PER_FILE_BYTE
+            else:
+                need += Size.of(source.collect(None)).under(plan.layout.settings.rules).need
+        except (OSError, ValueError, pl.exceptions.PolarsError):  # Not a local file.
             return None
     return need
 

@@ -1,8 +1,9 @@
 """Runs tasks: on threads here, or through an executor. Tasks take and return names of files, never rows."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, as_completed
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -15,15 +16,14 @@ import pyarrow as pa
 from recon.errors import ReconError, first_line, require
 from recon.partitions.resources import Resources
 from recon.stages import log, stopwatch
-from recon.threads import each
 from recon.version import __version__
 
 T = TypeVar("T")
 Task = Callable[[], T]
 
 _CONNECT_TIMEOUT_S = 15
-_is_in_task = ContextVar("recon_is_in_task", default=False)
-log.addFilter(lambda record: not (_is_in_task.get() and hasattr(record, "stage")))
+_given_up: ContextVar[threading.Event | None] = ContextVar("recon_given_up", default=None)  # Set within a task.
+log.addFilter(lambda record: not (_given_up.get() and hasattr(record, "stage")))
 
 
 @dataclass(frozen=True)
@@ -35,31 +35,19 @@ class Workers:
         """Each task's result. `lanes` is how many run at once here; an executor decides that for itself."""
         if self.executor is not None:
             return self._run_elsewhere(self.executor, tasks)
-        waiting, results = list(enumerate(tasks))[::-1], {}
-
-        def lane(_: int) -> None:
+        # This thread only waits, so that it can take a signal at once.
+        given_up = threading.Event()
+        with ThreadPoolExecutor(lanes, "recon-lane") as threads:
             try:
-                while True:
-                    try:
-                        number, task = waiting.pop()
-                    except IndexError:
-                        return
-                    results[number] = _attempt(task, self.folder)
+                results = _results(threads.submit(_attempt, task, self.folder, given_up) for task in tasks)
             finally:
-                waiting.clear()  # After a failure or Ctrl-C, the other lanes stop too.
-
-        each(lane, range(lanes))
+                given_up.set()
         pa.default_memory_pool().release_unused()
-        return [results[number] for number in range(len(tasks))]
+        return results
 
     def _run_elsewhere(self, executor: Executor, tasks: Sequence[Task[T]]) -> list[T]:
-        futures = []
         try:
-            for task in tasks:
-                futures.append(executor.submit(_attempt_elsewhere, task, self.folder, _fingerprint()))
-            for future in as_completed(futures):
-                future.result()
-            return [future.result() for future in futures]
+            return _results(executor.submit(_attempt_elsewhere, task, self.folder, _fingerprint()) for task in tasks)
         except ReconError:
             raise
         except Exception as error:
@@ -67,9 +55,31 @@ class Workers:
                 f"The workers could not finish a task ({type(error).__name__}: {first_line(error)}). Check that they "
                 "are running, have recon installed, and have the memory limit free for each of their threads."
             ) from error
-        finally:
-            for future in futures:
-                future.cancel()
+
+
+def _results(submitted: Iterable[Future[T]]) -> list[T]:
+    """In order. The first failure cancels the rest."""
+    futures: list[Future[T]] = []
+    try:
+        futures.extend(submitted)
+        for future in as_completed(futures):
+            future.result()
+        return [future.result() for future in futures]
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def while_wanted(items: Iterable[T]) -> Iterator[T]:
+    """For the loop of a long task, so that it stops soon after Ctrl-C or another task's failure."""
+    given_up = _given_up.get()  # Asked now, because Polars may iterate on a thread of its own.
+
+    def checked(item: T) -> T:
+        if given_up is not None and given_up.is_set():
+            raise CancelledError
+        return item
+
+    return map(checked, items)
 
 
 @contextmanager
@@ -86,9 +96,9 @@ def open_workers(resources: Resources, folder: Path) -> Iterator[Workers]:
         yield Workers(folder, client.get_executor(pure=False))
 
 
-def _attempt(task: Task[T], folder: Path) -> T:
+def _attempt(task: Task[T], folder: Path, given_up: threading.Event) -> T:
     # Tasks overlap, so their own stages would flicker in the progress and add up to more than the run took.
-    token = _is_in_task.set(True)
+    token = _given_up.set(given_up)
     try:
         with stopwatch():
             return task()
@@ -98,7 +108,7 @@ def _attempt(task: Task[T], folder: Path) -> T:
             "Free some space there, or set temp_dir."
         ) from None
     finally:
-        _is_in_task.reset(token)
+        _given_up.reset(token)
 
 
 def _attempt_elsewhere(task: Task[T], folder: Path, fingerprint: tuple[str, ...]) -> T:
@@ -109,7 +119,7 @@ def _attempt_elsewhere(task: Task[T], folder: Path, fingerprint: tuple[str, ...]
         )
     if not folder.is_dir():
         raise ReconError(f"A worker cannot see {folder}. Set temp_dir to a folder that every worker has at that path.")
-    return _attempt(task, folder)
+    return _attempt(task, folder, threading.Event())
 
 
 @functools.cache

@@ -10,6 +10,7 @@ import pytest
 
 import recon
 from recon.partitions import spill, stored
+from recon.partitions.workers import Workers, while_wanted
 from tests.ledgers import ROOT
 from tests.partitions.comparing import assert_same, assert_same_files, flawed_books
 
@@ -72,6 +73,19 @@ def test_files_go_when_the_process_is_stopped(call, stop, files, temp_dir):
         process.communicate(timeout=30)
     assert not list(temp_dir.iterdir())
     assert not (temp_dir.parent / "out").exists()
+
+
+def test_a_failure_stops_the_long_tasks_beside_it(tmp_path):
+    steps = []
+
+    def long_task():
+        for step in while_wanted(range(2000)):
+            steps.append(step)
+            time.sleep(0.01)
+
+    with pytest.raises(ZeroDivisionError):
+        Workers(tmp_path).run([long_task, lambda: 1 / 0], lanes=2)
+    assert len(steps) < 2000
 
 
 def test_a_full_disk_is_explained(monkeypatch, temp_dir):
