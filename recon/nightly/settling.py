@@ -56,13 +56,11 @@ def settle(snapshot: Snapshot, settings: Settings, change: Change, effect: Effec
     outcome = _outcome(snapshot, now, rows)
     with stage("store"):
         evidence = [name for name in outcome.layout.schema("matches") if name in snapshot.shape.evidence]
+        legs = ["side", "row", "match_id", "rule", "difference", *evidence]
+        facts = ["side", "row", "key", "date", *snapshot.shape.by, *snapshot.shape.case_columns()]
         matches, cases = together(
-            lambda: outcome.table(
-                "matches", ["side", "row", "match_id", "rule", "difference", *evidence], True
-            ).collect(),
-            lambda: outcome.table(
-                "exceptions", ["side", "row", "key", "date", *snapshot.shape.case_columns()]
-            ).collect(),
+            lambda: outcome.table("matches", legs, encoded=True).collect(),
+            lambda: outcome.table("exceptions", facts).collect(),
         )
         matches = matches.with_columns(unused_ids(snapshot, matches["match_id"], change.new_from))
         cases = _continued(snapshot, settings, cases, before, change)
@@ -153,29 +151,35 @@ def _continued(
     snapshot: Snapshot, settings: Settings, cases: pl.DataFrame, before: BySide, change: Change
 ) -> pl.DataFrame:
     """The exceptions, with what they keep from before: the case's id, the day first seen, and being open."""
-    kept = ["row", "key", "date", "case_id", "first_seen", "status"]
+    scoped_key = ["key", *snapshot.shape.by]
+    kept = [
+        *(col(name).cast(cases[name].dtype) for name in scoped_key),
+        "row",
+        "date",
+        "case_id",
+        "first_seen",
+        "status",
+    ]
     past = []
     for side in SIDES:
-        freed = change.arrivals.get(side, pl.DataFrame())  # From a decided case that is open again.
-        for rows in (before[side], *([freed.drop_nulls("case_id")] if "case_id" in freed.columns else [])):
+        arrived = change.arrivals.get(side, pl.DataFrame())  # Those of a decided case bring it with them.
+        for rows in (before[side], *([arrived.drop_nulls("case_id")] if "case_id" in arrived.columns else [])):
             past.append(rows.select(kept).with_columns(side=pl.lit(side, cases["side"].dtype)))
     cases = cases.join(pl.concat(past), on=["side", "row"], how="left", suffix="_before", maintain_order="left")
 
     # Where cases join or part, the id goes on with the rows whose key has not changed, and the oldest id wins.
+    has_moved = pl.any_horizontal(col(name).ne_missing(col(f"{name}_before")) for name in scoped_key)
     heirs = (
         cases.drop_nulls("case_id_before")
-        .sort(col("key").ne_missing(col("key_before")), "case_id_before", "case_id")
+        .sort(has_moved, "case_id_before", "case_id")
         .unique("case_id_before", keep="first", maintain_order=True)
         .unique("case_id", keep="first")
         .select("case_id", inherited="case_id_before")
     )
     cases = cases.join(heirs, on="case_id", how="left", maintain_order="left")
     is_new = cases["inherited"].is_null()
-    ids = (
-        cases["inherited"]
-        .clone()
-        .scatter(is_new.arg_true(), unused_ids(snapshot, cases["case_id"].filter(is_new), change.new_from))
-    )
+    new_ids = unused_ids(snapshot, cases["case_id"].filter(is_new), change.new_from)
+    ids = cases["inherited"].clone().scatter(is_new.arg_true(), new_ids)
 
     young = pl.any_horizontal((col("side") == side) & is_young(snapshot, settings, side) for side in SIDES)
     was_open = (col("status") != "pending").fill_null(False) & (col("date") == col("date_before"))

@@ -56,6 +56,18 @@ def test_a_file_that_is_edited_back_is_believed(tmp_path, store):
         assert store.exceptions.collect()["amount"].item() == amount
 
 
+def test_a_new_export_may_go_back_to_an_earlier_version_but_a_copy_of_an_old_one_may_not(tmp_path, store):
+    job = recon.Job.load(job_file(tmp_path))
+    deliver(tmp_path, "ledger/1.parquet", "s1 A 10 0", "s2 B 5 0")
+    job.run()
+    deliver(tmp_path, "ledger/2.parquet", "s1 A 12 0")
+    job.run()
+    shutil.copy(tmp_path / "ledger/1.parquet", tmp_path / "ledger/3.parquet")
+    assert (job.run().rows_outdated, exceptions(store, "amount")["s1"]) == (1, 12)
+    deliver(tmp_path, "ledger/4.parquet", "s1 A 10 0")
+    assert (job.run().rows_corrected, exceptions(store, "amount")["s1"]) == (1, 10)
+
+
 def test_an_old_file_read_again_neither_undoes_nor_hides_a_later_one(tmp_path, store):
     job = recon.Job.load(job_file(tmp_path, pattern="*.csv"))
     deliver(tmp_path, "ledger/1.csv", "s1 A 10 0", "s2 B 5 0")

@@ -85,10 +85,23 @@ def test_parts_of_a_payment_may_come_on_different_nights(store):
     assert matches(store) == {"s1+t1+t2": "sum"}
 
 
+def test_the_currency_may_be_a_scope(store):
+    night(store, 10, ["s1 A 10 0"], by="currency")
+    night(store, 11, target=["t1 A 10 0 USD"], by="currency")
+    assert exceptions(store) == {"s1": "missing_in_target", "t1": "missing_in_source"}
+
+
 def test_scopes_never_meet(store):
     night(store, 10, ledger("s1 A 10 0", account=["x"]), by="account")
     night(store, 11, target=ledger("t1 A 10 0", "t2 A 10 0", account=["y", "x"]), by="account")
     assert matches(store) == {"s1+t2": "exact"}
+
+
+def test_a_row_that_moves_to_another_scope_takes_no_case_id_with_it(store):
+    night(store, 10, ledger("s1 A 10 0", "s2 A 11 0", "s3 A 12 0", account=["x", "x", "y"]), by="account")
+    before = exceptions(store, "case_id")
+    night(store, 11, ledger("s1 A 10 0", account=["y"]), by="account")
+    assert exceptions(store, "case_id") == before | {"s1": before["s3"]}
 
 
 def test_new_rules_are_tried_on_the_open_rows(store):
@@ -119,6 +132,15 @@ def test_a_reversal_has_legs_on_one_side(store):
     night(store, 10, ["s1 A 10 0"], rules=rules)
     night(store, 11, ["s2 A -10 1"], rules=rules)
     assert matches(store) == {"s1+s2": "reversed"}
+
+
+def test_a_match_in_two_currencies_keeps_both_differences(store):
+    rules = [recon.Pair(rates=[{"base": "EUR", "quote": "USD", "rate": "1.1"}])]
+    night(store, 10, ["s1 A 10 0"], rules=rules)
+    night(store, 11, target=["t1 A 11 0 USD"], rules=rules)
+    night(store, 12, ["s2 B 1 0"], ["t2 B 1 0"])
+    legs = store.matches.sort("id").select("id", "difference", "exchange_difference").collect().rows()
+    assert legs == [("s1", -10, None), ("s2", 0, None), ("t1", 11, 0), ("t2", None, None)]
 
 
 def test_narrative_rules_keep_their_scores(store):

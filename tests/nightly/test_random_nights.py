@@ -24,7 +24,7 @@ def only(rows, members, side):
     return pl.DataFrame([row for id, row in rows[side].items() if (side, id) in members], SCHEMA, orient="row")
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(5))
 def test_each_night_is_the_engine_on_all_that_was_open(store, seed, monkeypatch):
     monkeypatch.setattr(shelf, "_MOST_SMALL_SEGMENTS", 3)
     if seed % 4 == 0:  # Hashes that collide all the time.

@@ -20,6 +20,7 @@ from recon.feeds.sources.files import find_files, is_location, is_url
 from recon.feeds.sources.postgres import Postgres
 from recon.nightly.state import Snapshot
 from recon.nightly.state.shape import PROVENANCE, VERSION
+from recon.nightly.storage.files import checksum_of
 from recon.threads import each
 from recon.vocabulary import Side
 
@@ -39,7 +40,8 @@ class Delivery:
     side: Side
     readers: list[Reader] = field(default_factory=list)
     origins: list[str | None] = field(default_factory=list)  # Each reader's file, from the store's folder.
-    files: list[tuple[str, int, int]] = field(default_factory=list)  # Their paths, sizes and times of change.
+    files: list[tuple[str, int, int, int]] = field(default_factory=list)  # Path, size, time of change and checksum.
+    fresh: list[str | None] = field(default_factory=list)  # The origins with a name and bytes never seen before.
     paths: list[str] = field(default_factory=list)  # All of the feed's files, read before or not.
     database: Postgres | None = None
     watermark: Any = None  # Of files; a database knows its own once it has been read.
@@ -65,8 +67,9 @@ class Delivery:
         return delivery
 
     def _new_files(self, snapshot: Snapshot, locations: Any) -> list[str]:
-        listed = snapshot.catalogue.query("SELECT path, size, modified_ns FROM delivered WHERE side = ?", self.side)
-        known, paths = {(os.fsdecode(path), *rest) for path, *rest in listed}, []
+        listed = snapshot.catalogue.query("SELECT * FROM delivered WHERE side = ?", self.side)
+        known = {os.fsdecode(path): (size, modified) for _, path, size, modified, _ in listed}
+        contents, paths = {(size, checksum) for _, _, size, _, checksum in listed}, []
         self.origins, self.paths = [], _present(locations)
         for path in self.paths:
             if is_url(path):  # An object store has no cheap way to say what changed.
@@ -74,14 +77,16 @@ class Delivery:
             else:
                 # Taken before the read, so that a file that is still being written is read again next time.
                 about, origin = os.stat(path), os.path.relpath(os.path.realpath(path), snapshot.home)
-                file = (origin, about.st_size, about.st_mtime_ns)
-                if file in known or not origin.startswith(os.pardir):  # The store's own files are no delivery.
+                is_the_stores = not origin.startswith(os.pardir)
+                if is_the_stores or known.get(origin) == (about.st_size, about.st_mtime_ns):
                     continue
-                self.files.append(file)
+                self.files.append((origin, about.st_size, about.st_mtime_ns, checksum := _checksum(path)))
                 self.origins.append(os.fsencode(origin).decode(errors="replace"))
+                if origin not in known and (about.st_size, checksum) not in contents:
+                    self.fresh.append(self.origins[-1])
             paths.append(path)
         if self.files:
-            seen = {file[0] for file in (*known, *self.files)}
+            seen = {*known, *(file[0] for file in self.files)}
             self.watermark = {"files": len(seen), "last": self.origins[-1]}
         return paths
 
@@ -114,7 +119,7 @@ class Delivery:
 
     def save(self, db: sqlite3.Connection) -> None:
         files = [(self.side, os.fsencode(path), *rest) for path, *rest in self.files]
-        db.executemany("REPLACE INTO delivered VALUES (?, ?, ?, ?)", files)
+        db.executemany("REPLACE INTO delivered VALUES (?, ?, ?, ?, ?)", files)
 
     def _numbered(self, snapshot: Snapshot, number: int, reading: Reading, first: int) -> Rows:
         """`first` is the store's number for the reader's first row."""
@@ -134,6 +139,13 @@ class Delivery:
             )
 
         return Rows(*map(stamped, frames))
+
+
+def _checksum(path: str) -> int:
+    try:
+        return checksum_of(Path(path))
+    except OSError as error:
+        raise ReconError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 def _present(locations: Any) -> list[str]:

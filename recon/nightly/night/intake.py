@@ -50,7 +50,7 @@ def take_in(snapshot: Snapshot, delivery: Delivery, rows: Rows, with_nameless: b
         if len(ids.prefixes) < len(ids.values):
             is_doubtful |= accepted["id"].is_duplicated()
         doubtful = pl.concat([accepted.filter(is_doubtful), rejected], how="diagonal").sort("row")
-        verdict = _judge(doubtful, known, ["id", *content, *WHY_REJECTED], delivery.database is not None)
+        verdict = _judge(doubtful, known, ["id", *content, *WHY_REJECTED], delivery)
         counts.update(rows_outdated=verdict.outdated)
         came, went = verdict.rejected, verdict.cleared
         arrived = verdict.arrived.select(accepted.columns)
@@ -85,8 +85,8 @@ class _Verdict:
     outdated: int
 
 
-def _judge(rows: pl.DataFrame, known: pl.DataFrame, version_of: Sequence[str], is_database: bool) -> _Verdict:
-    """`version_of` are the columns that make two rows the same version. A database always shows the latest."""
+def _judge(rows: pl.DataFrame, known: pl.DataFrame, version_of: Sequence[str], delivery: Delivery) -> _Verdict:
+    """`version_of` are the columns that make two rows the same version."""
     # A version that lost a conflict was readable, so that is how it will come again.
     as_delivered = known.with_columns(pl.when(col("reason").ne_missing(CONFLICT)).then(col(*WHY_REJECTED)).name.keep())
 
@@ -104,9 +104,11 @@ def _judge(rows: pl.DataFrame, known: pl.DataFrame, version_of: Sequence[str], i
     is_stored, version = col("_is_stored"), col(VERSION)
     is_same_file = (col("origin") == col("_was_from")).fill_null(False)
     is_outdated = (version < version.max().over("id")).fill_null(False)
-    if not is_database:
-        # A version that was replaced comes back only if something shows it to be the later one.
-        is_later = (version > col("_was")).fill_null(False) | (is_same_file & ~is_stored.any().over("id"))
+    if delivery.database is None:  # A database always shows the latest.
+        # A version that was replaced comes back only if something shows it to be the later one: its watermark,
+        # a new export, or an edit of the file that brought the stored one. An old file delivered again does not.
+        is_news = is_same_file | col("origin").cast(pl.String).is_in(delivery.fresh).fill_null(False)
+        is_later = (version > col("_was")).fill_null(False) | (is_news & ~is_stored.any().over("id"))
         is_outdated |= (version < col("_was")).fill_null(False) | (col("_is_past") & ~col("_is_shelved") & ~is_later)
     rows = rows.with_columns(_is_outdated=is_outdated, _is_same_file=is_same_file)
     outdated = rows.filter("_is_outdated", ~is_stored)

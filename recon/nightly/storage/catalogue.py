@@ -24,7 +24,7 @@ _TABLES = (
     "CREATE TABLE segments (file TEXT PRIMARY KEY, size, checksum, shelf, first, rows, live, retired)",
     "CREATE TABLE spans (file TEXT PRIMARY KEY, size, checksum, shelf, indexed, first, end, hasher)",
     "CREATE TABLE dropped (file TEXT PRIMARY KEY, at)",
-    "CREATE TABLE delivered (side, path, size, modified_ns, PRIMARY KEY (side, path))",
+    "CREATE TABLE delivered (side, path, size, modified_ns, checksum, PRIMARY KEY (side, path))",
     "CREATE TABLE runs (run INTEGER PRIMARY KEY, status, record)",
     "CREATE TABLE alerts (alert INTEGER PRIMARY KEY, run, kind, message, sent_to, is_pending)",
     "CREATE TABLE decisions (decision INTEGER PRIMARY KEY, entry)",

@@ -23,14 +23,14 @@ class File:
         (path := home / name).parent.mkdir(exist_ok=True)
         write(path)
         sync(path)
-        return cls(name, path.stat().st_size, _checksum(path))
+        return cls(name, path.stat().st_size, checksum_of(path))
 
     def fault(self, home: Path, thorough: bool = False) -> str | None:
         """What is wrong with it, if anything. Only a `thorough` look opens it."""
         path = home / self.name
         if not path.exists():
             return f"{path} is missing"
-        if path.stat().st_size != self.size or (thorough and _checksum(path) != self.checksum):
+        if path.stat().st_size != self.size or (thorough and checksum_of(path) != self.checksum):
             return f"{path} is damaged"
         return None
 
@@ -46,7 +46,7 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def _checksum(path: Path) -> int:
+def checksum_of(path: Path) -> int:
     checksum = 0
     with path.open("rb", buffering=0) as file:
         while block := file.read(2**18):
