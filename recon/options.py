@@ -49,7 +49,7 @@ def from_table(kind: type[T], table: object, where: str, **fixed: object) -> T:
 def check_keys(table: Mapping[str, object], known: Sequence[str], where: str) -> None:
     for key in table:
         if key not in known:
-            raise ReconError(f"{where} has an unknown key {key!r}. {choices(key, known)}")
+            raise ReconError(f"{where} has an unknown key {key!r}. {choices(str(key), known)}")
 
 
 def _fits(value: object, hint: Any) -> bool:

@@ -28,6 +28,10 @@ class Plan:
                     f"{reader.where} has no reference, so the default rules would match nothing. Use "
                     'rules="narrative" (--rules narrative), which matches on amounts, dates and descriptions.'
                 )
+        if "currency" not in readers[0].fields and any(
+            "exchange_difference" in rule.evidence for rule in settings.rules
+        ):
+            raise ReconError("A rule has rates, but the feeds have no currency. Name it, or give a currency_code.")
         if "currency" in settings.by and "currency" not in readers[0].fields:
             raise ReconError("by names 'currency', but the feeds have none. Name it with the currency option.")
         dtypes = [{name: reader.dtype(name) for name in ("id", *settings.by)} for reader in readers]

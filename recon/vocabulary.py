@@ -24,6 +24,8 @@ TYPE = pl.Enum(TYPES)
 CURRENCY = pl.Categorical(pl.Categories("currency", namespace="recon"))
 NO_CURRENCY = pl.Series([None], dtype=CURRENCY)  # A mapping lives only as long as a column that uses it.
 
+PLACEHOLDERS = ("NOTPROVIDED", "NONREF", "N/A", "NULL")  # References that mean "none".
+
 MOST_DECIMALS = 18
 LARGEST_AMOUNT = 2**63 - 1  # In units of the scale; the same on either side of zero, so negating is safe.
 

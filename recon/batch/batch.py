@@ -135,6 +135,12 @@ class Batch:
 
         return Batch.joined(each(split, self.slices())) if self.columns.scope else self
 
+    def seen_as(self, **values: Ints | Mask) -> "Batch":
+        """The same rows, with other values in place of `amount` or `is_target`."""
+        seen = Batch(self.columns, self.position, self.is_start)
+        vars(seen).update(values)
+        return seen
+
     def take(self, rows: Ints, is_start: Mask) -> "Batch":
         taken = Batch(self.columns, self.position.take(rows), is_start)
         # Values already gathered lie closer together here than in the columns.

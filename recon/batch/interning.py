@@ -35,9 +35,7 @@ def dense_codes(values: pl.Series, interning: Interning) -> Ints:
     """An integer for each value, equal where the values are. Nulls count as equal."""
     if values.dtype.is_integer() and values.dtype.base_type() not in (pl.Int128, pl.UInt128) and not values.has_nulls():
         return values.to_numpy()
-    if values.dtype == pl.Binary:
-        values = values.bin.encode("hex")
-    values = (values.to_physical() if values.dtype.is_temporal() else values).cast(pl.String)
+    values = as_text(values)
     sample = values.gather_every(len(values) // _SAMPLE_ROWS + 1)
     if sample.n_unique() < 0.75 * len(sample):  # With few distinct values, as scopes have, the cast is quick.
         return categorical_codes(values)
@@ -45,6 +43,12 @@ def dense_codes(values: pl.Series, interning: Interning) -> Ints:
     codes = np.empty(len(values), np.uint32)
     codes[order] = run_numbers(is_start)
     return codes
+
+
+def as_text(values: pl.Series) -> pl.Series:
+    if values.dtype == pl.Binary:
+        return values.bin.encode("hex")
+    return (values.to_physical() if values.dtype == pl.Duration else values).cast(pl.String)
 
 
 def categorical_codes(keys: pl.Series) -> NDArray[np.uint32]:

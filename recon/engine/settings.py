@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import polars as pl
 
@@ -53,5 +54,12 @@ class Settings:
         """What scopes and rules need read from a side, beyond the feed's own fields."""
         extra: dict[str, str | pl.Expr] = {name: name for name in self.by if name != "currency"}
         for rule in self.rules:
-            extra |= rule.columns(side)
+            for name, column in rule.columns(side).items():
+                known = extra.setdefault(name, column)
+                are_two = known is not column and isinstance(known, pl.Expr)
+                if are_two and isinstance(column, pl.Expr) and not column.meta.eq(cast(pl.Expr, known)):
+                    raise ReconError(
+                        f"Rule {rule.name!r} is on an expression that prints like another rule's, but differs from it. "
+                        "Tell them apart with .alias()."
+                    )
         return extra

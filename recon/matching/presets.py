@@ -20,18 +20,19 @@ DEFAULT_RULES: tuple[Rule, ...] = (
     Group(days=3, name="sum"),
 )
 
-_LAST_NUMBER = r"(\d{3,})\D*$"  # A reversal usually has its original's reference, with letters added.
+_UP_TO_LAST_DIGIT = r"^(?:.*\d|.+)"  # A reversal often has its original's reference, with letters added.
 
 # Strongest evidence first. Rows whose amounts differ are only linked, so no money is absorbed.
 NARRATIVE_RULES: tuple[Rule, ...] = (
     *DEFAULT_RULES,
     Similar(shared="digits", days=60, name="cited"),
     Similar(shared="text", days=14, name="named"),
-    Subset(shared="digits", days=60, size=8, min_score=0.9, name="cited_sum"),
-    Subset(shared="text", days=10, size=6, min_score=0.9, name="named_sum"),
-    Reversal(on=Key(source_pattern=_LAST_NUMBER, target_pattern=_LAST_NUMBER), name="reversal"),
+    Subset(shared="digits", days=60, size=8, min_score=0.99, name="cited_sum"),
+    Subset(shared="text", days=10, size=6, min_score=0.99, name="named_sum"),
     Similar(days=7, name="amount_and_date"),
+    Reversal(on=Key(source_pattern=_UP_TO_LAST_DIGIT, target_pattern=_UP_TO_LAST_DIGIT), name="reversal"),
     Similar(shared="text", days=5, percent=10, min_score=0.999, link=True, name="near_amount"),
+    Subset(days=7, min_score=0.999, name="unnamed_sum"),
 )
 PRESETS = {"default": DEFAULT_RULES, "narrative": NARRATIVE_RULES}
 

@@ -1,14 +1,16 @@
 """What every rule has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from recon.batch import Batch
+from recon.batch.arrays import Ints
 from recon.matching.found import Found
 from recon.matching.terms.calendar import Calendar
 from recon.matching.terms.keys import Key, keys_from
@@ -28,14 +30,14 @@ class Rule(ABC):
         days: How far apart rows may be: a number, a pair (earliest, latest) of target day minus source day,
             or `"any"`.
         calendar: Counts `days` in business days: `"weekdays"`, a country or market such as `"US"` or `"XECB"`,
-            a list of holidays, or a `Calendar`.
+            holidays as dates or as an object of the `holidays` library, or a `Calendar`.
         on: What rows must share in place of the key: a column, an expression, a `Key`, or a list of these.
         link: Puts the rows into one case instead of matching them.
     """
 
     name: str | None = None
     days: Days = 0
-    calendar: str | Sequence[date | str] | Calendar | Mapping[str, Any] | None = None
+    calendar: str | Sequence[date | str] | Set[date] | Calendar | Mapping[str, Any] | None = None
     on: On | Sequence[On] | None = None
     link: bool = False
 
@@ -50,7 +52,8 @@ class Rule(ABC):
     def options(self) -> dict[str, Any]:
         """Those that differ from the default."""
         given = ((field, getattr(self, field.name)) for field in self.__dataclass_fields__.values())
-        return {f.name: value for f, value in given if type(value) is not type(f.default) or value != f.default}
+        options = {f.name: value for f, value in given if type(value) is not type(f.default) or value != f.default}
+        return options | ({"calendar": Calendar.of(self.calendar)} if isinstance(self.calendar, Mapping | Set) else {})
 
     @cached
     def window(self) -> Window:
@@ -67,6 +70,12 @@ class Rule(ABC):
     @abstractmethod
     def why_not(self, sources: pl.DataFrame, targets: pl.DataFrame) -> str:
         """Why these few rows of the row tables are no match under this rule, as a phrase."""
+
+    def last_partner_day(self, day: Ints, is_target: bool) -> Ints:
+        """For rows of these days: the last day on which a partner may be dated. See `reach_days`."""
+        if self.reach_days == (0, 0):
+            return day
+        return np.maximum((self.window.reversed() if is_target else self.window).last(day), day)
 
     @property
     def reach_days(self) -> tuple[int, int]:

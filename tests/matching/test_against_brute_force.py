@@ -8,6 +8,7 @@ import pytest
 
 import recon
 from recon import Group, Key, Pair, Reversal, Similar, Subset
+from recon.matching.search import best
 from tests import reference
 from tests.ledgers import DAY_ZERO
 from tests.random_books import crowded_books
@@ -35,6 +36,11 @@ def by_age(rows):
 
 def nearness(source, target):
     return abs(target.amount - source.amount), abs(calendar_gap(source, target)), target.date < source.date
+
+
+def business_nearness(source, target):
+    gap = business_gap(source, target)
+    return abs(target.amount - source.amount), abs(gap), gap < 0, *nearness(source, target)[1:]
 
 
 def best_first(rows, fits, merit):
@@ -104,11 +110,11 @@ CASES = {
     "one-sided": (Pair(days=(1, 4), tolerance=(-2, 0)), lambda rows: best_first(rows, within(1, 4, -2, 0), nearness)),
     "business days": (
         Pair(days=(-1, 2), calendar=HOLIDAYS),
-        lambda rows: best_first(rows, within(-1, 2, gap=business_gap), nearness),
+        lambda rows: best_first(rows, within(-1, 2, gap=business_gap), business_nearness),
     ),
     "business days and tolerance": (
         Pair(days=(1, 2), calendar=HOLIDAYS, tolerance=1),
-        lambda rows: best_first(rows, within(1, 2, -1, 1, business_gap), nearness),
+        lambda rows: best_first(rows, within(1, 2, -1, 1, business_gap), business_nearness),
     ),
     "fee": (
         Pair(days=1, fee={"fixed": 1}),
@@ -137,7 +143,8 @@ def legs_of(result):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_rule(case):
+def test_rule(case, monkeypatch):
+    monkeypatch.setattr(best, "_STRETCH", 7)
     rule, brute_force = CASES[case]
     found = 0
     for seed in range(150) if case == "subset" else SEEDS:

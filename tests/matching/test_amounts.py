@@ -84,6 +84,13 @@ def test_currencies_compare_at_the_rate_of_the_source_day(tmp_path):
     assert legs["t1"] == [Decimal("110.40"), Decimal("0.40")]
 
 
+def test_the_latest_rate_counts_in_whichever_direction_it_is_given():
+    rates = pl.DataFrame(
+        {"Base": ["EUR", "USD"], "Quote": ["USD", "EUR"], "Rate": [9.0, 0.5], "Date": ["2020-01-01", "2026-01-01"]}
+    )
+    assert matches(recon.reconcile(ledger("s A 10 0"), ledger("t A 20 0 USD"), rules=[Pair(rates=rates)]))
+
+
 def test_rates_in_a_crowded_key_and_in_a_group():
     source = ledger("s1 A 100 0", "s2 A 10 0", "s3 B 30 0", "s4 B 77 0 USD")
     target = ledger("t1 A 11 0 USD", "t2 A 100 0", "t3 B 110.01 0 USD")

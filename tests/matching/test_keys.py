@@ -35,6 +35,20 @@ def test_a_missing_rule_column_fails_at_once():
         recon.reconcile(ledger("s A 1 0", batch=[1]), ledger("t A 1 0"), rules=[Pair(on="batch")])
 
 
+def test_on_keeps_the_feeds_placeholders_and_the_sign_of_a_number():
+    sides = [ledger(f"{side} UNKNOWN 1 0", number=[number]) for side, number in (("s", 15), ("t", -15))]
+    feeds = [recon.Feed(side, placeholders=["UNKNOWN"]) for side in sides]
+    assert not matches(
+        recon.reconcile(*feeds, rules=[Pair(on="reference"), Pair(on="number"), Pair(on=["date", Key()])])
+    )
+
+
+def test_expressions_that_print_alike_are_not_mixed_up():
+    rules = [Pair(on=pl.col("id").replace({str(n): str(n * (n != odd)) for n in range(30)})) for odd in (14, 15)]
+    with pytest.raises(recon.ReconError, match="Tell them apart"):
+        recon.reconcile(ledger(), ledger(), rules=rules)
+
+
 CITED = Key(target="memo", target_pattern=r"(?i)inv[- ]?\d+")
 
 
@@ -59,8 +73,9 @@ def test_a_row_that_cites_two_fitting_rows_is_ambiguous():
     assert exceptions(result, "note") == {"s1": "ambiguous", "s2": "ambiguous", "t1": "ambiguous", "s3": None}
 
 
-def test_a_pattern_gives_its_first_group():
-    key = Key(target="memo", target_pattern=r"order (\d+)")
+@pytest.mark.parametrize("pattern", [r"order (\d+)", r"inv (\d+)|order (\d+)", r"\b4\b|\Bder (\d+)"])
+def test_a_pattern_gives_the_first_group_that_takes_part(pattern):
+    key = Key(target="memo", target_pattern=pattern)
     books = ledger("s 42 1 0"), ledger("t _ 1 0", memo=["2026 order 42"])
     assert set(matches(recon.reconcile(*books, rules=[Pair(on=key)]))) == {"s+t"}
 

@@ -43,6 +43,30 @@ def test_only_a_clear_choice_is_taken():
     assert {id for id, note in exceptions(result, "note").items() if note == "ambiguous"} == {"s1", "t1", "t2"}
 
 
+def test_a_year_or_a_short_word_is_not_enough():
+    source = ["s1 250 0: INV-2026-001 of 202603", "s2 90 0: Acme Ltd"]
+    assert not matches(narrative(source, ["t1 250 50: INV-2026-087 of 202603", "t2 90 12: Zenith Ltd"]))
+
+
+def test_a_short_word_breaks_a_tie():
+    assert set(matches(narrative(["s1 9 0: IBM", "s2 9 0: DHL"], ["t1 9 1: DD DHL", "t2 9 1: DD IBM"]))) == {
+        "s1+t2",
+        "s2+t1",
+    }
+
+
+def test_only_a_reference_with_letters_added_is_a_reversal():
+    source = ledger("s1 INV-1001 12.34 0", "s2 PO-1001 -12.34 20", "s3 CHQ-7 5 0", "s4 CHQ-7-VOID -5 1")
+    assert matches(recon.reconcile(source, ledger(), rules="narrative")) == {"s3+s4": "reversal"}
+
+
+def test_an_unnamed_deposit_is_taken_only_where_chance_is_ruled_out():
+    assert matches(narrative(["s1 101.10 0:", "s2 52.37 0:", "s3 77.01 0:"], ["t 230.48 1:"])) == {
+        "s1+s2+s3+t": "unnamed_sum"
+    }
+    assert not matches(narrative(["s1 100 0:", "s2 50 0:"], ["t 150 1:"]))
+
+
 def test_a_name_beats_a_nearer_date():
     result = narrative(["s 80 0: Harbour Freight"], ["t1 80 0: CARD 12", "t2 80 5: HARBOUR FRE"])
     assert set(matches(result)) == {"s+t2"}

@@ -2,6 +2,7 @@
 
 from datetime import date
 
+import holidays
 import pytest
 
 import recon
@@ -21,6 +22,8 @@ from tests.ledgers import exceptions, ledger, matches
         ("weekdays", 32, 37, False),
         ("XECB", 32, 37, True),  # Over Good Friday and Easter Monday.
         ("DE-BY", 32, 37, True),
+        (holidays.Germany(), 32, 37, True),
+        ({date(2026, 3, 9)}, 5, 9, True),
         (Calendar(weekend=["Fri", "Sat"]), 4, 7, True),
         ({"weekend": ["Friday", "Saturday"]}, 4, 8, False),
     ],
@@ -36,6 +39,16 @@ def test_a_recurring_series_pairs_oldest_first():
     )
     result = recon.reconcile(source, target, rules=[Pair(days=3, order="oldest")])
     assert set(matches(result)) == {f"s{n}+t{n}" for n in range(30)}
+
+
+@pytest.mark.parametrize("terms", [{"fee": {"fixed": 1}, "days": "any"}, {"tolerance": 2, "days": 5}])
+@pytest.mark.parametrize("wobble", [0, 1])
+def test_a_long_series_with_a_fee_or_tolerance(terms, wobble):
+    cents = [wobble * (n % 3) / 100 for n in range(250 if wobble and "fee" in terms else 1500)]
+    source = ledger(*(f"s{n} RENT {10 + extra:.2f} {n}" for n, extra in enumerate(cents)))
+    target = ledger(*(f"t{n} RENT {9 + extra:.2f} {n + 2}" for n, extra in enumerate(cents)))
+    result = recon.reconcile(source, target, rules=[Pair(order="oldest", **terms)])
+    assert set(matches(result)) == {f"s{n}+t{n}" for n in range(len(cents))}
 
 
 def test_instalments_over_weeks():

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from recon.batch import Batch
+from recon.batch.arrays import Mask, run_starts
 from recon.matching.found import Found
 from recon.matching.rules.comparing import Comparing
 from recon.matching.rules.reasons import for_closest_pair, otherwise, why_keys_differ
@@ -41,10 +42,26 @@ class Pair(Comparing):
         couples, crowd = self._couples(rows), rows.crowded()
         if not len(crowd):
             return couples
-        if not self.needs_equal_amounts:
-            return Found.joined([couples, best_first(crowd, self, self.order)])
         search = nearest_first if self.order == "nearest" else oldest_first
-        return Found.joined([couples, search(crowd, self.window)])
+        if self.needs_equal_amounts:
+            return Found.joined([couples, search(crowd, self.window)])
+        is_series = self._is_series(crowd)
+        series = crowd.where(is_series)
+        by_day = search(series.seen_as(amount=np.zeros(len(series), np.int64)), self.window)
+        return Found.joined([couples, by_day, best_first(crowd.where(~is_series), self, self.order)])
+
+    def _is_series(self, rows: Batch) -> Mask:
+        """True on keys with one amount a side, and the two fit: there, only days are left to choose by."""
+        if self.exchange:
+            return np.zeros(len(rows), bool)
+        changes = (run_starts(rows.amount) & ~run_starts(rows.is_target)) | run_starts(rows.currency)
+        first, last, scale = rows.starts, np.append(rows.starts[1:], len(rows)) - 1, rows.columns.scale
+        expected, _ = self.expected(
+            rows.amount[first], rows.day[first], rows.currency[first], rows.currency[last], scale
+        )
+        return ((rows.count(changes & ~rows.is_start) == 0) & self.fits(expected, rows.amount[last], scale)).take(
+            rows.code
+        )
 
     def _couples(self, rows: Batch) -> Found:
         """Most keys have one row a side, which leaves nothing to choose. The target follows the source."""

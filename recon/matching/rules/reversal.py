@@ -13,7 +13,7 @@ from recon.matching.found import Found
 from recon.matching.rule import Rule
 from recon.matching.rules.reasons import otherwise
 from recon.matching.search.oldest import oldest_first
-from recon.matching.terms.keys import connected, grouped_by
+from recon.matching.terms.keys import grouped_by
 from recon.matching.terms.window import Days
 
 
@@ -42,16 +42,14 @@ class Reversal(Rule):
 
     def find(self, open_rows: Batch) -> Found:
         rows = grouped_by(self.keys, open_rows)
-        if self.keys and self.keys[0].has_pattern:
-            rows = connected(rows)
+        if self.keys and self.keys[0].has_pattern:  # A row that cites several keys reverses none of them alone.
+            rows = rows.where(np.bincount(rows.position).take(rows.position) == 1)
         rows = rows.groups_with(rows.amount < 0)
         rows = rows.where((rows.amount != 0) & (self.side == "both" or rows.is_target == (self.side == "target")))
         rows = rows.split_by(rows.is_target)
         rows = rows.groups_with(rows.amount > 0)
         # Seen as a pair of equal amounts, the negative row plays the target.
-        as_pairs = Batch(rows.columns, rows.position, rows.is_start)
-        vars(as_pairs).update(amount=np.abs(rows.amount), is_target=rows.amount < 0)
-        return oldest_first(as_pairs, self.window)
+        return oldest_first(rows.seen_as(amount=np.abs(rows.amount), is_target=rows.amount < 0), self.window)
 
     def why_not(self, sources: pl.DataFrame, targets: pl.DataFrame) -> str:
         sides = {"source": [sources], "target": [targets], "both": [sources, targets]}[self.side]

@@ -94,7 +94,7 @@ class _Search:
         self.density = rows_per_day(ledgers)
         self.ledger = np.zeros(self.columns.accepted, np.uint32)
         self.ledger[ledgers.position] = ledgers.code
-        clues = self.lexicon.among(self.is_open, digits_only=self.rule.shared == "digits")
+        clues = self.lexicon.among(self.is_open, self.rule.shared)
         if self.rule.shared == "nothing":  # The clue that all rows have.
             clues.append(Clues(ledgers, np.zeros(len(ledgers), np.float32)))
         pairs, chance = self._near_amounts(clues) if self.rule.slack else self._equal_amounts(clues)

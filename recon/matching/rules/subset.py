@@ -1,5 +1,6 @@
 """One row against some of the rows around it."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,9 +14,9 @@ from recon.matching.found import NO_ROWS, Found
 from recon.matching.rule import Rule
 from recon.matching.rules.reasons import NO_OTHER_SIDE
 from recon.matching.search.candidates import Boxes, Candidates, Points
-from recon.matching.search.chance import coarsest_step, score_of
+from recon.matching.search.chance import Odds, coarsest_step, score_of
 from recon.matching.search.clues import Lexicon
-from recon.matching.search.sums import subset_sums
+from recon.matching.search.sums import subset_sums, subsets_of
 from recon.matching.terms.amounts import Number, number
 from recon.matching.terms.keys import grouped_by
 from recon.matching.terms.window import Days
@@ -23,6 +24,7 @@ from recon.threads import each
 
 MOST_POOL_ROWS = 20
 MOST_MEMBERS = 8
+MOST_SETS_TRIED = 40_000
 _LEAST_CLUE_BITS = 4.0
 _LARGEST_TOTAL = 2**63 // MOST_MEMBERS - 1
 
@@ -67,8 +69,13 @@ class Subset(Rule):
         pools = self._pools(open_rows)
         one, size = pools.position.take(pools.starts), np.diff(pools.starts, append=len(pools)) - 1
         pool, total = pools.position[~pools.is_start], columns.amount.take(one)
-        sums = subset_sums(total, columns.amount.take(pool), size, self.size)
-        columns.add_note(one[(sums.ways == 0) & (size > 1)], "no_subset")
+        # Sets so many that one would add up by chance are not tried: it could not reach min_score.
+        affordable = self._affordable(total, columns.scale)
+        members = np.sum([subsets_of(size, count) <= affordable for count in range(1, self.size + 1)], axis=0)
+        tried = subsets_of(size, members)
+        sums = subset_sums(total, columns.amount.take(pool), size, members * (tried <= MOST_SETS_TRIED))
+        columns.add_note(one[sums.ways == 0], "no_subset")
+        columns.add_note(one[tried > MOST_SETS_TRIED], "limit_reached")
 
         # A row that two sets need, or a total that two sets make, leaves all of them in doubt.
         place = ranges(np.full(len(one), -1), size + 1)
@@ -79,10 +86,13 @@ class Subset(Rule):
         is_unique = (sums.ways[has_set] == 1) & (sets.count(is_contested) == 0)
         columns.add_note(sets.position[~is_unique.take(sets.code)], "ambiguous")
 
-        step = np.minimum(coarsest_step(total[has_set], columns.scale), 10.0**columns.scale)
-        score = score_of(sums.tried[has_set] * step / np.abs(total[has_set]))
-        is_matched = (is_unique & (score >= float(self.min_score))).take(sets.code)
+        score = score_of(tried[has_set] * _chance_per_set(total[has_set], columns.scale))
+        is_matched = is_unique.take(sets.code)
         return Found.of_groups(sets.where(is_matched), score=score.take(sets.code)[is_matched])
+
+    def _affordable(self, total: Ints, scale: int) -> Odds:
+        """How many sets can be tried for a total before a hit would score too low."""
+        return (1 / max(float(self.min_score), 1e-30) - 1) / _chance_per_set(total, scale)
 
     def _pools(self, open_rows: Batch) -> Batch:
         """Groups of one row, followed by the rows that may make up its amount."""
@@ -93,7 +103,7 @@ class Subset(Rule):
         elif self.shared == "nothing":
             groups = Batch.by_ledger(columns, open_rows.as_mask()).slices()
         else:
-            clues = Lexicon.of(open_rows).among(open_rows.as_mask(), digits_only=self.shared == "digits")
+            clues = Lexicon.of(open_rows).among(open_rows.as_mask(), self.shared)
             groups = [part.where(part.weight >= _LEAST_CLUE_BITS).rows for part in clues]
         parts = each(lambda task: self._candidates(*task), [(rows, side) for rows in groups for side in (False, True)])
         one, other, count, over = (np.concatenate(part) for part in zip([NO_ROWS] * 4, *parts, strict=True))
@@ -113,7 +123,9 @@ class Subset(Rule):
         if self.shared == "nothing":
             one, other = one[~is_over.take(one)], other[~is_over.take(one)]
         is_over[one] = False  # A common clue is ignored where a rarer one gives a pool.
-        columns.add_note(np.flatnonzero(is_over), "limit_reached")
+        over = np.flatnonzero(is_over)
+        could_score = self._affordable(columns.amount.take(over), columns.scale) > math.comb(MOST_POOL_ROWS + 1, 2)
+        columns.add_note(over[could_score], "limit_reached")
 
         starts = np.flatnonzero(run_starts(one))
         return Batch(
@@ -153,9 +165,13 @@ class Subset(Rule):
     def why_not(self, sources: pl.DataFrame, targets: pl.DataFrame) -> str:
         notes = {note for side in (sources, targets) if "note" in side.columns for note in side["note"]}
         if "limit_reached" in notes:
-            return f"more than {MOST_POOL_ROWS} rows to choose from"
+            return "too many rows to choose from"
         if "ambiguous" in notes:
             return "no set of rows is the only one that adds up"
         if sources.is_empty() or targets.is_empty():
             return NO_OTHER_SIDE
         return f"no set of 2 to {self.size} rows adds up, window {self.window}"
+
+
+def _chance_per_set(total: Ints, scale: int) -> Odds:
+    return np.minimum(coarsest_step(total, scale), 10.0**scale) / np.abs(total)

@@ -1,5 +1,6 @@
 """Pairs rows whose amounts need not be equal: best candidates first, and ties stay open."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,46 +11,49 @@ from recon.batch.arrays import Ints, Mask, ranges, run_numbers, run_starts, sort
 from recon.matching.found import Found
 from recon.matching.rules.comparing import Comparing
 from recon.matching.search.candidates import Boxes, Candidates, Points
-from recon.matching.search.cells import by_id_within_cells, gap_order
+from recon.matching.search.cells import by_id_within_cells
 
 # A key over one of these limits stays open, with the note `limit_reached`.
 MOST_CANDIDATES_PER_ROW = 100
 MOST_CANDIDATES_PER_KEY = 10_000_000
-MOST_ROUNDS = 1_000
+_STRETCH = 8_192
 
 
 def best_first(rows: Batch, rule: Comparing, order: str) -> Found:
     cells = _Cells(rows, rule)
     source, target, deviation = _candidates(cells, rule)
     source_day, target_day = cells.day.take(source), cells.day.take(target)
-    closeness = (np.abs(deviation), gap_order(target_day - source_day))
+    closeness = (np.abs(deviation), rule.window.rank(source_day, target_day))
     merits = closeness if order == "nearest" else (source_day, target_day, closeness[0])
     by_merit = sort_order(*merits)
     rank = run_numbers(run_starts(*(merit.take(by_merit) for merit in merits)))
     source, target, deviation = source.take(by_merit), target.take(by_merit), deviation.take(by_merit)
 
-    found = []
-    for _ in range(MOST_ROUNDS):
-        is_served = _sole_best(source, rank, cells.count) & _sole_best(target, rank, cells.count)
-        is_served &= ~(cells.is_over_limit.take(source) | cells.is_over_limit.take(target))
-        if not is_served.any():
-            cells.note(np.concatenate([source, target]), "ambiguous")
-            break
-        pairs = np.minimum(cells.size.take(source[is_served]), cells.size.take(target[is_served]))
-        evidence = {name: np.repeat(deviation[is_served], pairs) for name in rule.evidence}
-        found.append(
-            Found(cells.take_rows(source[is_served], pairs), cells.take_rows(target[is_served], pairs), evidence)
-        )
+    # A candidate's fate depends only on better ones, so a stretch can be settled without looking at the rest.
+    cuts = np.unique(np.searchsorted(rank, rank[::_STRETCH]))[1:]
+    stretches = zip(*(np.split(column, cuts) for column in (source, target, deviation, rank)), strict=True)
+    return Found.joined([found for stretch in stretches for found in _serve(cells, rule, *stretch)])
+
+
+def _serve(
+    cells: "_Cells", rule: Comparing, source: Ints, target: Ints, deviation: Ints, rank: Ints
+) -> Iterator[Found]:
+    while True:
         stands = (cells.size.take(source) > 0) & (cells.size.take(target) > 0)
         source, target, deviation, rank = source[stands], target[stands], deviation[stands], rank[stands]
-    else:
-        cells.note(np.concatenate([source, target]), "limit_reached")
-    return Found.joined(found)
+        is_served = _sole_best(source, rank, cells) & _sole_best(target, rank, cells)
+        is_served &= ~(cells.is_stuck.take(source) | cells.is_stuck.take(target))
+        if not is_served.any():  # The rest tie, or wait on a row that does.
+            cells.leave_open(np.concatenate([source, target]), "ambiguous")
+            return
+        pairs = np.minimum(cells.size.take(source[is_served]), cells.size.take(target[is_served]))
+        evidence = {name: np.repeat(deviation[is_served], pairs) for name in rule.evidence}
+        yield Found(cells.take_rows(source[is_served], pairs), cells.take_rows(target[is_served], pairs), evidence)
 
 
-def _sole_best(cell: Ints, rank: Ints, cells: int) -> Mask:
+def _sole_best(cell: Ints, rank: Ints, cells: "_Cells") -> Mask:
     """True on the candidates that rank before every other of their cell."""
-    best, tied = np.empty(cells, rank.dtype), np.empty(cells, np.uint32)
+    best, tied = cells.scratch
     best[cell], tied[cell] = np.iinfo(rank.dtype).max, 0
     np.minimum.at(best, cell, rank)
     is_best = rank == best.take(cell)
@@ -74,7 +78,8 @@ class _Cells:
         self.size, self.count = np.diff(self._first, append=len(rows)), len(self._first)
         self.group = rows.code.take(self._first)
         self.is_target, self.currency, self.amount, self.day = (trait.take(self._first) for trait in traits[:4])
-        self.is_over_limit = np.zeros(self.count, bool)
+        self.is_stuck = np.zeros(self.count, bool)
+        self.scratch = np.empty((2, self.count), np.uint32)
 
     def standing_for(self) -> Ints:
         """For each cell, the one that stands for its rows in all groups."""
@@ -88,8 +93,9 @@ class _Cells:
         self.size[cells] -= count
         return self._position.take(rows)
 
-    def note(self, cells: Ints, note: str) -> None:
-        cells = np.flatnonzero(np.bincount(cells))
+    def leave_open(self, cells: Ints, note: str) -> None:
+        cells = np.unique(cells[~self.is_stuck.take(cells)])
+        self.is_stuck[cells] = True
         self.columns.add_note(self._position.take(ranges(self._first.take(cells), self.size.take(cells))), note)
 
 
@@ -126,8 +132,7 @@ def _candidates(cells: _Cells, rule: Comparing) -> tuple[Ints, Ints, Ints]:
         source, target, over = chosen.take(source), chosen.take(target), chosen.take(over)
         once = np.unique(source * cells.count + target, return_index=True)[1]
         source, target, deviation = source.take(once), target.take(once), deviation.take(once)
-    cells.is_over_limit[over] = True
-    cells.note(over, "limit_reached")
+    cells.leave_open(over, "limit_reached")
     return source, target, deviation
 
 

@@ -14,8 +14,3 @@ def by_id_within_cells(columns: Columns, position: Ints, starts_cell: Mask) -> I
         order = sort_order(run_numbers(starts_cell.take(tied)), columns.day.take(rows), columns.id_rank(rows))
         position[tied] = rows.take(order)
     return position
-
-
-def gap_order(gap: Ints) -> Ints:
-    """Ranks the gaps 0, +1, -1, +2, -2, ..."""
-    return 2 * np.abs(gap) - (gap > 0)

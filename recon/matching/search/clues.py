@@ -1,6 +1,6 @@
 """Clues: pieces of a row's reference and description that rows of the other side have too.
 
-A clue is a run of digits, or the 4, 8 or 12 letters from the start of a word on, ignoring spaces. So
+A clue is a run of digits other than a year, or the 4, 8 or 12 letters from the start of a word on, ignoring spaces. So
 names still share clues when they are cut short, run together, reordered or misspelt near the end. A
 clue's weight is its rarity in the books themselves, in bits; no language or vocabulary is assumed.
 """
@@ -48,14 +48,17 @@ class Lexicon:
         rows = [int(side.sum()) + _UNSEEN_ROWS for side in np.split(is_open, [columns.sources])]
         self._sources = columns.sources
         self.position = np.flatnonzero(is_open)
-        pieces = each(lambda piece: _clues_in(*piece), _texts(columns, is_open))
+        pieces = each(lambda piece: _clues_in(piece[0], columns.day.take(piece[0]), piece[1]), _texts(columns, is_open))
         self._first_words = np.concatenate([np.zeros(0, np.uint64), *(piece.pop() for piece in pieces)])
-        kinds = [[piece.pop(0) for piece in pieces] for _ in range(4)]
-        self.digits, *self.letters = [_shared(columns, kinds.pop(0), rows) for _ in range(4)]
+        kinds = [[piece.pop(0) for piece in pieces] for _ in range(5)]
+        digits, *letters, short_words = [_shared(columns, kinds.pop(0), rows) for _ in range(5)]
+        text = [*digits, *(clues for kind in letters for clues in kind)]
+        # A word of three letters is as often "Ltd" as a name, so it can break a tie but is not enough by itself.
+        self._clues = {"digits": digits, "text": text, "nothing": text + short_words}
         self.amount_share = amount_share(Batch.by_ledger(columns, is_open))
         # How telling a row's best clue is, whoever shares it.
         self.strongest: Floats = np.zeros(columns.accepted, np.float32)
-        for clues in (*self.digits, *(clues for kind in self.letters for clues in kind)):
+        for clues in text:
             np.maximum.at(self.strongest, clues.rows.position, clues.weight)
 
     @classmethod
@@ -79,9 +82,8 @@ class Lexicon:
             telling[self.position[(rows >= _LEAST_OF_A_KIND) & (matched < _FEW * rows)]] = 0
         return telling
 
-    def among(self, is_open: Mask, digits_only: bool) -> list[Clues]:
+    def among(self, is_open: Mask, shared: str) -> list[Clues]:
         """The clues of open rows, in slices of whole groups."""
-        slices = self.digits if digits_only else [*self.digits, *(clues for kind in self.letters for clues in kind)]
 
         def narrowed(clues: Clues) -> Clues:
             rows = Batch(
@@ -89,7 +91,7 @@ class Lexicon:
             )  # Keeps its gathers out of the lexicon.
             return Clues(rows, clues.weight).where(is_open.take(rows.position))
 
-        return [clues for clues in each(narrowed, slices) if len(clues.rows)]
+        return [clues for clues in each(narrowed, self._clues[shared]) if len(clues.rows)]
 
 
 def _texts(columns: Columns, is_open: Mask) -> list[tuple[Ints, pl.DataFrame]]:
@@ -104,7 +106,7 @@ def _texts(columns: Columns, is_open: Mask) -> list[tuple[Ints, pl.DataFrame]]:
     return pieces
 
 
-def _clues_in(position: Ints, texts: pl.DataFrame) -> list[Words]:
+def _clues_in(position: Ints, day: Ints, texts: pl.DataFrame) -> list[Words]:
     """For each kind of clue, words that hold a clue's hash above a row's position. Last, each row's first word."""
     symbols, ends_row = _symbols(texts)
     row_ends = np.flatnonzero(ends_row)
@@ -121,7 +123,14 @@ def _clues_in(position: Ints, texts: pl.DataFrame) -> list[Words]:
     row, tail = np.searchsorted(row_ends, end), low & _BYTES[6]
     whole = low + (high * _SPREAD >> 7)
     is_long = whole != tail  # A long number is often cited by its end.
-    kinds = [np.concatenate([packed(whole, row)[whole > 0], packed(tail, row)[is_long & (tail > _BYTES[3])]])]
+    kinds = [
+        np.concatenate(
+            [
+                packed(whole, row)[(whole > 0) & ~_is_period(whole, day.take(row))],
+                packed(tail, row)[is_long & (tail > _BYTES[3])],
+            ]
+        )
+    ]
 
     is_letter = symbols >= ord("A")
     start, length = _runs(is_letter)
@@ -129,12 +138,23 @@ def _clues_in(position: Ints, texts: pl.DataFrame) -> list[Words]:
     letters = _words(np.append(symbols[is_letter], np.zeros(16, np.uint8)), "<u8")
     left = np.cumsum(np.bincount(row, length)).astype(np.int64).take(row) - place
     head = letters[place]
-    kinds.append(packed(head & _BYTES.take(np.minimum(length, 4)), row)[length >= 3])
+    kinds.append(packed(head & _BYTES[4], row)[length >= 4])
     kinds.append(packed(head, row)[left >= 8])
     kinds.append(packed(head + ((letters[place + 8] & _BYTES[4]) * _SPREAD >> 7), row)[left >= 12])
+    kinds.append(packed(head & _BYTES[3], row)[length == 3])
     first_words, is_first = np.zeros(len(position), np.uint64), run_starts(row)
     first_words[row[is_first]] = head[is_first] & _BYTES.take(np.minimum(length[is_first], 4))
     return [*kinds, first_words]
+
+
+def _is_period(digits: Words, day: Ints) -> Mask:
+    """Whether numbers, a digit to a byte, are a year near their row's (2026) or a month of it (202603)."""
+    is_period = np.zeros(len(digits), bool)
+    rows = np.flatnonzero((digits >> 24 == 2) | (digits >> 40 == 2))
+    value = digits.take(rows).astype("<u8").view(np.uint8).reshape(-1, 8) @ 10 ** np.arange(8)
+    year = np.where(value > 9999, np.where(value % 100 <= 12, value // 100, 0), value)
+    is_period[rows] = np.abs(year - 1970 - day.take(rows) // 365.25) <= 1
+    return is_period
 
 
 def _symbols(texts: pl.DataFrame) -> tuple[NDArray[np.uint8], Mask]:

@@ -11,7 +11,7 @@ import numpy as np
 from recon.batch import Batch
 from recon.batch.arrays import Ints, Mask, ranges, run_numbers, run_starts, sort_order
 from recon.matching.found import Found
-from recon.matching.search.cells import by_id_within_cells, gap_order
+from recon.matching.search.cells import by_id_within_cells
 from recon.matching.terms.window import Window
 
 
@@ -27,28 +27,32 @@ def nearest_first(rows: Batch, window: Window) -> Found:
     position = by_id_within_cells(rows.columns, rows.position.take(order), starts_cell)
 
     first = np.flatnonzero(starts_cell)
-    cells = _Cells(first, np.diff(first, append=len(rows)), starts_line[first], day[first], is_target[first])
-    dated = rows.day.take(order.take(first))
-    source, target = cells.serve(lambda source, target: window.holds(dated.take(source), dated.take(target)))
+    day, dated = day.take(first), rows.day.take(order.take(first))
+
+    def rank(source: Ints, target: Ints) -> Ints:
+        fits = window.holds(dated.take(source), dated.take(target))
+        return np.where(fits, window.rank(day.take(source), day.take(target)), -1)
+
+    source, target = _Cells(first, np.diff(first, append=len(rows)), starts_line[first], is_target[first]).serve(rank)
     return Found(position.take(source), position.take(target))
 
 
 class _Cells:
     """Cells as doubly linked lines, one line for each key, currency and amount."""
 
-    def __init__(self, first: Ints, size: Ints, starts_line: Mask, day: Ints, is_target: Mask) -> None:
+    def __init__(self, first: Ints, size: Ints, starts_line: Mask, is_target: Mask) -> None:
         # One more cell stands for "none" at both ends of every line; it is never empty.
         self.none = len(first)
         self.first, self.size = first, np.append(size, 1)
-        self.line, self.day, self.is_target = run_numbers(starts_line), day.astype(np.int64), is_target
+        self.line, self.is_target = run_numbers(starts_line), is_target
         self.before, self.after = np.arange(-1, self.none), np.arange(1, self.none + 2)
         self.before[:-1][starts_line] = self.none
         self.after[:-2][starts_line[1:]] = self.none
 
-    def serve(self, fits: Callable[[Ints, Ints], Mask]) -> tuple[Ints, Ints]:
-        """The rows paired. Each round serves the best gap left in every line."""
+    def serve(self, rank_of: Callable[[Ints, Ints], Ints]) -> tuple[Ints, Ints]:
+        """The rows paired. Each round serves the best gap left in every line; a negative rank is not allowed."""
         sources, targets = [self.first[:0]], [self.first[:0]]
-        left, rank = self._neighbours(np.arange(self.none), fits)
+        left, rank = self._neighbours(np.arange(self.none), rank_of)
         best = np.empty(self.none, np.int64)
         while len(left):
             line = self.line.take(left)
@@ -64,18 +68,18 @@ class _Cells:
 
             still_stands = (self.size.take(left) > 0) & (self.size.take(self.after.take(left)) > 0)
             served = np.concatenate([earlier, later])
-            new_left, new_rank = self._neighbours(self._unlink(served[self.size.take(served) == 0]), fits)
+            new_left, new_rank = self._neighbours(self._unlink(served[self.size.take(served) == 0]), rank_of)
             left, rank = np.concatenate([left[still_stands], new_left]), np.concatenate([rank[still_stands], new_rank])
         return np.concatenate(sources), np.concatenate(targets)
 
-    def _neighbours(self, left: Ints, fits: Callable[[Ints, Ints], Mask]) -> tuple[Ints, Ints]:
+    def _neighbours(self, left: Ints, rank_of: Callable[[Ints, Ints], Ints]) -> tuple[Ints, Ints]:
         """Those of `left` that can pair with the next cell, and the rank of their gap."""
         left = left[self.after.take(left) != self.none]
         left = left[self.is_target.take(left) != self.is_target.take(self.after.take(left))]
         right, is_backwards = self.after.take(left), self.is_target.take(left)
         source, target = np.where(is_backwards, right, left), np.where(is_backwards, left, right)
-        is_allowed = fits(source, target)
-        return left[is_allowed], gap_order(self.day.take(target) - self.day.take(source))[is_allowed]
+        rank = rank_of(source, target)
+        return left[rank >= 0], rank[rank >= 0]
 
     def _take_rows(self, cells: Ints, count: Ints) -> Ints:
         rows = ranges(self.first.take(cells), count)

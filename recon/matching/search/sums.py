@@ -1,6 +1,7 @@
 """Which few of a pool of amounts add up to a total."""
 
 import functools
+import math
 from itertools import combinations
 from typing import NamedTuple
 
@@ -15,32 +16,38 @@ _SUMS_AT_A_TIME = 200_000
 class Sums(NamedTuple):
     ways: Ints  # For each total, how many subsets make it.
     members: Ints  # The places in the pool that are in any of those subsets, as bits.
-    tried: Ints
 
 
-def subset_sums(total: Ints, pool: Ints, pool_size: Ints, most_members: int) -> Sums:
+def subsets_of(pool_size: Ints, most_members: Ints | int) -> Ints:
+    """How many subsets a search tries."""
+    largest = range(int(pool_size.max(initial=0)) + 1), range(1, int(np.max(most_members, initial=0)) + 1)
+    counts = np.cumsum([[0, *(math.comb(size, members) for members in largest[1])] for size in largest[0]], axis=1)
+    return counts[pool_size, most_members]
+
+
+def subset_sums(total: Ints, pool: Ints, pool_size: Ints, most_members: Ints) -> Sums:
     """`pool` holds the pools of all totals end to end. Pools of one size are tried together."""
-    ways, members, tried = (np.zeros(len(total), np.int64) for _ in range(3))
+    ways, members = np.zeros(len(total), np.int64), np.zeros(len(total), np.int64)
     start = np.cumsum(pool_size) - pool_size
 
-    def search(task: tuple[int, Ints]) -> None:
-        size, which = task
+    def search(task: tuple[int, int, Ints]) -> None:
+        size, most, which = task
         amounts = pool.take(start.take(which) + np.arange(size)[:, None])
         sums = np.zeros((1, len(which)), np.int64)
-        for smaller, added, bits in _subsets(size, most_members):
+        for smaller, added, bits in _subsets(size, most):
             sums = sums.take(smaller, axis=0) + amounts.take(added, axis=0)
             subset, hit = np.divmod(np.flatnonzero(sums == total.take(which)), len(which))
             np.add.at(ways, which.take(hit), 1)
             np.bitwise_or.at(members, which.take(hit), bits.take(subset))
-            tried[which] += len(bits)
 
     tasks = []
-    for size in np.unique(pool_size[pool_size > 1]).tolist():
-        which = np.flatnonzero(pool_size == size)
-        at_a_time = max(_SUMS_AT_A_TIME // max(len(bits) for *_, bits in _subsets(size, most_members)), 16)
-        tasks += [(size, which[first : first + at_a_time]) for first in range(0, len(which), at_a_time)]
+    shape = np.where((pool_size > 1) & (most_members > 1), pool_size * 100 + most_members, 0)
+    for size, most in (divmod(code, 100) for code in np.unique(shape).tolist() if code):
+        which = np.flatnonzero(shape == size * 100 + most)
+        at_a_time = max(_SUMS_AT_A_TIME // max(len(bits) for *_, bits in _subsets(size, most)), 16)
+        tasks += [(size, most, which[first : first + at_a_time]) for first in range(0, len(which), at_a_time)]
     each(search, tasks)
-    return Sums(ways, members, tried)
+    return Sums(ways, members)
 
 
 @functools.cache

@@ -1,7 +1,8 @@
 """Business days."""
 
+import copy
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -35,6 +36,13 @@ class Calendar:
     def of(cls, option: Any) -> "Calendar | None":
         if option is None or isinstance(option, Calendar):
             return option
+        if hasattr(option, "expand"):  # An object of the holidays library, which fills in a year when asked about it.
+            holidays = copy.deepcopy(option)
+            for year in HOLIDAY_YEARS:
+                _ = date(year, 1, 1) in holidays
+            return cls(sorted(holidays), [_WEEK[day] for day in sorted(holidays.weekend)])
+        if isinstance(option, Set):
+            return cls(sorted(option, key=str))
         if isinstance(option, Mapping):
             return from_table(cls, dict(option), "calendar")
         return cls() if option == "weekdays" else cls(option)

@@ -9,15 +9,13 @@ import polars as pl
 
 from recon.batch import Batch, Columns
 from recon.batch.arrays import Ints, run_starts, sort_order
-from recon.batch.interning import dense_codes, sort_by_key
+from recon.batch.interning import as_text, dense_codes, sort_by_key
 from recon.batch.memory import in_one_chunk
 from recon.errors import ReconError, first_line
 from recon.feeds.keys import keys_of, reference_text
 from recon.options import check_types, from_table
 from recon.threads import each
-from recon.vocabulary import SIDES, Side
-
-_PLACEHOLDERS = ("NOTPROVIDED", "NONREF", "N/A", "NULL")
+from recon.vocabulary import PLACEHOLDERS, SIDES, Side
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +25,8 @@ class Key:
     Args:
         source: A column or an expression; by default, the feed's own key.
         target: Likewise.
-        source_pattern: A regular expression. Each place it fits gives the row a key: its first group
-            if it has one, else the whole of it.
+        source_pattern: A regular expression. Each place it fits gives the row a key: the first of its
+            groups that takes part, else the whole of it.
         target_pattern: Likewise.
         normalize: Whether values are upper-cased and lose whitespace, `-` and `/`, as references do.
     """
@@ -72,14 +70,7 @@ class Key:
             side, frame = SIDES[number], columns.books.accepted[number]
             is_wanted = is_open.slice(number * columns.sources, frame.height)
             position = is_wanted.arg_true().to_numpy().astype(np.int64) + number * columns.sources
-            pattern, is_own = getattr(self, f"{side}_pattern"), getattr(self, side) is None
-            given = frame[("reference" if pattern else "key") if is_own else str(self.name)].filter(is_wanted)
-            given = given.fill_nan(None) if given.dtype.is_float() else given
-            text = reference_text(given)
-            text = text.fill_null(given.cast(pl.String)) if text.null_count() > given.null_count() else text
-            if pattern:
-                position, text = _extracted(position, text, pattern)
-            keys = keys_of(text, self.normalize, _PLACEHOLDERS)
+            position, keys = self._keys(frame, side, is_wanted, position)
             return (
                 (position[keys.is_not_null().to_numpy()], keys.drop_nulls()) if keys.has_nulls() else (position, keys)
             )
@@ -87,18 +78,33 @@ class Key:
         positions, keys = zip(*each(of, (0, 1), rows=len(is_open)), strict=True)
         return np.concatenate(positions), pl.concat(keys)
 
+    def _keys(self, frame: pl.DataFrame, side: Side, is_wanted: pl.Series, position: Ints) -> tuple[Ints, pl.Series]:
+        pattern, is_own = getattr(self, f"{side}_pattern"), getattr(self, side) is None
+        if self.name is None and not self.has_pattern:
+            return position, frame["key"].filter(is_wanted)
+        given = frame["reference" if is_own else str(self.name)].filter(is_wanted)
+        text = as_text(given.fill_nan(None) if given.dtype.is_float() else given)
+        if given.dtype.is_float() or given.dtype.is_decimal():
+            text = reference_text(given).fill_null(text)  # 15.0 is 15.
+        if frame["key"].null_count() > frame["reference"].null_count():  # The feed's own placeholders.
+            text = text.set(
+                (frame["key"].is_null().filter(is_wanted) & (text == frame["reference"].filter(is_wanted))), None
+            )
+        if pattern:
+            position, text = _extracted(position, text, pattern)
+        return position, keys_of(text, self.normalize and not given.dtype.is_numeric(), PLACEHOLDERS)
+
 
 def _extracted(position: Ints, text: pl.Series, pattern: str) -> tuple[Ints, pl.Series]:
-    hits = pl.LazyFrame({"position": position, "text": text}).with_columns(pl.col("text").str.extract_all(pattern))
-    hits = hits.explode("text")
-    if _has_group(pattern):
-        hits = hits.with_columns(pl.col("text").str.extract(pattern, 1))
-    found = hits.collect()
-    return found["position"].to_numpy(), found["text"]
-
-
-def _has_group(pattern: str) -> bool:
-    return bool(pl.Series([""]).str.extract_groups(pattern).struct.fields)
+    hits = pl.col("text").str.extract_all(pattern)
+    groups = len(pl.Series([""]).str.extract_groups(pattern).struct.fields)
+    if groups:  # Polars finds all hits or one hit's groups, so the groups are first fenced with control characters.
+        fenced = "\x1f" + "\x1d".join(f"${{{number + 1}}}" for number in range(groups)) + "\x1d"
+        hits = pl.col("text").str.replace_all("\x1f", " ", literal=True).str.replace_all(pattern, fenced + "\x1e")
+        hits = hits.str.extract_all("\x1f\x1d*[^\x1d\x1e]*")
+    found = pl.LazyFrame({"position": position, "text": text}).with_columns(hits).explode("text")
+    rows = (found.with_columns(pl.col("text").str.strip_chars_start("\x1f\x1d")) if groups else found).collect()
+    return rows["position"].to_numpy(), rows["text"]
 
 
 def keys_from(on: Any) -> list[Key]:

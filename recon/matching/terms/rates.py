@@ -25,7 +25,8 @@ class Rates:
 
     def __init__(self, table: RateTable) -> None:
         if isinstance(table, pl.DataFrame | pl.LazyFrame):
-            table = table.lazy().select(pl.selectors.by_name(_COLUMNS, require_all=False)).collect().to_dicts()
+            named = {name: pl.selectors.matches(f"(?i)^\\s*{name}\\s*$") for name in _COLUMNS}
+            table = table.lazy().select(column.alias(name) for name, column in named.items()).collect().to_dicts()
         self.rows = [_checked(row) for row in table]
         rates: dict[tuple[str, str, int], int] = {}
         for row in self.rows:
@@ -33,10 +34,11 @@ class Rates:
             rate = round(number(row["rate"], "rate") * 10**_RATE_DECIMALS)
             if rates.setdefault((row["base"], row["quote"], day), rate) != rate:
                 raise ReconError(f"rates has two different rates for {row['base']}/{row['quote']} on one date.")
-        given = {(base, quote) for base, quote, _ in rates}
         one = 10**_RATE_DECIMALS
         ratios = [(*pair, rate, one) for pair, rate in rates.items()]
-        ratios += [(quote, base, day, one, rate) for base, quote, day, rate, _ in ratios if (quote, base) not in given]
+        ratios += [
+            (quote, base, day, one, rate) for base, quote, day, rate, _ in ratios if (quote, base, day) not in rates
+        ]
         schema = {"base": pl.String, "quote": pl.String, "day": pl.Int32, "times": pl.Int64, "over": pl.Int64}
         self._ratios = pl.DataFrame(ratios, schema=schema, orient="row")
 

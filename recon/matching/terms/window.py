@@ -53,6 +53,14 @@ class Window:
     def holds(self, source_day: Ints, target_day: Ints) -> Mask:
         return (target_day >= self.first(source_day)) & (target_day <= self.last(source_day))
 
+    def rank(self, source_day: Ints, target_day: Ints) -> Ints:
+        """Orders gaps as 0, +1, -1, +2, -2, ...: in business days if there is a calendar, then in days."""
+        rank = _gap_order(np.subtract(target_day, source_day, dtype=np.int64))
+        if self.calendar is None:
+            return rank
+        start, end = (self._moved(day, 0).astype("datetime64[D]") for day in (source_day, target_day))
+        return rank + (_gap_order(np.busday_count(start, end, busdaycal=self.calendar.for_numpy())) << 30)
+
     @property
     def reach_days(self) -> tuple[int, int]:
         day = np.arange(*(np.datetime64(str(HOLIDAY_YEARS[end]), "D").astype(int) for end in (0, -1)))
@@ -78,3 +86,7 @@ class Window:
         span = np.arange(lowest, day.max() + 1).astype("datetime64[D]")
         moved = np.busday_offset(span, count, "forward", busdaycal=self.calendar.for_numpy())
         return moved.astype(np.int32).take(day - lowest)
+
+
+def _gap_order(gap: Ints) -> Ints:
+    return 2 * np.abs(gap) - (gap > 0)
