@@ -26,6 +26,7 @@ FEED_FLAGS: dict[str, tuple[str, Callable[[str], Any], str]] = {
     "credit": ("COLUMN", str, "with --debit, in place of --amount"),
     "debit": ("COLUMN", str, "with --credit, in place of --amount"),
     "debit_sign": ("1|-1", int, "whether debits are written positive or negative"),
+    "credit_sign": ("1|-1", int, "whether credits are written positive or negative"),
     "direction": ("COLUMN", str, "says whether each amount is a credit or a debit"),
     "credit_words": ("A,B", _words, "what --direction calls a credit"),
     "debit_words": ("A,B", _words, "what --direction calls a debit"),

@@ -33,13 +33,14 @@ _SLICE_ROWS = 131_072
 _SPACES = " '’`\u00a0\u202f\u2009"
 _NUMBER = rf"[.,]?[0-9](?:[0-9.,{_SPACES}]*[0-9])?(?:[eE][+-]?[0-9]{{1,3}})?"
 # The dots of Fr., kr. and Rs. are no decimal points.
-_RESPELT = {"r.": "r ", "Rs.": "Rs ", "Rp.": "Rp ", "руб.": "руб "}
+_RESPELT = {"r.": "r ", "Rs.": "Rs ", "Rp.": "Rp ", "руб.": "руб ", "S/.": "S/ "}
 _RESPELT |= dict(zip("０１２３４５６７８９．，", "0123456789.,", strict=True))
 _LONGEST_DRESS = 24
 _SIGNS = dict.fromkeys(("#", "+#", "#+", "#.", "#,", "#.-", "#,-", "#.--", "#,--"), 1)  # "12,-" is twelve.
 _SIGNS |= dict.fromkeys(("-#", "#-", "(#)", "(-#)", "-#.", "-#,", "-#.-", "-#,-", "-#.--", "-#,--"), -1)
 _SYMBOL = re.compile(rf"(?<![A-Za-z])(?:(?i:{CURRENCY_CODE})|{CURRENCY_SIGN})(?![A-Za-z])")
-_SIDE = re.compile(r"(?i:^(CR|DR)\b\.?|\b(CR|DR|DB)\.?$)|\b([CDSH])$")
+_SIDE = re.compile(r"(?i:^(?:CR|DR)\b\.?|\b(?:CR|DR|DB|credit|debit)\.?$|\((?:CR|DR)\)$)|\b[CDSH]$|^[CD](?= )")
+_NOTHING = r"^\s*(?:([$€£])\s*-|-\s*([€£]))\s*$"  # How accounting formats show zero.
 
 
 def written_amounts(text: pl.Series, decimals: int) -> pl.DataFrame:
@@ -166,7 +167,7 @@ def _dressed(steps: Sequence[Step], text: pl.Series, decimals: int) -> pl.DataFr
 
 def _undressed(text: pl.Series) -> tuple[pl.Series, pl.DataFrame]:
     """The bare numbers, and what the text around them means. A column has few ways to dress them."""
-    text = text.str.replace_many(_RESPELT)
+    text = text.str.replace_many(_RESPELT).str.replace(_NOTHING, "${1}0${2}")
     dress = text.str.replace(_NUMBER, "#").set(text.str.contains("#", literal=True), None)
     ways = dress.filter(dress.str.len_bytes() <= _LONGEST_DRESS).unique()
     schema = {"sign": pl.Int64, "side": pl.Int8, "symbol": pl.String}
@@ -180,7 +181,7 @@ def _meaning(dress: str) -> tuple[int | None, int | None, str | None]:
     """The sign, the side and the currency symbol in text such as `($#)`, where # stands for the number."""
     dress, side, symbol = re.sub("[−–—－]", "-", dress).strip().removeprefix("'"), None, None
     if found := _SIDE.search(dress):
-        side = 1 if found[0].upper()[0] in "CH" else -1
+        side = 1 if found[0].upper().lstrip("(")[0] in "CH" else -1
         dress = dress[: found.start()] + dress[found.end() :]
     if found := _SYMBOL.search(dress):
         symbol = found[0].upper()

@@ -64,14 +64,20 @@ class Conventions:
         if len(symbols) > 1 and "currency" not in self._fields:
             problem = f"has amounts in {symbols[0]} and in {symbols[1]}, such as {{}}, which must not be added up"
             self._stop(file, "symbol", symbols[1].__eq__, problem, "Name each row's currency with currency")
+        debit_sign = self._debit_sign(file, counts["debit"])
+        if self._feed.credit_sign is None and debit_sign == 1 and counts["credit"][-1] > counts["credit"][1]:
+            problem = "has mostly negative credits, so {} is money in with credit_sign = -1 "
+            problem += "and a credit taken back with credit_sign = 1"
+            self._stop(file, "credit", (-1).__eq__, problem, "Set the one that is right")
         return Choices(
-            int(self._mark(file, counts["mark"])),
-            self._debit_sign(file, counts["debit"]),
+            int(self._mark(file, counts["mark"], counts["thousandths"][True])),
+            debit_sign,
             self._unmarked_sign(file, counts["side"]),
             self._order(file, counts["date"]) if counts["date"] else _DAY_FIRST,
         )
 
-    def _mark(self, file: str, counts: Counter[Mark]) -> Mark:
+    def _mark(self, file: str, counts: Counter[Mark], thousandths: int) -> Mark:
+        """`thousandths` counts the amounts like 12.500 in currencies that have three decimals."""
         points, commas, either = counts[Mark.POINT], counts[Mark.COMMA], counts[Mark.EITHER]
         if self._feed.decimal_mark is not None:
             mark = self._feed.decimal_mark
@@ -82,6 +88,8 @@ class Conventions:
         elif points:
             problem = f"has {points:,} amount(s) with a decimal point and {commas:,} with a comma, such as {{}}"
             self._stop(file, "mark", Mark.COMMA.__eq__, problem, 'Set decimal_mark = "." or "," to reject the others')
+        elif thousandths == either:
+            mark = "."
         else:
             column, text = self._example(file, "mark", Mark.EITHER.__eq__)
             number = "".join(c for c in text if c in "0123456789.,").strip(".,")
@@ -186,7 +194,9 @@ def _wins(one: int, other: int, either: int) -> bool | None:
 def _may_be_year_first(spellings: list[Spelling]) -> bool:
     """26-03-02 to 26-03-31 is likelier one month of 2026 than the same day in thirty years."""
     years = [spelling.years for spelling in spellings if spelling.years]
-    if not years or not all(spelling.fits[_YEAR_FIRST] and spelling.kind != "." for spelling in spellings):
+    if not years or not all(spelling.fits[_YEAR_FIRST] for spelling in spellings):
         return False
     last, first = (max(each) - min(each) for each in zip(*years, strict=True))
-    return first <= 1 and (first < last or (first == last and all(spelling.kind != "/" for spelling in spellings)))
+    return first <= 1 and (
+        first < last or (first == last and all(spelling.kind not in ("/", ".") for spelling in spellings))
+    )

@@ -18,8 +18,8 @@ SERIAL = "Excel serial"
 
 # The start of a date in any convention, whether or not there is such a day.
 DATE_LIKE = (
-    rf"(?i)^\s*(?:(?:{WEEKDAY})[.,\s]*)?(?:[0-9]{{5}}|[0-9]{{1,4}}\s?[-/.年\s]\s?[0-9]{{1,2}}\s?[-/.月\s]\s?[0-9]"
-    rf"|(?:[0-9]{{1,4}}(?:st|nd|rd|th|er)?[-/.\s]*(?:de |of )?)?(?:{MONTH})[-/.,\s]*(?:de )?[0-9])"
+    rf"(?i)^\s*(?:(?:{WEEKDAY})[.,\s]*)?(?:[0-9]{{5}}|[0-9]{{1,4}}\s?[-/.年년\s]\s?[0-9]{{1,2}}\s?[-/.月월\s]\s?[0-9]"
+    rf"|(?:[0-9]{{1,4}}(?:st|nd|rd|th|er)?[-/.\s]*(?:de |of )?)?(?:{MONTH})[-/.,'\s]*(?:de )?[0-9])"
 )
 
 _CLOCK = r"(?:[01]?[0-9]|2[0-3]):[0-5][0-9](?::[0-6][0-9](?:[.,][0-9]+)?)?"
@@ -28,6 +28,13 @@ _DAY_AND_TIME = (
     rf"^(?:(?:{WEEKDAY})\b[.,\s]*)?(?P<day>.*?)(?:(?:t|,?\s+(?:at\s+|-\s+)?|[:_])(?P<hour>[01]?[0-9]|2[0-3])"
     rf":(?P<minute>[0-5][0-9])(?::[0-6][0-9](?:[.,][0-9]+)?)?\s?(?P<half>[ap]m)?\s?{_ZONE})?$"
 )
+# Other ways to write a time, in the order in which they are brought to the usual one.
+_OTHER_TIMES = {
+    r"(?: uhr| hrs?\.?|\[[a-z_/]+\])$": "",
+    r"([0-9]) ?([ap])\. ?m\.?": "$1 ${2}m",
+    r"^(\S{6,})[ -]([0-9]{1,2})[.h]([0-9]{2})(?:\.[0-9]{2}(?:[.,][0-9]+)?)?( .*)?$": "$1 $2:$3$4",
+    r"^(\D+ [0-9]{1,2}) ([0-9]{2}:\S+(?: \S+)?) ([0-9]{4})$": "$1 $3 $2",  # Fri Mar 13 10:00:00 UTC 2026
+}
 _SERIAL_DAYS = (32_874, 73_050)  # 1990 to 2099: any other number is more likely something else.
 _SERIAL_OF_1970 = 25_569
 
@@ -87,6 +94,8 @@ def _readings(text: pl.Series, date_format: str | None, timezone: str | None) ->
         r"^([0-9]{8})[t ]?([0-9]{2})([0-9]{2})(?:[0-9]{2}(?:\.[0-9]+)?)?(z|[+-][0-9:]+)?$", "$1 $2:$3$4"
     )
     spelt = spelt.str.replace(r"^([0-9]{4}-[0-9]{2}-[0-9]{2})(?:z|[+-][0-9]{2}:[0-9]{2})$", "$1")  # Still a plain date.
+    for other, usual in _OTHER_TIMES.items():
+        spelt = spelt.str.replace(other, usual)
     parts = text.to_frame("text").select("text", spelt.str.extract_groups(_DAY_AND_TIME).alias("parts")).unnest("parts")
     days = parts["day"].drop_nulls().unique()
     if date_format is None:
@@ -119,9 +128,10 @@ def _in_zone(read: pl.DataFrame, name: str, timezone: str | None) -> pl.Series:
 def _by_order(days: pl.Series) -> pl.DataFrame:
     day = pl.col("day")
     spelt = day.str.replace_all(r"([0-9])(?:st|nd|rd|th|er)\b", "$1").str.replace_all(" (?:de|of) ", " ")
-    field, gap = r"([0-9]{1,4}|[a-zà-ÿ]{3,10})", r"[-/.,\s年月]"
+    spelt = spelt.str.replace("^([1-9][0-9]{2}20[0-9]{2})$", "0$1")  # A spreadsheet drops the zero of 01032026.
+    field, gap = r"([0-9]{1,4}|[a-zà-ÿ]{3,10})", r"[-/.,'\s年月년월]"
     patterns = [
-        rf"^{field}{gap}+{field}{gap}+{field}[.日]?$",
+        rf"^{field}{gap}+{field}{gap}+{field}[.,日일]?$",
         r"^([0-9]{1,2})([a-z]{3})([0-9]{2}|[0-9]{4})$",
         r"^((?:19|20)[0-9]{2})(0[1-9]|1[0-2])([0-9]{2})(?:\.0)?$",
         r"^([0-9]{2})([0-9]{2})([0-9]{2}|(?:19|20)[0-9]{2})$",
@@ -134,7 +144,9 @@ def _by_order(days: pl.Series) -> pl.DataFrame:
         century = pl.when(year < "70").then(pl.lit("20")).otherwise(pl.lit("19"))
         year = pl.when(year.str.len_bytes() == 2).then(century + year).otherwise(year)
         spelt = pl.concat_str(year, month.replace({name: str(n) for name, n in MONTHS.items()}), day, separator="-")
-        return pl.when(year.str.contains("^[1-9][0-9]{3}$")).then(spelt.str.to_date("%Y-%m-%d", strict=False))
+        # Years such as 2569 and 1404 belong to other calendars.
+        is_year = year.str.contains("^(?:19|20|21)[0-9]{2}$") | pl.col("day").str.contains("^[1-9][0-9]{3}-")
+        return pl.when(is_year & (year.str.len_bytes() == 4)).then(spelt.str.to_date("%Y-%m-%d", strict=False))
 
     orders = dict(
         zip(ORDERS, (date(first, second, third), date(second, first, third), date(third, second, first)), strict=True)

@@ -35,6 +35,7 @@ class Feed:
         amount: Decimal, integer, float or text. Held exactly, or the row is rejected.
         credit: With `debit`, stands in for `amount` as credit minus debit.
         debit_sign: 1 where debits are written positive, -1 where negative. By default, as most of a file's are.
+        credit_sign: -1 where credits are written negative, as some cards and ledgers do.
         direction: A column that says whether each amount is a credit or a debit.
         credit_words: What `direction` calls a credit, where it is not a usual word such as `CR`.
         debit_words: What `direction` calls a debit.
@@ -66,6 +67,7 @@ class Feed:
     credit: str | pl.Expr | None = None
     debit: str | pl.Expr | None = None
     debit_sign: Literal[1, -1] | None = None
+    credit_sign: Literal[1, -1] | None = None
     direction: str | pl.Expr | None = None
     credit_words: Sequence[str] = ()
     debit_words: Sequence[str] = ()

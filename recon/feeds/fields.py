@@ -59,6 +59,8 @@ class Columns:
                 advice = "" if name in extra else _ADVICE.get(name, f"Name the column with the {name} option.")
                 if feed.has_header and self._is_loose and any(map(is_value, self._schema)):
                     advice = "If the file has no header, set has_header to false and name column_0, column_1..."
+                elif self._is_loose and not (column.isascii() or "".join(self._schema).isascii()):
+                    advice += " If the letters look wrong, set encoding, as in 'cp1252'."
                 raise ReconError(
                     f"{self._where} has no column {column!r}. {choices(column, self._schema)} {advice}".strip()
                 )

@@ -19,11 +19,13 @@ MONTHS = {name: number for number, names in enumerate(_MONTH_NAMES, 1) for name 
 MONTH = "|".join(sorted(MONTHS, key=len, reverse=True))
 WEEKDAY = (
     "(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?|(?:mon|diens|donners|frei|sams|sonn)tag|mittwoch"
+    "|(?:lun|mar|mercre|jeu|vendre|same)di|dimanche"
 )
 
 # Hours east of UTC. Names with several meanings, such as CST and IST, are left out.
 ZONES = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "hkt": 8, "sgt": 8, "jst": 9}
-ZONES |= {"est": -5, "edt": -4, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
+ZONES |= {"est": -5, "edt": -4, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7, "cdt": -5, "brt": -3, "bst": 1, "wet": 0}
+ZONES |= {"west": 1, "sast": 2, "msk": 3, "awst": 8, "kst": 9, "aest": 10, "aedt": 11, "nzst": 12, "nzdt": 13}
 
 CURRENCY_CODE = (
     "AED|AFN|ALL|AMD|ANG|AOA|ARS|AUD|AWG|AZN|BAM|BBD|BDT|BGN|BHD|BIF|BMD|BND|BOB|BRL|BSD|BTC|BTN|BWP|BYN|BZD|CAD|CDF|"
@@ -34,29 +36,40 @@ CURRENCY_CODE = (
     "UAH|UGX|USD|UYU|UZS|VES|VND|VUV|WST|XAF|XCD|XCG|XOF|XPF|YER|ZAR|ZMW|ZWG"
 )
 # The last six letters are the bytes of £ and ¥, where they are all that tells one code page from the next.
-CURRENCY_SIGN = r"[A-Z]{0,3}\$|[€£¥￥₹₽₩₺₪₫₴₦₱฿円元]|(?:S?Fr|[Kk]r|Rs|Rp|руб)\.?|zł|Kč|Ft|lei|лв|RM|TL|R|[ŁĄЈҐฃฅ]"
+CURRENCY_SIGN = (
+    r"[A-Z]{0,3}\$|[€£¥￥₹₽₩₺₪₫₴₦₱฿円元원₸₾₼₡₲₵৳]|(?:S?Fr|[Kk]r|Rs|Rp|руб|грн|р)\.?|zł|Kč|Ft|lei|лв|kn|RMB?|TL|R|S/"
+    r"|[KTU][Ss]hs?|Dhs?|(?i:euros?)|[ŁĄЈҐฃฅ]"
+)
+THREE_DECIMAL_CURRENCIES = ("BHD", "JOD", "KWD", "LYD", "OMR", "TND")
 
-CREDIT_WORDS = "c|cr|crdt|credit|crédit|credito|crédito|h|haben|gutschrift|eingang|bij|in|incoming|inflow|deposit|+"
+CREDIT_WORDS = (
+    "c|cr|crdt|credit|crédit|credito|crédito|k|kredit|h|haben|gutschrift|eingang|bij|in|incoming|inflow|deposit|+"
+)
 DEBIT_WORDS = (
     "d|dr|db|dbit|debit|débit|debito|débito|debet|s|soll|belastung|ausgang|af|out|outgoing|outflow|withdrawal|-"
 )
 
 # Labels that only a line of totals or balances carries.
 TOTALS_LABEL = (
-    r"(?:opening|closing|beginning|starting|start|ending|end|previous|new|available|current|ledger|account|statement"
-    r"|booked)\s*balance|(?:balance\s*)?(?:(?:brought|carried)\s*(?:forward|fwd)|[bc]/f(?:wd)?)|balance\s*forward"
+    r"(?:opening|closing|beginning|starting|start|ending|end|previous|available|ledger|booked)\s*"
+    r"(?:(?:ledger|available|book|booked|account|statement)\s+)?balance"
+    r"|(?:balance\s*)?(?:(?:brought|carried)\s*(?:forward|fwd)|[bc]/f(?:wd)?)|balance\s*forward"
+    r"|balance\s+(?:as\s+(?:at|of|on)|at\s+(?:the\s+)?(?:start|beginning|end|close))|solde\s+au|saldo\s+(?:per|am|al)"
     r"|(?:sub|grand|net|daily|day|monthly|page|period|statement|report|batch)[\s-]*totals?|totals"
-    r"|(?:total|sum|number|count|no\.?)(?:\s+of)?\s+(?:debits?|credits?|deposits?|withdrawals?|payments|amounts?"
+    r"|(?:total|sum|number|count|no\.?)(?:\s+of)?\s+(?:debits?|credits?|deposits|withdrawals|payments|amounts"
     r"|(?:paid|money)\s+(?:in|out)|transactions|records|rows|entries|items)|(?:record|row|transaction)\s*count"
-    r"|end\s+of\s+(?:statement|file|report|day\s+balance)|trailer"
+    r"|end\s+of\s+(?:statement|file|report|day\s+balance)|net\s+(?:movement|change)"
     r"|(?:anfangs|end|schluss|eröffnungs|tages|begin|eind|start|slut)saldo|(?:alter\s+|neuer\s+)?kontostand"
     r"|(?:alter|neuer|ingående|utgående)\s+saldo|(?:gesamt|zwischen|end|tages)summe|summe\s+(?:soll|haben)|gesamtbetrag"
     r"|(?:ancien|nouveau)\s+solde|solde\s+(?:initial|final|précédent|créditeur|débiteur)|sous-total|total\s+général"
     r"|total\s+des\s+(?:opérations|mouvements|débits|crédits)|total\s+general"
-    r"|saldo\s+(?:inicial|final|anterior|iniziale|finale|contabile|atual|actual|do\s+dia)"
+    r"|saldo\s+(?:inicial|final|anterior|iniziale|finale|contabile|atual|actual|do\s+dia|początkowe|końcowe|awal|akhir)"
+    r"|s a l d o|(?:počáteční|konečný)\s+zůstatek|(?:nyitó|záró)\s*egyenleg|(?:alku|loppu)saldo"
+    r"|(?:входящий|исходящий)\s+остаток|期[初末][余餘][额額]"
 )
 # Labels that a payment's own text might be, too.
 TOTALS_WORD = (
     "total|sum|balance|count|transactions|records|rows|end|eof|summe|gesamt|saldo|solde|totaux|totale|totaal|totalt"
     "|summa|i alt|suma|razem|celkem|yhteensä|összesen|toplam|итого|всего|合计|合計|总计|합계"
+    r"|(?:new|current|account|statement|final)\s*balance|total\s+(?:amount|deposit|withdrawal)|trailer"
 )

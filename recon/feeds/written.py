@@ -14,7 +14,7 @@ from recon.feeds.date_text import Spelling, WrittenDates
 from recon.feeds.dates import days_of
 from recon.feeds.feed import Feed
 from recon.feeds.fields import DIRECTION
-from recon.feeds.words import CREDIT_WORDS, DEBIT_WORDS
+from recon.feeds.words import CREDIT_WORDS, DEBIT_WORDS, THREE_DECIMAL_CURRENCIES
 from recon.threads import together
 
 Choice = int | NDArray[np.integer]  # One for all rows, or one for each.
@@ -80,16 +80,23 @@ class Written:
     def clues(self) -> Iterator[Clue]:
         for name, text in self._text.items():
             yield Clue("mark", name, list(Mark), text["mark"].fill_null(0).to_numpy())
+            if "comma_units" in text.columns and "currency" in self.chunk.rows.columns:
+                currency, cell = (self.chunk.rows[field].cast(pl.String) for field in ("currency", name))
+                fits = currency.str.strip_chars().str.to_uppercase().is_in(THREE_DECIMAL_CURRENCIES)
+                fits &= (text["mark"] == Mark.EITHER) & ~cell.str.contains(",", literal=True)
+                yield Clue("thousandths", name, (False, True), fits.fill_null(False).cast(pl.UInt8).to_numpy())
         for name, symbol in self.symbols().items():
             symbols = symbol.drop_nulls().unique()
             codes = symbol.cast(pl.Enum(symbols)).to_physical().cast(pl.UInt16).fill_null(len(symbols))
             yield Clue("symbol", name, [*symbols, None], codes.to_numpy())
         for name in self._units:
-            if name == "debit" or self.direction is not None:
-                is_debit = self._side(name) == 0
-                is_debit &= True if self.direction is None else self.direction.fill_null(0).to_numpy() == -1
-                yield Clue("debit", name, (-1, 0, 1), _signs(self._units[name]) * is_debit + 1)
-            elif name == "amount" and name in self._text:
+            if name != "amount" or self.direction is not None:
+                for topic, way in (("debit", -1), ("credit", 1)):
+                    if name in (topic, "amount") and (topic == "debit" or name in self._text):
+                        is_so = self._side(name) == 0
+                        is_so &= True if self.direction is None else self.direction.fill_null(0).to_numpy() == way
+                        yield Clue(topic, name, (-1, 0, 1), _signs(self._units[name]) * is_so + 1)
+            elif name in self._text:
                 yield self._sides(name)
         if (dates := self._dates) is not None and self._feed.date_format is None:
             if dates.spellings:
@@ -106,9 +113,10 @@ class Written:
     def units(self, name: str, choices: Choices) -> pl.Series:
         """One amount field's part of the amount, money in being positive. Null where it cannot be read."""
         units = self._units[name] if name not in self._text else _under_mark(self._text[name], choices.mark)
-        sign: Any = -choices.debit_sign if name == "debit" else choices.unmarked_sign if name == "amount" else 1
+        credit_sign = self._feed.credit_sign or 1
+        sign: Any = {"debit": -choices.debit_sign, "credit": credit_sign, "amount": choices.unmarked_sign}[name]
         if self.direction is not None:
-            sign = np.where(self.direction.fill_null(1).to_numpy() == -1, -choices.debit_sign, 1)
+            sign = np.where(self.direction.fill_null(1).to_numpy() == -1, -choices.debit_sign, credit_sign)
         if name in self._text and "side" in self._text[name].columns:
             sign = np.where(self._side(name), 1, sign)  # CR and DR mean the same in any column.
         if isinstance(sign, int):

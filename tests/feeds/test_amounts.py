@@ -143,3 +143,33 @@ def test_direction_column(written):
     assert amounts(reading) == ["-10", "-20", "3", "5", None]
     assert reading.rejected.select("column", "value").row(0) == ("side", "sale")
     assert amounts(read(rows, direction="side", credit_words=["Sale"], reference=None))[-1] == "6"
+
+
+@pytest.mark.parametrize(
+    "text, amount",
+    [("12.50(Dr)", "-12.5"), ("12.50 (Cr)", "12.5"), ("12.50 Debit", "-12.5"), ("S/. 12.50", "12.5"), (" $-  ", "0")],
+)
+def test_other_dress(text, amount):
+    assert amounts(column("amount", [text])) == [amount]
+
+
+def test_currencies_of_three_decimals(file):
+    lines = ["reference,amount,currency,date", "A,12.500,KWD,2026-03-02", "B,1.234,bhd,2026-03-02"]
+    assert amounts(read(file(*lines))) == ["12.5", "1.234"]
+    for other in ("C,1.234,IDR,2026-03-02", 'C,"1,234",KWD,2026-03-02'):
+        with pytest.raises(ReconError, match="two ways"):
+            read(file(*lines, other))
+
+
+@pytest.mark.parametrize(
+    "lines, options",
+    [
+        (["date,out,in", "2026-03-02,5,", "2026-03-02,,-6"], {"debit": "out", "credit": "in"}),
+        (["date,amount,way", "2026-03-02,5,S", "2026-03-02,-6,H"], {"direction": "way"}),
+    ],
+)
+def test_credits_written_negative(file, lines, options):
+    with pytest.raises(ReconError, match="'-6' is money in with credit_sign = -1"):
+        read(file(*lines), reference=None, **options)
+    assert amounts(read(file(*lines), reference=None, credit_sign=-1, **options)) == ["-5", "6"]
+    assert amounts(read(file(*lines), reference=None, credit_sign=1, **options)) == ["-5", "-6"]

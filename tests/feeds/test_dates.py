@@ -135,3 +135,23 @@ def test_date_format():
     assert days(column("date", [1772494200], date_format="%s")) == ["2026-03-02"]
     with pytest.raises(ReconError, match="date_format"):
         column("date", ["2026-03-02"], date_format="%Y-%m-%d %H")
+
+
+def test_other_ways_to_write_a_time():
+    texts = ["13.03.2026 10.15", "13.03.2026 10:15 Uhr", "13/03/2026 2:05:00 p. m.", "2026-03-13-10.15.30.000000"]
+    texts += ["13-MAR-26 10.15.30.000000 AM", "Fri Mar 13 10:00:00 UTC 2026", "Mar 13, 2026, 10:15 AM", "13 Mar '26"]
+    texts += ["2026-03-14 00:30:00 BST", "2026-03-13T10:00:00+01:00[Europe/Paris]", "2026년 3월 13일"]
+    assert days(column("date", texts)) == ["2026-03-13"] * len(texts)
+
+
+def test_a_compact_date_that_lost_its_zero():
+    assert days(column("date", ["1032026", "13032026"])) == ["2026-03-01", "2026-03-13"]
+
+
+def test_years_of_other_calendars_are_rejected():
+    assert days(column("date", ["13/03/2569", "1404/12/22"])) == [None, None]
+
+
+def test_dotted_dates_may_have_the_year_first():
+    with pytest.raises(ReconError, match=r"%y\.%m\.%d"):
+        column("date", ["26.03.13", "26.03.14", "26.03.15"])

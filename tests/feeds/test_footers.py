@@ -38,6 +38,13 @@ def with_line(file, table, line, at):
         (PLAIN, "Baki,31.03.2026,94.00"),
         (PLAIN, "31.03.2026,,,94.00"),
         (PLAIN, ",Total debits,12.00"),
+        (PLAIN, "31.03.2026,Total debits,12.00"),
+        (PLAIN, "31.03.2026,Baki penutup,,94.00"),
+        (PLAIN, "31.03.2026,Closing available balance,77.00"),
+        (PLAIN, "31.03.2026,Ending balance - Checking,94.00,94.00"),
+        (PLAIN, ",Closing balance for Business Account,77.00"),
+        (FULL, "B0,0,,EUR,2026-03-31,Closing balance"),
+        (FULL, ",N/A,555.00,EUR,2026-03-31,Closing balance"),
         (PLAIN, "Total for the account of Example Ltd,,100.50"),
         (PLAIN, "Printed,2026-03-31"),
         (PLAIN, "*** End of statement ***"),
@@ -88,6 +95,8 @@ def test_lines_among_the_rows(file, any_size, table, line):
         (PLAIN, "Pending,Coffee,9.00,"),
         (PLAIN, "09.03.2026,Coffee,,"),
         (PLAIN, "31.02.2026,Total Energies,9.00,99.00"),
+        (PLAIN, ",TOTAL 4521,9.00,99.00"),
+        (BARE, "SUM-002,9.00,"),
         (BARE, "E,9.00,"),
         (BARE, "REFUND,9.00,unknown"),
         (BARE, ",9.00,"),
@@ -107,6 +116,10 @@ def test_a_payment_with_a_bad_cell_is_rejected(file, table, line, at):
         (FULL, "B9,TOTAL,9.00,EUR,2026-03-09,Fuel", 5),
         (PLAIN, "09.03.2026,TOTAL,9.00,99.00", 3),
         (PLAIN, "09.03.2026,Balance transfer,100.00,99.00", 5),
+        (PLAIN, "09.03.2026,TOTAL 4521,9.00,", 5),
+        (PLAIN, "09.03.2026,NEW BALANCE #0423,9.00,99.00", 1),
+        (PLAIN, "09.03.2026,New Balance,9.00,99.00", 3),
+        (FULL, ",,9.00,EUR,2026-03-09,Total Energies", 5),
         (BARE, ",9.00,2026-03-09", 5),
     ],
 )
@@ -114,9 +127,40 @@ def test_payments_that_only_sound_like_totals(file, table, line, at):
     assert with_line(file, table, line, at).accepted.height == 5
 
 
-def test_a_line_that_could_be_either_is_rejected(file):
-    reading = with_line(file, PLAIN, "31.03.2026,Total,9.00,99.00", 5)
-    assert "reads like a total" in reading.rejected["reason"].item()
+@pytest.mark.parametrize(
+    "table, line, at",
+    [
+        (PLAIN, "31.03.2026,Total,9.00,99.00", 5),
+        (PLAIN, "31.03.2026,Total,9.00,", 5),
+        (PLAIN, "02.03.2026,Daily total,9.00,99.00", 3),
+        (PLAIN, "01.03.2026,Opening balance adjustment,9.00,99.00", 1),
+        (BARE, ",100.00,2026-03-09", 5),
+    ],
+)
+def test_a_line_that_could_be_either_is_rejected(file, table, line, at):
+    assert "reads like a total" in with_line(file, table, line, at).rejected["reason"].item()
+
+
+def test_a_type_called_balance(file):
+    reading = read(file("date,description,amount,source", "2026-03-02,Tea,2,Balance"), reference=None)
+    assert amounts(reading) == ["2"]
+
+
+def test_subtotals_of_sections(file, any_size):
+    lines = ["account,reference,amount,date", ",A1,1,2026-03-02", ",A2,2,2026-03-02", "Total for Checking,,3"]
+    lines += [",A3,4,2026-03-02", " , *  ,4,   ", ",**,7"]
+    reading = read(file(*lines))
+    assert (amounts(reading), list(skipped(reading))) == (["1", "2", "4"], [4, 6, 7])
+
+
+def test_totals_by_currency(file, any_size):
+    rows = ["A1,1,EUR,2026-03-02", "A2,2,USD,2026-03-02", "A3,4,EUR,2026-03-02", ",5,EUR", ",2,USD"]
+    assert amounts(read(file("reference,amount,currency,date", *rows))) == ["1", "2", "4"]
+
+
+@pytest.mark.parametrize("line", ["2026-03-03,,abc", "2026-03-03,,", "pending,Coffee,9", '"Tea, hot,3 Mar 2026,9"'])
+def test_an_empty_line_makes_no_payment_a_footer(file, line):
+    assert amounts(read(file("date,text,amount", "2026-03-02,Tea,1", "", line), reference=None)) == ["1", None]
 
 
 def test_notes_after_an_empty_line(file, any_size):

@@ -95,6 +95,8 @@ def _amount(side: Proposal) -> None:
         side.doubts["minor_digits"] = "The name says cents. Use 0 for yen, and 3 for dinars."
     if (directions := sample.directions()) and not sample.share(amount, r"[-(]|CR|DR"):
         side.choose("direction", directions)
+    elif directions:
+        side.doubts["direction"] = f"Some amounts have signs. If those mark only refunds, name {directions[0]!r} here."
 
 
 def _currencies(sides: list[Proposal]) -> None:
@@ -186,7 +188,7 @@ def _tried(side: Proposal, name: str) -> pl.DataFrame | None:
         ) as batches:
             reading = next(batches, None)
     except ReconError as error:
-        open_options = ("date_format", "decimal_mark", "debit_sign", "unmarked", "encoding", "sheet")
+        open_options = ("date_format", "decimal_mark", "debit_sign", "credit_sign", "unmarked", "encoding", "sheet")
         side.doubts[next((option for option in open_options if f"{option} " in str(error)), "")] = str(error)
         return None
     if reading is None:

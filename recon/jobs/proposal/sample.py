@@ -34,6 +34,7 @@ _NAMES = {
     "credit": (
         r"credit|crédit|\bcr\b|deposit|(paid|money) in|haben|gutschrift|eingang|abono|\bhaber\b|\bavere\b|\bbij\b",
     ),
+    "direction": (r"direction|debit\W*credit|credit\W*debit|soll\W*haben|^(dr?\W*cr?|cr?\W*dr?|s\W*h)( ind\w*)?$",),
     "balance": (r"balance|saldo|solde|kontostand",),
     "currency": (r"^(currency|ccy|währung|devise|moneda)$", r"currency|\bccy\b|\bcur\b|währung|\bwhg\b|devise|moneda"),
     "reference": (r"^ref(erence|erenz)?$", r"\br[eé]f|referenz|end ?to ?end|invoice|\border\b|beleg"),
@@ -111,4 +112,6 @@ class Sample:
 
     def directions(self) -> list[str]:
         words = "|".join(map(re.escape, f"{CREDIT_WORDS}|{DEBIT_WORDS}".split("|")))
-        return [name for name in self.columns if self.share(name, f"^(?i:{words})$") > 0.9]
+        known = [name for name in self.columns if self.share(name, f"^(?i:{words})$") > 0.9]
+        named = [name for name in self.named("direction", self.columns) if self.share(name, r"^\p{L}+$") > 0.9]
+        return list(dict.fromkeys(known + named))
