@@ -102,3 +102,10 @@ def test_init_replaces_nothing_unasked(tmp_path):
     assert main(["init", "ledger.csv", "bank.csv"]) == 1
     assert (tmp_path / "recon.toml").read_text() == "mine"
     assert main(["init", "ledger.csv", "bank.csv", "--force"]) == 0
+
+
+@pytest.mark.parametrize("amount, line", [("20.00", 'direction = "Debit/Credit"'), ("-20.00", "# direction = ")])
+def test_init_never_passes_over_a_direction(file, capsys, amount, line):
+    file("Date,Ref,Amount,Debit/Credit", "2026-03-02,INV-1,1234.50,Uznanie", f"2026-03-03,INV-2,{amount},Debit")
+    main(["init", "ledger.csv", "bank.csv", "-o", "-"])
+    assert line in capsys.readouterr().out

@@ -49,6 +49,8 @@ def with_line(file, table, line, at):
         (PLAIN, "Printed,2026-03-31"),
         (PLAIN, "*** End of statement ***"),
         (BARE, "Total,100.00"),
+        (BARE, "Total (1250 rows),77.00"),
+        (BARE, "Saldo 20260331,77.00"),
         (BARE, "Jumlah,100.00"),
         (BARE, "Total,100.00,2026-03-31"),
         (BARE, "Number of transactions:,4"),
@@ -97,6 +99,7 @@ def test_lines_among_the_rows(file, any_size, table, line):
         (PLAIN, "31.02.2026,Total Energies,9.00,99.00"),
         (PLAIN, ",TOTAL 4521,9.00,99.00"),
         (BARE, "SUM-002,9.00,"),
+        (PLAIN, ",Closing balance transfer,9.00,99.00"),
         (BARE, "E,9.00,"),
         (BARE, "REFUND,9.00,unknown"),
         (BARE, ",9.00,"),
@@ -139,6 +142,13 @@ def test_payments_that_only_sound_like_totals(file, table, line, at):
 )
 def test_a_line_that_could_be_either_is_rejected(file, table, line, at):
     assert "reads like a total" in with_line(file, table, line, at).rejected["reason"].item()
+
+
+@pytest.mark.parametrize("text", ["B", "KFC", "Total Wine"])
+@pytest.mark.parametrize("after", [[], ["2026-03-03,Tea,1"]])
+def test_a_repeated_amount_is_no_total(file, text, after):
+    reading = read(file("date,text,amount", "2026-03-02,Tea,5", f",{text},5", *after), reference=None)
+    assert amounts(reading)[:2] == ["5", None]
 
 
 def test_a_type_called_balance(file):
