@@ -44,10 +44,16 @@ def test_interning(timed, size, step):
 def test_phase(timed, size, phase):
     batch = batch_of("leftovers", size)
     facts = groups.counts(batch)
+    state = facts["state"]
     if phase in cascade.BY_VALUES:
-        facts = groups.values_of(batch, groups.couples(batch, facts, cascade.materialise(cascade.BY_COUNTS, facts)))
-    call = functools.partial(cascade.materialise, {phase: PHASES[phase]}, facts) if phase in PHASES else None
-    timed("phase", phase, size, len(batch), call or (lambda: groups.counts(batch)))
+        cascade.materialise(cascade.BY_COUNTS, cascade.masks_of(cascade.BY_COUNTS, facts), state)
+        couple = groups.couples(batch, facts, state)
+        facts, state = groups.values_of(batch, couple), state[couple.source]
+
+    def run_phase():
+        cascade.materialise([phase], cascade.masks_of({phase: PHASES[phase]}, facts), state.copy())
+
+    timed("phase", phase, size, len(batch), run_phase if phase in PHASES else lambda: groups.counts(batch))
 
 
 @pytest.mark.parametrize("number", range(len(DEFAULT_RULES)))

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from recon.api import classify as classify
     from recon.api import reconcile as reconcile
     from recon.feeds import Feed as Feed
+    from recon.feeds.sources.postgres import Postgres as Postgres
     from recon.jobs import Job as Job
     from recon.matching import DEFAULT_RULES as DEFAULT_RULES
     from recon.matching import NARRATIVE_RULES as NARRATIVE_RULES
@@ -34,6 +35,7 @@ _HOMES = {
     "classify": "api",
     "reconcile": "api",
     "Feed": "feeds",
+    "Postgres": "feeds.sources.postgres",
     "Job": "jobs",
     "DEFAULT_RULES": "matching",
     "NARRATIVE_RULES": "matching",

@@ -86,7 +86,9 @@ def classify(
         return Outcome(Books(accepted, matched=before), plan.layout)
 
     outcome = Once(run)
-    return deferred(plan.layout.schema("exceptions"), lambda columns: outcome().table("exceptions", columns))
+    return deferred(
+        plan.layout.schema("exceptions"), lambda columns: outcome().table("exceptions", columns), lambda: outcome().rows
+    )
 
 
 def _all_accepted(reader: Reader, reading: Reading) -> pl.DataFrame:

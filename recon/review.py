@@ -6,16 +6,16 @@ Each takes a `Result`, a `Store`, or the path of an output folder, a store or a 
 import os
 from pathlib import Path
 
-from recon import reports
 from recon.errors import ReconError
-from recon.reports import Finding, Report
+from recon.reports import Finding, Report, write_report
+from recon.reports import diagnose as diagnose_subject
 from recon.reports.explanation import Explanation
 from recon.reports.explanation import explain as explain_subject
 
 
 def report(what: object, path: str | os.PathLike[str]) -> Report:
     """Write a self-contained page or an Excel workbook, as `path` ends in `.html` or `.xlsx`."""
-    return reports.write_report(_located(what), path)
+    return write_report(_located(what), path)
 
 
 def explain(what: object, reference_or_id: str | int) -> Explanation:
@@ -25,7 +25,7 @@ def explain(what: object, reference_or_id: str | int) -> Explanation:
 
 def diagnose(what: object) -> list[Finding]:
     """The causes that many breaks share, each with its count and the setting that mends it."""
-    return reports.diagnose(_located(what))
+    return diagnose_subject(_located(what))
 
 
 def _located(what: object) -> object:

@@ -3,6 +3,8 @@
 Per key, `ns` and `nt` count the open source and target rows; `ls` and `lt` count open plus matched.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -45,17 +47,23 @@ def classify(batch: Batch) -> Cases:
 def cascade(batch: Batch) -> Couples:
     """Run the phases in order. Returns the positions of the mismatches."""
     rows = counts(batch)
-    state = materialise(BY_COUNTS, rows)
+    masks, state = masks_of(BY_COUNTS | THE_REST, rows), rows["state"]
+    materialise(BY_COUNTS, masks, state)
     couple = couples(batch, rows, state)
-    state[couple.source] = state[couple.target] = mismatch = materialise(BY_VALUES, values_of(batch, couple))
-    batch.columns.state[batch.position] = materialise(THE_REST, {"state": state, "is_target": batch.is_target})
+    mismatch = np.full(len(couple.source), OPEN, np.uint8)
+    materialise(BY_VALUES, masks_of(BY_VALUES, values_of(batch, couple)), mismatch)
+    state[couple.source] = state[couple.target] = mismatch
+    materialise(THE_REST, masks, state)
+    batch.columns.state[batch.position] = state
     return Couples(*(batch.position.take(side[mismatch != OPEN]) for side in couple))
 
 
-def materialise(phases: dict[str, pl.Expr], rows: Facts) -> NDArray[np.uint8]:
-    """`state` after each phase's mask has been written into it, where it was still open."""
+def masks_of(phases: dict[str, pl.Expr], rows: Facts) -> dict[str, pl.Series]:
     masks = pl.LazyFrame(rows).select(**phases).collect(engine="in-memory", optimizations=_AS_WRITTEN)
-    state = rows["state"].copy()
-    for mask in masks:
-        state += (mask.to_numpy() & (state == OPEN)).view(np.uint8) * np.uint8(type_state(mask.name))
-    return state
+    return {mask.name: mask for mask in masks}
+
+
+def materialise(phases: Iterable[str], masks: dict[str, pl.Series], state: NDArray[np.uint8]) -> None:
+    """Write each phase's mask into `state`, where that is still open."""
+    for name in phases:
+        state += (masks[name].to_numpy() & (state == OPEN)).view(np.uint8) * np.uint8(type_state(name))

@@ -61,7 +61,7 @@ def couples(batch: Batch, rows: Facts, state: Ints) -> Couples:
 
 def values_of(batch: Batch, couple: Couples) -> Facts:
     """For each couple: the source's amount, currency and day, and the target's."""
-    values: Facts = {"state": np.full(len(couple.source), OPEN, np.uint8)}
+    values: Facts = {}
     for prefix, rows in zip(("", "target_"), couple, strict=True):
         position = batch.position.take(rows)
         values |= {prefix + name: getattr(batch.columns, name).take(position) for name in ("amount", "currency", "day")}

@@ -28,6 +28,7 @@ class Outcome:
         self.books, self.layout = books, layout
         settings = layout.settings
         self._columns = Columns(books, layout.by, settings.scale, settings.interning)
+        self.rows = self._columns.accepted
         with stage("intern"):
             batch = Batch.by_key(self._columns)
         if settings.rules:

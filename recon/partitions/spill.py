@@ -11,13 +11,12 @@ from typing import NamedTuple
 
 import polars as pl
 
-from recon.engine import Layout, Outcome
+from recon.engine import Layout
 from recon.errors import ReconError
 from recon.feeds import Reader, Reading
 from recon.feeds.sources.memory import Frame
 from recon.partitions.budget import Budget, Size
 from recon.partitions.partition import Lot, Partition, deal
-from recon.partitions.passes import gathered, keyed_pass
 from recon.partitions.pieces import Piece, new_file, scan
 from recon.partitions.resources import Resources
 from recon.partitions.scratch import Scratch
@@ -45,17 +44,6 @@ class Partitioned:
 
     def __iter__(self) -> Iterator[Partition]:
         return iter(self.partitions)
-
-    def outcomes(self) -> Iterator[Outcome]:
-        """Final outcomes, one at a time and in this process. Together they hold every row once."""
-        leftovers: list[Lot] = []
-        for partition in self.partitions:
-            outcome, lots = keyed_pass(partition, self.plan.layout, self.scratch.path)
-            leftovers += lots
-            yield outcome
-            del outcome
-        if leftovers:
-            yield gathered(self.partitions[0].of(leftovers), self.plan.layout, self.budget)
 
 
 @contextmanager

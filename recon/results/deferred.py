@@ -9,6 +9,8 @@ from polars.io.plugins import register_io_source
 
 T = TypeVar("T")
 
+_FEW_ROWS = 100_000  # For fewer, the streaming engine takes longer to start than to work.
+
 
 class Once(Generic[T]):
     """Calls `make` on first use, however many queries and threads ask. A failed call is tried again."""
@@ -23,8 +25,15 @@ class Once(Generic[T]):
             return self._made[0]
 
 
-def deferred(schema: Mapping[str, pl.DataType], build: Callable[[list[str]], pl.LazyFrame]) -> pl.LazyFrame:
-    """A LazyFrame that, when collected, asks `build` for just the columns that the query uses."""
+def deferred(
+    schema: Mapping[str, pl.DataType],
+    build: Callable[[list[str]], pl.LazyFrame],
+    rows_held: Callable[[], int | None] = lambda: _FEW_ROWS,
+) -> pl.LazyFrame:
+    """A LazyFrame that, when collected, asks `build` for just the columns that the query uses.
+
+    `rows_held` is the size of the run in memory. A run on disk gives None, and is handed on in batches.
+    """
 
     def source(
         columns: list[str] | None, predicate: pl.Expr | None, n_rows: int | None, _: int | None
@@ -35,6 +44,10 @@ def deferred(schema: Mapping[str, pl.DataType], build: Callable[[list[str]], pl.
             rows = rows.head(n_rows)
         if predicate is not None:
             rows = rows.filter(predicate)
-        yield (rows.select(columns) if columns == [] else rows).collect()
+        rows = rows.select(columns) if columns == [] else rows
+        if (held := rows_held()) is None:
+            yield from rows.collect_batches()
+        else:
+            yield rows.collect(engine="in-memory" if held < _FEW_ROWS else "streaming")
 
     return register_io_source(source, schema=dict(schema))

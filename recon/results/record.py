@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import polars as pl
 
-from recon.results.tables import Tables
+from recon.results.tables import Tables, count_cases
 from recon.version import __version__
 from recon.vocabulary import SIDES, TYPES
 
@@ -100,7 +100,7 @@ def count_into(record: RunRecord, tables: Tables) -> None:
     record.exceptions_by_type = {name: rows.pop(name, 0) for name in TYPES}
     record.exceptions_new = record.exceptions_open = sum(record.exceptions_by_type.values())
     record.matched_by_rule, record.rows_matched = rows, sum(rows.values())
-    record.cases_open = tables.table("exceptions", ["case_id"]).select(pl.col("case_id").n_unique()).collect().item()
+    record.cases_open = count_cases(tables)
     record.amounts = amounts_of(summary.filter(pl.col("outcome") != "rejected"), pl.col("outcome").is_in(TYPES))
     record.feeds = {side: {**tables.details(side), "lines_skipped": tables.skipped(side).height} for side in SIDES}
 

@@ -11,7 +11,7 @@ from recon.plan import Plan
 from recon.results.deferred import Once, deferred
 from recon.results.notebook import summary_html
 from recon.results.publish import publish
-from recon.results.tables import Tables, skipped_lines
+from recon.results.tables import InMemory, Tables, skipped_lines
 from recon.vocabulary import SIDE, SIDES, Side
 
 _TAGS = {"recon_match_id": pl.Int64(), "recon_case_id": pl.Int64(), "recon_outcome": pl.String()}
@@ -71,7 +71,10 @@ class Result:
         return summary_html(self._tables())
 
     def _table(self, name: Table) -> pl.LazyFrame:
-        return deferred(self._plan.layout.schema(name), lambda columns: self._tables().table(name, columns))
+        def rows_held() -> int | None:
+            return tables.rows if isinstance(tables := self._tables(), InMemory) else None
+
+        return deferred(self._plan.layout.schema(name), lambda columns: self._tables().table(name, columns), rows_held)
 
     def _tagged(self, side: Side) -> pl.LazyFrame:
         def build(columns: list[str]) -> pl.LazyFrame:

@@ -10,7 +10,7 @@ import polars as pl
 
 from recon.feeds import Feed
 from recon.feeds.feed import OMITTED
-from recon.feeds.keys import keys_of
+from recon.keys import keys_of
 from recon.matching import rules_to_tables
 from recon.plan import Plan
 from recon.vocabulary import SIDES, Side

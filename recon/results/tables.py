@@ -45,6 +45,12 @@ def write_summary(tables: Tables, folder: Path) -> None:
     summary.write_parquet(folder / "summary.parquet", compression="lz4", metadata=Setup.of(tables.plan).as_metadata())
 
 
+def count_cases(tables: Tables) -> int:
+    """A case's id is that of its first row, so counting needs no memory."""
+    is_first = pl.col("case_id") == 2 * pl.col("row") + (pl.col("side") == "target")
+    return int(tables.table("exceptions", ["side", "row", "case_id"]).select(is_first.sum()).collect().item())
+
+
 def skipped_lines(tables: Tables) -> pl.DataFrame:
     return pl.concat([tables.skipped(side).select(pl.lit(side, SIDE).alias("side"), pl.all()) for side in SIDES])
 
@@ -56,6 +62,7 @@ class InMemory:
         self.plan = plan
         self._readings = read(plan.readers, keep_input)
         self._outcome = Outcome(books_of(self._readings), plan.layout)
+        self.rows = self._outcome.rows
 
     def table(self, name: Table, columns: Sequence[str] | None = None) -> pl.LazyFrame:
         return self._outcome.table(name, columns)

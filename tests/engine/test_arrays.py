@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from recon.batch.arrays import sort_order, totals
-from recon.feeds.keys import normalized
+from recon.keys import normalized
 
 
 def test_sort_order_is_a_stable_sort_for_columns_of_any_width():

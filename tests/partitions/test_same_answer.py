@@ -156,11 +156,11 @@ def test_keyless_rows_spread_over_the_partitions():
     assert max(sizes) < 1.3 * min(sizes)
 
 
-def test_outcomes_hold_every_row_once():
+def test_a_table_on_disk_can_be_sunk_filtered_and_counted(tmp_path):
     source, target = flawed_books(3)
-    with partitioned(Plan.of(source, target, Settings.of("narrative")), Resources()) as partitions:
-        assert [reading.rows for reading in partitions.readings] == [source.height, target.height]
-        found = pl.concat([outcome.table("exceptions").collect() for outcome in partitions.outcomes()])
-    assert_frame_equal(
-        found.sort("side", "row"), recon.reconcile(source, target, rules="narrative").exceptions.collect()
-    )
+    with ThreadPoolExecutor(1) as executor:
+        on_disk, in_memory = (recon.reconcile(source, target, executor=each).matches for each in (executor, None))
+        on_disk.filter(side="target").sink_parquet(tmp_path / "sunk")
+        assert on_disk.select(pl.len()).collect().item() == in_memory.collect().height
+        assert on_disk.filter(rule="none").collect().is_empty()
+    assert_frame_equal(pl.read_parquet(tmp_path / "sunk"), in_memory.filter(side="target").collect())

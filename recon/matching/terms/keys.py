@@ -12,7 +12,7 @@ from recon.batch.arrays import Ints, run_starts, sort_order
 from recon.batch.interning import as_text, dense_codes, sort_by_key
 from recon.batch.memory import in_one_chunk
 from recon.errors import ReconError, first_line
-from recon.feeds.keys import keys_of, reference_text
+from recon.keys import keys_of, reference_text
 from recon.options import check_types, from_table
 from recon.threads import each
 from recon.vocabulary import PLACEHOLDERS, SIDES, Side
