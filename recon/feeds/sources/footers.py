@@ -72,7 +72,7 @@ class Table:
             if frame.select((is_full & ends_in_digit).all(ignore_nulls=False)).collect().item():
                 return None
             for is_id in (ends_in_digit, label.str.contains("^[^ 0-9]*[0-9][^ ]*$")):  # The quicker test first.
-                frame = frame.filter(~(is_full & is_id).fill_null(False))
+                frame = frame.filter(~(is_full & is_id).fill_null(False)).collect().lazy()
         nothing = "|".join(re.sub(r"([.^$*+?()\[\]{}|\\])", r"\\\1", word) for word in self._feed.placeholders)
         has_name = [
             matches([n], "[[:alnum:]]") & ~matches([n], rf"(?i)^\s*(?:{nothing})\s*$") for n in self._cells.labels
