@@ -6,22 +6,24 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from recon.engine import Settings
 from recon.errors import ReconError
 from recon.feeds import Feed
-from recon.jobs.outputs import Output, StoreOutputs
-from recon.nightly import Alerts, Night, Store
-from recon.nightly.night.meaning import fingerprint
-from recon.nightly.watch import Watch
+from recon.jobs.outputs import Output
 from recon.partitions import Resources, execute
 from recon.plan import Plan
 from recon.reports import diagnose
 from recon.results.deferred import Once
 from recon.results.publish import publish
 from recon.results.record import RunRecord, count_into
+from recon.results.watch import Alerts, Watch, fingerprint
 from recon.stages import stage
 from recon.vocabulary import Side
+
+if TYPE_CHECKING:  # Imported late, so that a one-off run does not wait for it.
+    from recon.nightly import Store
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,11 @@ class Job:
         return load_job(Path(path).expanduser())
 
     @property
-    def store(self) -> Store:
+    def store(self) -> "Store":
         if self.state is None:
             raise ReconError("This job has no [state], so it keeps no store.")
+        from recon.nightly import Store
+
         return Store(self.state.path)
 
     def run(
@@ -77,6 +81,9 @@ class Job:
             if as_of is not None or feed_changed:
                 raise ReconError("An as-of date or a changed feed concerns a store, and this job has no [state].")
             return self._run_once(*feeds)
+        from recon.jobs.store_outputs import StoreOutputs
+        from recon.nightly import Night
+
         night = Night(
             feeds=feeds,
             settings=self.settings,

@@ -8,22 +8,26 @@ from contextlib import contextmanager
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from recon.engine import Settings
-from recon.errors import ReconError, first_line
+from recon.errors import ReconError, choices, first_line
 from recon.feeds import Feed
+from recon.feeds.small_tables import read_table
 from recon.feeds.sources.files import is_url
 from recon.feeds.sources.postgres import Postgres
 from recon.jobs.job import Job, State
 from recon.jobs.outputs import Output
 from recon.matching import rules_from_tables
-from recon.nightly import Alerts, Store
 from recon.options import check_keys, from_table
 from recon.partitions import Resources
+from recon.results.watch import Alerts
 from recon.vocabulary import SIDES
+
+if TYPE_CHECKING:  # Imported late, so that a one-off run does not wait for it.
+    from recon.nightly import Store
 
 _SETTINGS = ("by", "scale", "interning")
 _RESOURCES = ("memory_limit", "scheduler", "temp_dir")
@@ -38,10 +42,12 @@ def load_job(path: Path) -> Job:
         return _job(_resolved(table), path.parent.resolve(), path.stem)
 
 
-def results_of(path: str | os.PathLike[str]) -> Store | str:
+def results_of(path: str | os.PathLike[str]) -> "Store | str":
     """A job file's store or, if it has none, its output folder. The job's secrets need not be in the environment."""
     with _opened(file := Path(path).expanduser()) as table:
         if "state" in table:
+            from recon.nightly import Store
+
             return Store(_state_path(_resolved(table["state"]), file.parent.resolve()))
         output = table.get("output")
         if not isinstance(output, dict) or "path" not in output:
@@ -49,8 +55,10 @@ def results_of(path: str | os.PathLike[str]) -> Store | str:
         return _located(_resolved(output["path"]), file.parent.resolve())
 
 
-def store_of(path: str | os.PathLike[str]) -> Store:
+def store_of(path: str | os.PathLike[str]) -> "Store":
     """The store of a job file, or the one in a folder."""
+    from recon.nightly import Store
+
     found = results_of(path) if Path(path).suffix.lower() == ".toml" else Store(path)
     if not isinstance(found, Store):
         raise ReconError(f"{path} has no [state], so it keeps no store.")
@@ -88,7 +96,8 @@ def _job(table: dict[str, Any], home: Path, name: str) -> Job:
         state = State(_state_path(table["state"], home), watermarks)
     elif output.path is None:
         raise ReconError(_NO_PLACE)
-    rules = rules_from_tables(table["rules"]) if isinstance(table.get("rules"), list) else table.get("rules")
+    if isinstance(rules := table.get("rules"), list):
+        rules = rules_from_tables([_with_rates(rule, home) for rule in rules])
     return Job(
         source=source,
         target=target,
@@ -122,6 +131,20 @@ def _feed(table: dict[str, Any], where: str, home: Path) -> Feed:
     except ReconError as error:
         raise ReconError(f"{where}: {error}") from None
     return from_table(Feed, options, where, data=postgres)
+
+
+def _with_rates(rule: object, home: Path) -> object:
+    """With the file that it names for its rates read in. A CSV file is read as text, so that they stay exact."""
+    if not isinstance(rule, dict) or not isinstance(rule.get("rates"), str):
+        return rule
+    if is_url(path := _located(rule["rates"], home)):
+        raise ReconError("rates needs a file on a local disk, not a URL.")
+    rates = read_table(Path(path), "rates")
+    named = [name.strip().lower() for name in rates.columns]
+    for name in ("base", "quote", "rate", "date"):
+        if named.count(name) > 1 or (name not in named and name != "date"):
+            raise ReconError(f"{path} needs one column {name!r}. {choices(name, rates.columns)}")
+    return rule | {"rates": rates.filter(pl.any_horizontal(pl.all().is_not_null()))}
 
 
 def _state_path(table: object, home: Path) -> str:

@@ -1,24 +1,14 @@
 """Decisions from a table, such as a spreadsheet saved as CSV."""
 
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from recon.errors import ReconError, first_line
+from recon.errors import ReconError
 from recon.nightly.decisions import Decision
 from recon.options import from_table
 
 _BETWEEN_IDS = "|"
-
-
-def read_table(path: Path) -> pl.DataFrame:
-    try:
-        if path.suffix.lower() == ".parquet":
-            return pl.read_parquet(path, glob=False)
-        return pl.read_csv(path, infer_schema=False, glob=False)
-    except (pl.exceptions.PolarsError, OSError) as error:
-        raise ReconError(f"Cannot read decisions from {path}, as Parquet or UTF-8 CSV: {first_line(error)}") from None
 
 
 def decisions_of(table: pl.DataFrame) -> list[Decision]:

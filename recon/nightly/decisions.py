@@ -16,9 +16,11 @@ from recon.engine import Settings
 from recon.errors import ReconError
 from recon.nightly.settling import BySide, Change, Effect, settle
 from recon.nightly.state import DECIDED, UNSETTLED, Snapshot, Status
+from recon.nightly.state.shape import CASE_RUN
 from recon.nightly.state.tables import ids_of
 from recon.nightly.storage import Catalogue, Wanted
 from recon.options import check_types
+from recon.text import cell
 from recon.vocabulary import SIDE, SIDES, as_money
 
 Action = Literal["match", "undo", "write_off", "accept", "reopen"]
@@ -32,6 +34,7 @@ _NEEDS: dict[Action, tuple[str, Sequence[Status], str]] = {
     "reopen": ("case_id", DECIDED, "is not a case that was written off or accepted"),
 }
 _NUMBER = "_decision"
+_MOST_ROWS_SHOWN = 6
 LOG = {
     "decision": pl.Int64(),
     "action": pl.String(),
@@ -53,6 +56,7 @@ class Decision:
         source: With `target`, the ids of the rows to match.
         who: By default, the user's login name.
         run: The last run that the person has seen. If a later one changed the rows, the decision is refused.
+            Without it, so is any decision on rows that the person could have seen otherwise than they are now.
     """
 
     action: Action
@@ -141,7 +145,8 @@ _SHELVES: dict[Action, Status] = {"match": "matched", "write_off": "written_off"
 
 def _rows_named(snapshot: Snapshot, decisions: dict[int, Decision], is_single: bool) -> BySide:
     """The entries that the decisions are about, each with the number of its decision. Raises if one cannot be made."""
-    column, statuses, complaint = _NEEDS[next(iter(decisions.values())).action]
+    action = next(iter(decisions.values())).action
+    column, statuses, complaint = _NEEDS[action]
 
     def refuse(found: pl.DataFrame, what: str) -> None:
         if found.height:
@@ -176,10 +181,48 @@ def _rows_named(snapshot: Snapshot, decisions: dict[int, Decision], is_single: b
         both.filter(col("run") > col("seen")),
         "The {side}'s row {id!r} or its case changed in run {run}, after run {seen} was seen. Look again.",
     )
+    if (unseen := seen.filter(col("seen").is_null())).height:
+        changes = _changes(snapshot, action, rows).join(unseen, on=_NUMBER).sort(_NUMBER, "run").head(1)
+        if changes.height:
+            refuse(
+                changes.with_columns(now=pl.lit(_in_words(snapshot, rows, changes[_NUMBER].item()))),
+                "{what} in run {run}, perhaps after you looked. The rows are now: {now}. "
+                f"If that is what you mean, give the run that you have seen: --run {snapshot.facts.run}.",
+            )
     if scope:
         is_mixed = pl.struct(snapshot.shape.by).n_unique().over(_NUMBER) > 1
         refuse(both.filter(is_mixed), "The rows differ in a `by` column, and such rows never meet.")
     return rows
+
+
+def _changes(snapshot: Snapshot, action: Action, rows: BySide) -> pl.DataFrame:
+    """For each decision whose rows have not always been as they are: `what` changed, and in which `run`.
+
+    A correction ends a match or a decided case, so `undo` and `reopen` cannot meet a changed one.
+    """
+    found = [pl.DataFrame(schema={_NUMBER: pl.Int64, "what": pl.String, "run": pl.Int64})]
+    for side in SIDES:
+        if action == "match":
+            past = snapshot.find(side, ["replaced"], Wanted(rows[side]["id"]))
+            was_in_force = past.filter(col("reason").is_null(), col("run") < col("replaced_in"))
+            changed = rows[side].select(_NUMBER, "id").join(was_in_force.select("id", run="replaced_in"), on="id")
+            found.append(
+                changed.select(_NUMBER, what=pl.format(f"The {side}'s row {{}} was corrected", "id"), run="run")
+            )
+        elif action in ("write_off", "accept"):
+            changed = rows[side].filter(col("run") > col(CASE_RUN))
+            found.append(changed.select(_NUMBER, what=pl.format("Case {} changed", "case_id"), run="run"))
+    return pl.concat(found).sort("run").unique(_NUMBER, keep="last")
+
+
+def _in_words(snapshot: Snapshot, rows: BySide, number: int) -> str:
+    amount = as_money(col("amount"), snapshot.shape.scale)
+    own = _both(rows, _NUMBER, col("id").cast(pl.String), amount, "currency", "date").filter(col(_NUMBER) == number)
+    shown = [
+        f"{row['side']} {row['id']}, {cell(row['amount'])} {row['currency'] or ''}".rstrip() + f" on {row['date']}"
+        for row in own.head(_MOST_ROWS_SHOWN).iter_rows(named=True)
+    ]
+    return "; ".join(shown) + (f"; and {own.height - len(shown):,} more" if own.height > len(shown) else "")
 
 
 def _as_matches(snapshot: Snapshot, rows: BySide) -> BySide:

@@ -3,23 +3,24 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date
 from typing import Literal
 
 import numpy as np
 import polars as pl
 from polars import col
 
+from recon.batch.arrays import Ints
 from recon.engine import Books, Outcome, Settings
 from recon.matching import Rule
 from recon.nightly.state import DECIDED, UNSETTLED, Snapshot, Status
+from recon.nightly.state.shape import CASE_RUN
 from recon.nightly.storage import AT, Wanted
 from recon.stages import stage
 from recon.threads import each, together
 from recon.vocabulary import SIDES, Side
 
 BySide = Mapping[Side, pl.DataFrame]
-
-_ENDLESS_DAYS = 1_000_000
 
 
 @dataclass(kw_only=True)
@@ -157,6 +158,7 @@ def _continued(
         "row",
         "date",
         "case_id",
+        CASE_RUN,
         "first_seen",
         "status",
     ]
@@ -174,33 +176,39 @@ def _continued(
         .sort(has_moved, "case_id_before", "case_id")
         .unique("case_id_before", keep="first", maintain_order=True)
         .unique("case_id", keep="first")
-        .select("case_id", inherited="case_id_before")
+        .select("case_id", CASE_RUN, inherited="case_id_before")
     )
-    cases = cases.join(heirs, on="case_id", how="left", maintain_order="left")
+    cases = cases.drop(CASE_RUN).join(heirs, on="case_id", how="left", maintain_order="left")
     is_new = cases["inherited"].is_null()
     new_ids = unused_ids(snapshot, cases["case_id"].filter(is_new), change.new_from)
     ids = cases["inherited"].clone().scatter(is_new.arg_true(), new_ids)
 
-    young = pl.any_horizontal((col("side") == side) & is_young(snapshot, settings, side) for side in SIDES)
+    young = pl.any_horizontal((col("side") == it) & is_young(snapshot, settings, it, cases["date"]) for it in SIDES)
     was_open = (col("status") != "pending").fill_null(False) & (col("date") == col("date_before"))
     is_pending = {"young": ~was_open & young, "all": ~was_open, "same": col("status") == "pending"}[change.pending]
     return cases.with_columns(
         ids.alias("case_id"),
         col("counterpart_id").cast(pl.String),
         col("first_seen").fill_null(snapshot.as_of),
+        col(CASE_RUN).fill_null(snapshot.facts.run),
         was_open=(col("status") == "open").fill_null(False),
         status=pl.when(is_pending).then(pl.lit("pending")).otherwise(pl.lit("open")),
     )
 
 
-def reach_days(settings: Settings, side: Side) -> int:
-    """For how many days after its date a row waits for a partner. No row waits for a rule without a limit."""
-    reaches = (rule.reach_days[SIDES.index(side)] for rule in settings.rules)
-    return max((days for days in reaches if days < _ENDLESS_DAYS), default=-1)
+def is_young(snapshot: Snapshot, settings: Settings, side: Side, dates: pl.Series) -> pl.Series:
+    """Whether a partner dated on the store's day, or later, could still match rows of these dates."""
+    return pl.Series(_last_pending_day(settings, side, dates.to_physical().to_numpy())).cast(pl.Date) >= snapshot.as_of
 
 
-def is_young(snapshot: Snapshot, settings: Settings, side: Side) -> pl.Expr:
-    return (pl.lit(snapshot.as_of) - col("date")).dt.total_days() <= reach_days(settings, side)
+def wait_days(settings: Settings, day: date) -> int:
+    """For how many days after it a row of that day is pending, on the side that waits longer."""
+    days = pl.Series([day]).to_physical().to_numpy()
+    return max(int((_last_pending_day(settings, side, days) - days)[0]) for side in SIDES)
+
+
+def _last_pending_day(settings: Settings, side: Side, days: Ints) -> Ints:
+    return np.maximum.reduce([days - 1, *(rule.last_partner_day(days, side == "target") for rule in settings.rules)])
 
 
 def _shelve(
@@ -213,7 +221,7 @@ def _shelve(
     change: Change,
 ) -> None:
     run, facts = pl.lit(snapshot.facts.run, pl.Int64), list(snapshot.shape.case_columns())
-    cases = cases.filter(side=side).select("row", *facts, "first_seen", "status")
+    cases = cases.filter(side=side).select("row", *facts, CASE_RUN, "first_seen", "status")
     is_unmatched = np.zeros(rows.height, bool)
     is_unmatched[np.searchsorted(rows["row"].to_numpy(), cases["row"].to_numpy())] = True
     matched = rows.filter(pl.Series(~is_unmatched)).hstack(matches.filter(side=side).drop("side", "row"))

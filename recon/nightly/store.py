@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
@@ -12,18 +11,19 @@ from recon.engine import Settings
 from recon.errors import ReconError
 from recon.feeds.feed import as_feed
 from recon.feeds.keys import normalized
+from recon.feeds.small_tables import read_table
 from recon.matching import Rule
-from recon.nightly.decision_files import decisions_of, read_table
+from recon.nightly.decision_files import decisions_of
 from recon.nightly.decisions import Decision, decide, log_of, seen_at
+from recon.nightly.journal import Journal, as_frame
 from recon.nightly.night import Night
 from recon.nightly.state import Snapshot, tables
 from recon.nightly.state.verify import faults
 from recon.nightly.storage.catalogue import NAME, Catalogue
-from recon.nightly.watch import Alerts, Journal
-from recon.nightly.watch.journal import as_frame
 from recon.partitions import Resources
 from recon.results.record import RunRecord
 from recon.results.setup import Setup
+from recon.results.watch import Alerts
 from recon.vocabulary import SIDES, Side
 
 Ids = str | int | Sequence[str | int]
@@ -45,10 +45,10 @@ class Store:
     def is_at(path: str | os.PathLike[str]) -> bool:
         return (Path(path).expanduser() / NAME).is_file()
 
-    def pinned(self) -> "Store":
+    def pinned(self, snapshot: Snapshot | None = None) -> "Store":
         """The store as it is now, whatever runs commit later. Its tables agree with one another."""
         store = Store(self.path)
-        store._pinned = self._snapshot()
+        store._pinned = snapshot or self._snapshot()  # A run gives its own, to see what it is about to commit.
         return store
 
     @property
@@ -90,11 +90,6 @@ class Store:
     def decisions(self) -> pl.LazyFrame:
         """The log: who decided what, when and why."""
         return log_of(self._catalogue).lazy()
-
-    @property
-    def rules(self) -> list[dict[str, Any]]:
-        """The last run's, as the tables of a job file."""
-        return self._snapshot().facts.rules
 
     @property
     def setup(self) -> Setup:
@@ -193,7 +188,7 @@ class Store:
         seen = self._seen
         if isinstance(decisions, str | os.PathLike):
             path = Path(decisions).expanduser()
-            decisions, saved = read_table(path), datetime.fromtimestamp(path.stat().st_mtime, UTC)
+            decisions, saved = read_table(path, "decisions"), datetime.fromtimestamp(path.stat().st_mtime, UTC)
             seen = max((record.run or 0 for record in self.records if record.started_at <= saved), default=0)
         listed = decisions_of(decisions) if isinstance(decisions, pl.DataFrame) else decisions
         if not listed:

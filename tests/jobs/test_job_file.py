@@ -1,6 +1,9 @@
 import shutil
+import subprocess
+import sys
 from decimal import Decimal
 
+import polars as pl
 import pytest
 
 import recon
@@ -34,6 +37,22 @@ def test_rules_replace_the_defaults_and_their_numbers_stay_exact(load):
     assert (record.matched_by_rule, record.amounts[0]["difference"]) == ({"near": 4}, Decimal("-0.01"))
 
 
+@pytest.mark.parametrize("name", ["rates.csv", "rates.parquet"])
+def test_rates_come_from_a_file_and_stay_exact(load, tmp_path, name):
+    rates = pl.DataFrame({"Base": ["EUR", None], "Quote": ["USD", None], "Rate": ["1000000.000000000001", None]})
+    rates.write_csv(tmp_path / "rates.csv"), rates.write_parquet(tmp_path / "rates.parquet")
+    ledger("s1 A 100000000 0").write_csv(tmp_path / "ledger.csv")
+    ledger("t1 A 100000000000000.0001 0 USD").write_csv(tmp_path / "bank.csv")
+    assert load(f'{JOB}[[rules]]\nkind = "pair"\nrates = "{name}"').run().rows_matched == 2
+
+
+def test_a_one_off_run_does_not_wait_for_the_store_to_load(load, tmp_path):
+    load(JOB)
+    code = "import sys, recon.cli; recon.cli.main(sys.argv[1:]); sys.exit('recon.nightly' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code, "run", tmp_path / "job.toml"], cwd=ROOT, check=True)
+    assert (tmp_path / "out/matches.parquet").exists()
+
+
 def test_a_column_may_be_sql_or_turned_off(load):
     target = 'path = "bank.csv"\nreference = { sql = "reference || \'x\'" }\nid = false'
     assert load(JOB.replace('path = "bank.csv"', target)).run().rows_matched == 0
@@ -53,6 +72,8 @@ def test_a_folder_with_brackets_in_its_name_is_no_glob(load, tmp_path):
         (f"{JOB}reprot = 'r.html'", r"\[output\] has an unknown key 'reprot'"),
         (f"{JOB}[[rules]]\nkind = 'pair'\ndais = 3", "rule 1 has an unknown key 'dais'"),
         (f"{JOB}[[rules]]\nkind = 'pear'", "Did you mean 'pair'"),
+        (f"{JOB}[[rules]]\nkind = 'pair'\nrates = 'fx.csv'", r"no file of rates at .*fx\.csv"),
+        (f"{JOB}[[rules]]\nkind = 'pair'\nrates = 'bank.csv'", r"bank\.csv needs one column 'base'"),
         (f"{JOB}[rules]\nkind = 'pair'", "rules"),
         (f"{JOB}[state]\npth = 's'", r"\[state\] has an unknown key 'pth'"),
         (f"{JOB}[state]", r"\[state\] needs the key 'path'"),

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import recon
-from recon import ReconError
-from recon.nightly import Alerts
+from recon import Alerts, ReconError
 from tests.ledgers import command, ledger
 from tests.nightly.nights import job_file, night
 

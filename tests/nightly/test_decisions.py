@@ -91,6 +91,26 @@ def test_a_decision_on_rows_that_have_changed_is_refused(store, news):
     store.write_off(number, why="Seen again")
 
 
+@pytest.mark.parametrize("news", ["t2 B 2 0", "t5 B 7 0", "t2 Z 19 0"])
+def test_one_who_names_no_run_must_confirm_a_case_that_has_changed(store, news):
+    number = case(store, "s2")
+    night(store, 11, ["s7 N 1 0"], [news])
+    night(store, 12)
+    with pytest.raises(ReconError, match=rf"Case {number} changed in run 2.*source s2, 20.00 EUR.*--run 3"):
+        recon.Store(store.path).write_off(number, why="Small")
+    recon.Store(store.path).write_off(number, why="Small", run=3)
+    for never_changed in ("s3", "s7"):
+        recon.Store(store.path).accept(case(store, never_changed), why="Known")
+
+
+def test_one_who_names_no_run_must_confirm_a_match_of_a_corrected_row(store):
+    night(store, 11, ["s3 C 31 0"], ["t5 B 3 0"])
+    with pytest.raises(ReconError, match=r"row s3 was corrected in run 2.*source s3, 31.00 EUR.*--run 2"):
+        recon.Store(store.path).match("s3", "t3", why="Typo")
+    recon.Store(store.path).match("s3", "t3", why="Typo", run=2)
+    recon.Store(store.path).match("s2", ["t2", "t5"], why="Its case has changed, but these rows have not")
+
+
 def test_coming_of_age_is_no_change(store):
     night(store, 11, ["s4 D 1 11"])
     number = exceptions(store, "case_id")["s4"]

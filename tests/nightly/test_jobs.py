@@ -9,6 +9,7 @@ import pytest
 
 import recon
 from recon import ReconError
+from recon.nightly import settling
 from tests.ledgers import command, exceptions, ledger, matches
 from tests.nightly.nights import counts, day, job_file
 
@@ -166,6 +167,30 @@ def test_a_cause_that_begins_tonight_is_diagnosed_while_its_rows_are_pending(tmp
             deliver(tmp_path, f"{side}/{number}.parquet", *lines)
         record = job.run(day(number))
     assert [(finding["count"], "sign" in finding["setting"]) for finding in record.diagnoses] == [(20, True)]
+
+
+def test_partners_that_came_on_different_nights_are_no_absent_day(tmp_path):
+    """A night's rows alone lack the matches that show that the bank did deliver that day."""
+    job = recon.Job.load(job_file(tmp_path))
+    deliver(tmp_path, "ledger/0.parquet", *(f"s{n} R{n} {n + 1} 0" for n in range(200)))
+    deliver(tmp_path, "bank/0.parquet", *(f"t{n} R{n} {n + 1} 0" for n in range(190)))
+    assert [job.run(day(number)).diagnoses for number in (0, 4)] == [[], []]
+
+
+def test_a_new_rate_tries_again_only_the_rows_that_it_concerns(tmp_path, store, monkeypatch):
+    job = job_file(tmp_path, '[[rules]]\nkind = "pair"\nname = "fx"\nrates = "rates.csv"')
+    (rates := tmp_path / "rates.csv").write_text("base,quote,rate,date\nEUR,USD,1.1,2026-03-01\n")
+    deliver(tmp_path, "ledger/1.parquet", "s1 A 10 0", "s2 B 10 5")
+    deliver(tmp_path, "bank/1.parquet", "t1 A 13 0 USD", "t2 B 12 5 USD")
+    first, tried, outcome = recon.Job.load(job).run(day(9)), [], settling._outcome
+    monkeypatch.setattr(settling, "_outcome", lambda *it: tried.extend(it[2]["source"]["id"]) or outcome(*it))
+    assert recon.Job.load(job).run(day(9)).rows_matched == 0
+    rates.write_text(rates.read_text() + "EUR,USD,1.2,2026-03-06\n")
+    assert recon.Job.load(job).run(day(9)).fingerprint == first.fingerprint
+    assert (matches(store), tried) == ({"s2+t2": "fx"}, ["s2"])
+    assert "+2.00 after conversion" in str(recon.explain(store, "s1"))
+    rates.write_text("base,quote,rate\nEUR,USD,1.3\n")
+    assert recon.Job.load(job).run(day(9)).exceptions_open == 0
 
 
 def test_a_record_names_stages_amounts_and_the_job(tmp_path):

@@ -51,6 +51,13 @@ def test_a_one_sided_window_keeps_only_the_earlier_side_waiting(store):
     assert exceptions(store, "status") == {"s1": "pending", "t1": "open"}
 
 
+@pytest.mark.parametrize(("dated", "last_pending"), [(1, 3), (5, 9), (6, 10)])  # Monday, Friday and Saturday.
+def test_a_row_is_pending_for_exactly_its_business_days(store, dated, last_pending):
+    rules = [recon.Pair(days=2, calendar="weekdays")]
+    assert night(store, last_pending, [f"s1 A 10 {dated}"], [f"t1 B 10 {dated}"], rules=rules).rows_pending == 2
+    assert night(store, last_pending + 1, rules=rules).exceptions_new == 2
+
+
 def test_a_rule_without_a_limit_keeps_no_row_waiting(store):
     assert night(store, 2, ["s1 A 10 0"], rules=[recon.Pair(days="any")]).exceptions_open == 1
 
@@ -108,7 +115,7 @@ def test_new_rules_are_tried_on_the_open_rows(store):
     night(store, 20, ["s1 A 10 0"], ["t1 A 10 9"])
     assert night(store, 21, rules=[recon.Pair(days=10, name="slow")]).exceptions_closed == 2
     assert matches(store) == {"s1+t1": "slow"}
-    assert store.rules == [{"kind": "pair", "name": "slow", "days": 10}]
+    assert store.setup.rules == [{"kind": "pair", "name": "slow", "days": 10}]
 
 
 def test_what_a_tolerance_absorbs_stays_in_the_proof(store):

@@ -31,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     for single in singles:
         single.add_argument("--why", metavar="TEXT", required=True, help="the reason, for the log")
         single.add_argument("--who", metavar="NAME", help="by default, your login name")
-        single.add_argument("--run", metavar="N", type=int, help="refuse if a later run has changed the rows")
+        single.add_argument("--run", metavar="N", type=int, help="the last run you saw; needed if the rows changed")
     actions.add_parser("from", help="make the decisions in a CSV or Parquet file").add_argument("file", metavar="FILE")
     actions.add_parser("log", help="show the decisions made")
 

@@ -1,7 +1,5 @@
 """Refuses a job under which the stored rows would mean something else."""
 
-import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,10 +7,9 @@ import polars as pl
 
 from recon.engine import Settings
 from recon.errors import ReconError
-from recon.feeds import Feed, Reader
-from recon.feeds.feed import OMITTED
-from recon.matching import rules_to_tables
+from recon.feeds import Reader
 from recon.nightly.state import Snapshot
+from recon.results.watch.fingerprint import described
 from recon.vocabulary import SIDES, Side
 
 # These say how a feed is laid out, which a bank can change without changing what its rows mean.
@@ -61,6 +58,8 @@ def _check_fields(reader: Reader, settings: Settings) -> None:
         raise ReconError(f'{reader.where} has no reference for the default rules to match on. Use rules="narrative".')
     if "currency" in settings.by and "currency" not in reader.fields:
         raise ReconError(f"{reader.where} has no currency, which by names. Name it with the currency option.")
+    if "currency" not in reader.fields and any("exchange_difference" in rule.evidence for rule in settings.rules):
+        raise ReconError(f"A rule has rates, but {reader.where} has no currency. Name it, or give a currency_code.")
     if "id" not in reader.fields:
         raise ReconError(
             f"{reader.where} has no id. A store needs one to tell a new row from one delivered again: name a "
@@ -72,7 +71,7 @@ def _admit_reader(meaning: dict[str, Any], side: Side, reader: Reader, feed_chan
     feed = reader.feed
     fixed = {"normalize": feed.normalize, "placeholders": sorted(feed.placeholders)}
     fixed |= {f"has a {name}": name in reader.fields for name in ("reference", "currency")}
-    layout = {name: _described(name, getattr(feed, name)) for name in (*_LAYOUT, "minor_digits", "sign")}
+    layout = {name: described(name, getattr(feed, name)) for name in (*_LAYOUT, "minor_digits", "sign")}
     if before := meaning.get(side):
         _check_same(before["fixed"], fixed, f"the {side}'s ", "")
         if not feed_changed:
@@ -108,20 +107,3 @@ def _keep_columns(snapshot: Snapshot, side: Side, needed: Sequence[str], has_des
     snapshot.shape.rows[side] = {name: dtype for name, dtype in columns.items() if name in kept}
     if has_description:
         snapshot.shape.rows[side]["description"] = pl.String()
-
-
-def _described(name: str, option: object) -> object:
-    if isinstance(option, pl.Expr):
-        return [", ".join(sorted(set(option.meta.root_names()))), str(option)]
-    return name if option is OMITTED else option
-
-
-def fingerprint(feeds: Sequence[Feed | None], settings: Settings) -> str:
-    """Changes when the job does. Paths and secrets are no part of it."""
-    options = [
-        {name: _described(name, value) for name, value in vars(feed).items() if name not in ("data", "storage_options")}
-        for feed in feeds
-        if feed is not None
-    ]
-    job = [options, rules_to_tables(settings.rules), list(settings.by), settings.scale]
-    return hashlib.sha256(json.dumps(job, sort_keys=True, default=str).encode()).hexdigest()[:16]

@@ -12,19 +12,20 @@ import polars as pl
 from recon.engine import Settings
 from recon.errors import ReconError
 from recon.feeds import Feed
-from recon.matching import rules_to_tables
+from recon.nightly.journal import Journal
 from recon.nightly.night.bulk import in_partitions
 from recon.nightly.night.delivery import Delivery
-from recon.nightly.night.meaning import admit, fingerprint
+from recon.nightly.night.meaning import admit
 from recon.nightly.night.work import Work
-from recon.nightly.settling import reach_days
+from recon.nightly.settling import wait_days
 from recon.nightly.state import ACCEPTED, Snapshot
 from recon.nightly.storage import Catalogue
-from recon.nightly.watch import Alerts, Journal, Watch
 from recon.partitions import Resources, weigh
 from recon.plan import Plan
 from recon.results.record import RunRecord, amounts_of
 from recon.results.setup import FeedSetup
+from recon.results.watch import Alerts, Watch, fingerprint
+from recon.results.watch.fingerprint import without_rates
 from recon.stages import stage
 from recon.threads import each
 from recon.vocabulary import SIDES, TYPES, Side
@@ -54,14 +55,15 @@ class Night:
         """If this raises, the store is as it was, but for the record of a failed run."""
         record = RunRecord(as_of=_day(self.as_of), fingerprint=fingerprint(self.feeds, self.settings))
         catalogue = Catalogue(home)
-        watch = Watch(self.alerts, record, Journal(catalogue), name)
+        journal = Journal(catalogue)
+        watch = Watch(self.alerts, record, journal, name)
         with watch.running():
             snapshot = Snapshot(catalogue)
             with snapshot.explained():
                 catalogue.sweep()
                 work = self._work(snapshot, record)
                 _count(record, work)
-                watch.judge(snapshot.facts.last_heard, max(reach_days(self.settings, side) for side in SIDES))
+                watch.judge(journal.done(), snapshot.facts.last_heard, lambda day: wait_days(self.settings, day))
                 with stage("store"):
                     snapshot.tidy()
                     snapshot.prove()
@@ -71,7 +73,7 @@ class Night:
                 with snapshot.explained(), snapshot.committed() as db:
                     for delivery in work.deliveries:
                         delivery.save(db)
-                    watch.save(db)
+                    journal.save(db, record, watch.raised)
 
             if outputs is None:
                 commit()
@@ -81,7 +83,7 @@ class Night:
         return record
 
     def _work(self, snapshot: Snapshot, record: RunRecord) -> Work:
-        facts, settings, rules = snapshot.facts, self.settings, rules_to_tables(self.settings.rules)
+        facts, settings, rules = snapshot.facts, self.settings, without_rates(self.settings.rules)
         record.watermarks_before = dict(facts.watermarks)
         with stage("open"):
             snapshot.check_files()
@@ -95,6 +97,7 @@ class Night:
                 raise ReconError("Neither feed has anything to read. Check the paths, or wait for the delivery.")
             admit(snapshot, settings, {delivery.side: delivery.readers for delivery in deliveries}, self.feed_changed)
         work = Work(snapshot, settings, deliveries, retry=rules != facts.rules)
+        work.take_rates()
         facts.run, facts.as_of, facts.rules = record.run or 0, str(record.as_of), rules
 
         # Partitions are settled here, one after another, since each changes the store.

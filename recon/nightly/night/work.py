@@ -2,14 +2,18 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from datetime import date
 
 import polars as pl
 
 from recon.engine import Settings
+from recon.matching.rules.comparing import Comparing
 from recon.nightly.night.delivery import Delivery, Rows
 from recon.nightly.night.intake import Intake, take_in
 from recon.nightly.settling import Change, Effect, freed, is_young, settle
 from recon.nightly.state import UNSETTLED, Snapshot
+from recon.nightly.state.shape import CASE_RUN
+from recon.nightly.state.snapshot import RATES
 from recon.stages import stage
 from recon.threads import each
 from recon.vocabulary import SIDES, Side
@@ -21,6 +25,18 @@ class Work:
         self.snapshot, self.settings, self.deliveries = snapshot, settings, deliveries
         self._retry, self.new_from = retry, dict(snapshot.facts.next_row)
         self.effect, self.counts = Effect(), {side: Counter[str]() for side in SIDES}
+
+    def take_rates(self) -> None:
+        """A rate counts from its day on, so one that came, went or changed concerns only source rows that late."""
+        snapshot, tables = self.snapshot, [self.snapshot.rates.clear()]
+        for number, rule in enumerate(self.settings.rules):
+            if isinstance(rule, Comparing) and rule.exchange:
+                tables.append(pl.DataFrame(rule.exchange.rows, RATES).with_columns(rule=pl.lit(number, pl.Int64)))
+        before, snapshot.rates = snapshot.rates, pl.concat(tables).unique(maintain_order=True)
+        changed = pl.concat([before, snapshot.rates]).unique(keep="none")["date"].fill_null(str(date.min))
+        if len(changed) and not self._retry:
+            is_concerned = pl.col("date") >= date.fromisoformat(str(changed.min()))
+            snapshot.facts.revisit += snapshot.read("source", UNSETTLED, is_concerned)["case_id"].to_list()
 
     def at_once(self) -> None:
         with stage("read"):
@@ -44,8 +60,8 @@ class Work:
         cases = [pl.Series("case_id", snapshot.facts.revisit, pl.Int64)]
         snapshot.facts.revisit = []
         for side in SIDES:
-            of_age = snapshot.shelf(side, "pending").scan().filter(~is_young(snapshot, self.settings, side))
-            cases.append(of_age.select("case_id").collect()["case_id"])
+            pending = snapshot.shelf(side, "pending").scan().select("case_id", "date").collect()
+            cases.append(pending["case_id"].filter(~is_young(snapshot, self.settings, side, pending["date"])))
         cases += [old.filter(pl.col("status").is_in(UNSETTLED))["case_id"] for old in replaced]
         keys = [intake.rejected_keys for intake in intakes] + [old["key"] for old in replaced]
 
@@ -54,7 +70,7 @@ class Work:
             own = [intake for intake in intakes if intake.side == side]
             if corrected := [intake.corrected for intake in own if intake.corrected.height]:
                 # A corrected row of a decided case keeps its place in that case.
-                was = rows.select("row", "case_id", "first_seen", "status")
+                was = rows.select("row", "case_id", CASE_RUN, "first_seen", "status")
                 now = pl.concat(corrected, how="diagonal").join(was, on="row", how="left")
                 rows = pl.concat([rows.join(now, on="row", how="anti"), now], how="diagonal")
             parts = [rows.sort("row"), *(intake.new for intake in own)]

@@ -19,6 +19,7 @@ CURRENT: tuple[Status, ...] = (*ACCEPTED, "rejected")
 STATUSES: tuple[Status, ...] = (*CURRENT, "replaced")
 
 VERSION = "_version"  # The feed's watermark as an integer: orders the versions of a row.
+CASE_RUN = "_case_run"  # The run that gave a case its id. Until `run` is later, the case has had only one look.
 WHY_REJECTED = ("column", "value", "reason")
 # Where a row came from: its version, its file, and the run that last changed it or its case.
 PROVENANCE = {VERSION: pl.Int64(), "origin": pl.Categorical(pl.Categories("origin", "recon")), "run": pl.Int64()}
@@ -31,7 +32,7 @@ _FIELDS = {
     "currency": CURRENCY,
     "date": pl.Date(),
 }
-_OWN_NAMES = {"status", "first_seen", "age_days", "replaced_in", *PROVENANCE}
+_OWN_NAMES = {"status", "first_seen", "age_days", "replaced_in", CASE_RUN, *PROVENANCE}
 
 Columns = dict[str, pl.DataType]
 
@@ -61,7 +62,7 @@ class Shape:
         elif status == "replaced":
             outcome = {**match, "case_id": pl.Int64(), **why, "replaced_in": pl.Int64()}
         else:
-            outcome = {**self.case_columns(), "first_seen": pl.Date()}
+            outcome = {**self.case_columns(), "first_seen": pl.Date(), CASE_RUN: pl.Int64()}
         return {**self.rows[side], **PROVENANCE, **outcome}
 
     def case_columns(self) -> Columns:

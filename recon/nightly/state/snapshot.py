@@ -29,6 +29,7 @@ _INDEXED: dict[Status, tuple[str, ...]] = {
     "replaced": ("id",),
 }
 _APART = {"side": SIDE, "row": pl.Int64(), "group": pl.Int64()}
+RATES = {"rule": pl.Int64(), **dict.fromkeys(("base", "quote", "rate", "date"), pl.String())}
 
 
 @dataclass
@@ -39,9 +40,9 @@ class Facts:
     as_of: str | None = None
     next_row: dict[str, int] = field(default_factory=lambda: dict.fromkeys(SIDES, 0))
     cases_open: int = 0
-    revisit: list[int] = field(default_factory=list)  # Cases that a decision left for the rules to try.
+    revisit: list[int] = field(default_factory=list)  # Cases that a decision or a new rate left for the rules to try.
     meaning: dict[str, Any] = field(default_factory=dict)
-    rules: list[dict[str, Any]] = field(default_factory=list)
+    rules: list[dict[str, Any]] = field(default_factory=list)  # Without their rates.
     setups: dict[str, dict[str, Any]] = field(default_factory=dict)  # Each side's `FeedSetup`.
     watermarks: dict[str, Any] = field(default_factory=dict)
     last_heard: dict[str, str] = field(default_factory=dict)  # The as-of day of each side's last news.
@@ -51,8 +52,8 @@ class Snapshot:
     def __init__(self, catalogue: Catalogue) -> None:
         self.catalogue, self.home = catalogue, catalogue.home
         self.facts, self.shape, self.totals = Facts(), Shape(), Totals()
-        self.added = Totals()  # Of the entries that this writer has added.
         self.apart = pl.DataFrame(schema=_APART)  # The rows of undone matches.
+        self.rates = pl.DataFrame(schema=RATES)  # Those of the last run, by the number of their rule.
         self._shelves = {
             (side, status): Shelf(self.home, f"{side}-{status}", _INDEXED[status], {})
             for side in SIDES
@@ -74,7 +75,7 @@ class Snapshot:
         meaning = self.facts.meaning
         self.shape = Shape(meaning["scale"], meaning["by"], rows, dict(frames["evidence"].drop("row").schema))
         self.totals = Totals({name: frames[name] for name in Totals.NAMES if name in frames})
-        self.apart = frames["apart"]
+        self.apart, self.rates = frames["apart"], frames["rates"]
 
     @property
     def as_of(self) -> date:
@@ -83,7 +84,11 @@ class Snapshot:
     @property
     def setup(self) -> Setup:
         feeds = {side: FeedSetup(**self.facts.setups.get(side, {})) for side in SIDES}
-        return Setup(rules=self.facts.rules, feeds=feeds)
+        rules = [
+            rule | {"rates": self.rates.filter(rule=number).drop("rule").to_dicts()} if "rates" in rule else rule
+            for number, rule in enumerate(self.facts.rules)
+        ]
+        return Setup(rules=rules, feeds=feeds)
 
     @property
     def shelves(self) -> list[Shelf]:
@@ -113,7 +118,7 @@ class Snapshot:
     def add(self, side: Side, status: Status, entries: pl.DataFrame) -> None:
         if entries.height:
             self.shelf(side, status).add(entries)
-            self.totals.place(self.shape, side, status, entries, 1, also=self.added)
+            self.totals.place(self.shape, side, status, entries, 1)
 
     def retire(self, side: Side, entries: pl.DataFrame) -> None:
         """Take out entries that `find` or `read` gave."""
@@ -144,7 +149,7 @@ class Snapshot:
         self.catalogue.sync()
         frames = {f"{side} columns": pl.DataFrame(schema=self.shape.rows[side]) for side in SIDES}
         frames["evidence"] = pl.DataFrame(schema={"row": pl.Int64, **self.shape.evidence})
-        frames |= {"apart": self.apart, **self.totals.frames}
+        frames |= {"apart": self.apart, "rates": self.rates, **self.totals.frames}
         values = {"facts": json.dumps(dataclasses.asdict(self.facts)).encode()}
         values |= {name: _as_parquet(frame) for name, frame in frames.items()}
         with self.catalogue.transaction(writes=True) as db:

@@ -29,10 +29,10 @@ def schema_of(snapshot: Snapshot, name: str) -> Columns:
     return next({**layout.schema(table), **more, **_TRACE} for table, more in further.items() if table == name)
 
 
-def table(snapshot: Snapshot, name: str, only_added: bool = False) -> pl.LazyFrame:
+def table(snapshot: Snapshot, name: str) -> pl.LazyFrame:
     """`matches`, `exceptions`, `rejected` or `history`."""
     scans = [
-        (side, snapshot.shelf(side, status).scan(only_added).with_columns(status=pl.lit(status)))
+        (side, snapshot.shelf(side, status).scan().with_columns(status=pl.lit(status)))
         for side in SIDES
         for status in STATUSES_OF[name]
         if snapshot.shelf(side, status).rows

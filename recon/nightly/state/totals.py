@@ -25,9 +25,7 @@ class Totals:
     def __init__(self, frames: dict[str, pl.DataFrame] | None = None) -> None:
         self.frames, self._lock = frames or {}, threading.Lock()
 
-    def place(
-        self, shape: Shape, side: Side, status: Status, entries: Frame, sign: int, also: "Totals | None" = None
-    ) -> None:
+    def place(self, shape: Shape, side: Side, status: Status, entries: Frame, sign: int) -> None:
         """Count entries onto a shelf, or with a `sign` of -1 off it."""
         if status not in CURRENT:
             return
@@ -35,9 +33,8 @@ class Totals:
         difference = pl.lit(0, money(shape.scale)) if status == "rejected" else pl.col("difference")
         rows = entries.lazy().with_columns(outcome=outcome, difference=difference)
         sums = _summed(shape, rows, ["currency", *_scope(shape), "outcome"], pl.col("difference").sum())
-        change = sums.with_columns(pl.col("outcome").cast(pl.String), status=pl.lit(status)).collect().lazy()
-        for totals in filter(None, (self, also)):
-            totals._add(f"{side} placed", change, sign)
+        change = sums.with_columns(pl.col("outcome").cast(pl.String), status=pl.lit(status))
+        self._add(f"{side} placed", change, sign)
 
     def deliver(self, shape: Shape, side: Side, accepted: pl.DataFrame, sign: int) -> None:
         """Count readable rows into the store, or replaced ones out of it."""

@@ -37,9 +37,8 @@ class Shelf:
     def empty(self) -> pl.DataFrame:
         return pl.DataFrame(schema={**self.schema, AT: pl.Int64})
 
-    def scan(self, only_added: bool = False) -> pl.LazyFrame:
-        segments = [segment for segment in self.segments if not only_added or segment.first in self.added]
-        return pl.concat([segment.scan(self.home, self.schema) for segment in segments] or [self.empty().lazy()])
+    def scan(self) -> pl.LazyFrame:
+        return pl.concat([segment.scan(self.home, self.schema) for segment in self.segments] or [self.empty().lazy()])
 
     def find(self, wanted: Wanted, columns: Sequence[str] | None = None) -> pl.DataFrame:
         """The entries that have one of the values, with all columns or those named."""

@@ -4,25 +4,16 @@ import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 
 import polars as pl
 
 from recon.errors import ReconError
 from recon.nightly.storage import Catalogue
 from recon.results.record import RunRecord
+from recon.results.watch import Alert
 from recon.vocabulary import TYPES, money
 
 _RECENT_RUNS = 500  # Where the trailing runs are looked for; most runs of a frequent job find nothing to do.
-
-
-@dataclass
-class Alert:
-    run: int | None
-    kind: str
-    message: str
-    number: int | None = None  # In the journal, once it is there.
-    sent_to: set[str] = field(default_factory=set)
 
 
 class Journal:
@@ -54,6 +45,14 @@ class Journal:
                 "(SELECT 1 FROM alerts WHERE run = ?1 AND kind = ?2 AND message = ?3)",
                 (record.run, alert.kind, alert.message, json.dumps(sorted(alert.sent_to))),
             )
+
+    def keep(self, record: RunRecord, alerts: list[Alert]) -> None:
+        """`save`, in a transaction of its own."""
+        with self.catalogue.transaction(writes=True) as db:
+            self.save(db, record, alerts)
+
+    def sweep(self) -> None:
+        self.catalogue.sweep()
 
     def is_done(self, record: RunRecord) -> bool:
         return bool(self.catalogue.query("SELECT 1 FROM runs WHERE run = ? AND status = 'done'", record.run))

@@ -1,25 +1,35 @@
 """Watches one run from start to end, however it ends."""
 
-import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
-from datetime import date, timedelta
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from datetime import date
 from statistics import fmean
+from typing import Protocol
 
 from recon.errors import ReconError, first_line
-from recon.nightly.watch.alerts import TRAILING_RUNS, Alerts, Receivers
-from recon.nightly.watch.journal import Alert, Journal
-from recon.nightly.watch.metrics import write_metrics
 from recon.results.record import RunRecord
+from recon.results.watch.alerts import TRAILING_RUNS, Alert, Alerts, Receivers
+from recon.results.watch.metrics import write_metrics
 from recon.stages import log, stopwatch
+
+
+class Journal(Protocol):
+    """Where a store keeps records and alerts from one run to the next."""
+
+    def running(self, record: RunRecord) -> AbstractContextManager[None]: ...
+    def keep(self, record: RunRecord, alerts: list[Alert]) -> None: ...
+    def is_done(self, record: RunRecord) -> bool: ...
+    def undelivered(self) -> list[Alert]: ...
+    def note_delivery(self, alert: Alert, is_pending: bool) -> None: ...
+    def sweep(self) -> None: ...
 
 
 class Watch:
     def __init__(self, alerts: Alerts, record: RunRecord, journal: Journal | None, name: str) -> None:
         """A one-off run has no `journal`. `name` tells the receivers of alerts which job this is."""
         self._options, self._record, self._journal, self._name = alerts, record, journal, name
-        self._raised: list[Alert] = []
+        self.raised: list[Alert] = []
         self._receivers = Receivers(Alerts())
         self._stages: dict[str, float] = {}
         self._is_late = self._has_lock = False
@@ -52,11 +62,11 @@ class Watch:
             "The run is done: %d rows read, %d new exceptions.", self._record.rows_read, self._record.exceptions_new
         )
 
-    def judge(self, last_heard: Mapping[str, str], wait_days: int) -> None:
-        """Raise the alerts that the record's figures call for. Rows are pending for up to `wait_days`."""
+    def judge(self, done: list[RunRecord], last_heard: Mapping[str, str], wait_days: Callable[[date], int]) -> None:
+        """Raise the alerts that the figures call for, after the runs `done`. Rows are pending for `wait_days`."""
         record, options = self._record, self._options
-        assert self._journal is not None and record.as_of is not None
-        if earlier := self._baseline(self._journal.done(), wait_days):
+        assert record.as_of is not None
+        if earlier := self._baseline(done, wait_days):
             record.exceptions_average, record.exceptions_threshold = fmean(earlier), float(options.threshold(earlier))
             if record.exceptions_new > record.exceptions_threshold:
                 self.alert(
@@ -70,7 +80,7 @@ class Watch:
 
     def alert(self, kind: str, message: str) -> None:
         log.warning("%s", message)
-        self._raised.append(Alert(self._record.run, kind, message))
+        self.raised.append(Alert(self._record.run, kind, message))
         self._record.alerts = [*self._record.alerts, {"kind": kind, "message": message}]
 
     def attempt(self, kind: str, step: Callable[[], None]) -> None:
@@ -82,25 +92,26 @@ class Watch:
             self._keep()
 
     def finish(self) -> None:
-        """Close the record of a run that has succeeded. With a journal, `save` must follow in the run's commit."""
+        """Close the record of a run that has succeeded. A store's commit must then save it, with `raised`."""
         self._stop_timer()
         self._record.clock(self._stages)
         if (self._record.duration_s or 0) > self._options.max_duration_s and not self._is_late:
             self._note_late()
         self._record.status = "done"
 
-    def save(self, db: sqlite3.Connection) -> None:
-        assert self._journal is not None
-        self._journal.save(db, self._record, self._raised)
-
-    def _baseline(self, done: list[RunRecord], wait_days: int) -> list[int]:
+    def _baseline(self, done: list[RunRecord], wait_days: Callable[[date], int]) -> list[int]:
         """The new exceptions of the trailing runs, leaving out those that say nothing about a usual night."""
         runs = [run for run in done if run.rows_new or run.rows_corrected or run.exceptions_new]
         if runs and self._options.exceptions == "beyond_noise":
             # A first load holds many nights' worth; and until its pending rows come of age, there are too few.
-            last_early_day = (runs[0].as_of or date.min) + timedelta(wait_days)
-            if (self._record.as_of or date.min) > last_early_day:
-                runs = [r for r in runs if r.rows_pending <= r.exceptions_new or (r.as_of or date.min) > last_early_day]
+            first_day = runs[0].as_of or date.min
+            early_days = wait_days(first_day)
+
+            def is_early(run: RunRecord) -> bool:
+                return ((run.as_of or date.min) - first_day).days <= early_days
+
+            if not is_early(self._record):
+                runs = [run for run in runs if run.rows_pending <= run.exceptions_new or not is_early(run)]
             runs = runs[1:] if len(runs) > 1 and runs[0] is done[0] else runs
         return [run.exceptions_new for run in runs[-TRAILING_RUNS:]]
 
@@ -134,12 +145,12 @@ class Watch:
             kept = ("run", "started_at", "as_of", "fingerprint", "max_duration_s", "watermarks_before")
             vars(record).update(vars(RunRecord(**{name: record[name] for name in kept}, status="failed", error=reason)))
             record.watermarks_after = record.watermarks_before
-            self._raised = [alert for alert in self._raised if alert.kind == "duration"]
-            record.alerts = [{"kind": alert.kind, "message": alert.message} for alert in self._raised]
+            self.raised = [alert for alert in self.raised if alert.kind == "duration"]
+            record.alerts = [{"kind": alert.kind, "message": alert.message} for alert in self.raised]
             record.clock(self._stages)
         # The caller is about to be told, so this one is not logged.
         message = f"The run failed{' after it had committed' if has_committed else ''}. {reason}"
-        self._raised.append(Alert(record.run, "failed", message))
+        self.raised.append(Alert(record.run, "failed", message))
         record.alerts.append({"kind": "failed", "message": message})
         self._sweep()  # On a full disk, this makes room for the record.
         self._keep()
@@ -147,13 +158,13 @@ class Watch:
     def _sweep(self) -> None:
         if self._journal is not None and self._has_lock:
             with suppress(ReconError, OSError):  # The next run sweeps too.
-                self._journal.catalogue.sweep()
+                self._journal.sweep()
 
     def _keep(self) -> None:
         """If even this fails, alerts are still sent, and the next run finds this one killed."""
         if self._journal is not None:
-            with suppress(ReconError), self._journal.catalogue.transaction(writes=True) as db:
-                self.save(db)
+            with suppress(ReconError):
+                self._journal.keep(self._record, self.raised)
 
     def _deliver(self, with_earlier: bool) -> None:
         """At least once each: an alert stays in the journal until every receiver has taken it."""
@@ -161,7 +172,7 @@ class Watch:
         if self._journal is not None:
             with suppress(ReconError):
                 kept = [a for a in self._journal.undelivered() if with_earlier or a.run == self._record.run]
-        own = {alert.message: alert for alert in self._raised}
+        own = {alert.message: alert for alert in self.raised}
         for alert in kept:
             if alert.run == self._record.run and alert.message in own:
                 own[alert.message].number = alert.number

@@ -54,6 +54,15 @@ class Alerts:
         return min(mean + _DEVIATIONS * noise * math.sqrt(1 + 1 / len(earlier)), short_of_double)
 
 
+@dataclass
+class Alert:
+    run: int | None
+    kind: str
+    message: str
+    number: int | None = None  # In the journal, once it is there.
+    sent_to: set[str] = field(default_factory=set)
+
+
 class Receivers:
     """Checked before the run, so that a mistyped URL is found on a good night. URLs hold tokens: none is shown."""
 
