@@ -20,6 +20,8 @@ from recon.stages import stage
 from recon.threads import cached, each
 from recon.vocabulary import CURRENCY, SIDE, SIDES, TYPE, TYPES, as_money
 
+_SIDES = pl.Series("side", SIDES, SIDE)
+
 
 class Outcome:
     """What became of every row of the books. Rows keep their order in the tables: source, then target."""
@@ -72,9 +74,7 @@ class Outcome:
 
     def _given(self, sides: Sequence[pl.DataFrame], columns: Sequence[str]) -> pl.DataFrame:
         """The side, and those of `columns` that the books have, end to end."""
-        given = [
-            pl.Series("side", np.repeat(np.arange(2, dtype=np.uint8), [frame.height for frame in sides])).cat.to(SIDE)
-        ]
+        given = [pl.concat([_SIDES.new_from_index(number, frame.height) for number, frame in enumerate(sides)])]
         dtypes = {"id": self.layout.id, **self.layout.by, "currency": CURRENCY}
         for name in columns:
             if name in sides[0].columns:
