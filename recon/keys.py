@@ -13,6 +13,8 @@ from recon.threads import each
 
 # Small enough that a slice's bytes stay in the processor's cache between steps.
 _SLICE_ROWS = 32_768
+# Many keys are kept in Arrow's pool, whose large pages are quicker to get and to read at random.
+_POOLED_FROM_ROWS = 500_000
 
 
 def reference_text(values: pl.Series) -> pl.Series:
@@ -43,11 +45,14 @@ def _normalized_placeholders(placeholders: tuple[str, ...]) -> list[str]:
 
 def normalized(text: pl.Series) -> pl.Series:
     """Upper-cased, without whitespace, `-` and `/`."""
-    slices = each(lambda start: _normalized_slice(text.slice(start, _SLICE_ROWS)), range(0, len(text), _SLICE_ROWS))
+    is_long = len(text) >= _POOLED_FROM_ROWS
+    slices = each(
+        lambda start: _normalized_slice(text.slice(start, _SLICE_ROWS), is_long), range(0, len(text), _SLICE_ROWS)
+    )
     return pl.concat(slices) if slices else text
 
 
-def _normalized_slice(text: pl.Series) -> pl.Series:
+def _normalized_slice(text: pl.Series, is_pooled: bool) -> pl.Series:
     """Works on the column's bytes as a whole, which is five times as fast as a regular expression on each value."""
     array = text.to_arrow()
     if not (data := _bytes(array)).size:
@@ -79,8 +84,11 @@ def _normalized_slice(text: pl.Series) -> pl.Series:
     word = starts >> 6
     kept_through_word = np.cumsum(np.bitwise_count(kept_bits), dtype=np.int64)
     new_starts = kept_through_word[word] - np.bitwise_count(kept_bits[word] >> (starts & 63).view(np.uint64))
+    if is_pooled:
+        kept = np.concatenate([kept], out=np.frombuffer(pa.allocate_buffer(len(kept)), np.uint8))
     buffers = [validity, pa.py_buffer(new_starts), pa.py_buffer(kept)]
-    return pl.Series(text.name, pa.Array.from_buffers(pa.large_string(), len(array), buffers, offset=array.offset))
+    keys = pa.Array.from_buffers(pa.large_string(), len(array), buffers, offset=array.offset)
+    return pl.Series(text.name, keys.cast(pa.string_view()) if is_pooled else keys)
 
 
 def _bytes(array: pa.Array) -> NDArray[np.uint8]:

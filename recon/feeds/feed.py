@@ -9,7 +9,7 @@ import polars as pl
 
 from recon.errors import ReconError, first_line
 from recon.options import check_types
-from recon.vocabulary import MOST_DECIMALS
+from recon.vocabulary import MOST_DECIMALS, PLACEHOLDERS
 
 
 class _Omitted(enum.Enum):
@@ -80,7 +80,7 @@ class Feed:
     timezone: str | None = None
     reference: Column = OMITTED
     normalize: bool = True
-    placeholders: Sequence[str] = ("NOTPROVIDED", "NONREF", "N/A", "NULL")
+    placeholders: Sequence[str] = PLACEHOLDERS
     currency: Column = OMITTED
     currency_code: str | None = None
     id: Column = OMITTED

@@ -57,7 +57,7 @@ class Reader:
         """`name` is the side, for messages. `extra` maps further output columns to what they hold."""
         self.feed, self.name, self.scale = feed, name, scale
         self.source = open_source(feed)
-        with self._explained():
+        with self.explained():
             self.input_schema = self.source.schema()
         files = self.source if isinstance(self.source, Files) else None
         columns = Columns(self.input_schema, self.where, files is not None and files.has_headers)
@@ -87,8 +87,8 @@ class Reader:
         return self.fields[name].dtype if name in self.fields else pl.Int64()
 
     def read(self, keep_input: bool = False) -> Reading:
-        with self._explained():
-            chunk = self._whole(None if keep_input else self._columns_used())
+        with self.explained():
+            chunk = self._whole(None if keep_input else self.columns_used())
             given = self._fields_of(chunk)
 
             def interpret() -> tuple[Written, Conventions | None]:
@@ -104,7 +104,7 @@ class Reader:
 
     def batches(self, rows: int) -> Generator[Reading, None, None]:
         """The same rows as `read` gives, a slice at a time, in bounded memory."""
-        with self._explained(), ExitStack() as cleanup:
+        with self.explained(), ExitStack() as cleanup:
             chunks = self._chunks(rows, cleanup)
 
             def written() -> Iterator[Written]:
@@ -148,7 +148,7 @@ class Reader:
         source = self.source
         if isinstance(source, Files):
             if not self.looks_across_rows:
-                return lambda: map(self._fields_of, source.chunks(self._columns_used(), rows, self.has_conventions))
+                return lambda: map(self._fields_of, source.chunks(self.columns_used(), rows, self.has_conventions))
             whole = self._fields_of(self._whole(None))  # An expression that looks at other rows needs them all.
             return lambda: [whole]
 
@@ -182,12 +182,12 @@ class Reader:
         names += [self._aliases.get(root, root) for each in self._computed for root in each.meta.root_names()]
         return list(dict.fromkeys(names))
 
-    def _columns_used(self) -> list[str] | None:
+    def columns_used(self) -> list[str] | None:
         """None for all: an expression may pick its columns by type or by pattern."""
         return None if any(not each.meta.is_literal() for each in self._computed) else self._columns_named()
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def explained(self) -> Iterator[None]:
         try:
             yield
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:

@@ -14,9 +14,9 @@ from recon.feeds.amounts import units_of
 from recon.feeds.dates import why_no_day
 from recon.feeds.feed import Feed
 from recon.feeds.fields import DIRECTION, FILTER, Field
-from recon.feeds.keys import keys_of, reference_text
 from recon.feeds.words import CURRENCY_CODE
 from recon.feeds.written import Choices, Written
+from recon.keys import keys_of, reference_text
 from recon.vocabulary import CURRENCY, NO_CURRENCY
 
 _COMPARED_FROM_ROWS, _MOST_COMPARED = 50_000, 6

@@ -70,7 +70,7 @@ class Input:
         """Queries and streams are evaluated here, once, into a file."""
         source, snapshot = reader.source, None
         is_divisible = not reader.has_conventions and not reader.looks_across_rows
-        with reader._explained():
+        with reader.explained():
             rows = source.scan()
             if isinstance(source, Files):
                 can_be_sliced = is_divisible and is_plain_scan(rows)
@@ -100,7 +100,7 @@ class Input:
     def check_count(self, rows_read: int) -> None:
         """A file that arrives under a URL's glob would shift the slices."""
         if self.can_be_sliced:
-            with self.reader._explained():
+            with self.reader.explained():
                 rows_now = self.reader.source.scan().select(pl.len()).collect().item()
             if not self.size.rows == rows_read == rows_now:
                 raise ReconError(f"{self.reader.where} changed while it was being read. Run again once it is complete.")
@@ -117,7 +117,7 @@ class Input:
             files = math.ceil(len(source.paths) / max(self.size.rows // batch_rows, _FEWEST_SHARES))
             groups = [source.paths[start : start + files] for start in range(0, len(source.paths), files)]
             parts = [Files(dataclasses.replace(reader.feed, data=paths)) for paths in groups]
-            with reader._explained():  # Files that differ get their common columns and types only together.
+            with reader.explained():  # Files that differ get their common columns and types only together.
                 sources = [*parts] if all(part.schema() == source.schema() for part in parts) else sources
         return [Share(_reading(reader, part), False) for part in sources]
 
@@ -133,6 +133,6 @@ def _copied(reader: Reader, workers: Workers) -> pl.LazyFrame:
 
 
 def _copy(reader: Reader, folder: Path) -> Path:
-    with reader._explained():
+    with reader.explained():
         reader.source.scan().sink_parquet(path := new_file(folder, "parquet"), compression="lz4", statistics=False)
     return path

@@ -81,8 +81,8 @@ class _Scales:
 
     def add(self, reader: Reader) -> tuple[Reader, Size | None]:
         source = reader.source
-        columns = None if self._keep_input else reader._columns_used()
-        with reader._explained():
+        columns = None if self._keep_input else reader.columns_used()
+        with reader.explained():
             rows = source.scan()
             used = rows if columns is None else rows.select(pl.selectors.by_name(columns))
             if isinstance(source, Files):

@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import polars as pl
+import pytest
 
 from recon.batch.arrays import sort_order, totals
 from recon.keys import normalized
@@ -22,7 +23,9 @@ def test_totals_are_exact_beyond_int64():
     assert totals(np.array([0, 1, 0, 1, 0]), amounts, 2).to_list() == [2**64 + 3, -(2**63) - 6]
 
 
-def test_normalising_equals_its_definition():
+@pytest.mark.parametrize("pooled_from_rows", [0, 10**9])
+def test_normalising_equals_its_definition(monkeypatch, pooled_from_rows):
+    monkeypatch.setattr("recon.keys._POOLED_FROM_ROWS", pooled_from_rows)
     rng = random.Random(0)
     for alphabet in ("AB1", "azAZ@[`{09 -/.,\t\r\n\x00\x7f", "aé ß-\u00a0\u2003日/", " "):
         texts = [

@@ -9,8 +9,8 @@ import polars as pl
 
 from recon.errors import ReconError
 from recon.feeds import Feed, Reader
-from recon.feeds.keys import keys_of
 from recon.jobs.proposal.sample import Sample
+from recon.keys import keys_of
 from recon.vocabulary import SIDES
 
 _ROWS_TRIED = 200_000
