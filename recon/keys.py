@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from recon.threads import each
 
 # Small enough that a slice's bytes stay in the processor's cache between steps.
-_SLICE_ROWS = 32_768
+_SLICE_ROWS = 65_536
 # Many keys are kept in Arrow's pool, whose large pages are quicker to get and to read at random.
 _POOLED_FROM_ROWS = 500_000
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from recon.batch.arrays import Ints, Mask, run_numbers, run_starts, sort_order
 from recon.batch.columns import Columns
 from recon.batch.interning import sort_by_key
-from recon.batch.memory import SLICE_ROWS, zeros
+from recon.batch.memory import slice_rows, zeros
 from recon.threads import cached, each
 
 _GATHERED = ("amount", "day", "currency", "is_target")
@@ -49,9 +49,9 @@ class Batch:
         return cls(parts[0].columns, np.concatenate(position), np.concatenate(is_start))
 
     def slices(self) -> list["Batch"]:
-        """Whole groups, about `SLICE_ROWS` rows at a time."""
+        """Whole groups, a slice at a time."""
         cuts = [0]
-        while (least := cuts[-1] + SLICE_ROWS) < len(self):
+        while (least := cuts[-1] + slice_rows(len(self))) < len(self):
             if not self.is_start[cut := least + int(self.is_start[least:].argmax())]:
                 break
             cuts.append(cut)

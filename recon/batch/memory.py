@@ -15,16 +15,22 @@ from numpy.typing import DTypeLike, NDArray
 from recon.threads import each
 
 # A slice stays in the processor's cache between steps, and slices can go to different cores.
-SLICE_ROWS = 131_072
+SLICE_ROWS = 262_144
+_SHORT_ROWS = 65_536  # Not worth cutting.
+
+
+def slice_rows(rows: int) -> int:
+    return min(SLICE_ROWS, max(_SHORT_ROWS, -(-rows // pl.thread_pool_size())))
 
 
 def slices(rows: int) -> list[slice]:
     """At least one, so that there is always something to concatenate."""
-    return [slice(start, min(start + SLICE_ROWS, rows)) for start in range(0, max(rows, 1), SLICE_ROWS)]
+    step = slice_rows(rows)
+    return [slice(start, min(start + step, rows)) for start in range(0, max(rows, 1), step)]
 
 
 def empty(rows: int, dtype: DTypeLike) -> NDArray[Any]:
-    if rows <= SLICE_ROWS:
+    if rows <= 2 * _SHORT_ROWS:
         return np.empty(rows, dtype)
     return np.frombuffer(pa.allocate_buffer(rows * np.dtype(dtype).itemsize), dtype)
 
@@ -37,7 +43,7 @@ def zeros(rows: int, dtype: DTypeLike) -> NDArray[Any]:
 
 def filled(rows: int, dtype: DTypeLike, values_of: Callable[[slice], NDArray[Any]]) -> NDArray[Any]:
     """An array made of `values_of` each slice."""
-    if rows <= SLICE_ROWS:
+    if rows <= slice_rows(rows):
         return values_of(slice(0, rows)).astype(dtype)
     array = empty(rows, dtype)
     each(lambda part: array.__setitem__(part, values_of(part)), slices(rows))
@@ -55,7 +61,7 @@ def as_array(values: pl.Series, dtype: DTypeLike) -> NDArray[Any]:
 
 def in_one_chunk(values: pl.Series) -> pl.Series:
     """Gathering from many chunks of text is thirty times as slow as from one."""
-    if values.n_chunks() == 1 or len(values) <= SLICE_ROWS or values.dtype != pl.String:
+    if values.n_chunks() == 1 or len(values) <= 2 * _SHORT_ROWS or values.dtype != pl.String:
         return values.rechunk()
     chunks = [chunk.to_arrow(compat_level=pl.CompatLevel.newest()) for chunk in values.get_chunks()]
     return pl.Series(values.name, pa.concat_arrays(chunks))

@@ -6,7 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import recon
-from recon.batch import batch, interning, memory
+from recon.batch import interning, memory
 from recon.vocabulary import TYPES
 from tests import reference
 from tests.random_books import crowded_books
@@ -22,7 +22,6 @@ def route(request, monkeypatch):
         monkeypatch.setattr(interning, "hashes", lambda keys: keys.hash().to_numpy() % np.uint64(3))
     if request.param == "slices":
         monkeypatch.setattr(memory, "SLICE_ROWS", 50)
-        monkeypatch.setattr(batch, "SLICE_ROWS", 50)
     return "categorical" if request.param == "categorical" else "auto"
 
 
