@@ -15,7 +15,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 
 bench: .venv/installed-dev
-	$(BIN)/pytest benchmarks
+	$(BIN)/python -m benchmarks.race
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -9,6 +9,7 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from recon.arrow import series
 from recon.threads import each
 
 # Small enough that a slice's bytes stay in the processor's cache between steps.
@@ -77,7 +78,7 @@ def _normalized_slice(text: pl.Series, is_pooled: bool) -> pl.Series:
     kept_bits = np.zeros(len(data) // 64 + 1, np.uint64)
     kept_bits.view(np.uint8)[: (len(data) + 7) // 8] = np.packbits(is_kept, bitorder="little")
     mask = pa.Array.from_buffers(pa.bool_(), len(data), [None, pa.py_buffer(kept_bits)])
-    kept = pl.Series(upper).filter(pl.Series(mask)).to_numpy()
+    kept = pl.Series(upper).filter(series(mask)).to_numpy()
 
     # A value now starts at the count of kept bytes before its old start.
     starts = np.frombuffer(offsets, np.int64, array.offset + len(array) + 1)
@@ -88,7 +89,7 @@ def _normalized_slice(text: pl.Series, is_pooled: bool) -> pl.Series:
         kept = np.concatenate([kept], out=np.frombuffer(pa.allocate_buffer(len(kept)), np.uint8))
     buffers = [validity, pa.py_buffer(new_starts), pa.py_buffer(kept)]
     keys = pa.Array.from_buffers(pa.large_string(), len(array), buffers, offset=array.offset)
-    return pl.Series(text.name, keys.cast(pa.string_view()) if is_pooled else keys)
+    return series(keys.cast(pa.string_view()) if is_pooled else keys, text.name)
 
 
 def _bytes(array: pa.Array) -> NDArray[np.uint8]:

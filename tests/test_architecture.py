@@ -10,7 +10,7 @@ from tests.ledgers import ROOT
 
 # From the bottom up. A package may import only from the layers below its own.
 LAYERS = [
-    {"errors", "version", "vocabulary", "threads", "stages", "text"},
+    {"errors", "arrow", "version", "vocabulary", "threads", "stages", "text"},
     {"options", "markup", "keys"},
     {"batch"},
     {"matching", "classification"},

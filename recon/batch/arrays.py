@@ -7,6 +7,7 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from recon.arrow import series
 from recon.batch.memory import empty, slices, zeros
 
 Ints = NDArray[np.integer[Any]]
@@ -109,4 +110,4 @@ def totals(group: Ints, amounts: Ints, groups: int, at: Ints | slice = slice(Non
 def nullable(values: Ints, is_valid: Mask) -> pl.Series:
     """`values`, null where they are not valid, without a copy."""
     buffers = [pa.py_buffer(np.packbits(is_valid, bitorder="little")), pa.py_buffer(values)]
-    return pl.Series(pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers))
+    return series(pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers))

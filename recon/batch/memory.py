@@ -12,6 +12,7 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
+from recon.arrow import series
 from recon.threads import each
 
 # A slice stays in the processor's cache between steps, and slices can go to different cores.
@@ -64,4 +65,4 @@ def in_one_chunk(values: pl.Series) -> pl.Series:
     if values.n_chunks() == 1 or len(values) <= 2 * _SHORT_ROWS or values.dtype != pl.String:
         return values.rechunk()
     chunks = [chunk.to_arrow(compat_level=pl.CompatLevel.newest()) for chunk in values.get_chunks()]
-    return pl.Series(values.name, pa.concat_arrays(chunks))
+    return series(pa.concat_arrays(chunks), values.name)

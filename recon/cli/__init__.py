@@ -1,6 +1,7 @@
 """The `recon` command. Nothing here imports Polars until a command runs, so that help is quick."""
 
 import argparse
+import gc
 import importlib
 import pkgutil
 import signal
@@ -8,8 +9,9 @@ import sys
 from collections.abc import Sequence
 
 from recon.cli import commands
-from recon.cli.terminal import EXIT_FAILED, printable
+from recon.cli.terminal import EXIT_FAILED
 from recon.errors import ReconError
+from recon.text import printable
 from recon.version import __version__
 
 
@@ -33,6 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # A scheduler's stop unwinds like Ctrl-C, so that scratch files are removed.
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        _load_engine()
         return options.execute(options)
     except (ReconError, OSError) as error:
         print(f"recon: {printable(str(error), keep_lines=True)}", file=sys.stderr)
@@ -41,3 +44,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, earlier)
     return EXIT_FAILED
+
+
+def _load_engine() -> None:
+    """Imports make many objects and no garbage. Searching them for some would take a tenth of a short run."""
+    gc.disable()
+    try:
+        importlib.import_module("recon.plan")
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -1,40 +1,18 @@
-"""Writing to a terminal or a log: exit codes, safe text, aligned tables and progress."""
+"""Writing to a terminal or a log: exit codes and progress."""
 
 import logging
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from decimal import Decimal
+
+from recon.text import printable
 
 EXIT_DONE, EXIT_FAILED, EXIT_NEEDS_ATTENTION = 0, 1, 3
 
 _QUIET_FOR_S = 2.0  # A short run says nothing until it is done.
 _REPEAT_AFTER_S = 10.0
-
-
-def printable(text: str, keep_lines: bool = False) -> str:
-    """Users' text with control characters spelt out, so that it cannot steer the terminal."""
-    return "".join(c if c.isprintable() or (keep_lines and c == "\n") else repr(c)[1:-1] for c in text)
-
-
-def cell(value: object) -> str:
-    if isinstance(value, Decimal):
-        whole, _, fraction = f"{value:,f}".partition(".")
-        return f"{whole}.{fraction.rstrip('0'):0<2}" if fraction else whole
-    return "" if value is None else f"{value:,}" if isinstance(value, int) else printable(str(value))
-
-
-def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    """Aligned columns, numbers to the right. Nothing is cut to fit a width."""
-    lines = [list(header), *([cell(value) for value in row] for row in rows)]
-    for column in range(len(header)):
-        width = max(len(line[column]) for line in lines)
-        is_numeric = any(isinstance(row[column], int | float | Decimal) for row in rows)
-        for line in lines:
-            line[column] = line[column].rjust(width) if is_numeric else line[column].ljust(width)
-    return "\n".join("  ".join(line).rstrip() for line in lines)
 
 
 @contextmanager
