@@ -92,4 +92,6 @@ _CAP = 2**62 - 1
 
 
 def _capped(total: pl.Series) -> Ints:
-    return np.clip((total if total.dtype == pl.Int64 else total.clip(-_CAP, _CAP).cast(pl.Int64)).to_numpy(), -_CAP, _CAP)
+    return np.clip(
+        (total if total.dtype == pl.Int64 else total.clip(-_CAP, _CAP).cast(pl.Int64)).to_numpy(), -_CAP, _CAP
+    )

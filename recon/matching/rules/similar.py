@@ -1,7 +1,6 @@
 """One source row against one target row, without a shared reference."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -12,12 +11,12 @@ from recon.errors import ReconError
 from recon.matching.found import NO_ROWS, Found
 from recon.matching.rules.comparing import Comparing
 from recon.matching.rules.reasons import for_closest_pair
+from recon.matching.rules.scored import Scored
 from recon.matching.search.candidates import Boxes, Candidates, Points
 from recon.matching.search.chance import USUAL_SPREAD, Odds, chance_of_amount, rows_per_day, score_of, widest_deviation
 from recon.matching.search.clear import MARGIN_BITS, Proposals, clearly_nearest, clearly_strongest
 from recon.matching.search.clues import Clues, Floats, Lexicon
-from recon.matching.terms.amounts import Number, capped_sum, number
-from recon.matching.terms.window import Days
+from recon.matching.terms.amounts import Number, capped_sum
 from recon.threads import each
 
 MOST_CANDIDATES_PER_CLUE = 16
@@ -28,34 +27,18 @@ _MOST_CONTRADICTION_BITS = 8.0
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Similar(Comparing):
+class Similar(Scored, Comparing):
     """Matches rows of equal amount and near date that are each other's clear choice. Matches carry a `score`.
 
     The rarest clue that two rows share in reference and description decides; among equals, the nearer date.
-
-    Args:
-        shared: What the two must share: `"digits"`, `"text"` (digits or part of a name), or `"nothing"`.
-        min_score: From 0 to 1. The score falls as unrelated rows become likelier to agree as well.
     """
 
-    days: Days = 7
-    shared: Literal["digits", "text", "nothing"] = "nothing"
     min_score: Number = 0.8
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.keys or self.exchange:
             raise ReconError("Similar takes neither on nor rates. Use Pair where rows share a key.")
-        if not 0 <= number(self.min_score, "min_score") <= 1:
-            raise ReconError(f"min_score must be from 0 to 1, not {self.min_score}.")
-
-    @property
-    def is_keyed(self) -> bool:
-        return False
-
-    @property
-    def evidence(self) -> tuple[str, ...]:
-        return ("score",)
 
     def find(self, open_rows: Batch) -> Found:
         search = _Search(self, open_rows)
@@ -78,7 +61,6 @@ class Similar(Comparing):
 class _Search:
     def __init__(self, rule: Similar, open_rows: Batch) -> None:
         self.rule, self.columns, self.lexicon = rule, open_rows.columns, Lexicon.of(open_rows)
-        self.most_chance = 1 / max(float(rule.min_score), 1e-9) - 1
         self.is_open = open_rows.as_mask()
         self.telling = self.lexicon.telling(self.is_open) if rule.shared == "nothing" else self.lexicon.strongest
         self.tied: Ints = NO_ROWS
@@ -98,7 +80,7 @@ class _Search:
         if self.rule.shared == "nothing":  # The clue that all rows have.
             clues.append(Clues(ledgers, np.zeros(len(ledgers), np.float32)))
         pairs, chance = self._near_amounts(clues) if self.rule.slack else self._equal_amounts(clues)
-        is_likely = chance <= self.most_chance
+        is_likely = chance <= self.rule.most_chance
         pairs = pairs.where(is_likely)
         self.is_open[pairs.source] = self.is_open[pairs.target] = False
         return Found(pairs.source, pairs.target, {"score": score_of(chance[is_likely])})
@@ -152,7 +134,7 @@ class _Search:
             _beyond_amounts(clues)[~rows.is_target],
         )
         lowest, highest = self.rule.allowed(amount, self.columns.scale)
-        odds = self.most_chance * np.exp2(weight + MARGIN_BITS) / np.maximum(self.density.take(source), 1e-9)
+        odds = self.rule.most_chance * np.exp2(weight + MARGIN_BITS) / np.maximum(self.density.take(source), 1e-9)
         reach = widest_deviation(amount, odds)
         lowest, highest = np.maximum(lowest, capped_sum(amount, -reach)), np.minimum(highest, capped_sum(amount, reach))
         candidates = Candidates(

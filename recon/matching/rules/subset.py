@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -11,15 +10,13 @@ from recon.batch import Batch
 from recon.batch.arrays import Ints, ranges, run_starts, sort_order
 from recon.errors import ReconError
 from recon.matching.found import NO_ROWS, Found
-from recon.matching.rule import Rule
 from recon.matching.rules.reasons import NO_OTHER_SIDE
+from recon.matching.rules.scored import Scored
 from recon.matching.search.candidates import Boxes, Candidates, Points
 from recon.matching.search.chance import Odds, coarsest_step, score_of
 from recon.matching.search.clues import Lexicon
 from recon.matching.search.sums import subset_sums, subsets_of
-from recon.matching.terms.amounts import Number, number
 from recon.matching.terms.keys import grouped_by
-from recon.matching.terms.window import Days
 from recon.threads import each
 
 MOST_POOL_ROWS = 20
@@ -30,7 +27,7 @@ _LARGEST_TOTAL = 2**63 // MOST_MEMBERS - 1
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Subset(Rule):
+class Subset(Scored):
     """Matches one row with the only set of other-side rows, of its sign, that adds up to it. Matches carry a `score`.
 
     A search that finds several sets leaves the note `ambiguous`; none, `no_subset`; and one with too many
@@ -38,14 +35,9 @@ class Subset(Rule):
 
     Args:
         size: The most rows in a set.
-        shared: What each must share with the one row: `"digits"`, `"text"` or `"nothing"`. Or use `on`.
-        min_score: From 0 to 1. The score falls with the number of sets that were tried.
     """
 
-    days: Days = 7
     size: int = 5
-    shared: Literal["digits", "text", "nothing"] = "nothing"
-    min_score: Number = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -53,16 +45,6 @@ class Subset(Rule):
             raise ReconError(f"size must be from 2 to {MOST_MEMBERS}, not {self.size}. For larger sets, use a Group.")
         if self.keys and self.shared != "nothing":
             raise ReconError("A Subset takes on or shared, not both.")
-        if not 0 <= number(self.min_score, "min_score") <= 1:
-            raise ReconError(f"min_score must be from 0 to 1, not {self.min_score}.")
-
-    @property
-    def is_keyed(self) -> bool:
-        return False
-
-    @property
-    def evidence(self) -> tuple[str, ...]:
-        return ("score",)
 
     def find(self, open_rows: Batch) -> Found:
         columns = open_rows.columns
@@ -70,7 +52,7 @@ class Subset(Rule):
         one, size = pools.position.take(pools.starts), np.diff(pools.starts, append=len(pools)) - 1
         pool, total = pools.position[~pools.is_start], columns.amount.take(one)
         # Sets so many that one would add up by chance are not tried: it could not reach min_score.
-        affordable = self._affordable(total, columns.scale)
+        affordable = self.most_chance / _chance_per_set(total, columns.scale)
         members = np.sum([subsets_of(size, count) <= affordable for count in range(1, self.size + 1)], axis=0)
         tried = subsets_of(size, members)
         sums = subset_sums(total, columns.amount.take(pool), size, members * (tried <= MOST_SETS_TRIED))
@@ -89,10 +71,6 @@ class Subset(Rule):
         score = score_of(tried[has_set] * _chance_per_set(total[has_set], columns.scale))
         is_matched = is_unique.take(sets.code)
         return Found.of_groups(sets.where(is_matched), score=score.take(sets.code)[is_matched])
-
-    def _affordable(self, total: Ints, scale: int) -> Odds:
-        """How many sets can be tried for a total before a hit would score too low."""
-        return (1 / max(float(self.min_score), 1e-30) - 1) / _chance_per_set(total, scale)
 
     def _pools(self, open_rows: Batch) -> Batch:
         """Groups of one row, followed by the rows that may make up its amount."""
@@ -124,7 +102,9 @@ class Subset(Rule):
             one, other = one[~is_over.take(one)], other[~is_over.take(one)]
         is_over[one] = False  # A common clue is ignored where a rarer one gives a pool.
         over = np.flatnonzero(is_over)
-        could_score = self._affordable(columns.amount.take(over), columns.scale) > math.comb(MOST_POOL_ROWS + 1, 2)
+        could_score = self.most_chance / _chance_per_set(columns.amount.take(over), columns.scale) > math.comb(
+            MOST_POOL_ROWS + 1, 2
+        )
         columns.add_note(over[could_score], "limit_reached")
 
         starts = np.flatnonzero(run_starts(one))
