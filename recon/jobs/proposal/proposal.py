@@ -200,9 +200,8 @@ def _tried(side: Proposal, name: str) -> pl.DataFrame | None:
     side.remarks.append(f"Read {reading.rows:,} rows as a trial" + (f", with {used}." if used else "."))
     if reading.rejected.height:
         first = reading.rejected.row(0, named=True)
-        side.doubts[""] = (
-            f"{reading.rejected.height:,} row(s) would be rejected, as for {first['value']!r}: {first['reason']}."
-        )
+        cell = "a blank cell" if first["value"] is None else repr(first["value"])
+        side.doubts[""] = f"{reading.rejected.height:,} row(s) would be rejected, as for {cell}: {first['reason']}."
     return reading.accepted
 
 
