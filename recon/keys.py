@@ -3,6 +3,7 @@
 import functools
 import operator
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -31,7 +32,9 @@ def reference_text(values: pl.Series) -> pl.Series:
 def keys_of(references: pl.Series, normalize: bool, placeholders: Sequence[str]) -> pl.Series:
     """The key of each reference; null where it is blank or a placeholder."""
     keys = normalized(references) if normalize else references
-    masks = [keys == none for none in (_normalized_placeholders(tuple(placeholders)) if normalize else placeholders)]
+    shortest = cast(int, keys.str.len_bytes().min() or 0) if len(keys) > _SLICE_ROWS else 0
+    nones = _normalized_placeholders(tuple(placeholders)) if normalize else placeholders
+    masks = [keys == none for none in nones if len(none.encode()) >= shortest]
     # Only text that starts outside the printable ASCII range can be all whitespace.
     if not normalize and ((keys < "!").any() or (keys > "\x7f").any()):
         masks.append(keys.str.strip_chars() == "")
