@@ -61,11 +61,14 @@ def _notes(record: RunRecord, job: Job) -> list[str]:
         if feed.get("rows_filtered"):
             notes.append(f"{feed['rows_filtered']:,} row(s) of the {side} were filtered out.")
     if record.rows_outdated:
-        notes.append(f"{record.rows_outdated:,} row(s) were earlier versions of stored rows, and changed nothing.")
+        notes.append(
+            f"{record.rows_outdated:,} row(s) were earlier versions of stored rows, and changed nothing. "
+            "To go back to one, deliver it in a new export, or with a later watermark."
+        )
     if record.rejected_open:
         notes.append(f"{record.rejected_open:,} row(s) could not be read; {rejected} gives the reasons.")
         if job.state is not None:
-            notes[-1] += " Deliver them again; or mend the job, and touch their file to have it read again."
+            notes[-1] += " Deliver them again; or mend the job, and touch any file that is to be read again."
     return notes + [f"Alert: {alert['message']}" for alert in record.alerts]
 
 

@@ -1,8 +1,8 @@
 """Jobs: a reconciliation described once, run from Python or the command line, leaving a record."""
 
 from recon.jobs.job import Job, State
-from recon.jobs.job_file import results_of, store_of
+from recon.jobs.job_file import load_to_run, results_of, store_of
 from recon.jobs.outputs import Output
 from recon.results.record import RunRecord
 
-__all__ = ["Job", "Output", "RunRecord", "State", "results_of", "store_of"]
+__all__ = ["Job", "Output", "RunRecord", "State", "load_to_run", "results_of", "store_of"]

@@ -4,7 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
@@ -23,7 +23,8 @@ from recon.jobs.outputs import Output
 from recon.matching import rules_from_tables
 from recon.options import check_keys, from_table
 from recon.partitions import Resources
-from recon.results.watch import Alerts
+from recon.results.record import RunRecord
+from recon.results.watch import Alerts, Watch
 from recon.vocabulary import SIDES
 
 if TYPE_CHECKING:  # Imported late, so that a one-off run does not wait for it.
@@ -40,6 +41,24 @@ _NO_PLACE = "the table [output] is missing, or its path. Only a job with a [stat
 def load_job(path: Path) -> Job:
     with _opened(path) as table:
         return _job(_resolved(table), path.parent.resolve(), path.stem)
+
+
+def load_to_run(path: str | os.PathLike[str]) -> Job:
+    """A job that cannot be loaded, as for want of a variable, is a failed run: it alerts and leaves a record."""
+    try:
+        return load_job(file := Path(path).expanduser())
+    except ReconError as error:
+        from recon.nightly.journal import Journal
+        from recon.nightly.storage import Catalogue
+
+        alerts = journal = None
+        with suppress(ReconError), _opened(file) as table:
+            alerts = _alerts(_resolved(table.get("alerts", {})), file.parent.resolve())
+        with suppress(ReconError):
+            if (store := store_of(file)).is_at(store.path):
+                journal = Journal(Catalogue(store.path))
+        with Watch(alerts, RunRecord(), journal, file.stem).running():
+            raise error
 
 
 def results_of(path: str | os.PathLike[str]) -> "Store | str":
@@ -89,7 +108,6 @@ def _job(table: dict[str, Any], home: Path, name: str) -> Job:
         table["temp_dir"] = _located(table["temp_dir"], home)
     source, target = (_feed(table[side], f"[{side}]", home) for side in SIDES)
     output = from_table(Output, table.get("output", {}), "[output]")
-    alerts = from_table(Alerts, table.get("alerts", {}), "[alerts]")
     state = None
     if "state" in table:
         watermarks = {side: table[side]["watermark"] for side in SIDES if "watermark" in table[side]}
@@ -109,7 +127,7 @@ def _job(table: dict[str, Any], home: Path, name: str) -> Job:
         ),
         resources=Resources(**{key: table[key] for key in _RESOURCES if key in table}),
         state=state,
-        alerts=replace(alerts, prometheus=alerts.prometheus and _located(alerts.prometheus, home)),
+        alerts=_alerts(table.get("alerts", {}), home),
         name=name,
     )
 
@@ -131,6 +149,11 @@ def _feed(table: dict[str, Any], where: str, home: Path) -> Feed:
     except ReconError as error:
         raise ReconError(f"{where}: {error}") from None
     return from_table(Feed, options, where, data=postgres)
+
+
+def _alerts(table: object, home: Path) -> Alerts:
+    alerts = from_table(Alerts, table, "[alerts]")
+    return replace(alerts, prometheus=alerts.prometheus and _located(alerts.prometheus, home))
 
 
 def _with_rates(rule: object, home: Path) -> object:

@@ -7,6 +7,7 @@ import pytest
 
 import recon
 from recon import Alerts, ReconError
+from recon.cli import main
 from tests.ledgers import command, ledger
 from tests.nightly.nights import job_file, night
 
@@ -107,6 +108,23 @@ def test_a_feed_that_falls_silent_alerts_but_not_over_a_long_weekend(store):
     [alert] = night(store, 4, ["s4 C 1 4"], ["t0 A 1 0"]).alerts
     assert (alert["kind"], "target" in alert["message"]) == ("silent", True)
     assert night(store, 5, target=["t5 B 1 3"]).alerts == []
+
+
+def test_a_run_for_an_earlier_day_does_not_make_a_feed_seem_silent(store):
+    night(store, 20, ["s0 A 1 20"], ["t0 A 1 20"])
+    night(store, 2, ["s1 B 1 2"], ["t1 B 1 2"])
+    assert (night(store, 21).alerts, kinds(night(store, 24))) == ([], ["silent", "silent"])
+
+
+def test_a_job_that_cannot_be_loaded_is_a_failed_run(tmp_path, store, receiver, monkeypatch):
+    job = job_file(tmp_path, '[alerts]\nnotify = "${HOOK}"', source='id = "${ID}"')
+    night(store, 0, ["s1 A 1 0"])
+    assert (main(["run", str(job)]), receiver.received) == (1, [])
+    monkeypatch.setenv("HOOK", receiver.url)
+    assert main(["run", str(job)]) == 1
+    assert [record.status for record in store.records] == ["done", "failed", "failed"]
+    assert ["ID is not set" in line for line in receiver.received] == [True, True]
+    assert store.runs.collect().height == 3
 
 
 def test_a_url_that_cannot_work_fails_the_run_without_showing_itself(store):

@@ -120,6 +120,13 @@ def test_an_update_is_a_correction_even_back_to_an_earlier_version_and_without_a
         assert matches(store) == matched
 
 
+def test_rows_that_a_filter_passed_over_arrive_when_it_changes(database, store):
+    database(insert("a"), insert("b", 1))
+    data = Postgres(database.uri, **WAYS["table"])
+    assert store.add(Feed(data, filter="id = 'a'")).rows_new == 1
+    assert [counts(store.add(data), "rows_read", "rows_new") for _ in range(2)] == [(2, 1), (0, 0)]
+
+
 def test_the_rows_of_a_partition_arrive_when_it_is_attached(database, store):
     database(insert("early"), "CREATE TABLE parted (LIKE entries) PARTITION BY RANGE (date)")
     assert store.add(Postgres(database.uri, table="parted")).rows_read == 0
@@ -158,6 +165,12 @@ def test_a_first_load_larger_than_the_memory_limit(database, store):
     record = store.add(Postgres(database.uri, **WAYS["table"]), memory_limit=1000)
     assert (record.rows_new, "partition" in record.stages_s) == (3000, True)
     assert store.add(Postgres(database.uri, **WAYS["table"])).rows_read == 0
+
+
+def test_numeric_has_only_one_reading(database, store):
+    database(insert("a", "1.234"))
+    store.add(Postgres(database.uri, table="entries"))
+    assert exceptions(store, "amount") == {"a": Decimal("1.234")}
 
 
 def test_numeric_is_exact_and_odd_types_are_text_in_a_one_off_run(database):

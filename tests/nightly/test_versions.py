@@ -81,6 +81,20 @@ def test_a_watermark_orders_versions(store, stamps):
     assert amounts(store.exceptions) == [("s1", 10)]
 
 
+def test_a_version_that_was_overtaken_on_its_way_changes_nothing(store):
+    night(store, 10, ledger("s1 A 10 0", "s2 B 10 0", at=[1, 1]), ledger("t1 A 10 0", at=[1]), watermark="at")
+    before = store.matches.collect(), store.exceptions.collect()
+    assert night(store, 10, ledger("s1 A 10 0", "s2 B 10 0", at=[3, 3]), watermark="at").rows_redelivered == 2
+    assert night(store, 10, ledger("s1 A 12 0", "s2 B 12 0", at=[2, 2]), watermark="at").rows_outdated == 2
+    assert store.matches.collect().equals(before[0]) and store.exceptions.collect().equals(before[1])
+
+
+def test_a_watermark_lets_a_frame_go_back_though_earlier_frames_had_none(store):
+    for amount in (10, 12):
+        night(store, 10, [f"s1 A {amount} 0"])
+    assert night(store, 10, ledger("s1 A 10 0", at=[1]), watermark="at").rows_corrected == 1
+
+
 def test_versions_that_nothing_orders_are_rejected_until_one_comes_alone(store):
     assert night(store, 10, ["s1 A 10 0", "s1 A 12 0"], ["t1 A 12 0"]).rows_rejected == 2
     assert exceptions(store, "note") == {"t1": "counterpart_rejected"}

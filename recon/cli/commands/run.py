@@ -54,9 +54,9 @@ def _from_job_file(options: argparse.Namespace) -> "Job":
         options.parser.error("give SOURCE and TARGET, or one job file that ends in .toml")
     if _given(options, _SETTINGS) or feed_options(options, "source") or feed_options(options, "target"):
         options.parser.error("with a job file, columns and settings belong in that file")
-    from recon.jobs import Job
+    from recon.jobs import load_to_run
 
-    return Job.load(options.source)
+    return load_to_run(options.source)
 
 
 def _from_flags(options: argparse.Namespace) -> "Job":

@@ -48,18 +48,21 @@ class Postgres(Source):
         self._uri, self._table, self._query, self.watermark = uri, table, query, watermark
         self._secrets = [parts["password"] or "", *re.findall(r"password=([^&]*)", uri)]
         self.name = f"PostgreSQL table {table}" if table else "PostgreSQL query"
-        self._is_incremental = False
+        self._is_incremental, self._read_as = False, ""
         self._before: Position | None = None
         self.position: Position | None = None  # After an incremental read: where the next is to start.
 
     def __repr__(self) -> str:
         return f"<{self.name}>"
 
-    def since(self, position: Position | None) -> "Postgres":
-        """The rows written since an earlier read, and perhaps some that it gave already."""
+    def since(self, position: Position | None, read_as: str) -> "Postgres":
+        """The rows written since an earlier read, and perhaps some that it gave already.
+
+        `read_as` stands for how rows are read. When it changes, all are given: some may have been passed over.
+        """
         later = copy.copy(self)
         vars(later).pop("_relation", None)  # The table may have been altered since.
-        later._is_incremental, later._before = True, position
+        later._is_incremental, later._before, later._read_as = True, position, read_as
         return later
 
     def schema(self) -> pl.Schema:
@@ -104,7 +107,7 @@ class Postgres(Source):
             schema = pl.DataFrame(cursor.fetch_arrow_table()).schema
         if self.watermark is not None and self.watermark not in types:
             raise ReconError(f"The {self.name} has no column {self.watermark!r}. {choices(self.watermark, types)}")
-        identity = hashlib.sha256(repr((server, oid, sql, self.watermark)).encode()).hexdigest()[:16]
+        identity = hashlib.sha256(repr((server, oid, sql, self.watermark, self._read_as)).encode()).hexdigest()[:16]
         return Relation(
             sql, types, schema, self.watermark, oid if kind == "p" else None, kind in ("r", "p", "m"), identity
         )

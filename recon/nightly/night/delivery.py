@@ -21,6 +21,7 @@ from recon.feeds.sources.postgres import Postgres
 from recon.nightly.state import Snapshot
 from recon.nightly.state.shape import PROVENANCE, VERSION
 from recon.nightly.storage.files import checksum_of
+from recon.results.watch import fingerprint
 from recon.threads import each
 from recon.vocabulary import Side
 
@@ -58,7 +59,7 @@ class Delivery:
         parts: list[object] = [feed.data]
         delivery.origins = [None]
         if isinstance(feed.data, Postgres):
-            delivery.database = feed.data.since(delivery.watermark)
+            delivery.database = feed.data.since(delivery.watermark, fingerprint([feed], Settings([])))
             parts, order = [delivery.database], order or feed.data.watermark
         elif is_location(feed.data):
             parts = [[path] for path in delivery._new_files(snapshot, feed.data)]

@@ -52,6 +52,8 @@ def take_in(snapshot: Snapshot, delivery: Delivery, rows: Rows, with_nameless: b
         doubtful = pl.concat([accepted.filter(is_doubtful), rejected], how="diagonal").sort("row")
         verdict = _judge(doubtful, known, ["id", *content, *WHY_REJECTED], delivery)
         counts.update(rows_outdated=verdict.outdated)
+        if delivery.database is None:
+            _restamp(snapshot, side, stored.join(verdict.arrived, on="id", how="anti"), verdict.repeated)
         came, went = verdict.rejected, verdict.cleared
         arrived = verdict.arrived.select(accepted.columns)
         numbers = stored.select("id", "row")
@@ -82,6 +84,7 @@ class _Verdict:
     rejected: pl.DataFrame  # Those that are not on the shelf yet.
     cleared: pl.DataFrame  # Rejected entries that a later version does away with.
     passed_over: pl.DataFrame  # Versions never seen, that a later one had replaced before they came.
+    repeated: pl.DataFrame  # The stored versions, as they came again.
     outdated: int
 
 
@@ -108,6 +111,7 @@ def _judge(rows: pl.DataFrame, known: pl.DataFrame, version_of: Sequence[str], d
         # A version that was replaced comes back only if something shows it to be the later one: its watermark,
         # a new export, or an edit of the file that brought the stored one. An old file delivered again does not.
         is_news = is_same_file | col("origin").cast(pl.String).is_in(delivery.fresh).fill_null(False)
+        is_news |= col("origin").is_null() & version.is_not_null() & col("_was").is_null()  # A frame's first watermark.
         is_later = (version > col("_was")).fill_null(False) | (is_news & ~is_stored.any().over("id"))
         is_outdated |= (version < col("_was")).fill_null(False) | (col("_is_past") & ~col("_is_shelved") & ~is_later)
     rows = rows.with_columns(_is_outdated=is_outdated, _is_same_file=is_same_file)
@@ -130,7 +134,16 @@ def _judge(rows: pl.DataFrame, known: pl.DataFrame, version_of: Sequence[str], d
         col("status") == "rejected", col("id").is_in(heard_of.implode()), ~col(AT).is_in(still_there[AT].implode())
     )
     rejected = _reject(rejected.filter(~col("_is_shelved")), is_good, CONFLICT)
-    return _Verdict(arrived, rejected, cleared, passed_over, outdated.height)
+    return _Verdict(arrived, rejected, cleared, passed_over, repeated, outdated.height)
+
+
+def _restamp(snapshot: Snapshot, side: Side, stored: pl.DataFrame, repeated: pl.DataFrame) -> None:
+    """A row that comes again with a later watermark outranks any version from between the two that is yet to come."""
+    stamps = repeated.drop_nulls(VERSION).group_by("id").agg(_stamp=col(VERSION).max())
+    entries = stored.join(stamps, on="id").filter((col("_stamp") > col(VERSION)).fill_null(True)).sort("row")
+    snapshot.retire(side, entries)
+    for (status,), part in entries.partition_by("status", as_dict=True).items():
+        snapshot.add(side, status, part.with_columns(col("_stamp").alias(VERSION)))
 
 
 def _reject(rows: pl.DataFrame, is_bad: pl.Expr, reason: str) -> pl.DataFrame:

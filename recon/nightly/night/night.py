@@ -115,7 +115,8 @@ class Night:
             side, counts = delivery.side, work.counts[delivery.side]
             facts.watermarks[side] = delivery.watermark_after()
             if side not in facts.last_heard or any(counts[f"rows_{n}"] for n in ("new", "corrected", "rejected")):
-                facts.last_heard[side] = facts.as_of
+                # A run for an earlier day takes back no news. A day still to come was a slip, and does not stay.
+                facts.last_heard[side] = max(facts.as_of, min(facts.last_heard.get(side, ""), str(date.today())))
             if feed is not None:
                 facts.setups[side] = dataclasses.asdict(FeedSetup.of(feed))
         return work

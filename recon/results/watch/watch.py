@@ -26,14 +26,19 @@ class Journal(Protocol):
 
 
 class Watch:
-    def __init__(self, alerts: Alerts, record: RunRecord, journal: Journal | None, name: str) -> None:
-        """A one-off run has no `journal`. `name` tells the receivers of alerts which job this is."""
-        self._options, self._record, self._journal, self._name = alerts, record, journal, name
+    def __init__(self, alerts: Alerts | None, record: RunRecord, journal: Journal | None, name: str) -> None:
+        """A one-off run has no `journal`. `name` tells the receivers of alerts which job this is.
+
+        Where the options for `alerts` cannot be read, any alerts wait in the journal for a run that can.
+        """
+        self._options, self._record, self._journal, self._name = alerts or Alerts(), record, journal, name
+        self._knows_receivers = False
+        self._has_options = alerts is not None
         self.raised: list[Alert] = []
         self._receivers = Receivers(Alerts())
         self._stages: dict[str, float] = {}
         self._is_late = self._has_lock = False
-        record.max_duration_s = float(alerts.max_duration_s)
+        record.max_duration_s = float(self._options.max_duration_s)
         self._timer = threading.Timer(min(record.max_duration_s, threading.TIMEOUT_MAX), self._alert_late)
         self._timer.daemon = True
 
@@ -46,7 +51,7 @@ class Watch:
                         held.enter_context(self._journal.running(self._record))
                     self._has_lock = True
                 finally:
-                    self._receivers = Receivers(self._options)
+                    self._receivers, self._knows_receivers = Receivers(self._options), self._has_options
                 self._timer.start()
                 yield
             except BaseException as error:
@@ -182,7 +187,3 @@ class Watch:
             if self._journal is not None and alert.number is not None and self._knows_receivers:
                 with suppress(ReconError):
                     self._journal.note_delivery(alert, is_pending=not self._receivers.names <= alert.sent_to)
-
-    @property
-    def _knows_receivers(self) -> bool:
-        return bool(self._receivers.names) or not self._options.notify
