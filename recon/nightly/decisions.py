@@ -1,6 +1,5 @@
 """What people decide about a store's rows: match them, undo a match, write off or accept a case, reopen it."""
 
-import dataclasses
 import getpass
 import itertools
 import json
@@ -251,7 +250,3 @@ def _user() -> str:
         return getpass.getuser()
     except (KeyError, OSError):
         raise ReconError("This user has no login name. Say who is deciding.") from None
-
-
-def seen_at(decision: Decision, run: int | None) -> Decision:
-    return decision if decision.run is not None else dataclasses.replace(decision, run=run)

@@ -83,7 +83,7 @@ class Journal:
         rows, is_idle = self.catalogue.query(statement), False
         if any(status == "running" for status, _ in rows):
             try:
-                with self.catalogue.locked(wait_s=0):
+                with self.catalogue.locked(waits=False):
                     rows, is_idle = self.catalogue.query(statement), True
             except ReconError:  # It is running, or this reader has no right to find out.
                 pass

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from datetime import UTC, date, datetime
+from dataclasses import replace
+from datetime import date
 from pathlib import Path
 
 import polars as pl
@@ -14,7 +15,7 @@ from recon.feeds.keys import normalized
 from recon.feeds.small_tables import read_table
 from recon.matching import Rule
 from recon.nightly.decision_files import decisions_of
-from recon.nightly.decisions import Decision, decide, log_of, seen_at
+from recon.nightly.decisions import Decision, decide, log_of
 from recon.nightly.journal import Journal, as_frame
 from recon.nightly.night import Night
 from recon.nightly.state import Snapshot, tables
@@ -179,21 +180,23 @@ class Store:
         """Open a case that was written off or accepted."""
         self.decide([Decision(action="reopen", case_id=case_id, why=why, who=who, run=run)])
 
-    def decide(self, decisions: Sequence[Decision] | pl.DataFrame | str | os.PathLike[str]) -> pl.DataFrame:
+    def decide(
+        self, decisions: Sequence[Decision] | pl.DataFrame | str | os.PathLike[str], *, run: int | None = None
+    ) -> pl.DataFrame:
         """Make several decisions, all or none, from a CSV or Parquet file or a frame. Returns their log entries.
 
-        A decision is refused if its rows changed after the run that it names. That is by default the last one
-        read through this object or, for a file, the last one before the file was saved.
+        Args:
+            run: The last run seen, for decisions that name none. By default it is the last one read through
+                this object; for a file, which may be older than that, it is unknown. See `Decision`.
         """
-        seen = self._seen
         if isinstance(decisions, str | os.PathLike):
-            path = Path(decisions).expanduser()
-            decisions, saved = read_table(path, "decisions"), datetime.fromtimestamp(path.stat().st_mtime, UTC)
-            seen = max((record.run or 0 for record in self.records if record.started_at <= saved), default=0)
+            decisions = read_table(Path(decisions).expanduser(), "decisions")
+        elif run is None:
+            run = self._seen
         listed = decisions_of(decisions) if isinstance(decisions, pl.DataFrame) else decisions
         if not listed:
             raise ReconError("There is no decision to make: no row has an action.")
-        first = decide(self._catalogue, [seen_at(decision, seen) for decision in listed])
+        first = decide(self._catalogue, [replace(it, run=run) if it.run is None else it for it in listed])
         return log_of(self._catalogue).filter(pl.col("decision").is_between(first, first + len(listed) - 1))
 
     def _snapshot(self) -> Snapshot:

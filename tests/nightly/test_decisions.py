@@ -1,4 +1,3 @@
-import os
 import sqlite3
 from contextlib import closing
 
@@ -7,7 +6,8 @@ import pytest
 
 import recon
 from recon import ReconError
-from tests.ledgers import command, exceptions, ledger, matches
+from recon.cli import main
+from tests.ledgers import exceptions, ledger, matches
 from tests.nightly.nights import counts, night
 
 
@@ -164,12 +164,14 @@ def test_an_exported_table_with_actions_filled_in_is_a_file_of_decisions(store):
     assert store.decide(marked.collect())["source"].to_list() == [["s2"], ["s4", "s5", "s6"]]
 
 
-def test_a_file_saved_before_the_rows_changed_is_refused(store, tmp_path):
-    (path := tmp_path / "decisions.csv").write_text(f"action,case_id,why\nwrite_off,{case(store, 's2')},Fee\n")
-    os.utime(path, (saved := store.records[0].started_at.timestamp() + 0.002, saved))
+def test_a_file_must_name_its_run_if_the_rows_have_changed_however_lately_it_was_saved(store, tmp_path):
     night(store, 11, target=["t2 B 2 0"])
-    with pytest.raises(ReconError, match="changed in run 2"):
-        recon.Store(store.path).decide(path)
+    number = exceptions(store, "case_id")["s2"]
+    (path := tmp_path / "decisions.csv").write_text(f"action,case_id,why\nwrite_off,{number},Fee\n")
+    for run in (None, 1):
+        with pytest.raises(ReconError, match="changed in run 2"):
+            store.decide(path, run=run)
+    assert main(["decide", str(store.path), "from", str(path), "--run", "2"]) == 0
 
 
 def test_the_log_cannot_be_rewritten(store):
@@ -178,12 +180,13 @@ def test_the_log_cannot_be_rewritten(store):
         db.execute("DELETE FROM decisions")
 
 
-def test_decisions_from_the_command_line(store):
-    assert (
-        command("decide", store.path, "match", "--source", "s3", "--target", "t3", "--why", "\x1b[2J").returncode == 0
-    )
-    assert command("decide", store.path, "write-off", case(store, "s2"), "--why", "Fee", "--who", "a").returncode == 0
-    refused = command("decide", store.path, "undo", 999, "--why", "x")
-    assert (refused.returncode, "not a current match" in refused.stderr) == (1, True)
-    log = command("decide", store.path, "log").stdout
+def test_decisions_from_the_command_line(store, capsys):
+    def decide(*arguments):
+        return main(["decide", str(store.path), *map(str, arguments)]), "".join(capsys.readouterr())
+
+    assert decide("match", "--source", "s3", "--target", "t3", "--why", "\x1b[2J")[0] == 0
+    assert decide("write-off", case(store, "s2"), "--why", "Fee", "--who", "a")[0] == 0
+    code, said = decide("undo", 999, "--why", "x")
+    assert (code, "not a current match" in said) == (1, True)
+    _, log = decide("log")
     assert "write_off" in log and "\\x1b[2J" in log

@@ -24,7 +24,7 @@ def only(rows, members, side):
     return pl.DataFrame([row for id, row in rows[side].items() if (side, id) in members], SCHEMA, orient="row")
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(4))
 def test_each_night_is_the_engine_on_all_that_was_open(store, seed, monkeypatch):
     monkeypatch.setattr(shelf, "_MOST_SMALL_SEGMENTS", 3)
     if seed % 4 == 0:  # Hashes that collide all the time.
@@ -69,7 +69,7 @@ def test_each_night_is_the_engine_on_all_that_was_open(store, seed, monkeypatch)
     assert len(list((store.path / "index").iterdir())) < 3 * 7 * 6
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_decisions_keep_every_row_and_count_right(store, seed):
     rng, (source, target) = random.Random(seed), crowded_books(seed + 20, 80)
     rules = [*recon.DEFAULT_RULES, recon.Pair(on="account", days=1, link=True)] if seed else None

@@ -91,7 +91,8 @@ def held_up(store, *lines):
         thread.join()
 
 
-def test_during_a_run_readers_see_the_last_commit_and_a_second_run_is_refused(store):
+def test_during_a_run_readers_see_the_last_commit_and_a_second_run_is_refused(store, monkeypatch):
+    monkeypatch.setattr(catalogue, "_WAIT_FOR_WRITER_S", 0.01)
     night(store, 10, ["s1 A 10 0"])
     earlier = store.exceptions
     with held_up(store, "t1 A 10 0"):

@@ -31,8 +31,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     for single in singles:
         single.add_argument("--why", metavar="TEXT", required=True, help="the reason, for the log")
         single.add_argument("--who", metavar="NAME", help="by default, your login name")
-        single.add_argument("--run", metavar="N", type=int, help="the last run you saw; needed if the rows changed")
-    actions.add_parser("from", help="make the decisions in a CSV or Parquet file").add_argument("file", metavar="FILE")
+    many = actions.add_parser("from", help="make the decisions in a CSV or Parquet file")
+    many.add_argument("file", metavar="FILE")
+    for each in (*singles, many):
+        each.add_argument("--run", metavar="N", type=int, help="the last run you saw; needed if the rows changed")
     actions.add_parser("log", help="show the decisions made")
 
 
@@ -44,7 +46,7 @@ def execute(options: argparse.Namespace) -> int:
     if options.action == "log":
         entries = store.decisions.collect()
     elif options.action == "from":
-        entries = store.decide(options.file)
+        entries = store.decide(options.file, run=options.run)
     else:
         fields = {name: value for name, value in vars(options).items() if name in _FIELDS}
         entries = store.decide([Decision(action=options.action.replace("-", "_"), **fields)])

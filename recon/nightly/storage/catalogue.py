@@ -72,8 +72,9 @@ class Catalogue:
             return db.execute(statement, values).fetchall()
 
     @contextmanager
-    def locked(self, wait_s: float = _WAIT_FOR_WRITER_S) -> Iterator[None]:
+    def locked(self, waits: bool = True) -> Iterator[None]:
         """Be the only writer. The system releases the lock however the process ends."""
+        wait_s = _WAIT_FOR_WRITER_S if waits else 0
         with ExitStack() as held:
             try:
                 lock = held.enter_context(closing(sqlite3.connect(self.home / "lock", wait_s, isolation_level=None)))
