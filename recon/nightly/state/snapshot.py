@@ -75,7 +75,7 @@ class Snapshot:
         meaning = self.facts.meaning
         self.shape = Shape(meaning["scale"], meaning["by"], rows, dict(frames["evidence"].drop("row").schema))
         self.totals = Totals({name: frames[name] for name in Totals.NAMES if name in frames})
-        self.apart, self.rates = frames["apart"], frames["rates"]
+        self.apart, self.rates = frames["apart"], frames.get("rates", self.rates)
 
     @property
     def as_of(self) -> date:
@@ -149,7 +149,7 @@ class Snapshot:
         self.catalogue.sync()
         frames = {f"{side} columns": pl.DataFrame(schema=self.shape.rows[side]) for side in SIDES}
         frames["evidence"] = pl.DataFrame(schema={"row": pl.Int64, **self.shape.evidence})
-        frames |= {"apart": self.apart, "rates": self.rates, **self.totals.frames}
+        frames |= {"apart": self.apart, **self.totals.frames} | ({"rates": self.rates} if self.rates.height else {})
         values = {"facts": json.dumps(dataclasses.asdict(self.facts)).encode()}
         values |= {name: _as_parquet(frame) for name, frame in frames.items()}
         with self.catalogue.transaction(writes=True) as db:
