@@ -75,6 +75,12 @@ class Columns:
     def currencies(self) -> pl.Series:
         return self.series("currency", CURRENCY)
 
+    def currency_as_enum(self) -> pl.Series:
+        """Parquet's writer takes half the time over an Enum that it takes over a Categorical."""
+        codes = pl.int_range(int(self.currency.max()) + 1, dtype=pl.UInt32, eager=True)
+        dtype = pl.Enum(codes.cat.to(CURRENCY).cast(pl.String))
+        return pl.Series("currency", self.currency).cast(pl.Series(dtype=dtype).to_physical().dtype).cat.to(dtype)
+
     @cached
     def has_several_currencies(self) -> bool:
         return bool(self.height and self.currency.min() < self.currency.max())

@@ -8,7 +8,7 @@ import polars as pl
 
 from recon.batch import Batch, Books, Columns
 from recon.batch.arrays import Ints, nullable
-from recon.batch.memory import filled, positions, zeros
+from recon.batch.memory import SLICE_ROWS, filled, positions, zeros
 from recon.batch.state import FIRST_RULE, FIRST_TYPE
 from recon.classification import classify
 from recon.engine.differences import differences
@@ -91,6 +91,8 @@ class Outcome:
         is_matched = state >= FIRST_RULE
         rows = self._given(self.books.accepted, wanted)
         rows.insert_column(0, pl.Series("recon_is_matched", is_matched))
+        if "currency" in wanted and accepted > SLICE_ROWS and not columns.currencies.has_nulls():
+            rows = rows.drop("currency").hstack([columns.currency_as_enum()[:accepted]])
         if "match_id" in wanted:
             rows.insert_column(0, self._group_ids(lead).alias("match_id"))
         if "rule" in wanted:

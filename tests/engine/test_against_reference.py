@@ -101,11 +101,13 @@ def test_shuffling_changes_no_partner_and_no_type(id_type):
         assert outcome(*books) == outcome(*(side.sort("id") for side in books))
 
 
-def test_both_interning_routes_give_identical_tables(tmp_path):
+def test_both_interning_routes_give_identical_tables(tmp_path, monkeypatch):
+    monkeypatch.setattr("recon.engine.outcome.SLICE_ROWS", 50)
     source, target = crowded_books(5, rows=20_000)
     assert source.height + target.height >= interning.HASH_FROM_ROWS
     hashed, cast = (recon.reconcile(source, target, interning=route) for route in ("auto", "categorical"))
     hashed.write_parquet(tmp_path)
+    monkeypatch.undo()
     for table in ("matches", "exceptions", "rejected", "summary"):
         assert_frame_equal(getattr(hashed, table).collect(), getattr(cast, table).collect())
         assert_frame_equal(pl.read_parquet(tmp_path / f"{table}.parquet"), getattr(cast, table).collect())
