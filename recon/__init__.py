@@ -22,10 +22,10 @@ if TYPE_CHECKING:
     from recon.matching import Reversal as Reversal
     from recon.matching import Similar as Similar
     from recon.matching import Subset as Subset
-    from recon.nightly import Alerts as Alerts
     from recon.nightly import Decision as Decision
     from recon.nightly import Store as Store
     from recon.results import Result as Result
+    from recon.results.watch import Alerts as Alerts
     from recon.review import diagnose as diagnose
     from recon.review import explain as explain
     from recon.review import report as report
@@ -48,7 +48,7 @@ _HOMES = {
     "Similar": "matching",
     "Subset": "matching",
     "Result": "results",
-    "Alerts": "nightly",
+    "Alerts": "results.watch",
     "Decision": "nightly",
     "Store": "nightly",
     "diagnose": "review",

@@ -72,19 +72,14 @@ class Rule(ABC):
         """Why these few rows of the row tables are no match under this rule, as a phrase."""
 
     def last_partner_day(self, day: Ints, is_target: bool) -> Ints:
-        """For rows of these days: the last day on which a partner may be dated. See `reach_days`."""
-        if self.reach_days == (0, 0):
-            return day
-        return np.maximum((self.window.reversed() if is_target else self.window).last(day), day)
-
-    @property
-    def reach_days(self) -> tuple[int, int]:
-        """At most how many calendar days after a source row, and after a target row, a partner may be dated.
+        """For rows of these days: the last day on which a partner may be dated.
 
         A row waits that long before it counts as an exception. So a rule without a limit gives no time
         at all: its rows would otherwise wait for ever.
         """
-        return (0, 0) if self.days == "any" or self.link else self.window.reach_days
+        if self.days == "any" or self.link:
+            return day
+        return np.maximum((self.window.reversed() if is_target else self.window).last(day), day)
 
     @property
     def is_keyed(self) -> bool:

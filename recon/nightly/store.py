@@ -11,8 +11,8 @@ import polars as pl
 from recon.engine import Settings
 from recon.errors import ReconError
 from recon.feeds.feed import as_feed
-from recon.feeds.keys import normalized
 from recon.feeds.small_tables import read_table
+from recon.keys import normalized
 from recon.matching import Rule
 from recon.nightly.decision_files import decisions_of
 from recon.nightly.decisions import Decision, decide, log_of

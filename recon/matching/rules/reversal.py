@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from recon.batch import Batch
+from recon.batch.arrays import Ints
 from recon.errors import ReconError
 from recon.matching.found import Found
 from recon.matching.rule import Rule
@@ -35,10 +36,9 @@ class Reversal(Rule):
         if isinstance(self.days, list | tuple):
             raise ReconError("A Reversal's days is one number, or 'any'.")
 
-    @property
-    def reach_days(self) -> tuple[int, int]:
+    def last_partner_day(self, day: Ints, is_target: bool) -> Ints:
         """A row that has no partner is an exception, though it might yet be reversed."""
-        return 0, 0
+        return day
 
     def find(self, open_rows: Batch) -> Found:
         rows = grouped_by(self.keys, open_rows)

@@ -8,7 +8,7 @@ import numpy as np
 
 from recon.batch.arrays import Ints, Mask
 from recon.errors import ReconError
-from recon.matching.terms.calendar import HOLIDAY_YEARS, Calendar
+from recon.matching.terms.calendar import Calendar
 
 MOST_DAYS = 4_000_000  # More than lie between the years 1 and 9999.
 
@@ -60,12 +60,6 @@ class Window:
             return rank
         start, end = (self._moved(day, 0).astype("datetime64[D]") for day in (source_day, target_day))
         return rank + (_gap_order(np.busday_count(start, end, busdaycal=self.calendar.for_numpy())) << 30)
-
-    @property
-    def reach_days(self) -> tuple[int, int]:
-        day = np.arange(*(np.datetime64(str(HOLIDAY_YEARS[end]), "D").astype(int) for end in (0, -1)))
-        after_source, after_target = (max(int((w.last(day) - day).max()), 0) for w in (self, self.reversed()))
-        return after_source, after_target
 
     def why_not(self, source: date, target: date) -> str | None:
         gap, unit = (target - source).days, "day"
