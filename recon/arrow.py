@@ -8,4 +8,4 @@ import pyarrow as pa
 
 def series(array: pa.Array, name: str = "") -> pl.Series:
     """Without a copy. Given the array itself, Polars would first spend 30 ms importing `pyarrow.compute`."""
-    return pl.Series(name, SimpleNamespace(__arrow_c_array__=array.__arrow_c_array__))
+    return pl.Series(SimpleNamespace(__arrow_c_array__=array.__arrow_c_array__)).alias(name)

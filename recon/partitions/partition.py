@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from recon.batch.interning import as_text
 from recon.engine import Books, Layout
 from recon.partitions.budget import Budget, Size
 from recon.partitions.pieces import Piece, read_pieces, reordered, write_pieces
@@ -97,7 +98,7 @@ def key_hashes(rows: pl.DataFrame, by: Mapping[str, pl.DataType], seed: int = 0)
     hashes = rows["key"].hash(_SEED + seed)
     for name, dtype in by.items():
         # The engine compares scopes as text. Codes of a Categorical would differ between workers.
-        hashes = (hashes ^ rows[name].cast(dtype).cast(pl.String).hash(_SEED)).hash(_SEED)
+        hashes = (hashes ^ as_text(rows[name].cast(dtype)).hash(_SEED)).hash(_SEED)
     if rows["key"].has_nulls():
         hashes = hashes.zip_with(rows["key"].is_not_null(), rows["row"].hash(_SEED + seed))
     return hashes
