@@ -66,9 +66,9 @@ class Columns:
     @cached
     def currency(self) -> Ints:
         """Codes of the `CURRENCY` dtype; all 0 where the feeds have no currency."""
-        codes = self.currencies.to_physical()
-        if codes.has_nulls() or codes.is_empty():
+        if not self.height or any(frame["currency"].has_nulls() for frame in self._frames):
             return zeros(self.height, np.uint8)
+        codes = self.currencies.to_physical()
         return as_array(codes, np.min_scalar_type(cast(int, codes.max())))
 
     @cached

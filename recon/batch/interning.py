@@ -17,7 +17,7 @@ from recon.threads import each, together
 
 Interning = Literal["auto", "categorical"]
 
-HASH_FROM_ROWS = 4_000  # Where the routes cross in benchmarks/test_stages.py.
+HASH_FROM_ROWS = 2_000  # Where the two routes take equally long, 0.2 ms.
 _SAMPLE_ROWS = 30_000
 
 

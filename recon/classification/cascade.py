@@ -59,7 +59,8 @@ def cascade(batch: Batch) -> Couples:
 
 
 def masks_of(phases: dict[str, pl.Expr], rows: Facts) -> dict[str, pl.Series]:
-    masks = pl.LazyFrame(rows).select(**phases).collect(engine="in-memory", optimizations=_AS_WRITTEN)
+    facts = pl.DataFrame([pl.Series(name, values) for name, values in rows.items()])
+    masks = facts.lazy().select(**phases).collect(engine="in-memory", optimizations=_AS_WRITTEN)
     return {mask.name: mask for mask in masks}
 
 

@@ -169,7 +169,9 @@ class Reader:
             return chunk.with_rows(self._select(chunk.rows.lazy()).collect())
         if all(name == field.column for name, field in self._given.items()):
             return chunk
-        return chunk.with_rows(pl.DataFrame({name: chunk.rows[field.column] for name, field in self._given.items()}))
+        return chunk.with_rows(
+            pl.DataFrame([chunk.rows[field.column].alias(name) for name, field in self._given.items()])
+        )
 
     def _select(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         if self._aliases:

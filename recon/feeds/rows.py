@@ -82,7 +82,7 @@ def sort_rows(
     if "description" in fields:
         read["description"] = given["description"].cast(pl.String)
     others = {name: given[name] for name in fields if name not in read and name not in ("credit", "debit", DIRECTION)}
-    rows = pl.DataFrame(read | others)
+    rows = pl.DataFrame([column.alias(name) for name, column in (read | others).items()])
 
     if not faults and flaws is None and feed.filter is None:
         return rows, rows.clear().hstack(_NO_REASONS), 0
