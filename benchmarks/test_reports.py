@@ -39,12 +39,12 @@ def command(*arguments):
     )
 
 
-def beside(benchmark, step, yardstick_s):
-    """The median time of `step`, as a multiple of the yardstick's."""
+def beside(benchmark, step, baseline_s):
+    """The median time of `step`, as a multiple of the baseline's."""
     benchmark.pedantic(step, rounds=3)
-    benchmark.extra_info["yardstick_s"] = yardstick_s
-    print(f" {benchmark.stats['median']:.3f} s beside {yardstick_s:.3f} s")
-    return benchmark.stats["median"] / yardstick_s
+    benchmark.extra_info["baseline_s"] = baseline_s
+    print(f" {benchmark.stats['median']:.3f} s beside {baseline_s:.3f} s")
+    return benchmark.stats["median"] / baseline_s
 
 
 @pytest.fixture(scope="module", params=FAULTS)
