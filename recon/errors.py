@@ -34,5 +34,6 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError:
         raise ReconError(
-            f"{purpose} needs recon's {extra!r} extra. In recon's checkout, run: pip install '.[{extra}]'"
+            f"{purpose} needs recon's {extra!r} extra. Install recon again with it: pip install '.[{extra}]' in its "
+            f"checkout, or pip install 'PATH.whl[{extra}]' with the path of its wheel."
         ) from None

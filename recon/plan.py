@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import polars as pl
+
 from recon.engine import Books, Layout, Settings
 from recon.errors import ReconError
 from recon.feeds import Reader, Reading
 from recon.feeds.feed import as_feed
-from recon.feeds.sources import Files
 from recon.stages import stage
 from recon.threads import each
 from recon.vocabulary import SIDES, Side
@@ -23,27 +24,34 @@ class Plan:
         readers = [open_reader(data, side, settings) for side, data in zip(SIDES, (source, target), strict=True)]
         check_currencies(readers)
         for reader in readers:
-            if settings.has_default_rules and "reference" not in reader.fields:
-                raise ReconError(
-                    f"{reader.where} has no reference, so the default rules would match nothing. Use "
-                    'rules="narrative" (--rules narrative), which matches on amounts, dates and descriptions.'
-                )
-        if "currency" not in readers[0].fields and any(
-            "exchange_difference" in rule.evidence for rule in settings.rules
-        ):
-            raise ReconError("A rule has rates, but the feeds have no currency. Name it, or give a currency_code.")
-        if "currency" in settings.by and "currency" not in readers[0].fields:
-            raise ReconError("by names 'currency', but the feeds have none. Name it with the currency option.")
-        dtypes = [{name: reader.dtype(name) for name in ("id", *settings.by)} for reader in readers]
+            check_fields(reader, settings)
+        dtypes = [
+            {"id": pl.Int64(), **{name: field.dtype for name, field in reader.fields.items()}} for reader in readers
+        ]
         return cls(readers, Layout.of(settings, *dtypes))
 
     @property
     def input_paths(self) -> list[str]:
-        return [path for reader in self.readers if isinstance(reader.source, Files) for path in reader.source.paths]
+        return [path for reader in self.readers for path in reader.source.files()]
 
 
 def open_reader(data: object, side: Side, settings: Settings, name: str | None = None) -> Reader:
     return Reader(as_feed(data), name or side, settings.scale, settings.extra_columns(side))
+
+
+def check_fields(reader: Reader, settings: Settings) -> None:
+    """Raise unless the feed has what the rules and scopes need."""
+    if settings.has_default_rules and "reference" not in reader.fields:
+        raise ReconError(
+            f"{reader.where} has no reference, so the default rules would match nothing. Use "
+            'rules="narrative" (--rules narrative), which matches on amounts, dates and descriptions.'
+        )
+    has_rates = any("exchange_difference" in rule.evidence for rule in settings.rules)
+    if "currency" not in reader.fields and (has_rates or "currency" in settings.by):
+        raise ReconError(
+            f"{reader.where} has no currency, but {'a rule has rates' if has_rates else 'by names it'}. "
+            "Name its column with the currency option, or give it a currency_code."
+        )
 
 
 def check_currencies(readers: Sequence[Reader]) -> None:

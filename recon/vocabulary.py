@@ -19,6 +19,7 @@ TYPES = (
     "missing_in_source",
 )
 TYPE = pl.Enum(TYPES)
+SET_ASIDE = ("pending", "written_off", "accepted")  # A store's unmatched rows that count as no exception.
 
 # One mapping for all feeds, so that equal currencies have equal codes. Tables show them as text.
 CURRENCY = pl.Categorical(pl.Categories("currency", namespace="recon"))

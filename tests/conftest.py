@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+import recon
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
@@ -10,3 +12,12 @@ def pytest_runtest_makereport():
         report.outcome = "failed"
         report.longrepr = f"Skipped where no test may be: {report.longrepr}"
     return report
+
+
+@pytest.fixture
+def store(tmp_path):
+    """Whatever a test does to it, the store must be sound afterwards."""
+    store = recon.Store(tmp_path / "state")
+    yield store
+    if recon.Store.is_at(store.path):
+        assert store.verify() == []

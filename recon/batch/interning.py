@@ -48,6 +48,8 @@ def dense_codes(values: pl.Series, interning: Interning) -> Ints:
 def as_text(values: pl.Series) -> pl.Series:
     if values.dtype == pl.Binary:
         return values.bin.encode("hex")
+    if values.dtype == pl.Time:  # A cast would drop fractions of a second.
+        return values.dt.to_string("%T%.f")
     return (values.to_physical() if values.dtype == pl.Duration else values).cast(pl.String)
 
 

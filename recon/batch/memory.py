@@ -66,3 +66,8 @@ def in_one_chunk(values: pl.Series) -> pl.Series:
         return values.rechunk()
     chunks = [chunk.to_arrow(compat_level=pl.CompatLevel.newest()) for chunk in values.get_chunks()]
     return series(pa.concat_arrays(chunks), values.name)
+
+
+def compacted(rows: pl.DataFrame) -> pl.DataFrame:
+    """Filtered text still holds on to the buffers of all that was read. A trip through Arrow lets them go."""
+    return pl.DataFrame([series(c.to_arrow(), c.name) if c.dtype == pl.String else c for c in rows])

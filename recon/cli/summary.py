@@ -2,7 +2,7 @@
 
 import os
 
-from recon.feeds.sources.files import is_url
+from recon.feeds.sources.paths import is_url
 from recon.jobs import Job, RunRecord
 from recon.text import counted, label, percent, printable, table
 
@@ -51,7 +51,7 @@ def _open(record: RunRecord) -> str:
 def _notes(record: RunRecord, job: Job) -> list[str]:
     skipped, rejected = ("skipped.parquet", "rejected.parquet")
     if job.state is not None:
-        skipped, rejected = "--json", "the store's rejected table"
+        skipped, rejected = "`recon runs --json`", "the store's rejected table"
     notes = []
     for finding in record.diagnoses:
         notes.append(finding["message"] + (f" Try: {finding['setting']}" if finding["setting"] else ""))

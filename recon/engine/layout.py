@@ -7,6 +7,7 @@ from typing import Literal
 import polars as pl
 
 from recon.engine.settings import Settings
+from recon.errors import ReconError
 from recon.vocabulary import SIDE, TYPE, money
 
 Table = Literal["matches", "exceptions", "rejected", "summary"]
@@ -20,16 +21,24 @@ class Layout:
     settings: Settings
     id: pl.DataType
     by: Mapping[str, pl.DataType]
+    has_description: bool = False
 
     @classmethod
     def of(cls, settings: Settings, *sides: Mapping[str, pl.DataType]) -> "Layout":
-        """From the dtypes of `id` and the `by` columns on each side."""
+        """From the dtypes of `id`, the `by` columns and any `description` on each side."""
         sides = tuple({name: _portable(dtype) for name, dtype in side.items()} for side in sides)
+        for name in ("id", *settings.by):
+            kinds = {side[name].base_type() for side in sides if name in side} - {pl.Null}
+            if len(kinds) > 1 and kinds & {pl.Duration, pl.Time}:
+                held = " on one side and ".join(sorted(map(str, kinds)))
+                raise ReconError(f"The column {name!r} holds {held} on the other. Give both one type.")
         ids = {side["id"] for side in sides} - {pl.Null()}
         by = {
             name: pl.String() if name == "currency" else _shared([side[name] for side in sides]) for name in settings.by
         }
-        return cls(settings, ids.pop() if len(ids) == 1 else pl.String(), by)
+        return cls(
+            settings, ids.pop() if len(ids) == 1 else pl.String(), by, any("description" in side for side in sides)
+        )
 
     def schema(self, table: Table) -> dict[str, pl.DataType]:
         amount = money(self.settings.scale)
@@ -46,6 +55,7 @@ class Layout:
         elif table == "exceptions":
             columns |= {"key": pl.String(), "type": TYPE, "case_type": TYPE, "case_id": pl.Int64()}
             columns |= {"counterpart_id": self.id, "days_apart": pl.Int32(), "difference": amount, "note": pl.String()}
+            columns |= {"description": pl.String()} if self.has_description else {}
         else:
             columns |= dict.fromkeys(("column", "value", "reason"), pl.String())
         return columns

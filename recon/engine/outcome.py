@@ -77,7 +77,10 @@ class Outcome:
         given = [pl.concat([_SIDES.new_from_index(number, frame.height) for number, frame in enumerate(sides)])]
         dtypes = {"id": self.layout.id, **self.layout.by, "currency": CURRENCY}
         for name in columns:
-            if name in sides[0].columns:
+            if name == "description":  # Perhaps only one side has it.
+                blank = pl.Series(name, dtype=pl.String)
+                given.append(pl.concat([frame[name] if name in frame else blank.clear(len(frame)) for frame in sides]))
+            elif name in sides[0].columns:
                 both = [frame[name].cast(dtypes[name]) if name in dtypes else frame[name] for frame in sides]
                 given.append(pl.concat(both))
         return pl.DataFrame(given)

@@ -26,6 +26,12 @@ class Chunk:
     def file_of_rows(self) -> NDArray[np.integer]:
         return np.zeros(self.rows.height, np.uint32) if self.file is None else self.file
 
+    def by_row(self, of_files: pl.Series, row: pl.Series, first_row: int) -> pl.Series:
+        """From a value for each file, one for each of some rows, where the chunk's first is numbered `first_row`."""
+        if self.file is None:
+            return of_files.new_from_index(0, len(row))
+        return of_files.gather(self.file.take(row.to_numpy() - first_row))
+
     def with_rows(self, rows: pl.DataFrame) -> "Chunk":
         return self if rows is self.rows else dataclasses.replace(self, rows=rows)
 

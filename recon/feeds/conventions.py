@@ -18,6 +18,7 @@ _DAY_FIRST, _MONTH_FIRST, _YEAR_FIRST, _SERIAL = range(4)
 # Cells of the other convention are typing errors only while they are this rare. Otherwise the column is a mixture,
 # and the cells that fit both cannot be trusted.
 _CLEAR_MAJORITY = 10
+_FEWEST_TELLING_DEBITS = 20  # A file with this many settles their sign, whatever other files do.
 
 
 class Conventions:
@@ -30,6 +31,7 @@ class Conventions:
         for written in chunks():
             self._count(written)
         self._used: set[Convention] = set()
+        self._debits = sum((counts["debit"] for counts in self._counts.values()), Counter[int]())
         self._settled = {file: self._settle(file) for file in self._counts}
 
     @property
@@ -110,12 +112,15 @@ class Conventions:
         if sign is None:
             if not (counts[1] or counts[-1]):
                 return 1
-            # A database is read a few changed rows at a time, and those may all be refunds.
-            if counts[1] == counts[-1] or (self._is_plain and counts[-1] > counts[1]):
-                problem = f"has {counts[1]:,} positive and {counts[-1]:,} negative debit(s), so {{}} is a refund "
-                problem += "with debit_sign = 1 and a payment with debit_sign = -1"
-                self._stop(file, "debit", (-1).__eq__, problem, "Set the one that is right")
             sign = 1 if counts[1] > counts[-1] else -1
+            # A quiet day's few debits may all be refunds; so may the few changed rows of a database.
+            others = self._debits[-sign] - counts[-sign]
+            is_outvoted = counts[sign] < _FEWEST_TELLING_DEBITS and others >= 2 * self._debits[sign]
+            if counts[1] == counts[-1] or is_outvoted or (self._is_plain and sign == -1):
+                problem = f"has {counts[1]:,} positive and {counts[-1]:,} negative debit(s)"
+                problem += ", unlike the feed's other files" * is_outvoted
+                problem += f", so {{}} is a refund with debit_sign = {-sign} and a payment with debit_sign = {sign}"
+                self._stop(file, "debit", sign.__eq__, problem, "Set the one that is right")
         if counts:
             self._used.add(("debits", "positive" if sign == 1 else "negative"))
         return sign

@@ -7,16 +7,16 @@ and `reason`.
 """
 
 import tempfile
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from recon.errors import ReconError, first_line
-from recon.feeds.chunk import NOTHING_SKIPPED, SKIPPED, Chunk, joined
+from recon.errors import ReconError
+from recon.feeds.chunk import NOTHING_SKIPPED, Chunk, joined
 from recon.feeds.conventions import Conventions
 from recon.feeds.feed import OMITTED, Feed
 from recon.feeds.fields import FILTER, Columns
@@ -25,7 +25,7 @@ from recon.feeds.sources import Files, open_source
 from recon.feeds.written import Choices, Written, has_conventions
 from recon.threads import together
 
-__all__ = ["SKIPPED", "Reader", "Reading", "merged_details"]
+_MOST_UNUSED_CELLS_KEPT = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Reading:
     accepted: pl.DataFrame
     rejected: pl.DataFrame
     rows: int  # Counted before they were sorted into the two, for the proof; without rows filtered out.
-    input: pl.DataFrame | None = None  # The caller's rows with all their columns, where asked for.
+    input: pl.DataFrame | None = None  # The caller's rows with the reader's `columns_kept`, where asked for.
     details: dict[str, Any] = field(default_factory=dict)  # How the feed was read, for the run record.
     skipped: pl.DataFrame = field(default_factory=lambda: NOTHING_SKIPPED)  # Lines of files that are not rows.
 
@@ -53,9 +53,19 @@ def _details(rows_filtered: int, used: Iterable[tuple[str, str]]) -> dict[str, A
 
 
 class Reader:
-    def __init__(self, feed: Feed, name: str, scale: int, extra: Mapping[str, str | pl.Expr]) -> None:
-        """`name` is the side, for messages. `extra` maps further output columns to what they hold."""
-        self.feed, self.name, self.scale = feed, name, scale
+    def __init__(
+        self,
+        feed: Feed,
+        name: str,
+        scale: int,
+        extra: Mapping[str, str | pl.Expr],
+        origins: Callable[[Sequence[str]], pl.Series] | None = None,
+    ) -> None:
+        """`name` is the side, for messages. `extra` maps further output columns to what they hold.
+
+        `origins` turns the names of files into labels. Rows then have one more column, with their file's label.
+        """
+        self.feed, self.name, self.scale, self._origins = feed, name, scale, origins
         self.source = open_source(feed)
         with self.explained():
             self.input_schema = self.source.schema()
@@ -71,6 +81,16 @@ class Reader:
         self.has_conventions = has_conventions(feed, {name: field.dtype for name, field in self.fields.items()})
         if files is not None:
             files.check_each_has(self._columns_named(but=("description",) if feed.description is OMITTED else ()), name)
+        self._by_file = self.has_conventions or origins is not None
+        # What a result keeps of the caller's rows; None for all. It reads other columns only if it is asked for them.
+        self.columns_kept = self.columns_used() if self._is_wide_scan() else None
+
+    def _is_wide_scan(self) -> bool:
+        """Whether it is large typed files, of which the feed leaves most columns alone."""
+        used = len(self.columns_used() or self.input_schema)
+        unused = len(self.input_schema) - used
+        with self.explained():
+            return unused > 2 * used and unused * self.source.rows_on_disk() > _MOST_UNUSED_CELLS_KEPT
 
     @property
     def where(self) -> str:
@@ -88,7 +108,7 @@ class Reader:
 
     def read(self, keep_input: bool = False) -> Reading:
         with self.explained():
-            chunk = self._whole(None if keep_input else self.columns_used())
+            chunk = self._whole(self.columns_kept if keep_input else self.columns_used())
             given = self._fields_of(chunk)
 
             def interpret() -> tuple[Written, Conventions | None]:
@@ -133,6 +153,11 @@ class Reader:
         accepted, rejected, filtered = sort_rows(
             written, labels, choices, first_row, self.feed, self.fields, self.scale
         )
+        if self._origins is not None:
+            origins = self._origins(chunk.files)
+            accepted, rejected = (
+                rows.with_columns(chunk.by_row(origins, rows["row"], first_row)) for rows in (accepted, rejected)
+            )
         used = chunk.conventions | conventions.used if conventions else chunk.conventions
         if self.feed.date_format is not None and not self.fields["date"].dtype.is_temporal():
             used |= {("dates", self.feed.date_format)}
@@ -140,7 +165,7 @@ class Reader:
 
     def _whole(self, columns: list[str] | None) -> Chunk:
         if isinstance(self.source, Files):
-            return joined(list(self.source.chunks(columns, None, self.has_conventions)))
+            return joined(list(self.source.chunks(columns, None, self._by_file)))
         return Chunk(self.source.collect(columns), [self.source.name])
 
     def _chunks(self, rows: int, cleanup: ExitStack) -> Callable[[], Iterable[Chunk]]:
@@ -148,7 +173,7 @@ class Reader:
         source = self.source
         if isinstance(source, Files):
             if not self.looks_across_rows:
-                return lambda: map(self._fields_of, source.chunks(self.columns_used(), rows, self.has_conventions))
+                return lambda: map(self._fields_of, source.chunks(self.columns_used(), rows, self._by_file))
             whole = self._fields_of(self._whole(None))  # An expression that looks at other rows needs them all.
             return lambda: [whole]
 
@@ -188,12 +213,19 @@ class Reader:
         """None for all: an expression may pick its columns by type or by pattern."""
         return None if any(not each.meta.is_literal() for each in self._computed) else self._columns_named()
 
-    @contextmanager
-    def explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-            part = self.source.blame()
-            raise ReconError(
-                f"Cannot read the {self.name}{f' ({part})' if part else ''}: {first_line(error)}"
-            ) from None
+    def completed(self, kept: pl.LazyFrame, columns: Sequence[str]) -> pl.LazyFrame:
+        """The caller's rows as a run kept them, with those of `columns` that it left in their files."""
+        held = kept.collect_schema().names()
+        if not (lacking := [name for name in columns if name not in held]):
+            return kept
+        with self.explained():
+            again = self.source.scan().select(pl.selectors.by_name(*held, *lacking)).collect()
+            if not again.drop(pl.selectors.by_name(lacking)).equals(kept.collect()):
+                raise ReconError(
+                    f"{self.where} has changed since it was reconciled, and its column {lacking[0]!r} was not read "
+                    "then. Reconcile again."
+                )
+        return again.lazy()
+
+    def explained(self) -> AbstractContextManager[None]:
+        return self.source.explained(self.name)

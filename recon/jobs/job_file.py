@@ -16,7 +16,7 @@ from recon.engine import Settings
 from recon.errors import ReconError, choices, first_line
 from recon.feeds import Feed
 from recon.feeds.small_tables import read_table
-from recon.feeds.sources.files import is_url
+from recon.feeds.sources.paths import is_url
 from recon.feeds.sources.postgres import Postgres
 from recon.jobs.job import Job, State
 from recon.jobs.outputs import Output

@@ -5,24 +5,21 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
 
 import polars as pl
 
 from recon.errors import ReconError
 from recon.feeds import Feed
-from recon.feeds.reader import SKIPPED
-from recon.feeds.sources.files import is_location, is_url
+from recon.feeds.sources.paths import is_location, is_url
 from recon.jobs.outputs import Output
 from recon.nightly import Store
 from recon.nightly.state import Snapshot, tables
 from recon.reports import diagnose
-from recon.results import Tables
 from recon.results.output import sink
 from recon.results.publish import publish
 from recon.results.record import RunRecord
+from recon.results.tables import SKIPPED_LINES, write_summary
 from recon.stages import stage
-from recon.vocabulary import Side
 
 
 @dataclass(frozen=True)
@@ -39,10 +36,10 @@ class StoreOutputs:
             return commit()
         if is_url(self.output.path):  # An upload may well fail, so it comes before the commit.
             export = _Export(snapshot, lambda: None)
-            publish(lambda: cast(Tables, export), self.output.path, inputs, self.output.storage_options)
+            publish(lambda: export, self.output.path, inputs, self.output.storage_options)
             return commit()
         self._check_apart_from_feeds(os.path.abspath(os.path.join(self.output.path, "matches.parquet")))
-        publish(lambda: cast(Tables, _Export(snapshot, commit)), self.output.path, inputs)
+        publish(lambda: _Export(snapshot, commit), self.output.path, inputs)
 
     def report(self, home: Path) -> None:
         self.output.write_reports(Store(home))
@@ -61,13 +58,13 @@ class _Export:
     def __init__(self, snapshot: Snapshot, commit: Callable[[], None]) -> None:
         self._snapshot, self._commit = snapshot, commit
 
-    def skipped(self, side: Side) -> pl.DataFrame:
-        return pl.DataFrame(schema=SKIPPED)  # The run record lists them.
+    def skipped(self) -> pl.DataFrame:
+        return pl.DataFrame(schema=SKIPPED_LINES)  # The run record lists them.
 
     def write(self, folder: Path) -> None:
         snapshot = self._snapshot
         with stage("write"):
             for name in ("matches", "exceptions", "rejected"):
                 sink(tables.table(snapshot, name), folder / f"{name}.parquet", tables.schema_of(snapshot, name))
-            tables.summary(snapshot).write_parquet(folder / "summary.parquet", metadata=snapshot.setup.as_metadata())
+            write_summary(tables.summary(snapshot), snapshot.setup, folder)
         self._commit()

@@ -12,7 +12,7 @@ from recon.matching.rules.reversal import Reversal
 from recon.matching.rules.similar import Similar
 from recon.matching.rules.subset import Subset
 from recon.matching.terms.keys import Key
-from recon.vocabulary import TYPES
+from recon.vocabulary import SET_ASIDE, TYPES
 
 DEFAULT_RULES: tuple[Rule, ...] = (
     Pair(name="exact"),
@@ -54,7 +54,7 @@ def rules_from(rules: Sequence[Rule] | str | None) -> tuple[Rule, ...]:
         for number, rule in enumerate(rules, 1)
     ]
     # Rule names and types share the `outcome` column of the summary.
-    taken: set[str | None] = {*TYPES, "rejected", "filtered", "manual"}
+    taken: set[str | None] = {*TYPES, *SET_ASIDE, "rejected", "filtered", "manual"}
     for rule in named:
         if rule.name in taken:
             raise ReconError(f"The name {rule.name!r} is taken, by another rule or by an outcome. Choose another.")

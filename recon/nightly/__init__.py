@@ -7,6 +7,5 @@ people; both go through `settling`. The `journal` keeps records and alerts. `Sto
 from recon.nightly.decisions import Decision
 from recon.nightly.night import Night
 from recon.nightly.store import Store
-from recon.results.watch import Alerts
 
-__all__ = ["Alerts", "Decision", "Night", "Store"]
+__all__ = ["Decision", "Night", "Store"]

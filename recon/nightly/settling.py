@@ -50,7 +50,7 @@ def settle(snapshot: Snapshot, settings: Settings, change: Change, effect: Effec
     """Returns the ids of the cases that the rows concerned are in now."""
     now = settings if change.rules is None else replace(settings, rules=change.rules)
     with stage("look up"):
-        before = _affected(snapshot, now, change)
+        before = affected(snapshot, now, change)
         rows = {side: _rows(snapshot, side, before[side], change) for side in SIDES}
     if not any(frame.height for frame in (*rows.values(), *before.values())):
         return pl.Series("case_id", [], pl.Int64)
@@ -83,7 +83,7 @@ def freed(snapshot: Snapshot, replaced: Sequence[pl.DataFrame]) -> BySide:
     return {side: pl.concat(parts, how="diagonal") for side, parts in found.items()}
 
 
-def _affected(snapshot: Snapshot, settings: Settings, change: Change) -> BySide:
+def affected(snapshot: Snapshot, settings: Settings, change: Change) -> BySide:
     """The unsettled entries that the change can affect, in whole keys and whole cases."""
     given = [*change.arrivals.values(), *change.leaving.values()]
     keys = pl.concat([pl.Series("key", [], pl.String), *change.keys, *(rows["key"] for rows in given)])

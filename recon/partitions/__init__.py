@@ -1,19 +1,19 @@
 """Chooses how a plan runs: in one pass, or once for each hash partition of the keys.
 
 `weighing` decides. `shares` divides the reading, `spill` deals the rows into partitions, `passes` runs
-the engine on each, `assembly` puts the tables back in order, and `stored` holds them.
+the engine on each, `assembly` puts the tables back in order, and `on_disk` holds them.
 Each step is a set of tasks from files to files, which `workers` runs here or on a cluster.
 """
 
+from recon.partitions.on_disk import OnDisk
 from recon.partitions.partition import Partition
 from recon.partitions.resources import Resources
 from recon.partitions.spill import Partitioned, partitioned
-from recon.partitions.stored import Stored
 from recon.partitions.weighing import Weighed, weigh
 from recon.plan import Plan
 from recon.results import InMemory, Tables
 
-__all__ = ["Partition", "Partitioned", "Resources", "Stored", "Weighed", "execute", "partitioned", "weigh"]
+__all__ = ["OnDisk", "Partition", "Partitioned", "Resources", "Weighed", "execute", "partitioned", "weigh"]
 
 
 def execute(plan: Plan, resources: Resources, keep_input: bool) -> Tables:
@@ -21,4 +21,4 @@ def execute(plan: Plan, resources: Resources, keep_input: bool) -> Tables:
     if plan.fits:
         return InMemory(plan, keep_input)
     with partitioned(plan, resources, keep_input) as partitions:
-        return Stored(partitions, resources)
+        return OnDisk(partitions, resources)

@@ -103,6 +103,15 @@ class Budget:
             )
         return max(count, _FEWEST_PARTITIONS)
 
+    def check_crossing(self, rule: Rule, size: Size) -> None:
+        """Raise unless the rows left for a rule that crosses keys fit."""
+        if size.need > self.most:
+            raise self.refusal(
+                f"The rule {rule.name!r} crosses keys, and the rules before it leave it",
+                size,
+                "Raise the memory limit, put more keyed rules before it, or reconcile a shorter period.",
+            )
+
     def refusal(self, what: str, size: Size, advice: str) -> ReconError:
         return ReconError(
             f"{what} {size.rows:,} rows, which must be in memory together. They need about {shown(size.need)}, "

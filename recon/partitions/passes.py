@@ -41,11 +41,6 @@ def keyed_pass(partition: Partition, layout: Layout, folder: Path) -> tuple[Outc
 
 
 def gathered(leftovers: Partition, layout: Layout, budget: Budget) -> Outcome:
-    if (size := leftovers.size.under(layout.settings.rules)).need > budget.most:
-        name = next(rule.name for rule in layout.settings.rules if not rule.is_keyed)
-        raise budget.refusal(
-            f"The rule {name!r} crosses keys, and the rules before it leave it",
-            size,
-            "Raise the memory limit, put more keyed rules before it, or reconcile a shorter period.",
-        )
+    rules = layout.settings.rules
+    budget.check_crossing(next(rule for rule in rules if not rule.is_keyed), leftovers.size.under(rules))
     return Outcome(leftovers.load(), layout)

@@ -14,9 +14,10 @@ from recon.feeds import Reader, Reading
 from recon.feeds.reader import merged_details
 from recon.feeds.sources import Files, Source
 from recon.feeds.sources.memory import Frame
+from recon.feeds.sources.scans import is_plain_scan
 from recon.partitions.budget import Budget, Size
 from recon.partitions.pieces import new_file, scan
-from recon.partitions.sizes import is_plain_scan, size_of, size_of_files
+from recon.partitions.sizes import size_of, size_of_files
 from recon.partitions.weighing import reading_from
 from recon.partitions.workers import Workers
 
@@ -116,7 +117,7 @@ class Input:
         if are_sent and isinstance(source, Files) and not reader.looks_across_rows:
             files = math.ceil(len(source.paths) / max(self.size.rows // batch_rows, _FEWEST_SHARES))
             groups = [source.paths[start : start + files] for start in range(0, len(source.paths), files)]
-            parts = [Files(dataclasses.replace(reader.feed, data=paths)) for paths in groups]
+            parts = [Files(reader.feed, paths) for paths in groups]
             with reader.explained():  # Files that differ get their common columns and types only together.
                 sources = [*parts] if all(part.schema() == source.schema() for part in parts) else sources
         return [Share(_reading(reader, part), False) for part in sources]

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import zlib
 from collections import defaultdict
 
@@ -13,33 +12,15 @@ from recon.partitions.budget import Size
 
 _SAMPLE_ROWS = 1000
 _SAMPLE_BYTES = 1 << 18
-_COUNTED_FROM_ROWS = 200_000  # Below this, reading a file is about as quick as counting its rows first.
+COUNTED_FROM_ROWS = 200_000  # Below this, reading a file is about as quick as counting its rows first.
 _CELL_BYTES = 16  # What Polars adds to each value of text.
 _PACKED_ROW = 20  # The bytes of a row in a workbook or an Arrow stream, whose rows cannot be counted; on the low side.
-
-
-def is_plain_scan(rows: pl.LazyFrame) -> bool:
-    """Whether a query is typed files and nothing else, so that it can be counted and sliced without running it."""
-    return rows.explain(optimized=False).startswith(("Parquet SCAN", "Ipc SCAN"))
-
-
-def file_of(rows: pl.LazyFrame) -> str:
-    """The path of a plain scan of one file. For any other query, text that names no file."""
-    found = re.match(r"(?:Parquet|Ipc) SCAN \[(.*)\]\n", rows.explain(optimized=False))
-    return found[1] if found else ""
-
-
-def is_long_scan(rows: pl.LazyFrame) -> bool:
-    if not is_plain_scan(rows):
-        return False
-    guess = re.search(r"ESTIMATED ROWS: (\d+)", rows.explain(optimized=False))
-    return guess is None or int(guess[1]) >= _COUNTED_FROM_ROWS
 
 
 def size_of(rows: pl.LazyFrame) -> Size:
     """For a frame or a plain scan. The count is exact; the width is that of samples from the start, middle and end."""
     count = rows.select(pl.len()).collect().item()
-    starts = [0, count // 2, count - _SAMPLE_ROWS] if count >= _COUNTED_FROM_ROWS else [0]
+    starts = [0, count // 2, count - _SAMPLE_ROWS] if count >= COUNTED_FROM_ROWS else [0]
     sample = Size.total(Size.of(rows.slice(start, _SAMPLE_ROWS).collect()) for start in starts)
     return Size(count, sample.bytes * count // max(sample.rows, 1))
 

@@ -107,7 +107,7 @@ def _spill(plan: Weighed, resources: Resources, keep_input: bool, workers: Worke
     blank = books_of(readings)
     numbered = ["id" not in reader.fields for reader in plan.readers]
     nothing = Partition([], blank, numbered)
-    partitions, as_read = _within(budget, list(map(nothing.of, lots)), layout, workers), list(map(nothing.of, by_batch))
+    partitions, as_read = within(budget, list(map(nothing.of, lots)), layout, workers), list(map(nothing.of, by_batch))
     return Partitioned(plan, partitions, readings, snapshots, batch_ends, as_read, budget, workers, scratch)
 
 
@@ -151,7 +151,7 @@ def _blank(reader: Reader) -> Reading:
     return reading_from(reader, Frame(pl.DataFrame(schema=reader.input_schema))).read()
 
 
-def _within(budget: Budget, partitions: list[Partition], layout: Layout, workers: Workers) -> list[Partition]:
+def within(budget: Budget, partitions: list[Partition], layout: Layout, workers: Workers) -> list[Partition]:
     """Split again whatever has come out too large: busy keys may have met, or later rows been wider than the first."""
     seed = 0
     while large := [partition for partition in partitions if partition.size.need > budget.most]:

@@ -12,10 +12,11 @@ from polars.io.plugins import register_io_source
 from recon.feeds import Reader
 from recon.feeds.sources import Files, Source
 from recon.feeds.sources.memory import Frame
+from recon.feeds.sources.scans import file_of, is_plain_scan
 from recon.matching import Rule
 from recon.partitions.budget import Budget, Size
 from recon.partitions.resources import Resources
-from recon.partitions.sizes import file_of, is_long_scan, is_plain_scan, size_of, size_of_files
+from recon.partitions.sizes import COUNTED_FROM_ROWS, size_of, size_of_files
 from recon.plan import Plan
 from recon.stages import stage
 from recon.threads import cached, each
@@ -50,8 +51,8 @@ def _generous_need(plan: Plan) -> int | None:
     for reader in plan.readers:
         source = reader.source
         try:
-            if isinstance(source, Files):
-                need += sum(map(os.path.getsize, source.paths)) * _NEED_PER_FILE_BYTE
+            if isinstance(source, Files) and source.length is not None:
+                need += source.length * _NEED_PER_FILE_BYTE
             elif not isinstance(source, Frame):
                 return None
             elif source.rows is None:
@@ -81,7 +82,7 @@ class _Scales:
 
     def add(self, reader: Reader) -> tuple[Reader, Size | None]:
         source = reader.source
-        columns = None if self._keep_input else reader.columns_used()
+        columns = reader.columns_kept if self._keep_input else reader.columns_used()
         with reader.explained():
             rows = source.scan()
             used = rows if columns is None else rows.select(pl.selectors.by_name(columns))
@@ -89,7 +90,7 @@ class _Scales:
                 size = size_of(used) if is_plain_scan(rows) else size_of_files(source)
             elif isinstance(source, Frame) and source.rows is not None:
                 size = Size.of(source.collect(None))
-            elif is_long_scan(rows):
+            elif source.rows_on_disk() >= COUNTED_FROM_ROWS:
                 size = size_of(used)
             else:
                 return (reader, None) if self._resources.has_workers else self._draw(reader, used)

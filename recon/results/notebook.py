@@ -5,7 +5,7 @@ import polars as pl
 from recon.markup import grid, tag
 from recon.results.outcomes import Outcomes
 from recon.results.setup import Setup
-from recon.results.tables import Tables, count_cases
+from recon.results.tables import Tables
 from recon.text import counted, percent
 from recon.vocabulary import SIDES, TYPES
 
@@ -15,7 +15,7 @@ _MOST_CURRENCIES = 10
 def summary_html(tables: Tables) -> str:
     summary = tables.table("summary").collect()
     outcomes = Outcomes.of(summary, Setup.of(tables.plan))
-    cases = count_cases(tables)
+    cases = tables.count_cases()
     headline = (
         f"{counted(outcomes.rows, 'row')}: {outcomes.matched:,} matched ({percent(outcomes.matched, outcomes.rows)}), "
         f"{counted(outcomes.unmatched, 'exception')} in {counted(cases, 'case')}, {outcomes.rejected:,} rejected"

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from recon.results.setup import Setup
-from recon.vocabulary import TYPES
-
-SET_ASIDE = ("pending", "written_off", "accepted")  # A store's unmatched rows that count as no exception.
+from recon.vocabulary import SET_ASIDE, TYPES
 
 
 @dataclass(frozen=True)

@@ -52,13 +52,21 @@ def staged(folder: Path, names: Sequence[str], inputs: Iterable[str] = ()) -> It
 
 
 def _check_replaceable(outputs: list[Path], inputs: Iterable[str]) -> None:
-    existing = [path for path in outputs if os.path.exists(path)]
-    for output in existing:
-        if output.is_dir():
-            raise ReconError(f"{output} is a folder, so the output cannot take its name. Choose another place.")
+    for output in filter(os.path.isdir, outputs):
+        raise ReconError(f"{output} is a folder, so the output cannot take its name. Choose another place.")
+    existing = set(map(_identity, outputs)) - {None}
     for path in inputs if existing else ():
-        if os.path.exists(path) and any(output.samefile(path) for output in existing):
+        if _identity(path) in existing:
             raise ReconError(f"The output would overwrite the input {path}. Choose another place for it.")
+
+
+def _identity(path: str | Path) -> tuple[int, int] | None:
+    """The same for all names of one file."""
+    try:
+        about = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return about.st_dev, about.st_ino
 
 
 def _replace_all(fresh: Path, folder: Path, names: Sequence[str]) -> None:

@@ -2,26 +2,35 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
+import polars as pl
+
 from recon.engine.layout import TABLES
+from recon.errors import ReconError, first_line
 from recon.feeds.sources.paths import is_url
 from recon.results.output import staged
-from recon.results.tables import Tables, skipped_lines
 from recon.results.upload import check_apart, upload
 from recon.stages import stage
-from recon.vocabulary import SIDES
 
 FILES = [f"{name}.parquet" for name in (*TABLES, "skipped")]
 # The largest first, since it is the likeliest to fail; the summary last, so that it says the run is complete.
 _UPLOADED = sorted(FILES, key=lambda name: name == "summary.parquet")
 
 
+class Writable(Protocol):
+    """A run's tables, or a store's."""
+
+    def write(self, folder: Path) -> None: ...
+    def skipped(self) -> pl.DataFrame: ...
+
+
 @runtime_checkable
-class OnDisk(Protocol):
+class Spilled(Protocol):
     """Tables too large for memory. They have a better place for temporary files, and perhaps workers."""
 
     temp_dir: Path
@@ -30,7 +39,7 @@ class OnDisk(Protocol):
 
 
 def publish(
-    run: Callable[[], Tables],
+    run: Callable[[], Writable],
     folder: str | os.PathLike[str],
     inputs: Iterable[str],
     storage_options: Mapping[str, str] | None = None,
@@ -41,22 +50,32 @@ def publish(
         _publish_to_url(run(), os.fspath(folder), storage_options)
         return
     with staged(Path(folder).expanduser(), FILES, inputs) as scratch:
-        tables = run()
+        with _explained():
+            tables = run()
         tables.write(scratch)
-        if any(tables.skipped(side).height for side in SIDES):
-            skipped_lines(tables).write_parquet(scratch / "skipped.parquet")
+        if (skipped := tables.skipped()).height:
+            skipped.write_parquet(scratch / "skipped.parquet")
 
 
-def _publish_to_url(tables: Tables, url: str, storage_options: Mapping[str, str] | None) -> None:
+@contextmanager
+def _explained() -> Iterator[None]:
+    """A failure before anything is written is not the fault of the output's place."""
+    try:
+        yield
+    except (OSError, pl.exceptions.PolarsError) as error:
+        raise ReconError(f"The run failed: {first_line(error)}. Earlier output is untouched.") from error
+
+
+def _publish_to_url(tables: Writable, url: str, storage_options: Mapping[str, str] | None) -> None:
     with tempfile.TemporaryDirectory(
-        prefix="recon-", dir=tables.temp_dir if isinstance(tables, OnDisk) else None
+        prefix="recon-", dir=tables.temp_dir if isinstance(tables, Spilled) else None
     ) as name:
         tables.write(scratch := Path(name))
         # Even if empty: Polars cannot remove an earlier run's object, only replace it.
-        skipped_lines(tables).write_parquet(scratch / "skipped.parquet")
+        tables.skipped().write_parquet(scratch / "skipped.parquet")
         task = partial(upload, scratch, _UPLOADED, url, storage_options)
         with stage("upload"):
-            if isinstance(tables, OnDisk):
+            if isinstance(tables, Spilled):
                 tables.delegate(task)
             else:
                 task()

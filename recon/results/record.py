@@ -10,7 +10,8 @@ from typing import Any, Literal
 
 import polars as pl
 
-from recon.results.tables import Tables, count_cases
+from recon.results.outcomes import Outcomes
+from recon.results.tables import Tables
 from recon.version import __version__
 from recon.vocabulary import SIDES, TYPES
 
@@ -93,16 +94,16 @@ def _as_text(value: object) -> str:
 def count_into(record: RunRecord, tables: Tables) -> None:
     """Fill in the figures of a one-off run."""
     summary = tables.table("summary").collect()
-    rows = dict(summary.group_by("outcome", maintain_order=True).agg(pl.col("rows").sum()).rows())
-    record.rows_read = sum(rows.values())
-    record.rows_rejected = record.rejected_open = rows.pop("rejected", 0)
-    record.rows_new = record.rows_read - record.rows_rejected
-    record.exceptions_by_type = {name: rows.pop(name, 0) for name in TYPES}
-    record.exceptions_new = record.exceptions_open = sum(record.exceptions_by_type.values())
-    record.matched_by_rule, record.rows_matched = rows, sum(rows.values())
-    record.cases_open = count_cases(tables)
+    outcomes = Outcomes.of(summary, None)
+    record.rows_read, record.rows_new = outcomes.rows, outcomes.rows - outcomes.rejected
+    record.rows_rejected = record.rejected_open = outcomes.rejected
+    record.exceptions_by_type = dict.fromkeys(TYPES, 0) | outcomes.by_type
+    record.exceptions_new = record.exceptions_open = outcomes.unmatched
+    record.matched_by_rule, record.rows_matched = outcomes.by_rule, outcomes.matched
+    record.cases_open = tables.count_cases()
     record.amounts = amounts_of(summary.filter(pl.col("outcome") != "rejected"), pl.col("outcome").is_in(TYPES))
-    record.feeds = {side: {**tables.details(side), "lines_skipped": tables.skipped(side).height} for side in SIDES}
+    readings = zip(SIDES, tables.readings, strict=True)
+    record.feeds = {side: {**reading.details, "lines_skipped": reading.skipped.height} for side, reading in readings}
 
 
 def amounts_of(accepted: pl.DataFrame, is_unmatched: pl.Expr) -> list[dict[str, Any]]:

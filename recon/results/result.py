@@ -6,13 +6,12 @@ from collections.abc import Callable, Mapping
 import polars as pl
 
 from recon.engine.layout import Table
-from recon.feeds.reader import SKIPPED
 from recon.plan import Plan
 from recon.results.deferred import Once, deferred
 from recon.results.notebook import summary_html
 from recon.results.publish import publish
-from recon.results.tables import InMemory, Tables, skipped_lines
-from recon.vocabulary import SIDE, SIDES, Side
+from recon.results.tables import SKIPPED_LINES, InMemory, Tables
+from recon.vocabulary import SIDES, Side
 
 _TAGS = {"recon_match_id": pl.Int64(), "recon_case_id": pl.Int64(), "recon_outcome": pl.String()}
 
@@ -60,7 +59,7 @@ class Result:
     @property
     def skipped(self) -> pl.LazyFrame:
         """Lines of text files that are not rows, such as footers."""
-        return deferred({"side": SIDE, **SKIPPED}, lambda columns: skipped_lines(self._tables()).lazy().select(columns))
+        return deferred(SKIPPED_LINES, lambda columns: self._tables().skipped().lazy().select(columns))
 
     def write_parquet(self, folder: str | os.PathLike[str], storage_options: Mapping[str, str] | None = None) -> None:
         """Write the tables into `folder`: all of them if the proof holds, else none."""
@@ -77,6 +76,8 @@ class Result:
         return deferred(self._plan.layout.schema(name), lambda columns: self._tables().table(name, columns), rows_held)
 
     def _tagged(self, side: Side) -> pl.LazyFrame:
+        reader = self._plan.readers[SIDES.index(side)]
+
         def build(columns: list[str]) -> pl.LazyFrame:
             tables = self._tables()
 
@@ -89,12 +90,13 @@ class Result:
                 of("exceptions", recon_case_id="case_id", recon_outcome="type"),
                 of("rejected").with_columns(recon_outcome=pl.lit("rejected")),
             ]
-            rows = tables.input(side).drop(*_TAGS, strict=False)
+            rows = reader.completed(tables.input(side), [name for name in columns if name not in _TAGS])
+            rows = rows.drop(*_TAGS, strict=False)
             row = "_" + max(rows.collect_schema().names() + list(_TAGS), key=len)  # A name that no column has.
             tags = pl.concat(parts, how="diagonal").rename({"row": row})
             numbered = rows.with_columns(pl.int_range(pl.len()).alias(row))
             tagged = numbered.join(tags, on=row, how="left", maintain_order="left")
             return tagged.with_columns(pl.col("recon_outcome").fill_null("filtered")).select(columns)
 
-        given = self._plan.readers[SIDES.index(side)].input_schema
+        given = reader.input_schema
         return deferred({name: given[name] for name in given if name not in _TAGS} | _TAGS, build)

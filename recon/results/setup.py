@@ -23,6 +23,7 @@ class FeedSetup:
     """The options of a feed that explanations depend on. Nothing here is a secret."""
 
     name: str = ""
+    workbooks: Sequence[str] = ()  # The files that a report could be written over by mistake.
     reference: str | None = "reference"  # The column; None where it is computed or turned off.
     sign: int = 1
     minor_digits: int = 0
@@ -30,10 +31,11 @@ class FeedSetup:
     placeholders: Sequence[str] = Feed.placeholders
 
     @classmethod
-    def of(cls, feed: Feed, name: str = "") -> "FeedSetup":
+    def of(cls, feed: Feed, name: str = "", files: Sequence[str] = ()) -> "FeedSetup":
         column = "reference" if feed.reference is OMITTED else feed.reference
         return cls(
             name=name,
+            workbooks=[path for path in files if path.lower().endswith(".xlsx")],
             reference=column if isinstance(column, str) else None,
             sign=feed.sign,
             minor_digits=feed.minor_digits,
@@ -52,7 +54,7 @@ class Setup:
 
     @classmethod
     def of(cls, plan: Plan) -> "Setup":
-        feeds = [FeedSetup.of(reader.feed, reader.source.name) for reader in plan.readers]
+        feeds = [FeedSetup.of(reader.feed, reader.source.name, reader.source.files()) for reader in plan.readers]
         return cls(rules=rules_to_tables(plan.layout.settings.rules), feeds=dict(zip(SIDES, feeds, strict=True)))
 
     def as_metadata(self) -> dict[str, str]:

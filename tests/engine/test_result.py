@@ -154,3 +154,43 @@ def test_a_bad_option_fails_before_any_row_is_read(options, message):
 def test_currency_is_on_both_sides_or_neither():
     with pytest.raises(recon.ReconError, match="target has no currency"):
         recon.reconcile(SOURCE, TARGET.drop("currency"))
+
+
+@pytest.mark.parametrize("memory_limit", [None, 1000])
+@pytest.mark.parametrize("given", [str, pl.scan_parquet])
+def test_a_wide_file_keeps_its_other_columns_until_they_are_asked_for(tmp_path, monkeypatch, given, memory_limit):
+    monkeypatch.setattr("recon.feeds.reader._MOST_UNUSED_CELLS_KEPT", 0)
+    wide = SOURCE.with_columns(pl.col("amount").alias(f"extra {n}") for n in range(11))
+    wide.write_parquet(path := tmp_path / "wide.parquet")
+    result = recon.reconcile(given(path), TARGET, memory_limit=memory_limit)
+    assert result.tables().input("source").collect_schema().len() == 5
+    assert_frame_equal(result.source.collect(), recon.reconcile(wide, TARGET).source.collect())
+    wide.reverse().write_parquet(path)
+    assert result.source.select("id", "recon_outcome").collect().row(0) == ("s1", "date_window")
+    with pytest.raises(recon.ReconError, match="has changed since it was reconciled"):
+        result.source.collect()
+
+
+def test_the_output_spares_a_file_that_a_query_scans(tmp_path):
+    SOURCE.write_parquet(tmp_path / "matches.parquet")
+    with pytest.raises(recon.ReconError, match="overwrite the input"):
+        recon.reconcile(pl.scan_parquet(tmp_path / "matches.parquet").head(2), TARGET).write_parquet(tmp_path)
+
+
+def test_exceptions_show_the_description_where_a_feed_has_one():
+    result = recon.reconcile(ledger("s A 1 0"), ledger("t _ 2 0", description=["Card fee"]))
+    assert exceptions(result, "description") == {"s": None, "t": "Card fee"}
+    assert "description" not in recon.reconcile(SOURCE, TARGET).exceptions.collect_schema()
+
+
+def test_scopes_of_times_keep_their_fractions():
+    sides = [ledger("1 A 1 0").with_columns(at=pl.time(9, 0, 0, microseconds)) for microseconds in (0, 2000)]
+    assert matches(recon.reconcile(*sides, by="at")) == {}
+    with pytest.raises(recon.ReconError, match="Int32 on one side and Time on the other"):
+        recon.reconcile(sides[0], sides[1].with_columns(at=1), by="at")
+
+
+@pytest.mark.parametrize("name", ["pending", "accepted", "written_off", "rejected"])
+def test_a_rule_cannot_take_the_name_of_another_outcome(name):
+    with pytest.raises(recon.ReconError, match="is taken"):
+        recon.reconcile(SOURCE, TARGET, rules=[recon.Pair(name=name)])

@@ -173,3 +173,13 @@ def test_credits_written_negative(file, lines, options):
         read(file(*lines), reference=None, **options)
     assert amounts(read(file(*lines), reference=None, credit_sign=-1, **options)) == ["-5", "6"]
     assert amounts(read(file(*lines), reference=None, credit_sign=1, **options)) == ["-5", "-6"]
+
+
+def test_a_quiet_day_of_refunds_among_other_files(file, tmp_path):
+    file("date,out", "2026-03-02,10.00", "2026-03-02,20.00", name="monday.csv")
+    file("date,out", "2026-03-03,-5.00", name="tuesday.csv")
+    with pytest.raises(ReconError, match=r"tuesday.*other files, so '-5.00' is a refund with debit_sign = 1"):
+        read(tmp_path, debit="out", reference=None)
+    assert amounts(read(tmp_path, debit="out", reference=None, debit_sign=1)) == ["-10", "-20", "5"]
+    file("date,out", "2026-03-03,-5.00", "2026-03-03,-6.00", name="tuesday.csv")  # As good a case: another bank's.
+    assert amounts(read(tmp_path, debit="out", reference=None)) == ["-10", "-20", "-5", "-6"]

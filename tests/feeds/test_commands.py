@@ -109,3 +109,14 @@ def test_init_never_passes_over_a_direction(file, capsys, amount, line):
     file("Date,Ref,Amount,Debit/Credit", "2026-03-02,INV-1,1234.50,Uznanie", f"2026-03-03,INV-2,{amount},Debit")
     main(["init", "ledger.csv", "bank.csv", "-o", "-"])
     assert line in capsys.readouterr().out
+
+
+def test_init_takes_a_ledgers_debits_for_money_in(file, capsys):
+    books = file(
+        "Journal No,Date,Ref,Debit,Credit", "J1,2026-03-02,INV-1,10.00,", "J2,2026-03-03,INV-2,,4.00", name="l.csv"
+    )
+    bank = file("Date,Ref,Amount", "2026-03-02,INV-1,10.00", "2026-03-03,INV-2,-4.00", "2026-03-04,,-1.00")
+    assert main(["init", str(books), str(bank), "--out", "-"]) == 0
+    job = tomllib.loads(text := capsys.readouterr().out)
+    assert (job["source"]["sign"], job["source"]["id"], "sign" in job["target"]) == (-1, "Journal No", False)
+    assert '"narrative"' in text

@@ -154,3 +154,13 @@ def test_a_one_off_job_alerts_when_it_fails(tmp_path, receiver):
     with pytest.raises(ReconError):
         recon.Job.load(tmp_path / "once.toml").run()
     assert "once: failed" in receiver.received[0]
+
+
+@pytest.mark.parametrize("bad_night", [3, 4, 5])
+def test_a_bad_night_alerts_while_the_first_rows_come_of_age(store, bad_night):
+    for number in range(bad_night + 1):
+        unpaid = [
+            f"u{number}-{n} U{number}-{n} 1 {-9 * bool(number)}" for n in range(500 if number == bad_night else 0)
+        ]
+        record = night(store, number, [f"s{number} S{number} 1 {number}", *unpaid], [f"t{number} T{number} 1 {number}"])
+        assert kinds(record) == ["exceptions"] * (number == bad_night)

@@ -201,3 +201,35 @@ def test_a_record_names_stages_amounts_and_the_job(tmp_path):
     assert [(it["currency"], it["unmatched_source"]) for it in first.amounts] == [("EUR", 10), ("USD", 2.5)]
     assert recon.Job.load(job).run().fingerprint == first.fingerprint
     assert recon.Job.load(job_file(tmp_path, '[[rules]]\nkind = "pair"')).run().fingerprint != first.fingerprint
+
+
+@pytest.mark.parametrize("memory_limit", [None, 1000])
+def test_rows_of_many_files_know_their_own(tmp_path, store, memory_limit):
+    names = [f"{number:02}.{'csv' if 4 < number < 9 else 'parquet'}" for number in range(30)]
+    (tmp_path / "ledger").mkdir()
+    for number, name in enumerate(names):
+        lines = [f"{name}/{n} R{number}-{n} 1 0" for n in range(number % 4)]  # Some files have no rows.
+        deliver(tmp_path / "ledger", name, *lines, currency=pl.Series(["EUR", "EUR", None][: len(lines)], dtype=str))
+    store.add(tmp_path / "ledger", as_of=day(9), memory_limit=memory_limit)
+    for table, count in ((store.exceptions, 36), (store.rejected, 7)):
+        rows = table.select("id", "origin").collect().rows()
+        assert len(rows) == count and all(origin == f"../ledger/{id[:-2]}" for id, origin in rows)
+
+
+def test_an_expression_that_looks_at_other_rows_stays_within_its_file(tmp_path, store):
+    deliver(tmp_path, "1.csv", "s1 A 1 0", "s2 _ 1 0")
+    deliver(tmp_path, "2.csv", "s3 _ 1 0")
+    store.add(recon.Feed(tmp_path / "*.csv", reference=pl.col("reference").forward_fill()), as_of=day(9))
+    assert exceptions(store, "reference") == {"s1": "A", "s2": "A", "s3": None}
+
+
+def test_a_night_of_only_refunds_is_not_read_as_payments(store):
+    def statement(line, **options):
+        return recon.Feed(ledger(line).rename({"amount": "out"}), debit="out", **options)
+
+    store.add(target=statement("t1 A 10 0"), as_of=day(0))
+    with pytest.raises(ReconError, match="If they are refunds, set debit_sign = 1"):
+        store.add(target=statement("t2 B -4 1"), as_of=day(1))
+    store.add(target=statement("t2 B -4 1", debit_sign=1), as_of=day(1))
+    store.add(target=statement("t3 C -7 2"), as_of=day(2), feed_changed=True)
+    assert exceptions(store, "amount") == {"t1": -10, "t2": 4, "t3": -7}

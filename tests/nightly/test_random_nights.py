@@ -111,3 +111,25 @@ def test_a_load_in_partitions_is_the_load_in_memory(tmp_path, crossing, monkeypa
         assert groups(getattr(stores[0], table), column) == groups(getattr(stores[1], table), column)
     assert_frame_equal(*(store.exceptions.drop("case_id") for store in stores), check_row_order=False)
     assert_frame_equal(*(store.rejected for store in stores), check_row_order=False)
+
+
+@pytest.mark.parametrize("seed, last_rule", [(0, None), (1, recon.Pair(days=9, link=True)), (2, recon.Similar())])
+def test_nights_in_partitions_are_the_nights_in_memory(tmp_path, seed, last_rule):
+    """Corrections, and rows that come of age, must wait for the partners that come in the same delivery."""
+    books, stores = crowded_books(seed, 450), [recon.Store(tmp_path / name) for name in "ab"]
+    options = {"rules": [recon.Pair(name="exact"), recon.Pair(days=3), *[last_rule] * bool(last_rule)]}
+    for number in range(3):
+        delivery = []
+        for side in books:
+            corrected = side[: 150 * number : 5].with_columns(pl.col("amount", "date").shuffle(number))
+            delivery.append(pl.concat([corrected, side[150 * number : 150 * (number + 1)]]))
+        records = [
+            night(store, 8 * number, *delivery, **options, by="account" if seed else None, memory_limit=limit)
+            for store, limit in zip(stores, (None, 1000), strict=True)
+        ]
+        assert "partition" in records[1].stages_s
+        for name in ("rows_corrected", "matched_by_rule", "exceptions_new", "exceptions_closed", "cases_open"):
+            assert records[0][name] == records[1][name]
+        for table, column in (("matches", "match_id"), ("exceptions", "case_id")):
+            assert groups(getattr(stores[0], table), column) == groups(getattr(stores[1], table), column)
+        assert_frame_equal(*(store.exceptions.select(*FACTS, "status") for store in stores), check_row_order=False)

@@ -12,7 +12,7 @@ from polars.io.plugins import register_io_source
 import recon
 from benchmarks.workloads import books
 from recon.engine import Settings
-from recon.partitions import Resources, Stored, budget, partitioned, weigh
+from recon.partitions import OnDisk, Resources, budget, partitioned, weigh
 from recon.partitions.available import available_bytes
 from recon.plan import Plan
 from recon.results import InMemory
@@ -72,7 +72,7 @@ def test_small_input_takes_the_plain_path(temp_dir):
 
 def test_large_input_partitions_by_itself(monkeypatch):
     monkeypatch.setattr(budget, "available_bytes", lambda: 50 * 10**6)
-    assert isinstance(recon.reconcile(*books(200_000)).tables(), Stored)
+    assert isinstance(recon.reconcile(*books(200_000)).tables(), OnDisk)
 
 
 @pytest.mark.parametrize("name", ["rows.csv", "rows.csv.gz", "rows.jsonl", "rows.parquet"])
@@ -97,7 +97,7 @@ def test_a_query_is_evaluated_once(limit):
 
     result = recon.reconcile(register_io_source(batches, schema=source.schema), target, memory_limit=limit)
     assert_same(result, recon.reconcile(source, target))
-    assert (len(runs), isinstance(result.tables(), Stored)) == (1, limit is not None)
+    assert (len(runs), isinstance(result.tables(), OnDisk)) == (1, limit is not None)
 
 
 def test_a_query_that_fails_part_way_starts_afresh():

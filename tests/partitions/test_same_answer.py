@@ -11,7 +11,7 @@ from polars.testing import assert_frame_equal
 import recon
 from recon.engine import Settings
 from recon.matching import RULE_KINDS
-from recon.partitions import Resources, Stored, partitioned
+from recon.partitions import OnDisk, Resources, partitioned
 from recon.plan import Plan
 from tests.ledgers import ledger
 from tests.partitions.comparing import assert_same, assert_same_files, flawed_books
@@ -44,7 +44,7 @@ RULES = [
 def both_ways(source, target, tmp_path, resources=None, **options):
     result = recon.reconcile(source, target, **options, **(resources or {"memory_limit": 1}))
     expected = recon.reconcile(source, target, **options)
-    assert isinstance(result.tables(), Stored)
+    assert isinstance(result.tables(), OnDisk)
     assert_same(result, expected)
     result.write_parquet(tmp_path / "out")
     assert_same_files(tmp_path / "out", expected)
@@ -124,8 +124,8 @@ def test_text_files_keep_their_conventions_filter_and_skipped_lines(is_sent, sma
         result = both_ways(source, bank, tmp_path, {"memory_limit": "80kB", "executor": executor if is_sent else None})
     expected = recon.reconcile(source, bank)
     assert_same(result, expected, ["skipped"])
-    assert result.tables().details("target") == expected.tables().details("target")
-    assert (result.skipped.collect().height, result.tables().details("target")["rows_filtered"]) == (3, 33)
+    assert result.tables().readings[1].details == expected.tables().readings[1].details
+    assert (result.skipped.collect().height, result.tables().readings[1].details["rows_filtered"]) == (3, 33)
 
 
 def test_numbers_that_outgrow_32_bits_part_way(tmp_path):

@@ -9,7 +9,7 @@ import time
 import pytest
 
 import recon
-from recon.partitions import spill, stored
+from recon.partitions import on_disk, spill
 from recon.partitions.workers import Workers, while_wanted
 from tests.ledgers import ROOT
 from tests.partitions.comparing import assert_same, assert_same_files, flawed_books
@@ -19,11 +19,11 @@ STALLING = f"""
 import sys, time
 sys.path.insert(0, {str(ROOT)!r})
 import recon, recon.cli
-from recon.partitions import stored
+from recon.partitions import on_disk
 def stall(*_):
     print("under way", flush=True)
     time.sleep(60)
-stored._run = stall
+on_disk._run = stall
 """
 CALLS = {
     "command": "recon.cli.main('run a.parquet b.parquet --out out --memory-limit 1 --temp-dir temp'.split())",
@@ -92,7 +92,7 @@ def test_a_full_disk_is_explained(monkeypatch, temp_dir):
     def full(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(stored, "set_aside", full)
+    monkeypatch.setattr(on_disk, "set_aside", full)
     with pytest.raises(recon.ReconError, match=r"temporary files in .*No space left on device.*temp_dir"):
         recon.reconcile(*flawed_books(3), memory_limit=1, temp_dir=temp_dir).summary.collect()
     assert not list(temp_dir.iterdir())
@@ -110,10 +110,10 @@ def test_a_file_that_changes_during_the_run_is_refused(files, monkeypatch):
 
 
 def test_a_lost_piece_fails_the_proof(monkeypatch, tmp_path):
-    def lossy(*arguments, set_aside=stored.set_aside):
+    def lossy(*arguments, set_aside=on_disk.set_aside):
         return dict(list(set_aside(*arguments).items())[1:])
 
-    monkeypatch.setattr(stored, "set_aside", lossy)
+    monkeypatch.setattr(on_disk, "set_aside", lossy)
     with pytest.raises(recon.ReconError, match="The proof failed"):
         recon.reconcile(*flawed_books(3), memory_limit=1).write_parquet(tmp_path / "out")
     assert not (tmp_path / "out").exists()

@@ -98,3 +98,12 @@ def test_ids_may_be_of_any_type(ids, tmp_path):
     if ids[0] == b"\xff\x00":
         assert "ff00" in str(recon.explain(result, "ff00"))
     assert [account.outcome for account in recon.explain(result, "B").accounts] == ["amount_mismatch"]
+
+
+def test_a_report_never_replaces_a_workbook_that_was_read(tmp_path, store):
+    ledger("t A 1 0").write_excel(statement := tmp_path / "bank.xlsx")
+    recon.reconcile(ledger("s A 1 0"), statement).write_parquet(tmp_path / "out")
+    store.add(ledger("s A 1 0"), statement)
+    for what in (tmp_path / "out", store):
+        with pytest.raises(recon.ReconError, match="overwrite the input"):
+            recon.report(what, statement)

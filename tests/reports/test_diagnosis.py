@@ -188,3 +188,11 @@ def test_no_count_exceeds_the_exceptions_of_crowded_books(seed):
     result = recon.reconcile(*crowded_books(seed), by=["account", "currency"][: seed % 3], scale=2 * (seed % 4))
     exceptions = result.exceptions.collect().height
     assert all(5 <= finding["count"] <= exceptions for finding in recon.diagnose(result))
+
+
+def test_two_flat_fees_are_no_percentage_and_go_ahead_of_a_link():
+    target = TIDY.with_columns(col("amount") - 1 - pl.int_range(pl.len()) % 2)
+    findings = recon.diagnose(recon.reconcile(TIDY, target, rules=[recon.Pair(tolerance=5, link=True, name="near")]))
+    assert [finding["cause"] for finding in findings] == ["constant_fee"] * 2
+    assert len({re.search(r'name = "(\w+)"', finding["setting"])[1] for finding in findings}) == 2
+    assert "ahead of the linking rule 'near'" in findings[0]["message"]

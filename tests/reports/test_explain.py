@@ -117,3 +117,24 @@ def test_the_command_keeps_users_text_from_steering_the_terminal(tmp_path):
     assert "\x1b" not in done.stdout and "\x07" not in done.stdout
     unknown = command("explain", tmp_path, "77")
     assert (unknown.returncode, "contain it: 'INV-77'" in unknown.stderr) == (1, True)
+
+
+def test_a_case_by_its_number_is_that_case_alone(store):
+    source, target = ledger("a A 1 0", "b B 2 0", "c C 3 0"), ledger("x C 4 0")
+    (case,) = recon.explain(recon.reconcile(source.drop("id"), target.drop("id")), "#4").accounts
+    assert case.rows["reference"].to_list() == ["C", "C"]
+    store.add(source, target)
+    store.write_off(2, why="Given up")
+    assert "Written off" in recon.explain(store, "#2").accounts[0].headline
+
+
+def test_verdicts_where_amounts_and_days_fit(store):
+    store.add(ledger("s A 1 0"), ledger("t A 1 0"))
+    store.undo(0, why="Not ours")
+    assert "undone" in recon.explain(store, "A").accounts[0].rules["exact"]
+    sides = [ledger(f"{side} INV-1234 10 0", account=[side]) for side in "st"]
+    (case,) = recon.explain(recon.reconcile(*sides, by="account", rules="narrative"), "s").accounts[:1]
+    assert case.rules["cited"] == "against t: account differs"
+    many = ledger(*(f"s{n} A {n} 0" for n in range(1, 21)))
+    (case,) = recon.explain(recon.reconcile(many, ledger("t A 20 9")), "A").accounts
+    assert case.rules["date_window"] == "9 days apart, window 3"

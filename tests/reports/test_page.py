@@ -1,5 +1,6 @@
 """The HTML report, in a real browser."""
 
+from datetime import timedelta
 from decimal import Decimal
 
 import polars as pl
@@ -111,3 +112,11 @@ def test_the_cases_listed_are_those_of_the_table(page_of, seed):
     size = {case: max(value for place, value in gross.items() if place[0] == case) for case in exceptions["case_id"]}
     shown = [int(detail.split()[0][1:]) for detail in texts(page, "#list .detail")]
     assert shown == sorted(size, key=lambda case: (-size[case], case))[:50]
+
+
+def test_descriptions_are_shown_as_text_and_searched(page_of):
+    target = ledger("t1 _ 2 0", "t2 _ 3 0", description=["<b>Card</b> fee", None], wait=[timedelta(1)] * 2)
+    page = page_of(recon.reconcile(ledger("s A 1 0", wait=[timedelta(2)]), target, by="wait"))
+    assert texts(page, "#list .description") == ["<b>Card</b> fee"]
+    page.fill("#search", "card")
+    assert listed(page) == ["t1"]

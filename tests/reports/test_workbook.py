@@ -17,7 +17,7 @@ def test_sheets_have_typed_cells_filters_and_frozen_headers(book_of, demo):
     book = book_of(demo)
     assert book.sheetnames == ["Summary", "Exceptions", "Rejected", "Outcomes"]
     sheet = book["Exceptions"]
-    assert (sheet.freeze_panes, sheet.auto_filter.ref) == ("A2", "A1:O15")
+    assert (sheet.freeze_panes, sheet.auto_filter.ref) == ("A2", "A1:P15")
     first = (12, "split_payment", "source", "L07", "INV-1006", datetime(2026, 3, 4), "EUR", 2000, -250)
     assert list(sheet.values)[1][:9] == first
     assert values(sheet, "id")[:4] == ["L07", "B08", "B09", "L12"]

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 _ON_ONE = {
     "undo": ("match_id", "open the rows of a match, and keep them apart"),
-    "write-off": ("case_id", "close a case as money given up"),
+    "write_off": ("case_id", "close a case as money given up"),
     "accept": ("case_id", "close a case as right the way it is"),
     "reopen": ("case_id", "open a case that was written off or accepted"),
 }
@@ -26,8 +26,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     for side in ("source", "target"):
         match.add_argument(f"--{side}", metavar="ID", nargs="+", action="extend", default=[], help=f"the {side}'s rows")
     for name, (column, purpose) in _ON_ONE.items():
-        singles.append(single := actions.add_parser(name, help=purpose))
-        single.add_argument(column, metavar=column.upper(), type=int)
+        flag = name.replace("_", "-")  # The log and files of decisions spell it with the underscore.
+        singles.append(single := actions.add_parser(flag, aliases=[name] * (name != flag), help=purpose))
+        single.add_argument(column, metavar=column.upper(), type=number)
     for single in singles:
         single.add_argument("--why", metavar="TEXT", required=True, help="the reason, for the log")
         single.add_argument("--who", metavar="NAME", help="by default, your login name")
@@ -36,6 +37,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     for each in (*singles, many):
         each.add_argument("--run", metavar="N", type=int, help="the last run you saw; needed if the rows changed")
     actions.add_parser("log", help="show the decisions made")
+
+
+def number(text: str) -> int:
+    """As the report shows it, or bare."""
+    return int(text.removeprefix("#"))
 
 
 def execute(options: argparse.Namespace) -> int:
@@ -65,11 +71,11 @@ def _shown(entries: "pl.DataFrame") -> str:
             f"{entry['at']:%Y-%m-%d %H:%M}",
             entry["who"],
             entry["action"],
-            f"match {entry['match_id']}" if entry["case_id"] is None else f"case {entry['case_id']}",
+            *("" if entry[name] is None else str(entry[name]) for name in ("case_id", "match_id")),
             listed(entry["source"]),
             listed(entry["target"]),
             entry["why"],
         ]
         for entry in entries.iter_rows(named=True)
     ]
-    return table(["Decision", "When (UTC)", "Who", "Action", "On", "Source", "Target", "Why"], rows)
+    return table(["Decision", "At (UTC)", "Who", "Action", "Case id", "Match id", "Source", "Target", "Why"], rows)

@@ -10,7 +10,7 @@ _COUNTS = {
     "Read": "rows_read",
     "Matched": "rows_matched",
     "Rejected": "rows_rejected",
-    "New": "exceptions_new",
+    "Opened": "exceptions_new",
     "Closed": "exceptions_closed",
     "Open": "exceptions_open",
     "Pending": "rows_pending",

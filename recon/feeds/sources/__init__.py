@@ -1,8 +1,9 @@
 """Where a feed's rows come from: memory, files, or anything else that is a `Source`."""
 
 from recon.feeds.feed import Feed
-from recon.feeds.sources.files import Files, is_location
+from recon.feeds.sources.files import Files
 from recon.feeds.sources.memory import in_memory
+from recon.feeds.sources.paths import is_location
 from recon.feeds.sources.source import Source
 
 __all__ = ["Files", "Source", "open_source"]

@@ -14,6 +14,7 @@ from recon.feeds.sources.part import Part
 from recon.feeds.sources.paths import is_url, polars_options, shown
 
 _PATH = "recon: path"
+_MANY_FILES, _SMALL_FILE_BYTES, _FEWEST_ROWS_IN_CHUNK = 16, 1 << 16, 2_000
 # The files behind a URL's glob are known only to Polars, so its first file's types must hold them all.
 _WIDENING = pl.ScanCastOptions(
     integer_cast="upcast", datetime_cast="nanosecond-downcast", categorical_to_string="allow"
@@ -58,16 +59,31 @@ class Columnar(Part):
 
     def chunks(self, columns: list[str] | None, rows: int | None, by_file: bool) -> Iterator[Chunk]:
         by_file = by_file and (len(self.paths) > 1 or is_url(self.paths[0]))
-        scan = self.scan(_PATH if by_file else None)
+        contents = self._contents() if rows is None and not by_file else None
+        scan = pl.scan_parquet(contents) if contents else self.scan(_PATH if by_file else None)
         if columns is not None:
             scan = scan.select(pl.selectors.by_name(*columns, *[_PATH] * by_file))
         for batch in [scan.collect()] if rows is None else scan.collect_batches(chunk_size=rows):
+            if batch.n_chunks() > 1 + batch.height // _FEWEST_ROWS_IN_CHUNK:  # Each costs every later step some time.
+                batch = batch.rechunk()
             if by_file and batch.height:
                 lengths, paths = batch[_PATH].rle().struct.unnest()
                 file = np.repeat(np.arange(len(paths), dtype=np.uint32), lengths.to_numpy())
                 yield Chunk(batch.drop(_PATH), [shown(path) for path in paths], file)
             else:
                 yield Chunk(batch.drop(_PATH) if by_file else batch, [shown(self.paths[0])])
+
+    def _contents(self) -> list[bytes] | None:
+        """Of many small Parquet files. Polars takes longer to open one than to decode it."""
+        if not self._is_parquet or len(self.paths) < _MANY_FILES or is_url(self.paths[0]):
+            return None
+        contents = []
+        for path in self.paths:
+            with io.FileIO(path) as file:
+                contents.append(file.read(_SMALL_FILE_BYTES))
+            if len(contents[-1]) == _SMALL_FILE_BYTES:
+                return None
+        return contents
 
 
 class ArrowStream(Part):

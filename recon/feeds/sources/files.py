@@ -18,12 +18,11 @@ from recon.feeds.sources.excel import Workbook
 from recon.feeds.sources.json_lines import JsonLines
 from recon.feeds.sources.layout import head_of
 from recon.feeds.sources.part import Part
-from recon.feeds.sources.paths import find_files, is_location, is_url, polars_options, shown
+from recon.feeds.sources.paths import find_files, is_url, polars_options, shown
+from recon.feeds.sources.scans import rows_scanned
 from recon.feeds.sources.source import Source
 from recon.feeds.sources.text import TextFile
 from recon.feeds.sources.widening import common_dtype, conformed
-
-__all__ = ["Files", "find_files", "is_location", "is_url"]
 
 _JSON_LINES = (".jsonl", ".ndjson")
 _TEXT = (".csv", ".tsv", ".txt", ".psv", *_JSON_LINES)
@@ -35,9 +34,10 @@ _SCAN_ROWS = 500_000
 class Files(Source):
     has_plain_numbers = False
 
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, feed: Feed, paths: list[str] | None = None) -> None:
+        """`paths` are some of the feed's files, found already; by default, all."""
         self._feed = feed
-        self.paths = find_files(feed.data)
+        self.paths = paths or list(find_files(feed.data).values())
         self.name = shown(self.paths[0]) + (f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else "")
         self._current = self.name
         self._parts: list[Part] = []
@@ -51,6 +51,7 @@ class Files(Source):
         """The columns of all the files. Ones that differ in type get a type that holds both."""
         if not self._parts:
             self._inspect()
+        if not self._schema:
             for part in self._parts:
                 for name, column in self._columns_of(part).items():
                     ours, theirs = self._schema.setdefault(column, part.schema[name]), part.schema[name]
@@ -58,6 +59,26 @@ class Files(Source):
                         self._clashes[column] = f"{theirs} in {shown(part.paths[0])}, but {ours} in the files before it"
                     self._schema[column] = ours if dtype is None else dtype
         return pl.Schema(self._schema)
+
+    @property
+    def length(self) -> int | None:
+        """In bytes, when their columns were checked. None if some are in an object store."""
+        return sum(size for size, _ in self._stamps) if len(self._stamps) == len(self.paths) else None
+
+    def rows_on_disk(self) -> float:
+        return rows_scanned(self.scan())
+
+    def files(self) -> list[str]:
+        return self.paths
+
+    def by_layout(self) -> list["Files"]:
+        """Neighbours of one format and layout, as sources of their own. Each keeps its columns and their types."""
+        self._inspect()
+        stamps, sources = dict(zip(self.paths, self._stamps, strict=True)), []
+        for part in self._parts:
+            sources.append(alike := Files(self._feed, part.paths))
+            alike._adopt([part], [stamps[path] for path in part.paths])
+        return sources
 
     def check_each_has(self, columns: Iterable[str], side: str) -> None:
         """A column that the feed uses must be in every file, with types that go together."""
@@ -142,12 +163,11 @@ class Files(Source):
         return {name: name if name in self._schema else known.pop(folded(name), name) for name in part.schema}
 
     def _stamped(self) -> list[tuple[int, int]]:
-        stats = (os.stat(path) for path in self.paths if not is_url(path))
+        stats = [os.stat(path) for path in self.paths if not is_url(path)]
         return [(stat.st_size, stat.st_mtime_ns) for stat in stats]
 
     def _inspect(self) -> None:
-        wanted, parts = Wanted(self._feed), list[Part]()
-        self._stamps = self._stamped()
+        wanted, parts, stamps = Wanted(self._feed), list[Part](), self._stamped()
         for path in self.paths:
             self._current = shown(path)
             if parts and isinstance(parts[-1], Columnar) and not is_url(path) and parts[-1].absorbs_parquet(path):
@@ -155,7 +175,10 @@ class Files(Source):
             for part in self._parts_of(path, wanted):
                 if not (parts and parts[-1].absorbs(part)):
                     parts.append(part)
-        self._parts, self._current = parts, self.name
+        self._adopt(parts, stamps)
+
+    def _adopt(self, parts: list[Part], stamps: list[tuple[int, int]]) -> None:
+        self._parts, self._stamps, self._current = parts, stamps, self.name
         self.has_headers = any(part.has_headers for part in parts)
 
     def _parts_of(self, path: str, wanted: Wanted) -> Iterator[Part]:

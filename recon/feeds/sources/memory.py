@@ -7,6 +7,7 @@ import polars as pl
 import pyarrow as pa
 
 from recon.errors import ReconError, first_line
+from recon.feeds.sources.scans import files_named, rows_scanned
 from recon.feeds.sources.source import Source
 
 # Two relations of one DuckDB connection cannot be streamed at the same time.
@@ -45,6 +46,12 @@ class Frame(Source):
 
     def collect(self, columns: list[str] | None) -> pl.DataFrame:
         return self._frame if isinstance(self._frame, pl.DataFrame) else super().collect(columns)
+
+    def rows_on_disk(self) -> float:
+        return rows_scanned(self.scan())
+
+    def files(self) -> list[str]:
+        return files_named(self._frame) if isinstance(self._frame, pl.LazyFrame) else []
 
 
 class Stream(Source):

@@ -5,6 +5,7 @@ import glob
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from stat import S_ISLNK, S_ISREG
 
 from recon.errors import ReconError
 from recon.feeds.feed import Feed
@@ -22,23 +23,24 @@ def is_url(location: Location) -> bool:
     return "://" in os.fspath(location)
 
 
-def find_files(locations: Location | Sequence[Location]) -> list[str]:
-    """The files that paths, folders and globs name, each once. URLs are left for Polars to expand."""
+def find_files(locations: Location | Sequence[Location]) -> dict[str, str]:
+    """The files that paths, folders and globs name, by their real paths. URLs are left for Polars to expand."""
     found: dict[str, str] = {}
-    real: Callable[[str], str] = functools.cache(os.path.realpath)
+    real: Callable[[str], str] = functools.cache(lambda folder: os.path.join(os.path.realpath(folder + os.sep), ""))
     for location in [locations] if isinstance(locations, str | os.PathLike) else locations:
         if is_url(location):
             found[os.fspath(location)] = os.fspath(location)
             continue
-        for path in map(os.path.abspath, _expand(Path(location).expanduser())):
-            folder, name = os.path.split(path)
-            found.setdefault(os.path.realpath(path) if os.path.islink(path) else real(folder) + os.sep + name, path)
-    return list(found.values())
+        for path, is_link in _expand(Path(os.path.abspath(Path(location).expanduser())), location):
+            folder, _, name = path.rpartition(os.sep)
+            found.setdefault(os.path.realpath(path) if is_link else real(folder) + name, path)
+    return found
 
 
-def _expand(path: Path) -> list[str]:
+def _expand(path: Path, given: Location) -> list[tuple[str, bool]]:
+    """Each file, and whether it is a link. There may be thousands, so most are asked about only once."""
     if path.is_file():
-        return [str(path)]
+        return [(str(path), path.is_symlink())]
     if path.is_dir():  # Names that start with _ are markers, such as Spark's _SUCCESS.
         pattern = os.path.join(glob.escape(str(path)), "**", "[!_]*")
     elif glob.escape(path.name) != path.name or (glob.escape(str(path)) != str(path) and not path.parent.is_dir()):
@@ -46,14 +48,20 @@ def _expand(path: Path) -> list[str]:
         root = next(parent for parent in path.parents if parent.is_dir())
         pattern = os.path.join(glob.escape(str(root)), path.relative_to(root))
     else:
-        raise ReconError(f"{path} does not exist. Check the path.")
+        raise ReconError(f"{given} does not exist. Check the path.")
     # Excel keeps a ~$ file beside each workbook that is open.
-    files = sorted(
-        name for name in glob.glob(pattern, recursive=True) if f"{os.sep}~$" not in name and os.path.isfile(name)
-    )
+    modes = {name: _mode(name) for name in glob.glob(pattern, recursive=True) if f"{os.sep}~$" not in name}
+    files = sorted((name, S_ISLNK(mode)) for name, mode in modes.items() if S_ISREG(mode) or os.path.isfile(name))
     if not files:
-        raise ReconError(f"No file matches {path}. Check the path, or wait for the delivery.")
+        raise ReconError(f"No file matches {given}. Check the path, or wait for the delivery.")
     return files
+
+
+def _mode(path: str) -> int:
+    try:
+        return os.lstat(path).st_mode
+    except OSError:  # An upload has just been given its final name.
+        return 0
 
 
 def shown(path: str) -> str:

@@ -1,8 +1,12 @@
 """What a reader asks of any source of rows."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import polars as pl
+
+from recon.errors import ReconError, first_line
 
 
 class Source(ABC):
@@ -22,6 +26,23 @@ class Source(ABC):
         """The rows, with all columns or at least those named."""
         return (self.scan() if columns is None else self.scan().select(columns)).collect()
 
+    def rows_on_disk(self) -> float:
+        """About how many rows it has, if it is typed files whose columns can be read apart. Otherwise 0."""
+        return 0
+
+    def files(self) -> list[str]:
+        """Those that it is known to read, so that no output takes their place."""
+        return []
+
     def blame(self) -> str:
         """The name of the part that a failed read stumbled on."""
         return self.name
+
+    @contextmanager
+    def explained(self, side: str) -> Iterator[None]:
+        """Within the block, a read that fails says what it failed on."""
+        try:
+            yield
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+            part = self.blame()
+            raise ReconError(f"Cannot read the {side}{f' ({part})' if part else ''}: {first_line(error)}") from None

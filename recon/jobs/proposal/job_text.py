@@ -33,9 +33,8 @@ def _table(side: Proposal, home: Path) -> Iterator[str]:
             yield from _comment(f"UNSURE: {side.doubts[option]}")
         if option in side.options:
             value = side.options[option]
-            examples = (
-                list(sample.values(value).head(1)) if option != "currency_code" and value in sample.columns else []
-            )
+            values = sample.values(value).to_list() if option != "currency_code" and value in sample.columns else []
+            examples = values[len(values) // 2 :][:1]  # The first line may be an opening balance.
             yield f"{option} = {_value(value)}" + "".join(
                 f"  # such as {text[:_EXAMPLE_LENGTH]!r}" for text in examples
             )

@@ -15,6 +15,7 @@ from recon.vocabulary import SIDES
 
 _ROWS_TRIED = 200_000
 _MOST_COLUMNS_COMPARED = 20
+_SHARE_WITHOUT_KEYS = 0.1
 
 
 @dataclass
@@ -212,8 +213,12 @@ def _compare_amounts(sides: list[Proposal], source: pl.DataFrame, target: pl.Dat
     )
     ratios = ours.join(theirs, on="key").select(pl.col("amount") / pl.col("amount_right")).to_series()
     if (ratios < 0).sum() > 0.8 * len(ratios):
-        sides[1].options["sign"] = -1
-        sides[1].doubts["sign"] = "Most rows with the same reference have opposite signs in the two files."
+        # A ledger debits its bank account with the money that comes in, which a statement calls a credit.
+        flipped = sides[0] if {"debit", "direction"} & sides[0].options.keys() else sides[1]
+        flipped.options["sign"] = -1
+        flipped.doubts["sign"] = "Most rows with the same reference have opposite signs in the two files."
+    if any(_SHARE_WITHOUT_KEYS * rows.height < rows["key"].null_count() < rows.height for rows in (source, target)):
+        sides[1].remarks.append('Many rows have no reference. To match those too, put rules = "narrative" at the top.')
     for side, ratio in zip(sides, (100, 0.01), strict=True):
         if ((ratios.abs() / ratio - 1).abs() < 1e-9).sum() > 0.5 * len(ratios) and "minor_digits" not in side.options:
             side.options["minor_digits"] = 2

@@ -38,7 +38,7 @@ _NAMES = {
     "balance": (r"balance|saldo|solde|kontostand",),
     "currency": (r"^(currency|ccy|währung|devise|moneda)$", r"currency|\bccy\b|\bcur\b|währung|\bwhg\b|devise|moneda"),
     "reference": (r"^ref(erence|erenz)?$", r"\br[eé]f|referenz|end ?to ?end|invoice|\border\b|beleg"),
-    "id": (r"^id$", r"\b(entry|transaction|txn|line|row) ?(id|no|number)$", r"\b(uu)?id$"),
+    "id": (r"^id$", r"\b(entry|journal|transaction|txn|line|row) ?(id|no|nr|number)\.?$", r"\b(uu)?id$"),
     "description": (
         r"^description$",
         r"descri|narrat|memo|detail|verwendungszweck|libell|concepto|omschrijving",

@@ -80,4 +80,7 @@ class Pair(Comparing):
             days = self.window.why_not(source["date"][0], target["date"][0])
             return [why_keys_differ(self, source, target), self.why_amounts_differ(source, target), days]
 
-        return for_closest_pair(sources, targets, faults) or otherwise(self, "another row fits as well or better")
+        reason = "another row fits as well or better"
+        if sources.height == targets.height == 1 and self.is_keyed:
+            reason = "they fit, but an earlier rule linked them or their match was undone"
+        return for_closest_pair(sources, targets, faults) or otherwise(self, reason)

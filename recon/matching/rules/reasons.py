@@ -1,5 +1,6 @@
 """Phrases that several rules give for not matching."""
 
+import itertools
 from collections.abc import Callable
 
 import polars as pl
@@ -26,10 +27,12 @@ def for_closest_pair(
     sources: pl.DataFrame, targets: pl.DataFrame, faults: Callable[[pl.DataFrame, pl.DataFrame], list[str | None]]
 ) -> str | None:
     """The faults of the pair that has the fewest."""
-    pairs = [
-        (s, t)
-        for s in sources.head(_MOST_ROWS_TRIED).iter_slices(1)
-        for t in targets.head(_MOST_ROWS_TRIED).iter_slices(1)
-    ]
+    pairs = itertools.product(_likeliest(sources, targets), _likeliest(targets, sources))
     found = sorted(([fault for fault in faults(*pair) if fault] for pair in pairs), key=len)
     return "; ".join(found[0]) if found else NO_OTHER_SIDE
+
+
+def _likeliest(rows: pl.DataFrame, others: pl.DataFrame) -> list[pl.DataFrame]:
+    """A few rows, one to a frame: first those whose amount the other side has."""
+    is_unlike = ~pl.col("amount").is_in(others["amount"].implode())
+    return list(rows.sort(is_unlike, maintain_order=True).head(_MOST_ROWS_TRIED).iter_slices(1))

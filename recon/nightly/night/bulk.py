@@ -3,18 +3,19 @@
 Its rows are dealt onto disk by id, to find those that repeat, and then the new ones by key, to be settled.
 """
 
-import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
-from recon.engine import Books
+from recon.batch.memory import compacted
+from recon.engine import Books, Layout
 from recon.nightly.night.delivery import Delivery, Rows
 from recon.nightly.night.intake import Intake, lacks_id
 from recon.nightly.night.work import Work
-from recon.nightly.settling import Change
+from recon.nightly.settling import Change, affected
 from recon.nightly.state import UNSETTLED
 from recon.nightly.state.shape import WHY_REJECTED
 from recon.partitions import Partition, Resources
@@ -22,6 +23,8 @@ from recon.partitions.budget import Budget, Size
 from recon.partitions.partition import Lot, deal
 from recon.partitions.pieces import Piece
 from recon.partitions.scratch import Scratch
+from recon.partitions.spill import within
+from recon.partitions.workers import Workers
 from recon.stages import stage
 from recon.threads import each
 from recon.vocabulary import SIDES
@@ -34,38 +37,56 @@ Bucket = list[Piece]
 
 def in_partitions(work: Work, resources: Resources, sizes: Sequence[Size | None]) -> None:
     """`sizes` are those of the readers, where known."""
-    rules, budget = work.settings.rules, Budget.of(resources)
-    # Rules that cross keys wait until every partition has been through the rules before them.
-    first = list(itertools.takewhile(lambda rule: rule.is_keyed and not rule.link, rules))
-    crossing = next((rule for rule in rules if not rule.is_keyed), None)
+    budget, scratch = Budget.of(resources), Scratch(resources.temp_dir)
     count = _BUCKETS_IF_UNKNOWN if None in sizes else budget.partitions(Size.total(filter(None, sizes)))
-    scratch = Scratch(resources.temp_dir)
     try:
         with stage("partition"):
             buckets = each(lambda delivery: _by_id(work, delivery, count, budget, scratch.path), work.deliveries)
         with stage("take in"):
             partitions, intakes = _by_key(work, buckets, budget, scratch.path)
-        work.settle(work.change_of(intakes))
-        for partition in partitions:
-            change = Change(arrivals=dict(zip(SIDES, partition.load().accepted, strict=True)), new_from=work.new_from)
-            work.settle(change if crossing is None else dataclasses.replace(change, rules=first, pending="all"))
-            del change
-            for shelf in work.snapshot.shelves:
-                shelf.tidy_index()
+        _settle(work, partitions, work.change_of(intakes), budget)
     finally:
         scratch.remove()
+
+
+def _settle(work: Work, partitions: Sequence[Partition], change: Change, budget: Budget) -> None:
+    """No rule may see a row before all that could be its partner have come, since matches are final.
+
+    So new rows whose keys the `change` concerns are held back, to be settled together with it at the end.
+    Rules that cross keys wait for that too.
+    """
+    snapshot, rules = work.snapshot, work.settings.rules
+    first, each_partition = rules, Change(new_from=work.new_from)
+    if (crossing := next((rule for rule in rules if not rule.is_keyed), None)) is not None:
+        first = list(itertools.takewhile(lambda rule: rule.is_keyed and not rule.link, rules))
+        each_partition = replace(each_partition, rules=first, pending="all")
+    stored = affected(snapshot, replace(work.settings, rules=first), change).values()
+    keys = pl.concat([*change.keys, *(rows["key"] for rows in (*stored, *change.arrivals.values()))]).unique()
+    change = replace(change, keys=[keys], cases=[rows["case_id"] for rows in stored], everything=crossing is not None)
+    del stored
+
+    held = {side: [change.arrivals[side]] for side in SIDES}
+    for partition in partitions:
+        arrivals = dict(zip(SIDES, partition.load().accepted, strict=True))
+        for side in SIDES if len(keys) else ():
+            is_held = arrivals[side]["key"].is_in(keys.implode()).fill_null(False)
+            held[side].append(compacted(arrivals[side].filter(is_held)))
+            arrivals[side] = arrivals[side].filter(~is_held)
+        work.settle(replace(each_partition, arrivals=arrivals))
+        del arrivals
+        for shelf in snapshot.shelves:
+            shelf.tidy_index()
+
     if crossing is not None:
-        rows = sum(work.snapshot.rows(status) for status in UNSETTLED)
-        if (size := Size(rows, rows * _TYPICAL_ROW.bytes)).need > budget.most:
-            what = f"The rule {crossing.name!r} crosses keys, and the rules before it leave it"
-            raise budget.refusal(what, size, "Raise the memory limit, or put more keyed rules before it.")
-        work.settle(Change(everything=True, rules=rules[len(first) :]))
+        rows = sum(map(snapshot.rows, UNSETTLED)) + sum(part.height for parts in held.values() for part in parts)
+        budget.check_crossing(crossing, Size(rows, rows * _TYPICAL_ROW.bytes))
+    work.settle(replace(change, arrivals={side: pl.concat(parts, how="diagonal") for side, parts in held.items()}))
 
 
 def _by_id(work: Work, delivery: Delivery, count: int, budget: Budget, folder: Path) -> list[Bucket]:
     """The first bucket has the rows without an id."""
     buckets: list[Bucket] = [[] for _ in range(1 + count)]
-    unscoped = dataclasses.replace(work.snapshot.shape.layout(), by={})
+    unscoped = _unscoped(work)
     for batch in delivery.batches(work.snapshot, budget.step(Size(0, 0)) // (2 * _TYPICAL_ROW.need) + 1):
         # `deal` goes by the column called key.
         rows = pl.concat([batch.accepted, batch.rejected], how="diagonal").with_columns(_key="key", key="id")
@@ -74,6 +95,11 @@ def _by_id(work: Work, delivery: Delivery, count: int, budget: Budget, folder: P
         for number, piece in deal(rows.filter(~is_nameless), unscoped, count, folder).items():
             buckets[1 + number].append(piece)
     return buckets
+
+
+def _unscoped(work: Work) -> Layout:
+    """A store looks ids and keys up whatever their scope, so rows are dealt that way too."""
+    return replace(work.snapshot.shape.layout(), by={})
 
 
 def _joined(buckets: Sequence[Bucket], need: int) -> Iterator[Rows]:
@@ -91,7 +117,7 @@ def _by_key(
     work: Work, dealt: Sequence[Sequence[Bucket]], budget: Budget, folder: Path
 ) -> tuple[list[Partition], list[Intake]]:
     """Partitions of the new rows, and the intakes without them."""
-    layout, blank = work.snapshot.shape.layout(), [work.snapshot.no_rows(side) for side in SIDES]
+    layout, blank = _unscoped(work), [work.snapshot.no_rows(side) for side in SIDES]
     whole = Size.total(piece.size for buckets in dealt for bucket in buckets for piece in bucket)
     lots: list[list[Lot]] = [[] for _ in range(budget.partitions(whole))]
     intakes = []
@@ -101,12 +127,7 @@ def _by_key(
             new = pl.concat([blank[side], intake.new], how="diagonal")
             for partition, piece in deal(new, layout, len(lots), folder).items():
                 lots[partition].append(Lot(side, piece))
-            intakes.append(dataclasses.replace(intake, new=blank[side]))
+            intakes.append(replace(intake, new=blank[side]))
 
-    waiting, ready = [Partition(part, Books(blank, blank), [False, False]) for part in lots if part], []
-    for seed in itertools.count(1):
-        ready += [partition for partition in waiting if partition.size.need <= budget.most]
-        large = [partition for partition in waiting if partition.size.need > budget.most]
-        if not (waiting := [part for one in large for part in one.split(layout, budget, folder, seed)]):
-            break
-    return ready, intakes
+    partitions = [Partition(part, Books(blank, blank), [False, False]) for part in lots if part]
+    return within(budget, partitions, layout, Workers(folder)), intakes

@@ -1,10 +1,12 @@
 """What one side has that the store has not read: new or changed files, a database's changes, or a frame."""
 
 import dataclasses
+import functools
 import glob
+import itertools
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,7 +18,8 @@ from recon.errors import ReconError
 from recon.feeds import Feed, Reader, Reading
 from recon.feeds.chunk import NOTHING_SKIPPED
 from recon.feeds.reader import merged_details
-from recon.feeds.sources.files import find_files, is_location, is_url
+from recon.feeds.sources import Files
+from recon.feeds.sources.paths import find_files, is_location, is_url
 from recon.feeds.sources.postgres import Postgres
 from recon.nightly.state import Snapshot
 from recon.nightly.state.shape import PROVENANCE, VERSION
@@ -40,9 +43,9 @@ class Rows:
 class Delivery:
     side: Side
     readers: list[Reader] = field(default_factory=list)
-    origins: list[str | None] = field(default_factory=list)  # Each reader's file, from the store's folder.
+    origins: dict[str, str] = field(default_factory=dict)  # For each local file to read, its path from the store.
     files: list[tuple[str, int, int, int]] = field(default_factory=list)  # Path, size, time of change and checksum.
-    fresh: list[str | None] = field(default_factory=list)  # The origins with a name and bytes never seen before.
+    fresh: list[str] = field(default_factory=list)  # The origins with a name and bytes never seen before.
     paths: list[str] = field(default_factory=list)  # All of the feed's files, read before or not.
     database: Postgres | None = None
     watermark: Any = None  # Of files; a database knows its own once it has been read.
@@ -56,39 +59,54 @@ class Delivery:
         delivery = cls(side, watermark=snapshot.facts.watermarks.get(side))
         if feed is None:
             return delivery
-        parts: list[object] = [feed.data]
-        delivery.origins = [None]
         if isinstance(feed.data, Postgres):
             delivery.database = feed.data.since(delivery.watermark, fingerprint([feed], Settings([])))
-            parts, order = [delivery.database], order or feed.data.watermark
-        elif is_location(feed.data):
-            parts = [[path] for path in delivery._new_files(snapshot, feed.data)]
+            order = order or feed.data.watermark
         extra = settings.extra_columns(side) | ({VERSION: order} if order else {})
-        delivery.readers = [Reader(dataclasses.replace(feed, data=part), side, settings.scale, extra) for part in parts]
+
+        def reader(data: object) -> Reader:
+            return Reader(dataclasses.replace(feed, data=data), side, settings.scale, extra, delivery._origins_of)
+
+        if not is_location(feed.data):
+            delivery.readers = [reader(delivery.database or feed.data)]
+            return delivery
+        # Rows must read the same however their files fall into nights, so only files that are alike share a reader.
+        for are_urls, paths in itertools.groupby(delivery._new_files(snapshot, feed.data), is_url):
+            if are_urls:
+                delivery.readers += [reader(url) for url in paths]
+                continue
+            with (files := Files(feed, list(paths))).explained(side):
+                layouts = files.by_layout()
+            for alike in map(reader, layouts):
+                singles = (reader(Files(feed, [path])) for path in alike.source.files())
+                delivery.readers += singles if alike.looks_across_rows else [alike]
         return delivery
+
+    def _origins_of(self, files: Sequence[str]) -> pl.Series:
+        return pl.Series("origin", [self.origins.get(os.path.normpath(file)) for file in files], PROVENANCE["origin"])
 
     def _new_files(self, snapshot: Snapshot, locations: Any) -> list[str]:
         listed = snapshot.catalogue.query("SELECT * FROM delivered WHERE side = ?", self.side)
         known = {os.fsdecode(path): (size, modified) for _, path, size, modified, _ in listed}
         contents, paths = {(size, checksum) for _, _, size, _, checksum in listed}, []
-        self.origins, self.paths = [], _present(locations)
-        for path in self.paths:
-            if is_url(path):  # An object store has no cheap way to say what changed.
-                self.origins.append(None)
-            else:
+        present, from_home = _present(locations), functools.cache(lambda folder: os.path.relpath(folder, snapshot.home))
+        self.paths = list(present.values())
+        for real, path in present.items():
+            if not is_url(path):  # An object store has no cheap way to say what changed.
+                folder, name = os.path.split(real)
                 # Taken before the read, so that a file that is still being written is read again next time.
-                about, origin = os.stat(path), os.path.relpath(os.path.realpath(path), snapshot.home)
+                about, origin = os.stat(path), os.path.join(from_home(folder), name)
                 is_the_stores = not origin.startswith(os.pardir)
                 if is_the_stores or known.get(origin) == (about.st_size, about.st_mtime_ns):
                     continue
                 self.files.append((origin, about.st_size, about.st_mtime_ns, checksum := _checksum(path)))
-                self.origins.append(os.fsencode(origin).decode(errors="replace"))
+                self.origins[path] = os.fsencode(origin).decode(errors="replace")
                 if origin not in known and (about.st_size, checksum) not in contents:
-                    self.fresh.append(self.origins[-1])
+                    self.fresh.append(self.origins[path])
             paths.append(path)
         if self.files:
             seen = {*known, *(file[0] for file in self.files)}
-            self.watermark = {"files": len(seen), "last": self.origins[-1]}
+            self.watermark = {"files": len(seen), "last": [*self.origins.values()][-1]}
         return paths
 
     def read(self, snapshot: Snapshot) -> Rows | None:
@@ -136,7 +154,6 @@ class Delivery:
             return rows.with_columns(
                 pl.col("row") + first,
                 _version(rows[VERSION]) if VERSION in rows.columns else pl.lit(None, pl.Int64).alias(VERSION),
-                origin=pl.lit(self.origins[number], PROVENANCE["origin"]),
             )
 
         return Rows(*map(stamped, frames))
@@ -144,23 +161,23 @@ class Delivery:
 
 def _checksum(path: str) -> int:
     try:
-        return checksum_of(Path(path))
+        return checksum_of(path)
     except OSError as error:
         raise ReconError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def _present(locations: Any) -> list[str]:
-    """An inbox may be empty tonight. One that is not there at all is a fault."""
+def _present(locations: Any) -> dict[str, str]:
+    """Files by their real paths. An inbox may be empty tonight. One that is not there at all is a fault."""
     found: dict[str, str] = {}
     for location in [locations] if isinstance(locations, str | os.PathLike) else locations:
         try:
-            found |= {path if is_url(path) else os.path.realpath(path): path for path in find_files(location)}
+            found |= find_files(location)
         except ReconError:
             path = Path(location).expanduser()
             inbox = next(folder for folder in (path, *path.parents) if glob.escape(str(folder)) == str(folder))
             if not inbox.is_dir():
                 raise
-    return list(found.values())
+    return found
 
 
 def _version(values: pl.Series) -> pl.Series:

@@ -175,7 +175,7 @@ def _nameless_changes(
         return nameless, shelved
     same = [*content, "origin", "_nth"]
     now, before = (rows.with_columns(_nth=col("row").rank("ordinal").over(same[:-1])) for rows in (nameless, shelved))
-    read_again = before.filter(col("origin").cast(pl.String).is_in([origin for origin in delivery.origins if origin]))
+    read_again = before.filter(col("origin").cast(pl.String).is_in(list(delivery.origins.values())))
     return (
         now.join(before, on=same, how="anti", nulls_equal=True),
         read_again.join(now, on=same, how="anti", nulls_equal=True),

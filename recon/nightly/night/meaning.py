@@ -9,6 +9,8 @@ from recon.engine import Settings
 from recon.errors import ReconError
 from recon.feeds import Reader
 from recon.nightly.state import Snapshot
+from recon.plan import check_fields
+from recon.results.record import RunRecord
 from recon.results.watch.fingerprint import described
 from recon.vocabulary import SIDES, Side
 
@@ -53,13 +55,22 @@ def admit(snapshot: Snapshot, settings: Settings, readers: Mapping[Side, Sequenc
             shape.start(side, {name: other.get(name, pl.String()) for name in names})
 
 
+def check_debits(side: Side, record: RunRecord, done: Sequence[RunRecord]) -> None:
+    """A delivery whose only debits are refunds looks like one whose debits have the other sign."""
+
+    def signs(run: RunRecord) -> set[str]:
+        return set(run.feeds.get(side, {}).get("conventions", {}).get("debits", ()))
+
+    if (usual := set[str]().union(*map(signs, done))) and (unusual := signs(record) - usual):
+        raise ReconError(
+            f"Most debits in a new delivery of the {side} are {unusual.pop()}, and earlier ones were "
+            f"{(was := usual.pop())}. If they are refunds, set debit_sign = {1 if was == 'positive' else -1}. "
+            "If the feed now writes payments that way, run once with --feed-changed."
+        )
+
+
 def _check_fields(reader: Reader, settings: Settings) -> None:
-    if settings.has_default_rules and "reference" not in reader.fields:
-        raise ReconError(f'{reader.where} has no reference for the default rules to match on. Use rules="narrative".')
-    if "currency" in settings.by and "currency" not in reader.fields:
-        raise ReconError(f"{reader.where} has no currency, which by names. Name it with the currency option.")
-    if "currency" not in reader.fields and any("exchange_difference" in rule.evidence for rule in settings.rules):
-        raise ReconError(f"A rule has rates, but {reader.where} has no currency. Name it, or give a currency_code.")
+    check_fields(reader, settings)
     if "id" not in reader.fields:
         raise ReconError(
             f"{reader.where} has no id. A store needs one to tell a new row from one delivered again: name a "

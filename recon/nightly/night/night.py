@@ -15,7 +15,7 @@ from recon.feeds import Feed
 from recon.nightly.journal import Journal
 from recon.nightly.night.bulk import in_partitions
 from recon.nightly.night.delivery import Delivery
-from recon.nightly.night.meaning import admit
+from recon.nightly.night.meaning import admit, check_debits
 from recon.nightly.night.work import Work
 from recon.nightly.settling import wait_days
 from recon.nightly.state import ACCEPTED, Snapshot
@@ -63,7 +63,11 @@ class Night:
                 catalogue.sweep()
                 work = self._work(snapshot, record)
                 _count(record, work)
-                watch.judge(journal.done(), snapshot.facts.last_heard, lambda day: wait_days(self.settings, day))
+                done = journal.done()
+                for side, feed in zip(SIDES, self.feeds, strict=True):
+                    if feed is not None and feed.debit_sign is None and not self.feed_changed:
+                        check_debits(side, record, done)
+                watch.judge(done, snapshot.facts.last_heard, lambda day: wait_days(self.settings, day))
                 with stage("store"):
                     snapshot.tidy()
                     snapshot.prove()
@@ -118,7 +122,7 @@ class Night:
                 # A run for an earlier day takes back no news. A day still to come was a slip, and does not stay.
                 facts.last_heard[side] = max(facts.as_of, min(facts.last_heard.get(side, ""), str(date.today())))
             if feed is not None:
-                facts.setups[side] = dataclasses.asdict(FeedSetup.of(feed))
+                facts.setups[side] = dataclasses.asdict(FeedSetup.of(feed, files=delivery.paths))
         return work
 
 

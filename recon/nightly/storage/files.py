@@ -46,9 +46,9 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def checksum_of(path: Path) -> int:
+def checksum_of(path: str | Path) -> int:
     checksum = 0
-    with path.open("rb", buffering=0) as file:
+    with open(path, "rb", buffering=0) as file:
         while block := file.read(2**18):
             checksum = zlib.crc32(block, checksum)
     return checksum

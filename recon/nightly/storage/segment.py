@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from recon.batch.arrays import Ints, Mask, run_starts
+from recon.batch.memory import compacted
 from recon.nightly.storage.files import DATA, File
 
 AT = "_at"  # An entry's address on its shelf. It is never given to another.
@@ -74,9 +75,7 @@ class Segment:
             is_wanted = np.zeros(near[-1] - near[0] + 1, bool)
             is_wanted[near - near[0]] = True
             parts.append(scan.slice(int(near[0]), len(is_wanted)).collect().filter(pl.Series(is_wanted)))
-        # Filtered text still holds on to the buffers of all that was read. A trip through Arrow lets them go.
-        taken = pl.DataFrame([pl.Series(c.name, c.to_arrow()) if c.dtype == pl.String else c for c in pl.concat(parts)])
-        return taken.select(_as_stated(schema)).with_columns(pl.Series(AT, places + self.first))
+        return compacted(pl.concat(parts)).select(_as_stated(schema)).with_columns(pl.Series(AT, places + self.first))
 
     def _scan(self, home: Path, schema: Schema) -> pl.LazyFrame:
         """Columns that the shelf gained after this file was written are null."""

@@ -15,7 +15,7 @@ from recon.reports.diagnosis.fees import likeliest_fee
 from recon.vocabulary import SIDES, Side
 
 _MINOR_DIGITS = (2, 3)
-_MOST_FEES = 3
+_FEE_RULES = ("fee", "second_fee", "third_fee")  # No more are looked for.
 _SHARE_OF_MISMATCHES = 1 / 3  # Less than this is one of many odd differences, not a fee.
 
 source, target = col("source"), col("target")
@@ -88,11 +88,11 @@ def _guesses(breaks: Breaks, sample: pl.DataFrame) -> Iterator[Guess]:
 
     is_left = ~is_flipped & ~is_rescaled
     fewest = max(sample.filter(is_left).height * _SHARE_OF_MISMATCHES, 3)
-    for _ in range(_MOST_FEES):
+    for name in _FEE_RULES:
         fee = likeliest_fee(sample.filter(is_left), breaks.subject.scale, fewest)
         if fee is None:
             return
-        yield Guess(is_left & fee.fits, partial(fee.finding, breaks.subject))
+        yield Guess(is_left & fee.fits, partial(fee.finding, breaks.subject, name))
         is_left &= ~fee.fits
 
 

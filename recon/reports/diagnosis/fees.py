@@ -42,7 +42,7 @@ class Fee:
     def _slack(self) -> float:
         return self.coin * self.rounding if self.rate else 0
 
-    def finding(self, subject: Subject, count: int) -> Finding:
+    def finding(self, subject: Subject, name: str, count: int) -> Finding:
         percent = (Decimal(str(self.rate)) * 100).normalize()
         fixed, coin = (Decimal(round(units)).scaleb(-subject.scale).normalize() for units in (self.fixed, self.coin))
         options: dict[str, object]
@@ -61,7 +61,7 @@ class Fee:
             f"{' plus '.join(parts)}, like a fee. {how_to_add(subject)}"
         )
         cause = "percentage_fee" if percent else "constant_fee"
-        return Finding(cause=cause, count=count, message=message, setting=pair_rule(subject, "fee", **options))
+        return Finding(cause=cause, count=count, message=message, setting=pair_rule(subject, name, **options))
 
 
 def likeliest_fee(couples: pl.DataFrame, scale: int, fewest: float) -> Fee | None:
@@ -71,7 +71,7 @@ def likeliest_fee(couples: pl.DataFrame, scale: int, fewest: float) -> Fee | Non
     ordered = couples.select(size=col("source").abs(), short=col("source") - col("target")).sort("size", "short")
     size, short = ordered["size"].to_numpy(), ordered["short"].to_numpy()
     coins = (10.0**digits for digits in (scale, scale - 2, scale - 3) if digits >= 0)
-    coin = next((coin for coin in coins if np.mean(short % coin == 0) > 0.9), 1.0)
+    coin = next((coin for coin in coins if np.mean((short % coin == 0) & (size % coin == 0)) > 0.9), 1.0)
 
     fees = [Fee(0, fixed, coin) for fixed in _commonest(short, 1)]
     for rate in _rates(size, short):

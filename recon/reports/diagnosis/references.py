@@ -89,8 +89,8 @@ def _likeliest_prefix(ours: pl.DataFrame, theirs: pl.DataFrame) -> str:
 
 def _setting(subject: Subject, side: Side, prefix: str, zeros: bool) -> str:
     feed = subject.feed(side)
-    column = (feed.reference or "reference").replace('"', '""')
-    sql = f'CAST("{column}" AS TEXT)'
+    column = (feed.reference or "").replace('"', '""')
+    sql = f'CAST("{column}" AS TEXT)' if column else "<your expression>"
     if prefix:
         # The prefix is the key's. In the reference it may have any case, and separators between its characters.
         gap, flags = (r"[\s/-]*", "(?i)") if feed.normalize else ("", "")

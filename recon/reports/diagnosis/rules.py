@@ -22,6 +22,8 @@ def how_to_add(subject: Subject) -> str:
     names = [rule["name"] for rule in subject.setup.rules] if subject.setup else []
     if names == [rule.name for rule in DEFAULT_RULES]:
         return 'Add this rule, after one of kind = "default".'
+    if links := [rule["name"] for rule in (subject.setup.rules if subject.setup else []) if rule.get("link")]:
+        return f"Add this rule ahead of the linking rule {links[0]!r}, or of the preset that has it."
     return "Add this rule after those in use."
 
 

@@ -1,6 +1,7 @@
 """An explanation: as data, and as text."""
 
 import textwrap
+from collections.abc import Set
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -10,7 +11,7 @@ from recon.text import label, printable, table
 
 MOST_ROWS_PRINTED = 30
 _ALWAYS_SHOWN = ("side", "id", "reference", "date", "amount", "currency")
-_NEVER_SHOWN = {"key", "match_id", "rule", "case_id", "case_type", "counterpart_id", "days_apart", "difference"}
+_SAID_ELSEWHERE = {"key", "match_id", "rule", "case_id", "case_type", "counterpart_id", "days_apart", "difference"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +49,10 @@ class Explanation:
     history: dict[str, pl.DataFrame] = field(default_factory=dict)  # In a store: decisions, and earlier versions.
 
     def __str__(self) -> str:
-        parts = [*map(str, self.accounts), *(_part(title, _rows_text(rows)) for title, rows in self.history.items())]
+        parts = [
+            *map(str, self.accounts),
+            *(_part(title, _rows_text(rows, set())) for title, rows in self.history.items()),
+        ]
         if self.left_out:
             parts.append(f"{self.left_out:,} more matches and cases are left out. Ask for a row's id to see its own.")
         return "\n\n".join(parts)
@@ -60,10 +64,10 @@ def _part(headline: str, *parts: str) -> str:
     return "\n\n".join([printable(headline), *(textwrap.indent(part, "  ") for part in parts)])
 
 
-def _rows_text(rows: pl.DataFrame) -> str:
+def _rows_text(rows: pl.DataFrame, hidden: Set[str] = _SAID_ELSEWHERE) -> str:
     shown = rows.head(MOST_ROWS_PRINTED)
     names = [name for name in dict.fromkeys([*_ALWAYS_SHOWN, *rows.columns]) if name in rows.columns]
-    names = [name for name in names if name not in _NEVER_SHOWN and shown[name].count()]
+    names = [name for name in names if name not in hidden and shown[name].count()]
     # Ids and row numbers are labels, to be copied without thousands marks.
     shown = shown.select(names).with_columns(pl.selectors.integer().cast(pl.String), pl.selectors.float().round(4))
     shown = shown.with_columns(pl.selectors.binary().bin.encode("hex"))

@@ -21,7 +21,7 @@ def nearest(subject: Subject, case: pl.DataFrame) -> pl.DataFrame:
     """Open rows of other cases, on the side opposite to the case's largest row, with how each `differs` from it."""
     ours = case.sort(col("amount").abs(), descending=True, maintain_order=True).row(0, named=True)
     scope = ["currency", *subject.by]
-    names = ["side", "id", "row", "reference", "key", "date", "amount", *scope, "case_id"]
+    names = ["side", "id", "row", "reference", "key", "date", "amount", *scope, "case_id", *subject.described]
     others = subject.unsettled(names).filter(
         col("side") == SIDES[ours["side"] == "source"], col("case_id") != ours["case_id"]
     )

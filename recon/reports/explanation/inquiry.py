@@ -28,8 +28,8 @@ def explain(what: object, sought: str | int) -> Explanation:
     with opened(what) as subject:
         keys = [key for side in SIDES if (key := subject.feed(side).keys_of(pl.Series([text]))[0])]
         found, ids = subject.lookup(keys, [text]), [text]
-        if _is_empty(found) and (ids := _ids_otherwise(subject, text)):
-            found = subject.lookup([], ids)
+        if _is_empty(found):
+            found = _cases_meant(subject, text)
         if _is_empty(found):
             raise ReconError(f"No row has the reference or id {text!r}.{_hint(subject, keys)}")
 
@@ -49,14 +49,14 @@ def _is_empty(found: Rows) -> bool:
     return all(rows.is_empty() for rows in found.values())
 
 
-def _ids_otherwise(subject: Subject, text: str) -> list[str]:
-    """The rows of the case that `text` numbers, or the exceptions whose reference it is though it gives no key."""
+def _cases_meant(subject: Subject, text: str) -> Rows:
+    """The case that `text` numbers, or those whose reference it is though it gives no key; and their keys' rows."""
     is_meant = col("reference") == text
     if text.startswith("#"):
         is_meant |= col("case_id").cast(pl.String) == text[1:]
-    rows = subject.unsettled(["id", "reference", "case_id"])
-    ids = rows.filter(is_meant).select(as_text("id", rows.collect_schema()["id"]))
-    return ids.drop_nulls().head(1000).collect().to_series().to_list()
+    cases = subject.table("exceptions", ["reference", "case_id"]).filter(is_meant).collect()["case_id"]
+    rows = subject.table("exceptions").filter(col("case_id").is_in(cases.implode())).collect()
+    return subject.lookup(rows["key"].drop_nulls().unique().to_list(), []) | {"exceptions": rows}
 
 
 def _hint(subject: Subject, keys: list[str]) -> str:
@@ -88,7 +88,8 @@ def _standing(rows: pl.DataFrame) -> str:
     """Of a store's case."""
     statuses = set(rows["status"])
     if "open" in statuses:
-        return f" Open, and first seen {counted(max(rows['age_days']), 'day')} ago."
+        age = max(rows["age_days"])
+        return f" Open, and first seen {counted(age, 'day')} ago." if age else " Open, and new."
     return " Pending: a partner may still come." if "pending" in statuses else f" {label(statuses.pop())}."
 
 
@@ -116,10 +117,13 @@ def _case(subject: Subject, rules: Sequence[Rule], rows: pl.DataFrame, legs: pl.
             # A rule that looks beyond the reference is asked about the likeliest partner.
             if candidates is None or candidates.is_empty():
                 return "no partner found"
+            against = f"against {cell(str(candidates['id'][0]))}"
+            if scopes := [name for name in subject.by if candidates[name][0] != rows[name][0]]:
+                return f"{against}: {scopes[0]} differs"
             pair = [
                 candidates.head(1) if side in lacking else of_side for side, of_side in zip(SIDES, sides, strict=True)
             ]
-            return f"against {cell(str(candidates['id'][0]))}: {rule.why_not(*pair)}"
+            return f"{against}: {rule.why_not(*pair)}"
         if rule.link and not lacking:
             return "only links rows into a case, and never matches them"
         return rule.why_not(*sides)

@@ -49,7 +49,16 @@ def listing(overview: Overview, most_bytes: int) -> Listing:
 
 def _rows_of(overview: Overview, case_ids: pl.Series) -> pl.DataFrame:
     """For each case and side: its first rows, as lists of text, and how many it has."""
-    fields = ["id", "reference", "date", "amount", "currency", "note", *overview.subject.by]
+    fields = [
+        "id",
+        "reference",
+        "date",
+        "amount",
+        "currency",
+        "note",
+        *overview.subject.by,
+        *overview.subject.described,
+    ]
     rows = overview.subject.cases(list(dict.fromkeys(["case_id", "side", "row", *fields])))
     rows = rows.filter(col("case_id").is_in(case_ids.implode())).sort("case_id", "side", "row")
     schema = rows.collect_schema()

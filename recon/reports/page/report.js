@@ -23,7 +23,10 @@ function money(text) {
   return fraction ? `${grouped}.${fraction.replace(/0+$/, "").padEnd(2, "0")}` : grouped;
 }
 
-const asRow = ([id, reference, date, amount, currency, note, ...scope]) => ({ id, reference, date, amount, currency, note, scope });
+function asRow([id, reference, date, amount, currency, note, ...scope]) {
+  const [description] = scope.splice(data.by.length);
+  return { id, reference, date, amount, currency, note, scope, description };
+}
 const cases = data.cases.map((given, rank) => {
   const source = (given.source ?? []).map(asRow);
   const target = (given.target ?? []).map(asRow);
@@ -65,9 +68,10 @@ function differing(found) {
 function rowCells(row, differs) {
   const marked = (name, text) => (differs[name] ? element("mark", name, text) : text);
   const currency = row.currency && element("span", "code", marked("currency", row.currency));
+  const description = row.description ? element("div", "description", row.description) : null;
   return [
     element("td", "first id", row.id),
-    element("td", "reference", row.reference ?? element("span", "none", "no reference")),
+    element("td", "reference", row.reference ?? element("span", "none", "no reference"), description),
     element("td", "date", marked("date", row.date)),
     element("td", "number", marked("amount", money(row.amount)), currency),
   ];

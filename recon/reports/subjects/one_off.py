@@ -47,10 +47,6 @@ class Run(OneOff):
     def table(self, name: Table, columns: Sequence[str] | None = None) -> pl.LazyFrame:
         return self._tables.table(name, columns)
 
-    @property
-    def input_paths(self) -> list[str]:
-        return self._tables.plan.input_paths
-
 
 class Folder(OneOff):
     def __init__(self, path: Path) -> None:

@@ -7,9 +7,8 @@ from recon.engine import check_proof
 from recon.engine.layout import Table
 from recon.errors import ReconError
 from recon.reports.subjects.subject import Proof, Subject
-from recon.results.outcomes import SET_ASIDE
 from recon.text import cell
-from recon.vocabulary import SIDES, TYPES
+from recon.vocabulary import SET_ASIDE, SIDES, TYPES
 
 
 def recount(subject: Subject) -> Proof:

@@ -72,8 +72,6 @@ def as_listed(decisions: pl.DataFrame) -> pl.DataFrame:
     return decisions.select(
         "decision",
         col("at").dt.replace_time_zone(None).dt.truncate("1s").alias("at_utc"),
-        *("action", "who", "why"),
-        col("case_id").alias("case"),
-        col("match_id").alias("match"),
-        col("source", "target").list.join(", ").name.suffix("_ids"),
+        *("action", "who", "why", "case_id", "match_id"),
+        col("source", "target").list.join(", "),
     )

@@ -17,6 +17,8 @@ Rows = dict[str, pl.DataFrame]  # Some rows of each row table, by its name.
 def as_text(name: str, dtype: pl.DataType) -> pl.Expr:
     """A column of the user's, such as `id`, as a person would type it."""
     column = pl.selectors.by_name(name).as_expr()
+    if dtype == pl.Duration:
+        return column.dt.to_string("polars")
     return column.bin.encode("hex") if dtype == pl.Binary else column.cast(pl.String)
 
 
@@ -81,7 +83,7 @@ class Subject(ABC):
     @property
     def input_paths(self) -> list[str]:
         """Files that a report must not overwrite."""
-        return []
+        return [path for side in SIDES for path in self.feed(side).workbooks]
 
     @cached
     def summary(self) -> pl.DataFrame:
@@ -90,6 +92,11 @@ class Subject(ABC):
     @property
     def by(self) -> list[str]:
         return [name for name in self.summary.columns if name not in ("side", "currency", "outcome", "rows", "amount")]
+
+    @cached
+    def described(self) -> list[str]:
+        """The exceptions' `description` column, if they have one."""
+        return ["description"] * ("description" in self.table("exceptions").collect_schema())
 
     @property
     def scale(self) -> int:

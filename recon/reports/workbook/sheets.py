@@ -9,8 +9,8 @@ from recon.reports.overview import Overview
 from recon.reports.subjects.store import Stored, as_listed
 from recon.reports.workbook import xlsx
 from recon.reports.workbook.xlsx import Block, Workbook
-from recon.results.outcomes import SET_ASIDE
 from recon.text import counted, label, percent
+from recon.vocabulary import SET_ASIDE
 
 MOST_EXCEPTIONS = 10_000_000
 

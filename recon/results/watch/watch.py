@@ -71,8 +71,10 @@ class Watch:
         """Raise the alerts that the figures call for, after the runs `done`. Rows are pending for `wait_days`."""
         record, options = self._record, self._options
         assert record.as_of is not None
-        if earlier := self._baseline(done, wait_days):
-            record.exceptions_average, record.exceptions_threshold = fmean(earlier), float(options.threshold(earlier))
+        earlier, coming_of_age = self._baseline(done, wait_days)
+        if earlier:
+            record.exceptions_average = fmean(earlier)
+            record.exceptions_threshold = float(options.threshold(earlier) + coming_of_age)
             if record.exceptions_new > record.exceptions_threshold:
                 self.alert(
                     "exceptions",
@@ -104,8 +106,12 @@ class Watch:
             self._note_late()
         self._record.status = "done"
 
-    def _baseline(self, done: list[RunRecord], wait_days: Callable[[date], int]) -> list[int]:
-        """The new exceptions of the trailing runs, leaving out those that say nothing about a usual night."""
+    def _baseline(self, done: list[RunRecord], wait_days: Callable[[date], int]) -> tuple[list[int], int]:
+        """The new exceptions of the trailing runs, leaving out those that say nothing about a usual night.
+
+        If all are too early to say, they stand, with the number of pending rows that may come of age on top.
+        """
+        coming_of_age = 0
         runs = [run for run in done if run.rows_new or run.rows_corrected or run.exceptions_new]
         if runs and self._options.exceptions == "beyond_noise":
             # A first load holds many nights' worth; and until its pending rows come of age, there are too few.
@@ -116,9 +122,10 @@ class Watch:
                 return ((run.as_of or date.min) - first_day).days <= early_days
 
             if not is_early(self._record):
-                runs = [run for run in runs if run.rows_pending <= run.exceptions_new or not is_early(run)]
+                usual = [run for run in runs if run.rows_pending <= run.exceptions_new or not is_early(run)]
+                runs, coming_of_age = usual or runs, 0 if usual else runs[-1].rows_pending
             runs = runs[1:] if len(runs) > 1 and runs[0] is done[0] else runs
-        return [run.exceptions_new for run in runs[-TRAILING_RUNS:]]
+        return [run.exceptions_new for run in runs[-TRAILING_RUNS:]], coming_of_age
 
     def _note_late(self) -> None:
         self._is_late = True

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import polars as pl
 
@@ -20,7 +20,8 @@ from recon.partitions.pieces import Piece, remove_pieces, scan, write_pieces
 from recon.partitions.resources import Resources
 from recon.partitions.spill import Partitioned
 from recon.partitions.workers import Task, open_workers
-from recon.results.tables import write_summary
+from recon.results.setup import Setup
+from recon.results.tables import Tables, write_summary
 from recon.stages import stage
 from recon.vocabulary import SIDES, TYPES, Side
 
@@ -36,9 +37,9 @@ class _Part(NamedTuple):
     leftovers: Sequence[Lot]
 
 
-class Stored:
+class OnDisk(Tables):
     def __init__(self, partitions: Partitioned, resources: Resources) -> None:
-        self.plan, self._readings, self._snapshots = partitions.plan, partitions.readings, partitions.snapshots
+        self.plan, self.readings, self._snapshots = partitions.plan, partitions.readings, partitions.snapshots
         layout, workers = self.plan.layout, partitions.workers
         with stage("match"):
             parts = _run(partitions)
@@ -61,16 +62,10 @@ class Stored:
         assert rows is not None, "Only runs that keep their input offer it."
         return rows
 
-    def details(self, side: Side) -> dict[str, Any]:
-        return self._readings[SIDES.index(side)].details
-
-    def skipped(self, side: Side) -> pl.DataFrame:
-        return self._readings[SIDES.index(side)].skipped
-
     def write(self, folder: Path) -> None:
         with stage("write"):
             self._prove()
-            write_summary(self, folder)
+            write_summary(self._summary, Setup.of(self.plan), folder)
             for name, path in self._files.items():
                 self._hand_over(path, folder / f"{name}.parquet")
 
@@ -88,7 +83,7 @@ class Stored:
         shutil.copyfile(path, destination)
 
     def _prove(self) -> None:
-        read = {side: reading.rows for side, reading in zip(SIDES, self._readings, strict=True)}
+        read = {side: reading.rows for side, reading in zip(SIDES, self.readings, strict=True)}
         check_proof(self._summary, self._differences, read)
         outcome = pl.col("outcome")
         counted = (~outcome.is_in([*TYPES, "rejected"]), outcome.is_in(TYPES), outcome == "rejected")

@@ -1,0 +1,34 @@
+"""What a lazy query's plan says about it, without running it."""
+
+import re
+
+import polars as pl
+
+
+def is_plain_scan(rows: pl.LazyFrame) -> bool:
+    """Whether a query is typed files and nothing else, so that it can be counted and sliced without running it."""
+    return _plan(rows).startswith(("Parquet SCAN", "Ipc SCAN"))
+
+
+def rows_scanned(rows: pl.LazyFrame) -> float:
+    """Polars' estimate for a plain scan, or infinity where it has none. For any other query, 0."""
+    if not is_plain_scan(rows):
+        return 0
+    guess = re.search(r"ESTIMATED ROWS: (\d+)", _plan(rows))
+    return int(guess[1]) if guess else float("inf")
+
+
+def file_of(rows: pl.LazyFrame) -> str:
+    """The path of a plain scan of one file. For any other query, text that names no file."""
+    found = re.match(r"(?:Parquet|Ipc) SCAN \[(.*)\]\n", _plan(rows))
+    return found[1] if found else ""
+
+
+def files_named(rows: pl.LazyFrame) -> list[str]:
+    """The files that any query scans. Of a long list, its plan names only the first."""
+    lists = re.findall(r" SCAN \[(.*)\]\n", _plan(rows))
+    return [path for listed in lists for path in (listed, *listed.split(", "))]  # A name may have a comma.
+
+
+def _plan(rows: pl.LazyFrame) -> str:
+    return rows.explain(optimized=False)
