@@ -7,6 +7,7 @@ import polars as pl
 
 from recon.batch import Batch
 from recon.batch.arrays import Ints, in_long_run, run_starts, sort_order
+from recon.batch.memory import zeros
 from recon.errors import ReconError
 from recon.matching.found import NO_ROWS, Found
 from recon.matching.rules.comparing import Comparing
@@ -15,7 +16,7 @@ from recon.matching.rules.scored import Scored
 from recon.matching.search.candidates import Boxes, Candidates, Points
 from recon.matching.search.chance import USUAL_SPREAD, Odds, chance_of_amount, rows_per_day, score_of, widest_deviation
 from recon.matching.search.clear import MARGIN_BITS, Proposals, clearly_nearest, clearly_strongest
-from recon.matching.search.clues import Clues, Floats, Lexicon
+from recon.matching.search.clues import Clues, Floats, Lexicon, narrowed
 from recon.matching.terms.amounts import Number, capped_sum
 from recon.threads import each
 
@@ -63,6 +64,8 @@ class _Search:
         self.rule, self.columns, self.lexicon = rule, open_rows.columns, Lexicon.of(open_rows)
         self.is_open = open_rows.as_mask()
         self.telling = self.lexicon.telling(self.is_open) if rule.shared == "nothing" else self.lexicon.strongest
+        self.clues = self.lexicon.among(self.is_open, rule.shared)
+        self.ledger = zeros(self.columns.accepted, np.uint32)
         self.tied: Ints = NO_ROWS
         amount, sources = self.columns.amount[: self.columns.accepted], self.columns.sources
         if rule.expected_fee:
@@ -74,20 +77,21 @@ class _Search:
     def round(self) -> Found:
         ledgers = Batch.by_ledger(self.columns, self.is_open)
         self.density = rows_per_day(ledgers)
-        self.ledger = np.zeros(self.columns.accepted, np.uint32)
         self.ledger[ledgers.position] = ledgers.code
-        clues = self.lexicon.among(self.is_open, self.rule.shared)
+        clues = list(self.clues)
         if self.rule.shared == "nothing":  # The clue that all rows have.
             clues.append(Clues(ledgers, np.zeros(len(ledgers), np.float32)))
         pairs, chance = self._near_amounts(clues) if self.rule.slack else self._equal_amounts(clues)
         is_likely = chance <= self.rule.most_chance
         pairs = pairs.where(is_likely)
         self.is_open[pairs.source] = self.is_open[pairs.target] = False
+        if len(pairs.source):
+            self.clues = narrowed(self.clues, self.is_open)
         return Found(pairs.source, pairs.target, {"score": score_of(chance[is_likely])})
 
     def _equal_amounts(self, clues: list[Clues]) -> tuple[Proposals, Odds]:
         """Each clue proposes the clearly nearest rows among those that share it and an amount."""
-        shared = np.zeros(self.columns.accepted, np.float32)  # The best clue shared with any row of that amount.
+        shared = zeros(self.columns.accepted, np.float32)  # The best clue shared with any row of that amount.
         parts = each(self._nearest_with_clue, clues)
         for _, position, weight, _ in parts:
             np.maximum.at(shared, position, weight)
@@ -98,6 +102,7 @@ class _Search:
         return pairs, self._chance(pairs)
 
     def _nearest_with_clue(self, clues: Clues) -> tuple[Proposals, Ints, Floats, Ints]:
+        clues = clues.bare()
         position = clues.rows.position
         ledger, amount, day = self.ledger.take(position), self.amount.take(position), self.columns.day.take(position)
         order = sort_order(clues.rows.code, ledger, amount, day)
@@ -126,6 +131,7 @@ class _Search:
         return pairs, np.exp2(-pairs.strength, dtype=np.float64)
 
     def _near_with_clue(self, clues: Clues) -> tuple[Proposals, Ints]:
+        clues = clues.bare()
         rows, window = clues.rows, self.rule.window
         source, target = rows.position[~rows.is_target], rows.position[rows.is_target]
         amount, day, weight = (

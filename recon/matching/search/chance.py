@@ -1,10 +1,12 @@
 """How often unrelated rows would agree as well by chance. A match's score is 1 / (1 + that number)."""
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from recon.batch import Batch
 from recon.batch.arrays import Ints
+from recon.batch.memory import zeros
 
 Odds = NDArray[np.float64]
 
@@ -20,12 +22,11 @@ def score_of(chance: Odds) -> Odds:
 
 def rows_per_day(ledgers: Batch) -> NDArray[np.float32]:
     """By position: how many rows of the other side a day brings, in the row's scope and currency."""
-    density = np.zeros(ledgers.columns.accepted, np.float32)
+    density = zeros(ledgers.columns.accepted, np.float32)
     if len(ledgers):
         days = np.maximum.reduceat(ledgers.day, ledgers.starts) - np.minimum.reduceat(ledgers.day, ledgers.starts)
-        days = np.clip(
-            days, _LEAST_DAYS, np.maximum(len(np.unique(ledgers.day)) * 7, _LEAST_DAYS)
-        )  # Stray dates do not thin it.
+        most_days = max(pl.Series(ledgers.day).n_unique() * 7, _LEAST_DAYS)  # Stray dates do not thin it.
+        days = np.clip(days, _LEAST_DAYS, most_days)
         sources, targets = (ledgers.count(side) / days for side in (~ledgers.is_target, ledgers.is_target))
         density[ledgers.position] = np.where(ledgers.is_target, sources.take(ledgers.code), targets.take(ledgers.code))
     return density
@@ -33,7 +34,7 @@ def rows_per_day(ledgers: Batch) -> NDArray[np.float32]:
 
 def amount_share(ledgers: Batch) -> NDArray[np.float32]:
     """By position: the share of rows, beyond one pair, that have an amount of the same size."""
-    share = np.zeros(ledgers.columns.accepted, np.float32)
+    share = zeros(ledgers.columns.accepted, np.float32)
     alike = ledgers.split_by(np.abs(ledgers.amount))
     others = np.maximum(np.bincount(alike.code) - 2, 0).take(alike.code)
     rows = np.bincount(ledgers.code).take(ledgers.code)

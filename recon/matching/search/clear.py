@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recon.batch.arrays import Ints, Mask, run_numbers, run_starts
+from recon.batch.memory import empty, zeros
 from recon.matching.terms.window import Window
 
 MARGIN_DAYS = 3
@@ -64,19 +65,20 @@ def _distance(gap: Ints) -> Ints:
 def clearly_strongest(proposals: Proposals, rows: int) -> tuple[Proposals, Ints]:
     """The proposals that beat, by a margin, every other partner of both their rows; and the rows that tie."""
     source, target, strength = proposals
-    best, partner = np.full(rows, -np.inf, np.float32), np.full(rows, -1)
-    is_tied = np.zeros(rows, bool)
+    # Only the places of these rows are ever looked at, so a few proposals among many rows cost little.
+    best, partner, is_tied = empty(rows, np.float32), empty(rows, np.uint32), zeros(rows, bool)
+    in_ties, stands = [], np.ones(len(source), bool)
     for own, other in ((source, target), (target, source)):
+        best[own] = -np.inf
         np.maximum.at(best, own, strength)
-        is_best = strength == best.take(own)
+        own_best = best.take(own)
+        is_best, is_close = strength == own_best, strength > own_best - MARGIN_BITS
         partner[own[is_best]] = other[is_best]
-        is_tied[own[(partner.take(own) != other) & (strength > best.take(own) - MARGIN_BITS)]] = True
-    in_ties = [
-        rows[is_tied.take(own) & (strength > best.take(own) - MARGIN_BITS)]
-        for own in (source, target)
-        for rows in (source, target)
-    ]
-    partner[is_tied] = -1
-    chosen = np.flatnonzero(partner > np.arange(rows))
-    chosen = chosen[partner.take(partner.take(chosen)) == chosen]
-    return Proposals(chosen, partner.take(chosen), best.take(chosen)), np.concatenate(in_ties)
+        is_tied[own[is_close & (partner.take(own) != other)]] = True
+        in_tie = is_close & is_tied.take(own)
+        in_ties += [source[in_tie], target[in_tie]]
+        stands &= is_best & ~in_tie
+    is_chosen = zeros(rows, bool)
+    is_chosen[source[stands]] = True
+    chosen = np.flatnonzero(is_chosen)
+    return Proposals(chosen, partner.take(chosen).astype(np.int64), best.take(chosen)), np.concatenate(in_ties)

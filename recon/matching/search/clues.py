@@ -5,7 +5,10 @@ names still share clues when they are cut short, run together, reordered or miss
 clue's weight is its rarity in the books themselves, in bits; no language or vocabulary is assumed.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 import polars as pl
@@ -13,14 +16,16 @@ from numpy.typing import NDArray
 
 from recon.batch import Batch, Columns
 from recon.batch.arrays import Ints, Mask, in_long_run, run_starts
+from recon.batch.memory import empty, pooled, zeros
+from recon.batch.state import OPEN
 from recon.matching.search.chance import amount_share
-from recon.threads import each
+from recon.threads import each, together
 
 Words = NDArray[np.uint64]
 Floats = NDArray[np.float32]
 
 MOST_TEXT_CHARACTERS = 200
-_SLICE_ROWS = 16_384
+_SLICE_ROWS, _SLICE_CLUES = 16_384, 131_072
 _LEAST_WEIGHT = 1.5
 _UNSEEN_ROWS = 50  # In a handful of rows, nothing is known to be common.
 _LEAST_OF_A_KIND, _FEW = 8, 0.1
@@ -36,29 +41,44 @@ class Clues:
     rows: Batch
     weight: Floats  # Beside each of those rows.
 
+    @classmethod
+    def joined(cls, parts: Sequence["Clues"]) -> "Clues":
+        if len(parts) == 1:
+            return parts[0]
+        return cls(Batch.joined([part.rows for part in parts]), np.concatenate([part.weight for part in parts]))
+
     def where(self, is_kept: Mask) -> "Clues":
         return Clues(self.rows.where(is_kept), self.weight[is_kept])
+
+    def bare(self) -> "Clues":
+        """Without the values that its rows have gathered, which would take several times their memory."""
+        return Clues(Batch(self.rows.columns, self.rows.position, self.rows.is_start), self.weight)
 
 
 class Lexicon:
     """The clues of the rows that were open when a rule first read text."""
 
     def __init__(self, open_rows: Batch) -> None:
-        columns, is_open = open_rows.columns, open_rows.as_mask()
-        rows = [int(side.sum()) + _UNSEEN_ROWS for side in np.split(is_open, [columns.sources])]
-        self._sources = columns.sources
+        self._columns = columns = open_rows.columns
+        is_open = open_rows.as_mask()
         self.position = np.flatnonzero(is_open)
+        self.amount_share, _ = together(
+            lambda: amount_share(Batch.by_ledger(columns, is_open)), lambda: self._read(is_open), rows=len(open_rows)
+        )
+
+    def _read(self, is_open: Mask) -> None:
+        columns = self._columns
+        rows = [int(side.sum()) + _UNSEEN_ROWS for side in np.split(is_open, [columns.sources])]
         pieces = each(lambda piece: _clues_in(piece[0], columns.day.take(piece[0]), piece[1]), _texts(columns, is_open))
         self._first_words = np.concatenate([np.zeros(0, np.uint64), *(piece.pop() for piece in pieces)])
         kinds = [[piece.pop(0) for piece in pieces] for _ in range(5)]
-        digits, *letters, short_words = [_shared(columns, kinds.pop(0), rows) for _ in range(5)]
-        text = [*digits, *(clues for kind in letters for clues in kind)]
-        # A word of three letters is as often "Ltd" as a name, so it can break a tie but is not enough by itself.
-        self._clues = {"digits": digits, "text": text, "nothing": text + short_words}
-        self.amount_share = amount_share(Batch.by_ledger(columns, is_open))
+        digits, *letters, short_words = [_shared(columns, kind, rows) for kind in kinds]
+        # By the least that a rule must accept as `shared` to see them. A word of three letters is as often
+        # "Ltd" as a name, so it can break a tie but is not enough by itself.
+        self._clues = {"digits": digits, "text": [part for kind in letters for part in kind], "nothing": short_words}
         # How telling a row's best clue is, whoever shares it.
-        self.strongest: Floats = np.zeros(columns.accepted, np.float32)
-        for clues in text:
+        self.strongest: Floats = zeros(columns.accepted, np.float32)
+        for clues in (*digits, *self._clues["text"]):
             np.maximum.at(self.strongest, clues.rows.position, clues.weight)
 
     @classmethod
@@ -76,22 +96,38 @@ class Lexicon:
         """
         is_matched, telling = ~is_open.take(self.position), self.strongest.copy()
         if is_matched.sum() > _FEW * len(is_matched):
-            _, kind = np.unique(2 * self._first_words + (self.position >= self._sources), return_inverse=True)
+            words = pl.Series(2 * self._first_words + (self.position >= self._columns.sources))
+            kind = words.rank("dense").to_numpy()
             rows, matched = np.bincount(kind).take(kind), np.bincount(kind, is_matched).take(kind)
             telling[self.position[(rows >= _LEAST_OF_A_KIND) & (matched > rows / 2)]] = np.inf
             telling[self.position[(rows >= _LEAST_OF_A_KIND) & (matched < _FEW * rows)]] = 0
         return telling
 
     def among(self, is_open: Mask, shared: str) -> list[Clues]:
-        """The clues of open rows, in slices of whole groups."""
+        """The clues of open rows, in slices of whole groups. Those of rows that are matched are dropped for good."""
+        is_unmatched = self._columns.state[: self._columns.accepted] == OPEN
+        kinds = list(self._clues)[: list(self._clues).index(shared) + 1]
+        if np.count_nonzero(is_unmatched[self.position]) < len(self.position):
+            self._clues |= {kind: narrowed(self._clues[kind], is_unmatched) for kind in kinds}
+        clues = [part.bare() for kind in kinds for part in self._clues[kind]]
+        return clues if np.array_equal(is_open, is_unmatched) else narrowed(clues, is_open)
 
-        def narrowed(clues: Clues) -> Clues:
-            rows = Batch(
-                clues.rows.columns, clues.rows.position, clues.rows.is_start
-            )  # Keeps its gathers out of the lexicon.
-            return Clues(rows, clues.weight).where(is_open.take(rows.position))
 
-        return [clues for clues in each(narrowed, self._clues[shared]) if len(clues.rows)]
+def narrowed(parts: list[Clues], is_open: Mask) -> list[Clues]:
+    """Without the rows that are not open, and the clues that only one side is left with. Short slices are joined."""
+
+    def of(clues: Clues) -> Clues:
+        clues = clues.bare().where(is_open.take(clues.rows.position))
+        rows = clues.rows
+        # Positions ascend within a group, so one that has both sides starts with a source and ends with a target.
+        ends = np.append(rows.starts[1:], len(rows))[: len(rows.starts)] - 1
+        has_both = ~rows.is_target.take(rows.starts) & rows.is_target.take(ends)
+        return clues.where(has_both.take(rows.code)).bare()
+
+    parts = [clues for clues in each(of, parts) if len(clues.rows)]
+    place = np.cumsum([len(clues.rows) for clues in parts]) // _SLICE_CLUES
+    stretches = ([clues for _, clues in its] for _, its in groupby(zip(place, parts, strict=True), itemgetter(0)))
+    return list(map(Clues.joined, stretches))
 
 
 def _texts(columns: Columns, is_open: Mask) -> list[tuple[Ints, pl.DataFrame]]:
@@ -144,7 +180,7 @@ def _clues_in(position: Ints, day: Ints, texts: pl.DataFrame) -> list[Words]:
     kinds.append(packed(head & _BYTES[3], row)[length == 3])
     first_words, is_first = np.zeros(len(position), np.uint64), run_starts(row)
     first_words[row[is_first]] = head[is_first] & _BYTES.take(np.minimum(length[is_first], 4))
-    return [*kinds, first_words]
+    return [*map(pooled, kinds), first_words]
 
 
 def _is_period(digits: Words, day: Ints) -> Mask:
@@ -172,10 +208,10 @@ def _symbols(texts: pl.DataFrame) -> tuple[NDArray[np.uint8], Mask]:
     if data.max() > 127:  # The last byte of a character stands for it.
         is_last = np.append((data[1:] & 0xC0) != 0x80, True)
         data, ends_row = data[is_last], ends_row[is_last]
-    return _FOLDED.take(data), ends_row
-
-
-_FOLDED = np.frombuffer(bytes(n if n > 127 or chr(n).isalnum() else 32 for n in range(256)).upper(), np.uint8)
+    # Arithmetic on bytes is five times as quick as looking each one up.
+    upper = data - ((data - np.uint8(ord("a"))) < 26).view(np.uint8) * np.uint8(32)
+    is_kept = ((upper - np.uint8(ord("A"))) < 26) | ((data - np.uint8(ord("0"))) < 10) | (data > 127)
+    return upper * is_kept.view(np.uint8), ends_row
 
 
 def _runs(is_in: Mask) -> tuple[Ints, Ints]:
@@ -191,10 +227,10 @@ def _words(data: NDArray[np.uint8], dtype: str) -> Words:
 
 def _shared(columns: Columns, pieces: list[Words], rows: list[int]) -> list[Clues]:
     """The clues that both sides have and that are not everywhere, in slices of whole groups."""
-    words = np.concatenate([np.zeros(0, np.uint64), *pieces])
+    words = np.concatenate([np.zeros(0, np.uint64), *pieces], out=empty(sum(map(len, pieces)), np.uint64))
     pieces.clear()
     words.sort()
-    clues = words[:: 8 * _SLICE_ROWS] >> _POSITION_BITS << _POSITION_BITS
+    clues = words[::_SLICE_CLUES] >> _POSITION_BITS << _POSITION_BITS
     cuts = np.unique(np.searchsorted(words, clues))
 
     def of(words: Words) -> Clues:
@@ -203,11 +239,12 @@ def _shared(columns: Columns, pieces: list[Words], rows: list[int]) -> list[Clue
         groups = Batch(
             columns, (words & (2**_POSITION_BITS - 1)).astype(np.uint32), run_starts(words >> _POSITION_BITS)
         )
-        sources, targets = groups.count(~groups.is_target), groups.count(groups.is_target)
+        targets = groups.count(groups.is_target)
+        sources = np.diff(groups.starts, append=len(groups)) - targets
         # The pair in question accounts for one row a side, so a clue that only it has is rarer than it looks.
         weight = -np.log2(np.maximum((sources - 0.75) / rows[0], (targets - 0.75) / rows[1])).astype(np.float32)
         is_telling = (sources > 0) & (targets > 0) & (weight >= _LEAST_WEIGHT)
-        shared = Clues(groups, weight.take(groups.code)).where(is_telling.take(groups.code))
-        return Clues(Batch(columns, shared.rows.position, shared.rows.is_start), shared.weight)
+        kept = Clues(groups, weight.take(groups.code)).where(is_telling.take(groups.code))
+        return Clues(Batch(columns, pooled(kept.rows.position), kept.rows.is_start), pooled(kept.weight))
 
     return each(of, np.split(words, cuts[1:]))
