@@ -1,9 +1,9 @@
 """Match a ledger against a bank or processor feed, and classify every row left over."""
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
 from recon.errors import ReconError as ReconError
+from recon.loading import load as _load
 from recon.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:
             raise AttributeError(f"module 'recon' has no attribute {name!r}")
-        globals()[name] = getattr(importlib.import_module(f"recon.{_HOMES[name]}"), name)
+        globals()[name] = getattr(_load(_HOMES[name]), name)
         return globals()[name]
 
     def __dir__() -> list[str]:

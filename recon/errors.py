@@ -1,6 +1,5 @@
 """The one error that recon raises on purpose, and wording that its messages share."""
 
-import difflib
 import importlib
 from collections.abc import Iterable
 from types import ModuleType
@@ -14,6 +13,8 @@ class ReconError(Exception):
 
 def choices(wrong: str, names: Iterable[str]) -> str:
     """A hint for a name that does not exist: the likeliest one meant, then what there is."""
+    import difflib
+
     by_folded = {name.casefold(): name for name in names}
     listed = [repr(name) for name in by_folded.values()]
     if len(listed) > _MOST_NAMES_LISTED:

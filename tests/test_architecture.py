@@ -10,7 +10,7 @@ from tests.ledgers import ROOT
 
 # From the bottom up. A package may import only from the layers below its own.
 LAYERS = [
-    {"errors", "arrow", "version", "vocabulary", "threads", "stages", "text"},
+    {"errors", "arrow", "version", "vocabulary", "threads", "stages", "text", "loading"},
     {"options", "markup", "keys"},
     {"batch"},
     {"matching", "classification"},
@@ -59,6 +59,7 @@ def test_the_engine_does_no_io():
     [
         ("import recon.cli\ntry: recon.cli.main(['--help'])\nexcept SystemExit: pass", {"polars", "numpy"}),
         ("import recon; recon.reconcile", {"recon.nightly", "recon.reports", "pandas", "distributed", "chardet"}),
+        ("import recon; recon.Job", {"recon.nightly", "recon.partitions.spill", "recon.feeds.sources.delimited"}),
     ],
 )
 def test_start_up_loads_only_what_it_needs(code, unwanted):

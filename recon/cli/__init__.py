@@ -3,6 +3,7 @@
 import argparse
 import gc
 import importlib
+import os
 import pkgutil
 import signal
 import sys
@@ -11,6 +12,7 @@ from collections.abc import Sequence
 from recon.cli import commands
 from recon.cli.terminal import EXIT_FAILED
 from recon.errors import ReconError
+from recon.loading import load
 from recon.text import printable
 from recon.version import __version__
 
@@ -47,10 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _load_engine() -> None:
-    """Imports make many objects and no garbage. Searching them for some would take a tenth of a short run."""
-    gc.disable()
-    try:
-        importlib.import_module("recon.plan")
-    finally:
-        gc.freeze()
-        gc.enable()
+    # recon does no linear algebra, and NumPy's threads for it would spin on the other cores while they wait.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    load("jobs")
+    gc.freeze()  # What is loaded stays, so neither later collections nor the exit need look at it.

@@ -38,8 +38,8 @@ _RESPELT |= dict(zip("０１２３４５６７８９．，", "0123456789.,", str
 _LONGEST_DRESS = 24
 _SIGNS = dict.fromkeys(("#", "+#", "#+", "#.", "#,", "#.-", "#,-", "#.--", "#,--"), 1)  # "12,-" is twelve.
 _SIGNS |= dict.fromkeys(("-#", "#-", "(#)", "(-#)", "-#.", "-#,", "-#.-", "-#,-", "-#.--", "-#,--"), -1)
-_SYMBOL = re.compile(rf"(?<![A-Za-z])(?:(?i:{CURRENCY_CODE})|{CURRENCY_SIGN})(?![A-Za-z])")
-_SIDE = re.compile(r"(?i:^(?:CR|DR)\b\.?|\b(?:CR|DR|DB|credit|debit)\.?$|\((?:CR|DR)\)$)|\b[CDSH]$|^[CD](?= )")
+_SYMBOL = rf"(?<![A-Za-z])(?:(?i:{CURRENCY_CODE})|{CURRENCY_SIGN})(?![A-Za-z])"
+_SIDE = r"(?i:^(?:CR|DR)\b\.?|\b(?:CR|DR|DB|credit|debit)\.?$|\((?:CR|DR)\)$)|\b[CDSH]$|^[CD](?= )"
 _NOTHING = r"^\s*(?:([$€£])\s*-|-\s*([€£]))\s*$"  # How accounting formats show zero.
 
 
@@ -180,10 +180,10 @@ def _undressed(text: pl.Series) -> tuple[pl.Series, pl.DataFrame]:
 def _meaning(dress: str) -> tuple[int | None, int | None, str | None]:
     """The sign, the side and the currency symbol in text such as `($#)`, where # stands for the number."""
     dress, side, symbol = re.sub("[−–—－]", "-", dress).strip().removeprefix("'"), None, None
-    if found := _SIDE.search(dress):
+    if found := re.search(_SIDE, dress):
         side = 1 if found[0].upper().lstrip("(")[0] in "CH" else -1
         dress = dress[: found.start()] + dress[found.end() :]
-    if found := _SYMBOL.search(dress):
+    if found := re.search(_SYMBOL, dress):
         symbol = found[0].upper()
         dress = dress[: found.start()] + dress[found.end() :]
     sign = _SIGNS.get(re.sub(r"[\s\u200e\u200f]", "", dress))

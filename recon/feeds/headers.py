@@ -11,9 +11,8 @@ from recon.feeds.feed import Feed
 
 MOST_TITLE_LINES = 200
 
-_DATE = re.compile(DATE_LIKE + r"[^;|\t]{0,24}$")
-_STARTS_WITH_DATE = re.compile(DATE_LIKE)
-_NUMBER = re.compile(r"\W{0,3}\d[\d.,' ]*\W{0,3}")
+_DATE = DATE_LIKE + r"[^;|\t]{0,24}$"
+_NUMBER = r"\W{0,3}\d[\d.,' ]*\W{0,3}"
 
 
 @functools.lru_cache(4096)
@@ -41,7 +40,7 @@ def _is_garbled(header: str, name: str) -> bool:
 
 def is_value(cell: str) -> bool:
     """Whether a cell holds a date or a number, as no header does."""
-    return bool(_DATE.match(cell) or _NUMBER.fullmatch(cell.strip()))
+    return bool(re.match(_DATE, cell) or re.fullmatch(_NUMBER, cell.strip()))
 
 
 class Wanted:
@@ -62,7 +61,8 @@ class Wanted:
     def best_header(self, lines: Sequence[Sequence[str]]) -> tuple[tuple[int, ...], int]:
         """How well the likeliest header line fits, for comparing separators and sheets, and its index."""
         if not self.has_header:
-            widths = Counter(len(cells) for cells in lines if any(map(_DATE.match, cells)) and len(cells) > 1)
+            is_date = re.compile(_DATE).match
+            widths = Counter(len(cells) for cells in lines if len(cells) > 1 and any(map(is_date, cells)))
             width, count = max(
                 widths.items(), key=lambda pair: pair[::-1], default=(max(map(len, lines), default=0), 0)
             )
@@ -73,7 +73,7 @@ class Wanted:
             if found == len(self._names):
                 return (found, filled * 2), number
             # One name alone may be a title's label, or a word in a payment. Values rank below two words, above one.
-            has_values = any(is_value(cell) or _STARTS_WITH_DATE.match(cell) for cell in cells)
+            has_values = any(is_value(cell) or re.match(DATE_LIKE, cell) for cell in cells)
             fit = (found, filled * 2) if found > 1 else (0, min(filled * 2, 3) if has_values else filled * 2)
             if fit > best:
                 best, index = fit, number

@@ -5,20 +5,21 @@ the engine on each, `assembly` puts the tables back in order, and `on_disk` hold
 Each step is a set of tasks from files to files, which `workers` runs here or on a cluster.
 """
 
-from recon.partitions.on_disk import OnDisk
-from recon.partitions.partition import Partition
 from recon.partitions.resources import Resources
-from recon.partitions.spill import Partitioned, partitioned
-from recon.partitions.weighing import Weighed, weigh
+from recon.partitions.weighing import weigh
 from recon.plan import Plan
 from recon.results import InMemory, Tables
 
-__all__ = ["OnDisk", "Partition", "Partitioned", "Resources", "Weighed", "execute", "partitioned", "weigh"]
+__all__ = ["Resources", "execute", "weigh"]
 
 
 def execute(plan: Plan, resources: Resources, keep_input: bool) -> Tables:
     plan = weigh(plan, resources, keep_input)
     if plan.fits:
         return InMemory(plan, keep_input)
+    # Loaded only now, since most runs fit.
+    from recon.partitions.on_disk import OnDisk
+    from recon.partitions.spill import partitioned
+
     with partitioned(plan, resources, keep_input) as partitions:
         return OnDisk(partitions, resources)

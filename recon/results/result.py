@@ -8,7 +8,6 @@ import polars as pl
 from recon.engine.layout import Table
 from recon.plan import Plan
 from recon.results.deferred import Once, deferred
-from recon.results.notebook import summary_html
 from recon.results.publish import publish
 from recon.results.tables import SKIPPED_LINES, InMemory, Tables
 from recon.vocabulary import SIDES, Side
@@ -67,6 +66,8 @@ class Result:
 
     def _repr_html_(self) -> str:
         """Showing a result in a notebook runs it, as collecting a table would."""
+        from recon.results.notebook import summary_html
+
         return summary_html(self._tables())
 
     def _table(self, name: Table) -> pl.LazyFrame:

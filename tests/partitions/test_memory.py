@@ -12,8 +12,10 @@ from polars.io.plugins import register_io_source
 import recon
 from benchmarks.workloads import books
 from recon.engine import Settings
-from recon.partitions import OnDisk, Resources, budget, partitioned, weigh
+from recon.partitions import Resources, budget, weigh
 from recon.partitions.available import available_bytes
+from recon.partitions.on_disk import OnDisk
+from recon.partitions.spill import partitioned
 from recon.plan import Plan
 from recon.results import InMemory
 from tests.ledgers import ROOT, command, ledger

@@ -11,7 +11,9 @@ from polars.testing import assert_frame_equal
 import recon
 from recon.engine import Settings
 from recon.matching import RULE_KINDS
-from recon.partitions import OnDisk, Resources, partitioned
+from recon.partitions import Resources
+from recon.partitions.on_disk import OnDisk
+from recon.partitions.spill import partitioned
 from recon.plan import Plan
 from tests.ledgers import ledger
 from tests.partitions.comparing import assert_same, assert_same_files, flawed_books

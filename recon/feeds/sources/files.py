@@ -1,4 +1,4 @@
-"""Files, folders, globs and object-store URLs as a source. A file's format is known by its content."""
+"""Files, folders, globs and object-store URLs as a source."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -11,23 +11,15 @@ from polars.io.plugins import register_io_source
 from recon.errors import ReconError, choices, first_line
 from recon.feeds.chunk import Chunk
 from recon.feeds.feed import Feed
-from recon.feeds.headers import Wanted, find_header, folded
-from recon.feeds.sources.columnar import ArrowStream, Columnar
-from recon.feeds.sources.delimited import Delimited
-from recon.feeds.sources.excel import Workbook
-from recon.feeds.sources.json_lines import JsonLines
-from recon.feeds.sources.layout import head_of
+from recon.feeds.headers import find_header, folded
+from recon.feeds.sources.columnar import Columnar
+from recon.feeds.sources.formats import parts_of
 from recon.feeds.sources.part import Part
-from recon.feeds.sources.paths import find_files, is_url, polars_options, shown
+from recon.feeds.sources.paths import find_files, is_url, shown
 from recon.feeds.sources.scans import rows_scanned
 from recon.feeds.sources.source import Source
-from recon.feeds.sources.text import TextFile
 from recon.feeds.sources.widening import common_dtype, conformed
 
-_JSON_LINES = (".jsonl", ".ndjson")
-_TEXT = (".csv", ".tsv", ".txt", ".psv", *_JSON_LINES)
-_IPC = (".arrow", ".ipc", ".feather")
-_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _SCAN_ROWS = 500_000
 
 
@@ -137,7 +129,7 @@ class Files(Source):
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
             for path in part.paths if len(part.paths) > 1 else ():
                 self._current = shown(path)
-                for alone in self._parts_of(path, Wanted(self._feed)):
+                for alone in parts_of(path, self._feed):
                     list(alone.chunks(None, None, by_file=False))
             raise
         self._current = self.name
@@ -167,12 +159,12 @@ class Files(Source):
         return [(stat.st_size, stat.st_mtime_ns) for stat in stats]
 
     def _inspect(self) -> None:
-        wanted, parts, stamps = Wanted(self._feed), list[Part](), self._stamped()
+        parts, stamps = list[Part](), self._stamped()
         for path in self.paths:
             self._current = shown(path)
             if parts and isinstance(parts[-1], Columnar) and not is_url(path) and parts[-1].absorbs_parquet(path):
                 continue
-            for part in self._parts_of(path, wanted):
+            for part in parts_of(path, self._feed):
                 if not (parts and parts[-1].absorbs(part)):
                     parts.append(part)
         self._adopt(parts, stamps)
@@ -180,48 +172,3 @@ class Files(Source):
     def _adopt(self, parts: list[Part], stamps: list[tuple[int, int]]) -> None:
         self._parts, self._stamps, self._current = parts, stamps, self.name
         self.has_headers = any(part.has_headers for part in parts)
-
-    def _parts_of(self, path: str, wanted: Wanted) -> Iterator[Part]:
-        feed, name = self._feed, shown(path).lower().removesuffix(".gz")
-        if is_url(path):
-            if name.endswith(_WORKBOOKS):
-                raise ReconError(f"{shown(path)}: workbooks are read from disk only. Download it first.")
-            if not name.endswith(_TEXT):
-                yield Columnar(path, feed, is_parquet=not name.endswith(_IPC))
-                return
-            yield from (self._text(url, wanted) for url in self._urls(path))
-            return
-        with open(path, "rb", buffering=0) as file:
-            start = file.read(8)
-        if start.startswith((b"PAR1", b"ARROW1")) or name.endswith(".parquet"):
-            yield Columnar(path, feed, is_parquet=not start.startswith(b"ARROW1"))
-        elif start.startswith(b"\xff\xff\xff\xff") or name.endswith(_IPC):
-            try:
-                yield ArrowStream(path)
-            except pa.ArrowException as error:
-                raise pl.exceptions.ComputeError(first_line(error)) from None
-        elif start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            yield Workbook(path, feed, wanted)
-        else:
-            yield self._text(path, wanted)
-
-    def _text(self, path: str, wanted: Wanted) -> Part:
-        file = TextFile(path, self._feed)
-        data, is_whole = file.head()
-        if (start := data[:64].lstrip()).startswith((b"%PDF", b"<?xml", b"<!DOCTYPE", b"<html", b"[{", b"[\n", b"[\r")):
-            kind = "PDF" if start[:1] == b"%" else "XML or HTML" if start[:1] == b"<" else "a JSON array"
-            raise ReconError(f"{file.name} is {kind}. Export it as CSV, Excel, JSON Lines or Parquet.")
-        is_named_json = file.name.lower().removesuffix(".gz").endswith(_JSON_LINES)
-        if start.startswith((b'{"', b'{ "')) or (is_named_json and data.strip()):
-            return JsonLines(file, data, self._feed)
-        return Delimited(
-            file, head_of(data, file.name, self._feed, wanted), len(data) if is_whole else None, self._feed
-        )
-
-    def _urls(self, url: str) -> list[str]:
-        if not any(wildcard in shown(url) for wildcard in "*["):
-            return [url]
-        lines = pl.scan_lines(url, storage_options=polars_options(self._feed), include_file_paths="path")
-        if not (urls := lines.select("path").unique().collect()["path"].sort().to_list()):
-            raise ReconError(f"No file matches {shown(url)}. Check the path, or wait for the delivery.")
-        return urls

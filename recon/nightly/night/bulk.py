@@ -18,9 +18,9 @@ from recon.nightly.night.work import Work
 from recon.nightly.settling import Change, affected
 from recon.nightly.state import UNSETTLED
 from recon.nightly.state.shape import WHY_REJECTED
-from recon.partitions import Partition, Resources
+from recon.partitions import Resources
 from recon.partitions.budget import Budget, Size
-from recon.partitions.partition import Lot, deal
+from recon.partitions.partition import Lot, Partition, deal
 from recon.partitions.pieces import Piece
 from recon.partitions.scratch import Scratch
 from recon.partitions.spill import within

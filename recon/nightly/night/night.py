@@ -13,7 +13,6 @@ from recon.engine import Settings
 from recon.errors import ReconError
 from recon.feeds import Feed
 from recon.nightly.journal import Journal
-from recon.nightly.night.bulk import in_partitions
 from recon.nightly.night.delivery import Delivery
 from recon.nightly.night.meaning import admit, check_debits
 from recon.nightly.night.work import Work
@@ -113,6 +112,8 @@ class Night:
         if weighed is None or weighed.fits:
             work.at_once()
         else:
+            from recon.nightly.night.bulk import in_partitions  # Loaded only now, since most nights fit.
+
             in_partitions(work, resources, weighed.sizes)
 
         for delivery, feed in zip(deliveries, self.feeds, strict=True):
