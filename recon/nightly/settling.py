@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -16,6 +17,7 @@ from recon.matching import Rule
 from recon.nightly.state import DECIDED, UNSETTLED, Snapshot, Status
 from recon.nightly.state.shape import CASE_RUN
 from recon.nightly.storage import AT, Wanted
+from recon.nightly.storage.segment import MOST_ROWS
 from recon.stages import stage
 from recon.threads import each, together
 from recon.vocabulary import SIDES, Side
@@ -139,8 +141,10 @@ def _outcome(snapshot: Snapshot, settings: Settings, rows: BySide) -> Outcome:
 
 def unused_ids(snapshot: Snapshot, ids: pl.Series, new_from: Mapping[str, int] | None) -> pl.Series:
     """The engine names a match or case after one of its rows. An old row may have named another, so ask for spares."""
-    values = ids.to_numpy()
     firsts = np.array([new_from[side] for side in SIDES] if new_from else [2**62] * 2)
+    if not firsts.any():
+        return ids
+    values = ids.to_numpy()
     old = np.flatnonzero(values >> 1 < firsts[values & 1])
     if not len(old):
         return ids
@@ -224,7 +228,6 @@ def _shelve(
     cases = cases.filter(side=side).select("row", *facts, CASE_RUN, "first_seen", "status")
     is_unmatched = np.zeros(rows.height, bool)
     is_unmatched[np.searchsorted(rows["row"].to_numpy(), cases["row"].to_numpy())] = True
-    matched = rows.filter(pl.Series(~is_unmatched)).hstack(matches.filter(side=side).drop("side", "row"))
     unmatched = rows.filter(pl.Series(is_unmatched)).hstack(cases.drop("row"))
 
     # An entry of which nothing has changed stays where it is.
@@ -237,9 +240,17 @@ def _shelve(
     unmatched = unmatched.filter(~stays)
     if change.pending != "same":  # `run` tells decisions what a run has changed; merely turning open is no change.
         unmatched = unmatched.with_columns(run=pl.when(col("was").is_null()).then(run).otherwise("run"))
-    shelves: dict[Status, pl.DataFrame] = {status: unmatched.filter(status=status) for status in UNSETTLED}
-    shelves["matched"] = matched.with_columns(run=run)
-    each(lambda status: snapshot.add(side, status, shelves[status]), reversed(shelves))
+
+    def add_matched() -> None:
+        """A file at a time, so that a large load is never held twice."""
+        first = 0 if side == "source" else int((matches["side"] == "source").sum())
+        for start in range(0, rows.height, MOST_ROWS):
+            part = rows.slice(start, MOST_ROWS).filter(pl.Series(~is_unmatched[start : start + MOST_ROWS]))
+            legs = matches.slice(first, part.height).drop("side", "row")
+            snapshot.add(side, "matched", part.hstack(legs).with_columns(run=run))
+            first += part.height
+
+    together(add_matched, *(partial(snapshot.add, side, it, unmatched.filter(status=it)) for it in UNSETTLED))
 
 
 def _count(snapshot: Snapshot, effect: Effect, before: BySide, matches: pl.DataFrame, cases: pl.DataFrame) -> None:

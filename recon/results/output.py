@@ -14,12 +14,12 @@ import polars as pl
 from recon.errors import ReconError, first_line
 
 
-def sink(table: pl.LazyFrame, path: Path, schema: Mapping[str, pl.DataType]) -> None:
+def sink(table: pl.LazyFrame, path: Path, schema: Mapping[str, pl.DataType], group_rows: int = 50_000) -> None:
     """Write a table to be read back as `schema`; where that says text, the table may hold codes."""
     as_read = {"ARROW:schema": _serialized(tuple(schema.items()))}
     # LZ4 in small pieces takes half of zstd's time. Rows are in input order, where statistics would prune nothing.
     table.sink_parquet(
-        path, compression="lz4", row_group_size=50_000, data_page_size=2**17, statistics=False, metadata=as_read
+        path, compression="lz4", row_group_size=group_rows, data_page_size=2**17, statistics=False, metadata=as_read
     )
 
 

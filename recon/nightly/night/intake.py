@@ -45,10 +45,8 @@ def take_in(snapshot: Snapshot, delivery: Delivery, rows: Rows, with_nameless: b
     corrected, history = accepted.clear(), [known.clear()]
 
     # Nearly always every id is new, which the index and the sorted hashes show without comparing a row.
-    if known.height or rejected.height or len(ids.prefixes) < len(ids.values):
-        is_doubtful = accepted["id"].is_in(pl.concat([known["id"], rejected["id"]]).implode())
-        if len(ids.prefixes) < len(ids.values):
-            is_doubtful |= accepted["id"].is_duplicated()
+    if len(doubtful_ids := pl.concat([known["id"], rejected["id"], ids.repeated()])):
+        is_doubtful = accepted["id"].is_in(doubtful_ids.implode())
         doubtful = pl.concat([accepted.filter(is_doubtful), rejected], how="diagonal").sort("row")
         verdict = _judge(doubtful, known, ["id", *content, *WHY_REJECTED], delivery)
         counts.update(rows_outdated=verdict.outdated)

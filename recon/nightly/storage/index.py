@@ -14,6 +14,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from recon.batch.arrays import Ints, ranges, run_starts
+from recon.batch.memory import empty, filled
 from recon.nightly.storage.files import INDEX, File
 from recon.threads import cached
 
@@ -21,6 +22,7 @@ Words = NDArray[np.uint64]
 
 _PLACE_BITS = 24  # That leaves 40 for the hash: 600,000 values against 100 million entries give 50 false hits.
 _PLACE = np.uint64(2**_PLACE_BITS - 1)
+_SPREAD = np.uint64(0x9E3779B97F4A7C15)
 _MERGED_AT_ONCE = 4
 
 
@@ -55,9 +57,7 @@ def hasher() -> str:
 
 def _prefixes(values: pl.Series) -> Words:
     # The odd multiplier spreads whatever the low bits know into the high ones.
-    prefixes = values.hash().to_numpy() * np.uint64(0x9E3779B97F4A7C15)
-    prefixes &= ~_PLACE
-    return prefixes
+    return filled(len(values), np.uint64, lambda rows: (values[rows].hash().to_numpy() * _SPREAD) & ~_PLACE)
 
 
 def words_of(values: pl.Series, places: Ints) -> Words:
@@ -80,11 +80,11 @@ def due_to_merge(spans: Sequence[Span]) -> Sequence[Span]:
 
 
 def merged(home: Path, spans: Sequence[Span]) -> Words:
-    words, filled = np.empty(sum(span.file.size for span in spans) // 8, np.uint64), 0
+    words, end = empty(sum(span.file.size for span in spans) // 8, np.uint64), 0
     for span in spans:
         part = span.words(home)
-        np.add(part, np.uint64(span.first - spans[0].first), out=words[filled : filled + len(part)])
-        filled += len(part)
+        np.add(part, np.uint64(span.first - spans[0].first), out=words[end : end + len(part)])
+        end += len(part)
     words.sort()
     return words
 
@@ -96,12 +96,23 @@ class Wanted:
         self.column, self.values = values.name, values.drop_nulls()
 
     @cached
-    def prefixes(self) -> Words:
-        """Sorted and distinct."""
+    def _sorted(self) -> Words:
         prefixes = _prefixes(self.values)
         prefixes.sort()
-        is_first = run_starts(prefixes)
-        return prefixes if is_first.all() else prefixes[is_first]
+        return prefixes
+
+    @cached
+    def prefixes(self) -> Words:
+        """Sorted and distinct."""
+        is_first = run_starts(self._sorted)
+        return self._sorted if is_first.all() else self._sorted[is_first]
+
+    def repeated(self) -> pl.Series:
+        """The values that are there more than once. Only those whose hashes repeat are compared."""
+        if not len(shared := self._sorted[~run_starts(self._sorted)]):
+            return self.values.clear()
+        suspects = self.values.filter(pl.Series(_prefixes(self.values)).is_in(pl.Series(shared).implode()))
+        return suspects.filter(suspects.is_duplicated())
 
     def places_in(self, words: Words) -> Ints:
         """The places of the entries that may have one of the values."""

@@ -12,6 +12,7 @@ import polars as pl
 from recon.batch.arrays import Ints, Mask, run_starts
 from recon.batch.memory import compacted
 from recon.nightly.storage.files import DATA, File
+from recon.results.output import sink
 
 AT = "_at"  # An entry's address on its shelf. It is never given to another.
 MOST_ROWS = 2**20
@@ -30,11 +31,8 @@ class Segment:
 
     @classmethod
     def written(cls, home: Path, shelf: str, first: int, entries: pl.DataFrame) -> "Segment":
-        # Codes mean nothing to another process, so they are stored as their text.
-        plain = entries.lazy().with_columns((pl.selectors.categorical() | pl.selectors.enum()).cast(pl.String))
-
         def write(path: Path) -> None:
-            plain.sink_parquet(path, compression="lz4", row_group_size=_GROUP_ROWS, statistics=False)
+            sink(entries.lazy(), path, _as_stored(entries.schema), _GROUP_ROWS)
 
         return cls(File.written(home, f"{DATA}/{shelf}-{first}", "parquet", write), first, len(entries), len(entries))
 
@@ -79,13 +77,15 @@ class Segment:
 
     def _scan(self, home: Path, schema: Schema) -> pl.LazyFrame:
         """Columns that the shelf gained after this file was written are null."""
-        stored = {name: pl.String() if _is_coded(dtype) else dtype for name, dtype in schema.items()}
-        path = home / self.file.name
+        path, stored = home / self.file.name, _as_stored(schema)
         return pl.scan_parquet(path, schema=stored, missing_columns="insert", extra_columns="ignore", glob=False)
 
 
-def _is_coded(dtype: pl.DataType) -> bool:
-    return isinstance(dtype, pl.Categorical | pl.Enum)
+def _as_stored(schema: Schema) -> dict[str, pl.DataType]:
+    """Codes mean nothing to another process, so they are stored as their text."""
+    return {
+        name: pl.String() if isinstance(dtype, pl.Categorical | pl.Enum) else dtype for name, dtype in schema.items()
+    }
 
 
 def _as_stated(schema: Schema) -> list[pl.Expr]:
