@@ -43,8 +43,8 @@ def reconcile(
         executor: Runs the partitions, for instance on a cluster.
         temp_dir: Where partitions are kept; with an executor, storage that its workers share.
     """
-    plan = Plan.of(source, target, Settings.of(rules, by, scale, interning))
     resources = Resources(memory_limit=memory_limit, executor=executor, temp_dir=temp_dir)
+    plan = Plan.of(source, target, Settings.of(rules, by, scale, interning), temp_dir)
     return Result(plan, lambda: execute(plan, resources, keep_input=True))
 
 

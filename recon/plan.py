@@ -9,6 +9,7 @@ from recon.engine import Books, Layout, Settings
 from recon.errors import ReconError
 from recon.feeds import Reader, Reading
 from recon.feeds.feed import as_feed
+from recon.feeds.sources.paths import Location
 from recon.stages import stage
 from recon.threads import each
 from recon.vocabulary import SIDES, Side
@@ -20,8 +21,9 @@ class Plan:
     layout: Layout
 
     @classmethod
-    def of(cls, source: object, target: object, settings: Settings) -> "Plan":
-        readers = [open_reader(data, side, settings) for side, data in zip(SIDES, (source, target), strict=True)]
+    def of(cls, source: object, target: object, settings: Settings, temp_dir: Location | None = None) -> "Plan":
+        sides = zip(SIDES, (source, target), strict=True)
+        readers = [open_reader(data, side, settings, temp_dir=temp_dir) for side, data in sides]
         check_currencies(readers)
         for reader in readers:
             check_fields(reader, settings)
@@ -35,8 +37,10 @@ class Plan:
         return [path for reader in self.readers for path in reader.source.files()]
 
 
-def open_reader(data: object, side: Side, settings: Settings, name: str | None = None) -> Reader:
-    return Reader(as_feed(data), name or side, settings.scale, settings.extra_columns(side))
+def open_reader(
+    data: object, side: Side, settings: Settings, name: str | None = None, temp_dir: Location | None = None
+) -> Reader:
+    return Reader(as_feed(data), name or side, settings.scale, settings.extra_columns(side), temp_dir=temp_dir)
 
 
 def check_fields(reader: Reader, settings: Settings) -> None:

@@ -13,7 +13,7 @@ from polars import col
 from recon.batch import Batch
 from recon.batch.state import OPEN, type_state
 from recon.classification.cases import Cases
-from recon.classification.groups import Couples, Facts, counts, couples, values_of
+from recon.classification.groups import Couples, Operands, counts, couples, values_of
 from recon.threads import each
 
 _AS_WRITTEN = pl.QueryOptFlags.none()  # Planning would take longer than these expressions do.
@@ -58,7 +58,7 @@ def cascade(batch: Batch) -> Couples:
     return Couples(*(batch.position.take(side[mismatch != OPEN]) for side in couple))
 
 
-def masks_of(phases: dict[str, pl.Expr], rows: Facts) -> dict[str, pl.Series]:
+def masks_of(phases: dict[str, pl.Expr], rows: Operands) -> dict[str, pl.Series]:
     facts = pl.DataFrame([pl.Series(name, values) for name, values in rows.items()])
     masks = facts.lazy().select(**phases).collect(engine="in-memory", optimizations=_AS_WRITTEN)
     return {mask.name: mask for mask in masks}

@@ -9,7 +9,7 @@ from recon.batch import Batch
 from recon.batch.arrays import Ints, Mask
 from recon.batch.state import OPEN
 
-Facts = dict[str, NDArray[Any]]  # The columns that phases are written over.
+Operands = dict[str, NDArray[Any]]  # The columns that phases are written over.
 
 
 class Couples(NamedTuple):
@@ -19,7 +19,7 @@ class Couples(NamedTuple):
     target: Ints
 
 
-def counts(batch: Batch) -> Facts:
+def counts(batch: Batch) -> Operands:
     """For each row: its state and side, its key's counts, and whether it repeats a matched row."""
     state, is_target = batch.state, batch.is_target
     is_open = state == OPEN
@@ -51,7 +51,7 @@ def _repeats_a_match(batch: Batch, is_open: Mask, has_one_open_row: Mask) -> Mas
     return repeats
 
 
-def couples(batch: Batch, rows: Facts, state: Ints) -> Couples:
+def couples(batch: Batch, rows: Operands, state: Ints) -> Couples:
     """The keys that have one source row and one target row, both still unclassified."""
     left = np.flatnonzero((state == OPEN) & (rows["ns"] == 1) & (rows["nt"] == 1))
     code = batch.code.take(left)
@@ -59,9 +59,9 @@ def couples(batch: Batch, rows: Facts, state: Ints) -> Couples:
     return Couples(left.take(first), left.take(first + 1))
 
 
-def values_of(batch: Batch, couple: Couples) -> Facts:
+def values_of(batch: Batch, couple: Couples) -> Operands:
     """For each couple: the source's amount, currency and day, and the target's."""
-    values: Facts = {}
+    values: Operands = {}
     for prefix, rows in zip(("", "target_"), couple, strict=True):
         position = batch.position.take(rows)
         values |= {prefix + name: getattr(batch.columns, name).take(position) for name in ("amount", "currency", "day")}

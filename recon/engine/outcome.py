@@ -14,6 +14,7 @@ from recon.classification import classify
 from recon.engine.differences import differences
 from recon.engine.layout import Layout, Table
 from recon.engine.proof import check_proof
+from recon.engine.summary import in_order
 from recon.engine.tally import tally
 from recon.matching import match
 from recon.stages import stage
@@ -167,4 +168,4 @@ class Outcome:
             amounts = pl.col("amount").cast(pl.Int128).sum()
             parts.append(rejected.agg(amounts, rows=pl.len(), outcome=pl.lit("rejected")))
         shown = [self._shown(name, dtype) for name, dtype in schema.items()]
-        return pl.concat([part.select(shown) for part in parts]).sort(*head, "outcome").collect(engine="in-memory")
+        return in_order(pl.concat([part.select(shown) for part in parts]).collect(engine="in-memory"))

@@ -33,7 +33,7 @@ class Field:
         return pl.selectors.by_name(self.column).as_expr() if self.computed is None else self.computed
 
 
-class Columns:
+class InputColumns:
     """The columns of one side's data. Headers that people typed are found in any case and spacing."""
 
     def __init__(self, schema: pl.Schema, where: str, is_typed_by_hand: bool) -> None:

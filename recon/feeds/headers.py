@@ -43,7 +43,7 @@ def is_value(cell: str) -> bool:
     return bool(re.match(_DATE, cell) or re.fullmatch(_NUMBER, cell.strip()))
 
 
-class Wanted:
+class HeaderFinder:
     """The columns by which a feed's header line is known."""
 
     def __init__(self, feed: Feed) -> None:

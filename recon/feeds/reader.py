@@ -6,7 +6,6 @@ Accepted rows have `row` (Int64), `id`, `reference`, `key` (null for none), `amo
 and `reason`.
 """
 
-import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
@@ -19,9 +18,10 @@ from recon.errors import ReconError
 from recon.feeds.chunk import NOTHING_SKIPPED, Chunk, joined
 from recon.feeds.conventions import Conventions
 from recon.feeds.feed import OMITTED, Feed
-from recon.feeds.fields import FILTER, Columns
+from recon.feeds.fields import FILTER, InputColumns
 from recon.feeds.rows import Labels, labels_of, sort_rows
 from recon.feeds.sources import Files, open_source
+from recon.feeds.sources.paths import Location, temporary_folder
 from recon.feeds.written import Choices, Written, has_conventions
 from recon.threads import together
 
@@ -60,17 +60,18 @@ class Reader:
         scale: int,
         extra: Mapping[str, str | pl.Expr],
         origins: Callable[[Sequence[str]], pl.Series] | None = None,
+        temp_dir: Location | None = None,
     ) -> None:
         """`name` is the side, for messages. `extra` maps further output columns to what they hold.
 
         `origins` turns the names of files into labels. Rows then have one more column, with their file's label.
         """
         self.feed, self.name, self.scale, self._origins = feed, name, scale, origins
-        self.source = open_source(feed)
+        self.source, self._temp_dir = open_source(feed, temp_dir), temp_dir
         with self.explained():
             self.input_schema = self.source.schema()
         files = self.source if isinstance(self.source, Files) else None
-        columns = Columns(self.input_schema, self.where, files is not None and files.has_headers)
+        columns = InputColumns(self.input_schema, self.where, files is not None and files.has_headers)
         self.fields = columns.fields(feed, extra)
         row_filter = columns.row_filter(feed)
         self._given = self.fields if row_filter is None else {**self.fields, FILTER: row_filter}
@@ -183,7 +184,7 @@ class Reader:
         if not self.has_conventions or source.rows is not None:
             return lambda: (Chunk(batch, [source.name]) for batch in batches())
         # A query is run once: a second run would cost as much, and might give other rows.
-        folder, paths = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="recon-"))), []
+        folder, paths = Path(cleanup.enter_context(temporary_folder(self._temp_dir))), []
         for number, batch in enumerate(batches()):
             paths.append(folder / f"{number}.arrow")
             batch.write_ipc(paths[-1], compression="lz4")

@@ -101,7 +101,7 @@ class Job:
         record = RunRecord(fingerprint=fingerprint([source, target], self.settings))
         watch = Watch(self.alerts, record, None, self.name)
         with watch.running():
-            plan = Plan.of(source, target, self.settings)
+            plan = Plan.of(source, target, self.settings, self.resources.temp_dir)
             tables = Once(lambda: execute(plan, self.resources, keep_input=False))
             publish(tables, self.output.path, plan.input_paths, self.output.storage_options)
             with stage("diagnose"):

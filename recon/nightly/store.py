@@ -135,6 +135,7 @@ class Store:
         watermark: str | Mapping[Side, str] | None = None,
         alerts: Alerts | None = None,
         memory_limit: str | int | None = None,
+        temp_dir: str | os.PathLike[str] | None = None,
         feed_changed: bool = False,
     ) -> RunRecord:
         """One run on a delivery, in any form that `recon.reconcile` takes. The first makes the store.
@@ -151,7 +152,7 @@ class Store:
             watermarks=dict.fromkeys(SIDES, watermark) if isinstance(watermark, str) else watermark or {},
             as_of=as_of,
             alerts=alerts or Alerts(),
-            resources=Resources(memory_limit=memory_limit),
+            resources=Resources(memory_limit=memory_limit, temp_dir=temp_dir),
             feed_changed=feed_changed,
         )
         return night.run(self.path, self.path.name)

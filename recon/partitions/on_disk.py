@@ -11,6 +11,7 @@ import polars as pl
 
 from recon.engine import Layout, Outcome, check_proof
 from recon.engine.layout import Table
+from recon.engine.summary import added_up, in_order
 from recon.errors import ReconError
 from recon.partitions.assembly import BatchEnds, Pieces, assemble, set_aside
 from recon.partitions.budget import Budget
@@ -26,6 +27,7 @@ from recon.stages import stage
 from recon.vocabulary import SIDES, TYPES, Side
 
 _ROW_TABLES: tuple[Table, ...] = ("matches", "exceptions", "rejected")
+_SUMMARY_ROWS_AT_A_TIME = 500_000
 
 
 class _Part(NamedTuple):
@@ -123,7 +125,9 @@ def _kept(outcome: Outcome, leftovers: Sequence[Lot], ends: BatchEnds, folder: P
 
 def _summed(parts: Sequence[_Part], layout: Layout) -> pl.DataFrame:
     summary = pl.DataFrame(schema=layout.schema("summary"))
-    labels = summary.columns[:-2]
+    rows_added_up = 0
     for piece in (piece for part in parts for piece in part.summary):
-        summary = pl.concat([summary, piece.read()]).group_by(labels).agg(pl.col("rows", "amount").sum())
-    return summary.sort(labels)
+        summary = pl.concat([summary, piece.read()])
+        if summary.height > 2 * rows_added_up + _SUMMARY_ROWS_AT_A_TIME:
+            rows_added_up = (summary := added_up(summary)).height
+    return in_order(added_up(summary))

@@ -117,7 +117,7 @@ class Input:
         if are_sent and isinstance(source, Files) and not reader.looks_across_rows:
             files = math.ceil(len(source.paths) / max(self.size.rows // batch_rows, _FEWEST_SHARES))
             groups = [source.paths[start : start + files] for start in range(0, len(source.paths), files)]
-            parts = [Files(reader.feed, paths) for paths in groups]
+            parts = [source.only(paths) for paths in groups]
             with reader.explained():  # Files that differ get their common columns and types only together.
                 sources = [*parts] if all(part.schema() == source.schema() for part in parts) else sources
         return [Share(_reading(reader, part), False) for part in sources]

@@ -8,8 +8,8 @@ from polars import col
 
 from recon.reports.balance import Balance
 from recon.reports.diagnosis import diagnose
-from recon.reports.subjects import Stored, Subject
-from recon.results.outcomes import Outcomes
+from recon.reports.subjects import OfStore, Subject
+from recon.results.outcomes import OutcomeCounts
 from recon.text import label
 from recon.threads import together
 from recon.vocabulary import SIDES
@@ -21,7 +21,7 @@ _AGE_BANDS = {"Up to 3 days": 3, "4 to 7 days": 7, "8 to 30 days": 30, "31 to 90
 class Overview:
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
-        self.outcomes = Outcomes.of(subject.summary, subject.setup)
+        self.outcomes = OutcomeCounts.of(subject.summary, subject.setup)
         self.balance, self.findings, parts = together(
             lambda: Balance.of(subject), lambda: diagnose(subject), lambda: _case_parts(subject)
         )
@@ -37,7 +37,7 @@ class Overview:
     def particulars(self) -> dict[str, str]:
         """What the report is of. Files are named without their folders, which are nobody else's business."""
         named = {label(side): PurePath(self.subject.feed(side).name).name[:200] for side in SIDES}
-        if isinstance(self.subject, Stored):
+        if isinstance(self.subject, OfStore):
             named["As of"] = str(self.subject.store.as_of)
         named["Written"] = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
         return {name: text for name, text in named.items() if text}

@@ -3,7 +3,7 @@
 import polars as pl
 
 from recon.markup import grid, tag
-from recon.results.outcomes import Outcomes
+from recon.results.outcomes import OutcomeCounts
 from recon.results.setup import Setup
 from recon.results.tables import Tables
 from recon.text import counted, percent
@@ -14,7 +14,7 @@ _MOST_CURRENCIES = 10
 
 def summary_html(tables: Tables) -> str:
     summary = tables.table("summary").collect()
-    outcomes = Outcomes.of(summary, Setup.of(tables.plan))
+    outcomes = OutcomeCounts.of(summary, Setup.of(tables.plan))
     cases = tables.count_cases()
     headline = (
         f"{counted(outcomes.rows, 'row')}: {outcomes.matched:,} matched ({percent(outcomes.matched, outcomes.rows)}), "

@@ -9,7 +9,7 @@ from recon.vocabulary import SET_ASIDE, TYPES
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class OutcomeCounts:
     """Counts are rows of both sides."""
 
     by_rule: dict[str, int]  # In the rules' order, including those that matched nothing.
@@ -18,7 +18,7 @@ class Outcomes:
     rejected: int
 
     @classmethod
-    def of(cls, summary: pl.DataFrame, setup: Setup | None) -> "Outcomes":
+    def of(cls, summary: pl.DataFrame, setup: Setup | None) -> "OutcomeCounts":
         counts = summary.lazy().group_by("outcome").agg(pl.col("rows").sum())
         rows = dict(sorted(counts.collect(engine="in-memory").rows()))
         rejected = rows.pop("rejected", 0)

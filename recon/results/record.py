@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import polars as pl
 
-from recon.results.outcomes import Outcomes
+from recon.results.outcomes import OutcomeCounts
 from recon.results.tables import Tables
 from recon.version import __version__
 from recon.vocabulary import SIDES, TYPES
@@ -94,7 +94,7 @@ def _as_text(value: object) -> str:
 def count_into(record: RunRecord, tables: Tables) -> None:
     """Fill in the figures of a one-off run."""
     summary = tables.table("summary").collect()
-    outcomes = Outcomes.of(summary, None)
+    outcomes = OutcomeCounts.of(summary, None)
     record.rows_read, record.rows_new = outcomes.rows, outcomes.rows - outcomes.rejected
     record.rows_rejected = record.rejected_open = outcomes.rejected
     record.exceptions_by_type = dict.fromkeys(TYPES, 0) | outcomes.by_type

@@ -1,11 +1,13 @@
 """Temporary files: private, there while the result lives, and gone however the run ends."""
 
+import gzip
 import signal
 import stat
 import subprocess
 import sys
 import time
 
+import polars as pl
 import pytest
 
 import recon
@@ -124,3 +126,15 @@ def test_temp_dir_must_be_a_folder(files):
         recon.reconcile(*files, memory_limit=1, temp_dir=files[0]).summary.collect()
     with pytest.raises(recon.ReconError, match="not a URL"):
         recon.reconcile(*files, temp_dir="s3://bucket/temp")
+
+
+@pytest.mark.parametrize("is_nightly", [False, True])
+def test_the_copy_of_a_packed_file_goes_to_temp_dir(tmp_path, store, monkeypatch, is_nightly):
+    rows = pl.DataFrame({"id": range(20_000)}).with_columns(reference="id", amount=1, date=pl.lit("2026-03-02"))
+    (path := tmp_path / "bank.csv.gz").write_bytes(gzip.compress(rows.write_csv().encode()))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    if is_nightly:
+        store.add(path, path, temp_dir=tmp_path / "mine")
+    result = store if is_nightly else recon.reconcile(path, path, temp_dir=tmp_path / "mine")
+    assert result.matches.collect().height == 40_000
+    assert not list((tmp_path / "mine").iterdir())

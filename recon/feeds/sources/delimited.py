@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from recon.errors import ReconError
 from recon.feeds.chunk import NOTHING_SKIPPED, SKIPPED, Chunk
 from recon.feeds.feed import Feed
-from recon.feeds.sources.footers import Lines, Table
+from recon.feeds.sources.footers import Body, Lines
 from recon.feeds.sources.layout import Head
 from recon.feeds.sources.part import Part
 from recon.feeds.sources.text import TextFile
@@ -192,7 +192,7 @@ class Delimited(Part):
         )
 
     def _table(self, lines: Callable[[], Iterable[Lines]]) -> Iterator[Chunk]:
-        return Table(lines, self._feed, self._layout.names, self._layout.separator).chunks()
+        return Body(lines, self._feed, self._layout.names, self._layout.separator).chunks()
 
 
 def _lines_before(cells: pl.DataFrame) -> NDArray[np.int64]:

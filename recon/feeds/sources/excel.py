@@ -13,17 +13,17 @@ from recon.feeds.amount_text import never_ambiguous
 from recon.feeds.amounts import number_text
 from recon.feeds.chunk import SKIPPED, Chunk
 from recon.feeds.feed import Feed
-from recon.feeds.headers import MOST_TITLE_LINES, Wanted, column_names, find_header
-from recon.feeds.sources.footers import Lines, Table
+from recon.feeds.headers import MOST_TITLE_LINES, HeaderFinder, column_names, find_header
+from recon.feeds.sources.footers import Body, Lines
 from recon.feeds.sources.part import Part
 
 _DATE_CELL = r"^[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]+)?$"
 
 
-class Workbook(Part):
+class Sheet(Part):
     has_headers = True
 
-    def __init__(self, path: str, feed: Feed, wanted: Wanted) -> None:
+    def __init__(self, path: str, feed: Feed, finder: HeaderFinder) -> None:
         self._path, self._feed = path, feed
         found = []
         with self._opened() as book:
@@ -32,9 +32,9 @@ class Workbook(Part):
             for name in book.sheet_names if feed.sheet is None else [feed.sheet]:
                 sheet = _load(book, name, "string", n_rows=MOST_TITLE_LINES + 1)
                 if lines := sheet.to_polars().fill_null("").rows():
-                    fit, index = wanted.best_header(lines)
+                    fit, index = finder.best_header(lines)
                     names = column_names(lines[index] if feed.has_header else [""] * len(lines[index]))
-                    found.append((wanted.has_needed(names), sheet.visible == "visible", fit, name, index, names))
+                    found.append((finder.has_needed(names), sheet.visible == "visible", fit, name, index, names))
         if not found:
             raise ReconError(f"{path} is empty. Check the export that made it.")
         best = max(found, key=lambda sheet: sheet[:3])
@@ -79,7 +79,7 @@ class Workbook(Part):
         skipped = titles.filter(pl.col("text").str.strip_chars() != "").cast(pl.Schema(SKIPPED))
         chunk = Chunk(body, self.paths, skipped=skipped, conventions=frozenset({("format", "Excel")}))
         lines = [Lines(chunk, 0, lambda: pl.int_range(body.height, eager=True) + self._lines_above + 1)]
-        return Table(lambda: lines, feed, names, "\t").chunks()
+        return Body(lambda: lines, feed, names, "\t").chunks()
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[Any]:

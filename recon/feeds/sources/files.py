@@ -15,7 +15,7 @@ from recon.feeds.headers import find_header, folded
 from recon.feeds.sources.columnar import Columnar
 from recon.feeds.sources.formats import parts_of
 from recon.feeds.sources.part import Part
-from recon.feeds.sources.paths import find_files, is_url, shown
+from recon.feeds.sources.paths import Location, find_files, is_url, shown
 from recon.feeds.sources.scans import rows_scanned
 from recon.feeds.sources.source import Source
 from recon.feeds.sources.widening import common_dtype, conformed
@@ -26,9 +26,9 @@ _SCAN_ROWS = 500_000
 class Files(Source):
     has_plain_numbers = False
 
-    def __init__(self, feed: Feed, paths: list[str] | None = None) -> None:
+    def __init__(self, feed: Feed, temp_dir: Location | None = None, paths: list[str] | None = None) -> None:
         """`paths` are some of the feed's files, found already; by default, all."""
-        self._feed = feed
+        self._feed, self._temp_dir = feed, temp_dir
         self.paths = paths or list(find_files(feed.data).values())
         self.name = shown(self.paths[0]) + (f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else "")
         self._current = self.name
@@ -63,12 +63,15 @@ class Files(Source):
     def files(self) -> list[str]:
         return self.paths
 
+    def only(self, paths: list[str]) -> "Files":
+        return Files(self._feed, self._temp_dir, paths)
+
     def by_layout(self) -> list["Files"]:
         """Neighbours of one format and layout, as sources of their own. Each keeps its columns and their types."""
         self._inspect()
         stamps, sources = dict(zip(self.paths, self._stamps, strict=True)), []
         for part in self._parts:
-            sources.append(alike := Files(self._feed, part.paths))
+            sources.append(alike := self.only(part.paths))
             alike._adopt([part], [stamps[path] for path in part.paths])
         return sources
 
@@ -129,7 +132,7 @@ class Files(Source):
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
             for path in part.paths if len(part.paths) > 1 else ():
                 self._current = shown(path)
-                for alone in parts_of(path, self._feed):
+                for alone in parts_of(path, self._feed, self._temp_dir):
                     list(alone.chunks(None, None, by_file=False))
             raise
         self._current = self.name
@@ -164,7 +167,7 @@ class Files(Source):
             self._current = shown(path)
             if parts and isinstance(parts[-1], Columnar) and not is_url(path) and parts[-1].absorbs_parquet(path):
                 continue
-            for part in parts_of(path, self._feed):
+            for part in parts_of(path, self._feed, self._temp_dir):
                 if not (parts and parts[-1].absorbs(part)):
                     parts.append(part)
         self._adopt(parts, stamps)

@@ -40,7 +40,7 @@ class Lines:
     numbers: Callable[[], pl.Series]  # Each one's line in its file.
 
 
-class Table:
+class Body:
     """The files of one layout. `lines` is gone through again only where some line is in doubt."""
 
     def __init__(self, lines: Callable[[], Iterable[Lines]], feed: Feed, names: Sequence[str], separator: str) -> None:

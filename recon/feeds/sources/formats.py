@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from recon.errors import ReconError, first_line
 from recon.feeds.feed import Feed
-from recon.feeds.headers import Wanted
+from recon.feeds.headers import HeaderFinder
 from recon.feeds.sources.columnar import ArrowStream, Columnar
 from recon.feeds.sources.part import Part
-from recon.feeds.sources.paths import is_url, polars_options, shown
+from recon.feeds.sources.paths import Location, is_url, polars_options, shown
 
 _JSON_LINES = (".jsonl", ".ndjson")
 _TEXT = (".csv", ".tsv", ".txt", ".psv", *_JSON_LINES)
@@ -19,7 +19,7 @@ _IPC = (".arrow", ".ipc", ".feather")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
-def parts_of(path: str, feed: Feed) -> list[Part]:
+def parts_of(path: str, feed: Feed, temp_dir: Location | None) -> list[Part]:
     """One part, unless the path is a glob of text files in an object store."""
     name = shown(path).lower().removesuffix(".gz")
     if is_url(path):
@@ -27,7 +27,7 @@ def parts_of(path: str, feed: Feed) -> list[Part]:
             raise ReconError(f"{shown(path)}: workbooks are read from disk only. Download it first.")
         if not name.endswith(_TEXT):
             return [Columnar(path, feed, is_parquet=not name.endswith(_IPC))]
-        return [_text(url, feed) for url in _urls(path, feed)]
+        return [_text(url, feed, temp_dir) for url in _urls(path, feed)]
     with open(path, "rb", buffering=0) as file:
         start = file.read(8)
     if start.startswith((b"PAR1", b"ARROW1")) or name.endswith(".parquet"):
@@ -38,19 +38,19 @@ def parts_of(path: str, feed: Feed) -> list[Part]:
         except pa.ArrowException as error:
             raise pl.exceptions.ComputeError(first_line(error)) from None
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        from recon.feeds.sources.excel import Workbook
+        from recon.feeds.sources.excel import Sheet
 
-        return [Workbook(path, feed, Wanted(feed))]
-    return [_text(path, feed)]
+        return [Sheet(path, feed, HeaderFinder(feed))]
+    return [_text(path, feed, temp_dir)]
 
 
-def _text(path: str, feed: Feed) -> Part:
+def _text(path: str, feed: Feed, temp_dir: Location | None) -> Part:
     from recon.feeds.sources.delimited import Delimited
     from recon.feeds.sources.json_lines import JsonLines
     from recon.feeds.sources.layout import head_of
     from recon.feeds.sources.text import TextFile
 
-    file = TextFile(path, feed)
+    file = TextFile(path, feed, temp_dir)
     data, is_whole = file.head()
     if (start := data[:64].lstrip()).startswith((b"%PDF", b"<?xml", b"<!DOCTYPE", b"<html", b"[{", b"[\n", b"[\r")):
         kind = "PDF" if start[:1] == b"%" else "XML or HTML" if start[:1] == b"<" else "a JSON array"
@@ -58,7 +58,7 @@ def _text(path: str, feed: Feed) -> Part:
     is_named_json = file.name.lower().removesuffix(".gz").endswith(_JSON_LINES)
     if start.startswith((b'{"', b'{ "')) or (is_named_json and data.strip()):
         return JsonLines(file, data, feed)
-    return Delimited(file, head_of(data, file.name, feed, Wanted(feed)), len(data) if is_whole else None, feed)
+    return Delimited(file, head_of(data, file.name, feed, HeaderFinder(feed)), len(data) if is_whole else None, feed)
 
 
 def _urls(url: str, feed: Feed) -> list[str]:

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 from recon.errors import ReconError
 from recon.feeds.feed import Feed
-from recon.feeds.headers import MOST_TITLE_LINES, Wanted, column_names
+from recon.feeds.headers import MOST_TITLE_LINES, HeaderFinder, column_names
 
 _SEPARATORS = ",;\t|"
 _ROWS_SAMPLED = 20
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     """What files must share to be read together."""
 
     separator: str
@@ -26,32 +26,32 @@ class Layout:
 
 @dataclass(frozen=True)
 class Head:
-    layout: Layout
+    layout: TextLayout
     lines: int  # Titles and header.
     titles: tuple[tuple[int, str], ...]
     text: bytes  # Of those lines.
 
 
-def head_of(data: bytes, name: str, feed: Feed, wanted: Wanted) -> Head:
+def head_of(data: bytes, name: str, feed: Feed, finder: HeaderFinder) -> Head:
     """Most headers are among the first few lines, and looking no further keeps thousands of files quick."""
     if not data.strip():
         raise ReconError(f"{name} is empty, or is not text in lines. Check the export that made it.")
-    head = _head_within(_ROWS_SAMPLED, data, name, feed, wanted)
-    is_found = not feed.has_header or wanted.is_header(head.layout.names)
-    return head if is_found else _head_within(MOST_TITLE_LINES + 1, data, name, feed, wanted)
+    head = _head_within(_ROWS_SAMPLED, data, name, feed, finder)
+    is_found = not feed.has_header or finder.is_header(head.layout.names)
+    return head if is_found else _head_within(MOST_TITLE_LINES + 1, data, name, feed, finder)
 
 
-def _head_within(most_lines: int, data: bytes, name: str, feed: Feed, wanted: Wanted) -> Head:
+def _head_within(most_lines: int, data: bytes, name: str, feed: Feed, finder: HeaderFinder) -> Head:
     lines = data.split(b"\n", most_lines + _ROWS_SAMPLED)[: most_lines + _ROWS_SAMPLED]
     text = [line.decode() + "\n" for line in lines]
     separators = sorted(_SEPARATORS, key=lambda separator: -data.count(separator.encode(), 0, 4096))
     best: tuple[tuple[int, ...], str, int, list[tuple[int, list[str]]]] | None = None
     for separator in [feed.separator] if feed.separator else separators:
         records = _records(text, separator)
-        fit, index = wanted.best_header([cells for _, cells in records[:most_lines]])
+        fit, index = finder.best_header([cells for _, cells in records[:most_lines]])
         if records and (best is None or fit > best[0]):
             best = fit, separator, index, records
-        if records and feed.has_header and wanted.is_header(records[index][1]):
+        if records and feed.has_header and finder.is_header(records[index][1]):
             break
     if best is None:
         raise ReconError(f"{name} does not start with lines of cells. Check the export that made it.")
@@ -62,7 +62,7 @@ def _head_within(most_lines: int, data: bytes, name: str, feed: Feed, wanted: Wa
     names = column_names(header if feed.has_header else [""] * len(header))
     widths = Counter(len(cells) for _, cells in records[index + 1 : index + _ROWS_SAMPLED] if len(cells) >= len(names))
     body = b"\n".join(lines[titles:][:_ROWS_SAMPLED])
-    layout = Layout(
+    layout = TextLayout(
         separator,
         names,
         widths.most_common(1)[0][0] if widths else len(names),

@@ -3,6 +3,7 @@
 import functools
 import glob
 import os
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from stat import S_ISLNK, S_ISREG
@@ -74,3 +75,10 @@ def shown(path: str) -> str:
 
 def polars_options(feed: Feed) -> dict[str, str] | None:
     return dict(feed.storage_options) if feed.storage_options else None
+
+
+def temporary_folder(temp_dir: Location | None) -> "tempfile.TemporaryDirectory[str]":
+    """A private one, within `temp_dir` or else the system's."""
+    if temp_dir is not None:
+        (temp_dir := Path(temp_dir).expanduser()).mkdir(parents=True, exist_ok=True)
+    return tempfile.TemporaryDirectory(prefix="recon-", dir=temp_dir)

@@ -4,7 +4,6 @@ import gzip
 import io
 import os
 import shutil
-import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +14,7 @@ import polars as pl
 
 from recon.errors import ReconError, first_line
 from recon.feeds.feed import Feed
-from recon.feeds.sources.paths import is_url, polars_options, shown
+from recon.feeds.sources.paths import Location, is_url, polars_options, shown, temporary_folder
 
 HEAD_BYTES = 1 << 18  # The header must lie within these. A file that is no longer is read together with others.
 
@@ -29,8 +28,8 @@ _ENCODINGS = (
 
 
 class TextFile:
-    def __init__(self, path: str, feed: Feed) -> None:
-        self.path, self.name, self._feed = path, shown(path), feed
+    def __init__(self, path: str, feed: Feed, temp_dir: Location | None) -> None:
+        self.path, self.name, self._feed, self._temp_dir = path, shown(path), feed, temp_dir
         self.encoding = feed.encoding or "utf-8"
         self._needs_copy = False
 
@@ -59,7 +58,7 @@ class TextFile:
             if self.encoding in ("utf-8", "utf-8-sig") and not self._needs_copy and not is_url(self.path):
                 yield self.path
                 return
-            with tempfile.TemporaryDirectory(prefix="recon-") as folder:
+            with temporary_folder(self._temp_dir) as folder:
                 with open(os.path.join(folder, "text"), "w", encoding="utf-8", newline="") as copy:
                     if is_url(self.path):
                         for lines in self._remote_lines().collect_batches():

@@ -19,7 +19,7 @@ from recon.feeds import Feed, Reader, Reading
 from recon.feeds.chunk import NOTHING_SKIPPED
 from recon.feeds.reader import merged_details
 from recon.feeds.sources import Files
-from recon.feeds.sources.paths import find_files, is_location, is_url
+from recon.feeds.sources.paths import Location, find_files, is_location, is_url
 from recon.feeds.sources.postgres import Postgres
 from recon.nightly.state import Snapshot
 from recon.nightly.state.shape import PROVENANCE, VERSION
@@ -54,7 +54,15 @@ class Delivery:
     _skipped: list[pl.DataFrame] = field(default_factory=list)
 
     @classmethod
-    def of(cls, snapshot: Snapshot, side: Side, feed: Feed | None, settings: Settings, order: str | None) -> "Delivery":
+    def of(
+        cls,
+        snapshot: Snapshot,
+        side: Side,
+        feed: Feed | None,
+        settings: Settings,
+        order: str | None,
+        temp_dir: Location | None,
+    ) -> "Delivery":
         """Finds the files and checks the columns. `order` is the column that orders a row's versions."""
         delivery = cls(side, watermark=snapshot.facts.watermarks.get(side))
         if feed is None:
@@ -65,7 +73,8 @@ class Delivery:
         extra = settings.extra_columns(side) | ({VERSION: order} if order else {})
 
         def reader(data: object) -> Reader:
-            return Reader(dataclasses.replace(feed, data=data), side, settings.scale, extra, delivery._origins_of)
+            its = dataclasses.replace(feed, data=data)
+            return Reader(its, side, settings.scale, extra, delivery._origins_of, temp_dir)
 
         if not is_location(feed.data):
             delivery.readers = [reader(delivery.database or feed.data)]
@@ -75,10 +84,10 @@ class Delivery:
             if are_urls:
                 delivery.readers += [reader(url) for url in paths]
                 continue
-            with (files := Files(feed, list(paths))).explained(side):
+            with (files := Files(feed, temp_dir, list(paths))).explained(side):
                 layouts = files.by_layout()
             for alike in map(reader, layouts):
-                singles = (reader(Files(feed, [path])) for path in alike.source.files())
+                singles = (reader(files.only([path])) for path in alike.source.files())
                 delivery.readers += singles if alike.looks_across_rows else [alike]
         return delivery
 

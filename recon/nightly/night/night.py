@@ -92,7 +92,7 @@ class Night:
             snapshot.check_files()
             snapshot.mend_indexes()
             deliveries = each(
-                lambda it: Delivery.of(snapshot, it[0], it[1], settings, self.watermarks.get(it[0])),
+                lambda it: Delivery.of(snapshot, *it, settings, self.watermarks.get(it[0]), self.resources.temp_dir),
                 zip(SIDES, self.feeds, strict=True),
             )
             readers = [reader for delivery in deliveries for reader in delivery.readers]

@@ -34,15 +34,15 @@ _FIELDS = {
 }
 _OWN_NAMES = {"status", "first_seen", "age_days", "replaced_in", CASE_RUN, *PROVENANCE}
 
-Columns = dict[str, pl.DataType]
+Dtypes = dict[str, pl.DataType]
 
 
 @dataclass
 class Shape:
     scale: int = 4
     by: Sequence[str] = ()
-    rows: dict[Side, Columns] = field(default_factory=lambda: {side: dict(_FIELDS) for side in SIDES})  # As read.
-    evidence: Columns = field(default_factory=dict)  # Of every rule that the store has run.
+    rows: dict[Side, Dtypes] = field(default_factory=lambda: {side: dict(_FIELDS) for side in SIDES})  # As read.
+    evidence: Dtypes = field(default_factory=dict)  # Of every rule that the store has run.
 
     def layout(self, settings: Settings | None = None) -> Layout:
         return Layout.of(settings or Settings([], self.by, self.scale), *self.rows.values())
@@ -51,7 +51,7 @@ class Shape:
         """The columns in which two versions of a row can differ."""
         return [name for name in self.rows[side] if name not in ("row", "id", "key")]
 
-    def schema(self, side: Side, status: Status) -> Columns:
+    def schema(self, side: Side, status: Status) -> Dtypes:
         why = dict.fromkeys(WHY_REJECTED, pl.String())
         match = {"match_id": pl.Int64(), "rule": pl.Categorical(pl.Categories("rule", "recon"))}
         outcome: Mapping[str, pl.DataType]
@@ -65,7 +65,7 @@ class Shape:
             outcome = {**self.case_columns(), "first_seen": pl.Date(), CASE_RUN: pl.Int64()}
         return {**self.rows[side], **PROVENANCE, **outcome}
 
-    def case_columns(self) -> Columns:
+    def case_columns(self) -> Dtypes:
         """What classification says of a row."""
         columns = {"type": TYPE, "case_type": TYPE, "case_id": pl.Int64(), "counterpart_id": pl.String()}
         return {**columns, "days_apart": pl.Int32(), "difference": money(self.scale), "note": pl.String()}

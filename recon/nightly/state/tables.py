@@ -5,13 +5,14 @@ from collections.abc import Iterable, Sequence
 import polars as pl
 
 from recon.engine.layout import Table
-from recon.nightly.state.shape import CURRENT, UNMATCHED, Columns, Status
+from recon.engine.summary import added_up, in_order
+from recon.nightly.state.shape import CURRENT, UNMATCHED, Dtypes, Status
 from recon.nightly.state.snapshot import Snapshot
 from recon.nightly.storage import Wanted
 from recon.vocabulary import SIDES, Side, as_money
 
-_TRACE: Columns = {"origin": pl.String(), "run": pl.Int64()}
-_AGE: Columns = {"status": pl.String(), "first_seen": pl.Date(), "age_days": pl.Int32()}
+_TRACE: Dtypes = {"origin": pl.String(), "run": pl.Int64()}
+_AGE: Dtypes = {"status": pl.String(), "first_seen": pl.Date(), "age_days": pl.Int32()}
 STATUSES_OF: dict[str, Sequence[Status]] = {
     "matches": ["matched"],
     "exceptions": UNMATCHED,
@@ -20,12 +21,12 @@ STATUSES_OF: dict[str, Sequence[Status]] = {
 }
 
 
-def schema_of(snapshot: Snapshot, name: str) -> Columns:
+def schema_of(snapshot: Snapshot, name: str) -> Dtypes:
     shape, layout = snapshot.shape, snapshot.shape.layout()
     if name == "history":
         was = {"match_id": pl.Int64(), "rule": pl.String(), "case_id": pl.Int64()}
         return {**layout.schema("rejected"), **was, **_TRACE, "replaced_in": pl.Int64()}
-    further: dict[Table, Columns] = {"matches": shape.evidence, "exceptions": _AGE, "rejected": {}}
+    further: dict[Table, Dtypes] = {"matches": shape.evidence, "exceptions": _AGE, "rejected": {}}
     return next({**layout.schema(table), **more, **_TRACE} for table, more in further.items() if table == name)
 
 
@@ -43,10 +44,9 @@ def table(snapshot: Snapshot, name: str) -> pl.LazyFrame:
 def summary(snapshot: Snapshot) -> pl.DataFrame:
     """As a one-off run's. Rows that are pending, written off or accepted have that as their outcome."""
     schema = snapshot.shape.layout().schema("summary")
-    labels = list(schema)[:-2]
     outcome = pl.when(pl.col("status").is_in(["matched", "open"])).then("outcome").otherwise("status")
     placed = snapshot.totals.placed(snapshot.shape).with_columns(outcome=outcome)
-    return placed.group_by(labels).agg(pl.col("rows", "amount").sum()).sort(labels)
+    return in_order(added_up(placed.select(list(schema))))
 
 
 def lookup(snapshot: Snapshot, keys: Sequence[str], ids: Sequence[str]) -> dict[str, pl.DataFrame]:

@@ -15,7 +15,7 @@ from recon.errors import ReconError
 from recon.nightly.state.shape import ACCEPTED, CURRENT, Shape, Status
 from recon.vocabulary import SIDE, SIDES, Side, as_money, money
 
-Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
+Entries = TypeVar("Entries", pl.DataFrame, pl.LazyFrame)
 _SUMS = ("rows", "amount", "difference")
 
 
@@ -25,7 +25,7 @@ class Totals:
     def __init__(self, frames: dict[str, pl.DataFrame] | None = None) -> None:
         self.frames, self._lock = frames or {}, threading.Lock()
 
-    def place(self, shape: Shape, side: Side, status: Status, entries: Frame, sign: int) -> None:
+    def place(self, shape: Shape, side: Side, status: Status, entries: Entries, sign: int) -> None:
         """Count entries onto a shelf, or with a `sign` of -1 off it."""
         if status not in CURRENT:
             return

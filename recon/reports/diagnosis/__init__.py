@@ -8,7 +8,7 @@ from recon.reports.diagnosis.amounts import amount_causes, unpaired_amount_cause
 from recon.reports.diagnosis.breaks import Breaks, Finding
 from recon.reports.diagnosis.days import absent_days, day_shift
 from recon.reports.diagnosis.references import reference_causes
-from recon.reports.subjects import Stored, opened
+from recon.reports.subjects import OfStore, opened
 
 __all__ = ["Finding", "diagnose"]
 
@@ -20,7 +20,7 @@ def diagnose(what: object) -> list[Finding]:
     with opened(what) as subject:
         everything = Breaks(subject)
         findings = _of_pairs(everything)
-        if not isinstance(subject, Stored):
+        if not isinstance(subject, OfStore):
             findings += absent_days(everything)
         else:
             # Beside years of history, one bad night is not many breaks, so the last nights are judged on their own.

@@ -7,8 +7,8 @@ from typing import TypedDict
 
 import polars as pl
 
-from recon.reports.subjects import Stored, Subject
-from recon.results.outcomes import Outcomes
+from recon.reports.subjects import OfStore, Subject
+from recon.results.outcomes import OutcomeCounts
 
 FEWEST_BREAKS = 5
 SAMPLE_ROWS = 1000
@@ -28,11 +28,11 @@ class Breaks:
     """All the exceptions; or, if `recent`, a store's last few nights, with the rows that are still pending."""
 
     def __init__(self, subject: Subject, recent: bool = False) -> None:
-        self.subject, outcomes = subject, Outcomes.of(subject.summary, None)
+        self.subject, outcomes = subject, OutcomeCounts.of(subject.summary, None)
         self.matched, self.accepted = outcomes.matched, outcomes.rows - outcomes.rejected
         self.table: Callable[[Sequence[str]], pl.LazyFrame] = subject.exceptions
         self.rows = Counter(outcomes.by_type)
-        if recent and isinstance(subject, Stored):
+        if recent and isinstance(subject, OfStore):
             self.table = subject.recent
             self.rows = Counter(dict(self.table(["type"]).group_by("type").len().collect().rows()))
         self.exceptions = self.rows.total()

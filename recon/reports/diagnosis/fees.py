@@ -22,7 +22,7 @@ Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
-class Fee:
+class FittedFee:
     """What the target is short by: `rate` of the source's size, plus `fixed`, rounded to a `coin`."""
 
     rate: float
@@ -64,7 +64,7 @@ class Fee:
         return Finding(cause=cause, count=count, message=message, setting=pair_rule(subject, name, **options))
 
 
-def likeliest_fee(couples: pl.DataFrame, scale: int, fewest: float) -> Fee | None:
+def likeliest_fee(couples: pl.DataFrame, scale: int, fewest: float) -> FittedFee | None:
     """The fee that most of the couples show, if at least `fewest` do."""
     if couples.height < fewest:
         return None
@@ -73,10 +73,10 @@ def likeliest_fee(couples: pl.DataFrame, scale: int, fewest: float) -> Fee | Non
     coins = (10.0**digits for digits in (scale, scale - 2, scale - 3) if digits >= 0)
     coin = next((coin for coin in coins if np.mean((short % coin == 0) & (size % coin == 0)) > 0.9), 1.0)
 
-    fees = [Fee(0, fixed, coin) for fixed in _commonest(short, 1)]
+    fees = [FittedFee(0, fixed, coin) for fixed in _commonest(short, 1)]
     for rate in _rates(size, short):
         fixed_parts = sorted(_commonest(np.round((short - rate * size) / coin), 2), key=lambda coins: coins % 5)
-        fees += [Fee(rate, coins * coin, coin) for coins in fixed_parts if coins * rate >= 0]
+        fees += [FittedFee(rate, coins * coin, coin) for coins in fixed_parts if coins * rate >= 0]
     fees += [replace(fee, rounding=_EITHER_WAY) for fee in fees[1:]]
     # The plainest come first, and another must fit clearly more to be preferred.
     fitted = np.array([fee.fitted(size, short).sum() for fee in fees])

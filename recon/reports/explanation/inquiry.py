@@ -10,7 +10,7 @@ from recon.matching import Reversal, Rule, rules_from_tables
 from recon.reports.explanation.account import Account, Explanation
 from recon.reports.explanation.candidates import nearest
 from recon.reports.subjects import Subject, opened
-from recon.reports.subjects.subject import Rows, as_text
+from recon.reports.subjects.subject import RowsByTable, as_text
 from recon.reports.wording import MEANINGS
 from recon.text import cell, counted, label
 from recon.vocabulary import SIDES, TYPES
@@ -45,11 +45,11 @@ def explain(what: object, sought: str | int) -> Explanation:
         return Explanation(accounts, all_cases + all_matches - len(cases) - len(matches), subject.history(found))
 
 
-def _is_empty(found: Rows) -> bool:
+def _is_empty(found: RowsByTable) -> bool:
     return all(rows.is_empty() for rows in found.values())
 
 
-def _cases_meant(subject: Subject, text: str) -> Rows:
+def _cases_meant(subject: Subject, text: str) -> RowsByTable:
     """The case that `text` numbers, or those whose reference it is though it gives no key; and their keys' rows."""
     is_meant = col("reference") == text
     if text.startswith("#"):

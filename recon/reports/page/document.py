@@ -11,7 +11,7 @@ from recon.reports.overview import Overview
 from recon.reports.page.cases import listing
 from recon.reports.page.history import History
 from recon.reports.page.sections import Sections
-from recon.reports.subjects import Stored
+from recon.reports.subjects import OfStore
 from recon.version import __version__
 
 _MOST_BYTES = 7_000_000  # As a mail's attachment it grows by a third, and stays under 10 MB even so.
@@ -25,7 +25,7 @@ def write_page(overview: Overview, path: Path) -> list[str]:
     )
     below = joined(sections.rejected())
     notes = sections.notes
-    if isinstance(overview.subject, Stored):
+    if isinstance(overview.subject, OfStore):
         history = History(overview.subject)
         above, below = joined(above, history.runs()), joined(below, history.decisions())
         notes += history.notes

@@ -10,7 +10,7 @@ import polars as pl
 from recon.markup import Markup, grid, joined, tag
 from recon.reports.page.cases import clipped
 from recon.reports.page.sections import scrolling, section
-from recon.reports.subjects.store import Stored, as_listed
+from recon.reports.subjects.store import OfStore, as_listed
 from recon.text import label
 
 MOST_RUNS = 60
@@ -18,11 +18,11 @@ MOST_DECISIONS = 200
 _RUNS_LISTED = 7  # Besides those that failed or alerted.
 _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 560, 170, 52, 10, 22
 
-Run = dict[str, Any]
+RunRow = dict[str, Any]
 
 
 class History:
-    def __init__(self, subject: Stored) -> None:
+    def __init__(self, subject: OfStore) -> None:
         self._subject = subject
         self.notes: list[str] = []  # What the sections made so far leave out.
 
@@ -65,15 +65,15 @@ class History:
         return section("Decisions", "Made by people, the latest first.", scrolling(grid(header, lines)))
 
 
-def _seconds(run: Run) -> Decimal | None:
+def _seconds(run: RunRow) -> Decimal | None:
     return None if run["duration_s"] is None else Decimal(f"{run['duration_s']:.2f}")
 
 
-def _trouble(run: Run) -> str:
+def _trouble(run: RunRow) -> str:
     return (" ".join(alert["message"] for alert in run["alerts"]) or run["error"] or "")[:500]
 
 
-def _exceptions_chart(runs: Sequence[Run]) -> Markup:
+def _exceptions_chart(runs: Sequence[RunRow]) -> Markup:
     # A first load, which has no threshold, may dwarf every night after it.
     judged = [run for run in runs if run["exceptions_threshold"] is not None] or runs
     highest = max(max(run["exceptions_new"], run["exceptions_threshold"] or 0, 4) for run in judged)
@@ -83,7 +83,7 @@ def _exceptions_chart(runs: Sequence[Run]) -> Markup:
     return _chart("New exceptions", runs, "exceptions_new", "exceptions_threshold", ticks, lambda n: n / ticks[-1])
 
 
-def _duration_chart(runs: Sequence[Run]) -> Markup:
+def _duration_chart(runs: Sequence[RunRow]) -> Markup:
     """On a logarithmic scale: a limit of minutes would flatten runs of seconds."""
     longest = max(max(run["duration_s"] or 0, run["max_duration_s"] or 0, 1) for run in runs)
     powers = range(-2, math.ceil(math.log10(longest)) + 1)
@@ -95,7 +95,7 @@ def _duration_chart(runs: Sequence[Run]) -> Markup:
 
 
 def _chart(
-    title: str, runs: Sequence[Run], name: str, limit: str, ticks: Sequence[float], height: Callable[[float], float]
+    title: str, runs: Sequence[RunRow], name: str, limit: str, ticks: Sequence[float], height: Callable[[float], float]
 ) -> Markup:
     """A bar for each run's `name`, under a line for its `limit`. `height` gives a value's share of the axis."""
     floor, slot = _HEIGHT - _BOTTOM, (_WIDTH - _LEFT) / max(len(runs), 10)

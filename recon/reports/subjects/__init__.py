@@ -1,7 +1,7 @@
 """What a report is about: the tables of a run, of an output folder or of a store, behind one face."""
 
 from recon.reports.subjects.opening import opened
-from recon.reports.subjects.store import Stored
+from recon.reports.subjects.store import OfStore
 from recon.reports.subjects.subject import Proof, Subject
 
-__all__ = ["Proof", "Stored", "Subject", "opened"]
+__all__ = ["OfStore", "Proof", "Subject", "opened"]

@@ -9,7 +9,7 @@ from polars import col
 from recon.engine.layout import TABLES, Table
 from recon.errors import ReconError
 from recon.reports.subjects.proof import recount
-from recon.reports.subjects.subject import Proof, Rows, Subject, as_text
+from recon.reports.subjects.subject import Proof, RowsByTable, Subject, as_text
 from recon.results import Tables
 from recon.results.setup import Setup
 from recon.threads import cached
@@ -21,7 +21,7 @@ class OneOff(Subject):
     def prove(self) -> Proof:
         return recount(self)
 
-    def lookup(self, keys: Sequence[str], ids: Sequence[str]) -> Rows:
+    def lookup(self, keys: Sequence[str], ids: Sequence[str]) -> RowsByTable:
         tables = {name: self.table(name) for name in _GROUPS}
         has_id = as_text("id", tables["matches"].collect_schema()["id"]).is_in(ids)
         of_ids = pl.concat([rows.filter(has_id).select(self.key()) for rows in tables.values()]).collect()

@@ -9,7 +9,7 @@ import polars as pl
 
 from recon.errors import ReconError, first_line
 from recon.reports.subjects.one_off import Folder, Run
-from recon.reports.subjects.store import Stored
+from recon.reports.subjects.store import OfStore
 from recon.reports.subjects.subject import Subject
 from recon.results import Result, Tables
 
@@ -38,7 +38,7 @@ def _subject(what: object) -> Subject:
     if isinstance(what, str) and "://" in what:
         raise ReconError("Reports read a local folder, not a URL. Copy the tables to one.")
     if isinstance(what, str | os.PathLike):
-        return Stored(Store(what)) if Store.is_at(what) else Folder(Path(what).expanduser())
+        return OfStore(Store(what)) if Store.is_at(what) else Folder(Path(what).expanduser())
     if isinstance(what, Store):
-        return Stored(what)
+        return OfStore(what)
     raise ReconError(f"Give a Result, a Store, an output folder or a job file, not a {type(what).__name__}.")

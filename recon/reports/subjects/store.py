@@ -10,7 +10,7 @@ from polars import col
 from recon.engine.layout import Table
 from recon.errors import ReconError
 from recon.reports.subjects.proof import broad_outcome
-from recon.reports.subjects.subject import Proof, Rows, Subject
+from recon.reports.subjects.subject import Proof, RowsByTable, Subject
 from recon.results.setup import Setup
 from recon.threads import cached
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 RECENT_DAYS = 7
 
 
-class Stored(Subject):
+class OfStore(Subject):
     def __init__(self, store: "Store") -> None:
         self.store = store.pinned()  # A run that commits meanwhile must not show in half of a report.
         self._tables: dict[Table, pl.LazyFrame] = {}
@@ -53,10 +53,10 @@ class Stored(Subject):
         totals = self.summary.group_by("side", "currency", outcome=broad_outcome()).agg(col("rows", "amount").sum())
         return Proof(failure, totals)
 
-    def lookup(self, keys: Sequence[str], ids: Sequence[str]) -> Rows:
+    def lookup(self, keys: Sequence[str], ids: Sequence[str]) -> RowsByTable:
         return self.store.lookup(*dict.fromkeys([*keys, *ids]))
 
-    def history(self, found: Rows) -> Rows:
+    def history(self, found: RowsByTable) -> RowsByTable:
         rows = pl.concat([table.select("side", col("id").cast(pl.String)) for table in found.values()])
         names_a_row = (
             col(side).list.eval(pl.element().is_in(rows.filter(side=side)["id"].implode())).list.any()

@@ -11,7 +11,7 @@ from recon.results.setup import FeedSetup, Setup
 from recon.threads import cached
 from recon.vocabulary import SIDES, Side
 
-Rows = dict[str, pl.DataFrame]  # Some rows of each row table, by its name.
+RowsByTable = dict[str, pl.DataFrame]  # Some rows of each row table, by its name.
 
 
 def as_text(name: str, dtype: pl.DataType) -> pl.Expr:
@@ -43,7 +43,7 @@ class Subject(ABC):
         """Its outcomes are `matched`, `unmatched`, `rejected`, and a store's other statuses."""
 
     @abstractmethod
-    def lookup(self, keys: Sequence[str], ids: Sequence[str]) -> Rows:
+    def lookup(self, keys: Sequence[str], ids: Sequence[str]) -> RowsByTable:
         """The rows with one of the keys or ids, and the rest of their keys, matches and cases."""
 
     @property
@@ -76,7 +76,7 @@ class Subject(ABC):
         """The rows that could still be matched."""
         return self.exceptions(columns, ("open", "pending"))
 
-    def history(self, found: Rows) -> Rows:
+    def history(self, found: RowsByTable) -> RowsByTable:
         """What else is on record about rows that `lookup` gave, under headings."""
         return {}
 

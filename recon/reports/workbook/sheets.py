@@ -6,7 +6,7 @@ import polars as pl
 
 from recon.errors import ReconError
 from recon.reports.overview import Overview
-from recon.reports.subjects.store import Stored, as_listed
+from recon.reports.subjects.store import OfStore, as_listed
 from recon.reports.workbook import xlsx
 from recon.reports.workbook.xlsx import Block, Workbook
 from recon.text import counted, label, percent
@@ -36,7 +36,7 @@ def write_workbook(overview: Overview, path: Path) -> list[str]:
         aside = subject.exceptions(statuses=SET_ASIDE).join(partners, on=["side", "row"], how="anti")
         aside = aside.sort("status", "case_id", "side", "row")
         tables["Pending and closed"] = aside.select(_first("status", *_FIRST_COLUMNS)).collect()
-    if isinstance(subject, Stored):
+    if isinstance(subject, OfStore):
         tables |= _of_store(subject)
     tables["Outcomes"] = subject.summary
     notes, per_sheet = [], xlsx.MOST_ROWS - 1
@@ -66,7 +66,7 @@ def _first(*columns: str) -> list[pl.Expr]:
     return [pl.col(columns), pl.exclude(columns)]
 
 
-def _of_store(subject: Stored) -> dict[str, pl.DataFrame]:
+def _of_store(subject: OfStore) -> dict[str, pl.DataFrame]:
     runs = subject.store.runs.select(
         *("run", "as_of", "status", pl.col("started_at").dt.replace_time_zone(None).alias("started_utc")),
         *("duration_s", "max_duration_s", pl.selectors.starts_with("rows_"), "exceptions_new", "exceptions_threshold"),
