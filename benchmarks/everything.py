@@ -4,7 +4,8 @@
 
 Each cell is a process of its own. "python" is the call alone, after imports and a warm-up; the others
 are whole processes, start-up included. Plain Polars, which does less (see `peers`), is timed both ways.
-"nightly" is a first load into an empty store; "partitioned" has a memory limit that forces partitions.
+"with report" is the job file with an HTML report; "nightly" is a first load into an empty store;
+"partitioned" has a memory limit that forces partitions.
 """
 
 import argparse
@@ -25,7 +26,7 @@ RULES = {
     "another key, groups": {"kind": "group", "on": "reference", "many_to_many": True},
 }
 FEATURES = (*INPUTS, "CSV files", *RULES, "narrative preset")
-CELLS = ("python", "polars call", "command", "job file", "nightly", "partitioned", "polars process")
+CELLS = ("python", "polars call", "command", "job file", "with report", "nightly", "partitioned", "polars process")
 
 
 def prepare(feature, size, folder):
@@ -101,7 +102,7 @@ def _command(feature, size, folder, cell):
     job = settings | {side: {"path": side} for side in ("source", "target")}
     job["state" if cell == "nightly" else "output"] = {"path": "out"}
     (folder / "job.toml").write_text("".join(f"{key} = {_toml(value)}\n" for key, value in job.items()))
-    return [*run, folder / "job.toml"]
+    return [*run, folder / "job.toml", *(["--report", folder / "report.html"] if cell == "with report" else [])]
 
 
 def measure(command, folder):

@@ -107,6 +107,11 @@ def totals(group: Ints, amounts: Ints, groups: int, at: Ints | slice = slice(Non
     return pl.select(high * 2**31 + low).to_series()
 
 
+def taken(values: pl.Series, rows: Ints) -> pl.Series:
+    """As `gather`, which first builds and runs a query: that costs a short call more than the work does."""
+    return values[pl.Series(rows.astype(np.uint32, copy=False))]
+
+
 def nullable(values: Ints, is_valid: Mask) -> pl.Series:
     """`values`, null where they are not valid, without a copy."""
     buffers = [pa.py_buffer(np.packbits(is_valid, bitorder="little")), pa.py_buffer(values)]

@@ -45,7 +45,7 @@ class Columns:
 
     @cached
     def day(self) -> NDArray[np.int32]:
-        return as_array(self.series("date").to_physical(), np.int32)
+        return as_array(self.series("date").cast(pl.Int32), np.int32)
 
     @cached
     def _row(self) -> NDArray[np.int64] | None:

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from recon.batch.arrays import Ints, Mask, ranges, row_bits, run_numbers, run_starts, sort_order, sort_packed
+from recon.batch.arrays import Ints, Mask, ranges, row_bits, run_numbers, run_starts, sort_order, sort_packed, taken
 from recon.batch.memory import as_array, filled, in_one_chunk, slices
 from recon.threads import each, together
 
@@ -76,7 +76,8 @@ def sort_by_hash(keys: pl.Series) -> tuple[Ints, Mask]:
     def collisions(rows: slice) -> NDArray[np.uint64]:
         """The hashes under which neighbours turn out to be different keys."""
         later = np.flatnonzero(~is_start[rows]) + rows.start
-        is_unequal = keys.gather(_indices(order, later)).ne_missing(keys.gather(_indices(order, later - 1)))
+        one, other = taken(keys, order.take(later)), taken(keys, order.take(later - 1))
+        is_unequal = one.ne_missing(other) if keys.has_nulls() else one != other
         return words.take(later[is_unequal.to_numpy()]) if is_unequal.any() else words[:0]
 
     if len(shared := np.concatenate(each(collisions, slices(len(keys))))):
@@ -91,7 +92,3 @@ def sort_by_hash(keys: pl.Series) -> tuple[Ints, Mask]:
 
 def hashes(keys: pl.Series) -> NDArray[np.uint64]:
     return keys.hash().to_numpy()
-
-
-def _indices(order: Ints, places: Ints) -> pl.Series:
-    return pl.Series(order.take(places).astype(np.uint32))

@@ -46,8 +46,9 @@ def classify(batch: Batch) -> Cases:
 
 def cascade(batch: Batch) -> Couples:
     """Run the phases in order. Returns the positions of the mismatches."""
-    rows = counts(batch)
-    masks, state = masks_of(BY_COUNTS | THE_REST, rows), rows["state"]
+    state = batch.state
+    rows = counts(batch, state == OPEN)
+    masks = masks_of(BY_COUNTS | THE_REST, rows)
     materialise(BY_COUNTS, masks, state)
     couple = couples(batch, rows, state)
     mismatch = np.full(len(couple.source), OPEN, np.uint8)

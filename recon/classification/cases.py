@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from recon.batch import Batch
-from recon.batch.arrays import Ints, Mask, in_long_run, nullable
+from recon.batch.arrays import Ints, Mask, in_long_run, nullable, taken
 from recon.batch.memory import zeros
 from recon.batch.state import FIRST_TYPE, LINKED, NOTE, type_state
 from recon.classification.groups import Couples
@@ -76,7 +76,7 @@ class Cases:
         source_ids, target_ids = (frame["id"] for frame in self._columns.books.accepted)
         if not source_ids.dtype.is_integer() or not target_ids.dtype.is_integer():
             source_ids, target_ids = self._columns.ids
-        ids = [target_ids.gather(target - self._columns.sources), source_ids.gather(source)]
+        ids = [taken(target_ids, target - self._columns.sources), taken(source_ids, source)]
         return pl.concat([side.cast(dtype) for side in ids], rechunk=True).gather(self._slot)
 
     def days_apart(self) -> pl.Series:

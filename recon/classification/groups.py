@@ -19,10 +19,9 @@ class Couples(NamedTuple):
     target: Ints
 
 
-def counts(batch: Batch) -> Operands:
-    """For each row: its state and side, its key's counts, and whether it repeats a matched row."""
-    state, is_target = batch.state, batch.is_target
-    is_open = state == OPEN
+def counts(batch: Batch, is_open: Mask) -> Operands:
+    """For each row: its side, its key's counts, and whether it repeats a matched row."""
+    is_target = batch.is_target
     # Four tallies to a key: open sources, open targets, matched sources, matched targets.
     tally = np.zeros(4 * (int(batch.code[-1]) + 1 if len(batch) else 0), np.uint32)
     kind = is_target.view(np.uint8) + 2 * (~is_open).view(np.uint8)
@@ -33,7 +32,7 @@ def counts(batch: Batch) -> Operands:
     ns, nt, matched_sources, matched_targets = ((word >> shift).astype(np.uint8) for shift in (0, 8, 16, 24))
     ls, lt = ns + matched_sources, nt + matched_targets
     repeats = _repeats_a_match(batch, is_open, (ns + nt == 1) & (ls + lt > 1))
-    return {"state": state, "is_target": is_target, "ns": ns, "nt": nt, "ls": ls, "lt": lt, "repeats_a_match": repeats}
+    return {"is_target": is_target, "ns": ns, "nt": nt, "ls": ls, "lt": lt, "repeats_a_match": repeats}
 
 
 def _repeats_a_match(batch: Batch, is_open: Mask, has_one_open_row: Mask) -> Mask:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from recon.batch import Batch, Books, Columns
-from recon.batch.arrays import Ints, nullable
+from recon.batch.arrays import Ints, nullable, taken
 from recon.batch.memory import SLICE_ROWS, filled, positions, zeros
 from recon.batch.state import FIRST_RULE, FIRST_TYPE
 from recon.classification import classify
@@ -21,7 +21,7 @@ from recon.stages import stage
 from recon.threads import cached, each
 from recon.vocabulary import CURRENCY, SIDE, SIDES, TYPE, TYPES, as_money
 
-_SIDES = pl.Series("side", SIDES, SIDE)
+_SIDES, _TYPES = pl.Series("side", SIDES, SIDE), pl.Series("type", TYPES, TYPE)
 
 
 class Outcome:
@@ -135,8 +135,8 @@ class Outcome:
             "days_apart": cases.days_apart,
             "note": cases.note,
             "case_id": lambda: self._group_ids(cases.lead),
-            "case_type": lambda: pl.Series(cases.case_type()).cat.to(TYPE),
-            "type": lambda: pl.Series(cases.type()).cat.to(TYPE),
+            "case_type": lambda: taken(_TYPES, cases.case_type()),
+            "type": lambda: taken(_TYPES, cases.type()),
         }
         with self._evidence_lock:
             new = [name for name in makers if name in wanted and name not in self._evidence]
@@ -160,8 +160,8 @@ class Outcome:
         state, rows, amount, example = tally(self._columns)
         names = {FIRST_TYPE + n: name for n, name in enumerate(TYPES)}
         names |= {FIRST_RULE + n: str(rule.name) for n, rule in enumerate(self.layout.settings.rules)}
-        outcome = pl.Series([names.get(byte) for byte in range(256)], dtype=pl.String).gather(state)
-        labels = [column.gather(example) for column in self._given(self.books.accepted, head)]
+        outcome = taken(pl.Series([names.get(byte) for byte in range(max(names) + 1)], dtype=pl.String), state)
+        labels = [taken(column, example) for column in self._given(self.books.accepted, head)]
         parts = [pl.DataFrame(labels).lazy().with_columns(outcome=outcome, rows=rows, amount=amount)]
         if any(frame.height for frame in self.books.rejected):
             rejected = self._rejected([*head, "amount"]).lazy().group_by(head)

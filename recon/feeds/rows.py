@@ -146,7 +146,7 @@ def _currency(given: pl.DataFrame, fields: Mapping[str, Field], faults: list[Fau
     text = given["currency"].cast(pl.String)
     if len(text) < _COMPARED_FROM_ROWS or (currency := _one_of_few(text)) is None:
         currency = text.cast(CURRENCY)
-        spellings = currency.unique().drop_nulls().to_list()
+        spellings = [spelling for spelling in currency.unique().to_list() if spelling is not None]
         if (codes := list(map(_code, spellings))) != spellings:
             currency = currency.replace_strict(spellings, codes, return_dtype=CURRENCY)
     if currency.has_nulls():

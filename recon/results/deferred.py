@@ -9,7 +9,8 @@ from polars.io.plugins import register_io_source
 
 T = TypeVar("T")
 
-_FEW_ROWS = 100_000  # For fewer, the streaming engine takes longer to start than to work.
+_FEW_ROWS = 100_000  # For fewer, planning a query and starting the streaming engine take longer than the work.
+_AS_WRITTEN = pl.QueryOptFlags.none()
 
 
 class Once(Generic[T]):
@@ -47,7 +48,9 @@ def deferred(
         rows = rows.select(columns) if columns == [] else rows
         if (held := rows_held()) is None:
             yield from rows.collect_batches()
+        elif held < _FEW_ROWS:
+            yield rows.collect(engine="in-memory", optimizations=_AS_WRITTEN)
         else:
-            yield rows.collect(engine="in-memory" if held < _FEW_ROWS else "streaming")
+            yield rows.collect(engine="streaming")
 
     return register_io_source(source, schema=dict(schema))
