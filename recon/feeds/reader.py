@@ -87,7 +87,7 @@ class Reader:
         self.columns_kept = self.columns_used() if self._is_wide_scan() else None
 
     def _is_wide_scan(self) -> bool:
-        """Whether it is large typed files, of which the feed leaves most columns alone."""
+        """Whether it scans large typed files, of which the feed leaves most columns alone."""
         used = len(self.columns_used() or self.input_schema)
         unused = len(self.input_schema) - used
         with self.explained():
@@ -175,7 +175,7 @@ class Reader:
         if isinstance(source, Files):
             if not self.looks_across_rows:
                 return lambda: map(self._fields_of, source.chunks(self.columns_used(), rows, self._by_file))
-            whole = self._fields_of(self._whole(None))  # An expression that looks at other rows needs them all.
+            whole = self._fields_of(self._whole(self.columns_used()))  # Such an expression needs all the rows.
             return lambda: [whole]
 
         def batches() -> Iterator[pl.DataFrame]:
@@ -211,8 +211,8 @@ class Reader:
         return list(dict.fromkeys(names))
 
     def columns_used(self) -> list[str] | None:
-        """None for all: an expression may pick its columns by type or by pattern."""
-        return None if any(not each.meta.is_literal() for each in self._computed) else self._columns_named()
+        """None for all, where an expression picks its columns by type, place or pattern."""
+        return None if any(each.meta.has_multiple_outputs() for each in self._computed) else self._columns_named()
 
     def completed(self, kept: pl.LazyFrame, columns: Sequence[str]) -> pl.LazyFrame:
         """The caller's rows as a run kept them, with those of `columns` that it left in their files."""

@@ -90,7 +90,7 @@ class _Scales:
                 size = size_of(used) if is_plain_scan(rows) else size_of_files(source)
             elif isinstance(source, Frame) and source.rows is not None:
                 size = Size.of(source.collect(None))
-            elif source.rows_on_disk() >= COUNTED_FROM_ROWS:
+            elif is_plain_scan(rows) and source.rows_on_disk() >= COUNTED_FROM_ROWS:
                 size = size_of(used)
             else:
                 return (reader, None) if self._resources.has_workers else self._draw(reader, used)

@@ -157,13 +157,17 @@ def test_currency_is_on_both_sides_or_neither():
 
 
 @pytest.mark.parametrize("memory_limit", [None, 1000])
-@pytest.mark.parametrize("given", [str, pl.scan_parquet])
+@pytest.mark.parametrize(
+    "given", [str, pl.scan_parquet, lambda path: pl.scan_parquet(path).filter(pl.col("amount") > 0)]
+)
 def test_a_wide_file_keeps_its_other_columns_until_they_are_asked_for(tmp_path, monkeypatch, given, memory_limit):
     monkeypatch.setattr("recon.feeds.reader._MOST_UNUSED_CELLS_KEPT", 0)
     wide = SOURCE.with_columns(pl.col("amount").alias(f"extra {n}") for n in range(11))
     wide.write_parquet(path := tmp_path / "wide.parquet")
     result = recon.reconcile(given(path), TARGET, memory_limit=memory_limit)
     assert result.tables().input("source").collect_schema().len() == 5
+    joined = recon.reconcile(pl.scan_parquet(path).join(SOURCE.lazy(), on="id", how="semi"), TARGET)
+    assert joined.tables().input("source").collect_schema().len() == 16  # A join's order may differ next time.
     assert_frame_equal(result.source.collect(), recon.reconcile(wide, TARGET).source.collect())
     wide.reverse().write_parquet(path)
     assert result.source.select("id", "recon_outcome").collect().row(0) == ("s1", "date_window")

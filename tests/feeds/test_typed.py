@@ -214,3 +214,13 @@ def test_filtered_rows_keep_their_numbers_and_are_counted():
 def test_feeds_travel_to_workers():
     feed = pickle.loads(pickle.dumps(Feed(BOOK.lazy(), filter="currency = 'EUR'")))
     assert Reader(feed, "source", 4, {}).read().rows == 1
+
+
+def test_an_expression_reads_only_its_columns_unless_it_selects_them(tmp_path):
+    pl.DataFrame({"date": DAY, "net": 5, "tax": 1, "memo": "x"}).write_parquet(path := tmp_path / "bank.parquet")
+    named, selected = (
+        Reader(Feed(path, amount=amount, reference=None), "target", 0, {})
+        for amount in (pl.col("net") + pl.col("tax"), pl.sum_horizontal(pl.selectors.integer()))
+    )
+    assert (named.columns_used(), selected.columns_used()) == (["date", "net", "tax"], None)
+    assert named.read().accepted["amount"].item() == selected.read().accepted["amount"].item() == 6

@@ -4,17 +4,35 @@ import re
 
 import polars as pl
 
+_TYPED_SCANS = ("Parquet SCAN", "Ipc SCAN")
+_ROW_BY_ROW = (
+    *_TYPED_SCANS,
+    "PROJECT ",
+    "ESTIMATED ",
+    "FILTER ",
+    "FROM",
+    "WITH_COLUMNS:",
+    "[",
+    "SELECT ",
+    "ROW INDEX ",
+)
+
 
 def is_plain_scan(rows: pl.LazyFrame) -> bool:
     """Whether a query is typed files and nothing else, so that it can be counted and sliced without running it."""
-    return _plan(rows).startswith(("Parquet SCAN", "Ipc SCAN"))
+    return _plan(rows).startswith(_TYPED_SCANS)
 
 
 def rows_scanned(rows: pl.LazyFrame) -> float:
-    """Polars' estimate for a plain scan, or infinity where it has none. For any other query, 0."""
-    if not is_plain_scan(rows):
+    """Polars' estimate, or infinity where it has none, for typed files that are at most filtered and added to.
+
+    Such a query gives the same rows in the same order each time. For any other, 0.
+    """
+    plan = _plan(rows)
+    steps = map(str.strip, plan.splitlines())
+    if " SCAN " not in plan or "python_udf" in plan or not all(step.startswith(_ROW_BY_ROW) for step in steps):
         return 0
-    guess = re.search(r"ESTIMATED ROWS: (\d+)", _plan(rows))
+    guess = re.search(r"ESTIMATED ROWS: (\d+)", plan)
     return int(guess[1]) if guess else float("inf")
 
 

@@ -24,10 +24,10 @@ class Source(ABC):
 
     def collect(self, columns: list[str] | None) -> pl.DataFrame:
         """The rows, with all columns or at least those named."""
-        return (self.scan() if columns is None else self.scan().select(columns)).collect()
+        return (self.scan() if columns is None else self.scan().select(pl.selectors.by_name(columns))).collect()
 
     def rows_on_disk(self) -> float:
-        """About how many rows it has, if it is typed files whose columns can be read apart. Otherwise 0."""
+        """About how many rows it has, if it is typed files that can be read again a column at a time. Otherwise 0."""
         return 0
 
     def files(self) -> list[str]:
