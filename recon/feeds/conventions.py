@@ -18,7 +18,7 @@ _DAY_FIRST, _MONTH_FIRST, _YEAR_FIRST, _SERIAL = range(4)
 # Cells of the other convention are typing errors only while they are this rare. Otherwise the column is a mixture,
 # and the cells that fit both cannot be trusted.
 _CLEAR_MAJORITY = 10
-_FEWEST_TELLING_DEBITS = 20  # A file with this many settles their sign, whatever other files do.
+_FEWEST_TELLING_DEBITS = 5  # A file with this many settles their sign, whatever other files do.
 
 
 class Conventions:

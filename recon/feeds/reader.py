@@ -212,7 +212,20 @@ class Reader:
 
     def columns_used(self) -> list[str] | None:
         """None for all, where an expression picks its columns by type, place or pattern."""
-        return None if any(each.meta.has_multiple_outputs() for each in self._computed) else self._columns_named()
+        if any(each.meta.has_multiple_outputs() for each in self._computed):
+            return None
+        names = self._columns_named()
+        try:
+            if self._computed:
+                self._select(pl.LazyFrame(schema={name: self.input_schema[name] for name in names})).collect_schema()
+        except pl.exceptions.PolarsError:  # One needs a column that it does not read, as for its type.
+            return None
+        return names
+
+    def keep(self, columns: Iterable[str]) -> None:
+        """Before the read: have it keep these columns too."""
+        if self.columns_kept is not None:
+            self.columns_kept = list(dict.fromkeys([*self.columns_kept, *columns]))
 
     def completed(self, kept: pl.LazyFrame, columns: Sequence[str]) -> pl.LazyFrame:
         """The caller's rows as a run kept them, with those of `columns` that it left in their files."""

@@ -19,9 +19,11 @@ class Once(Generic[T]):
     def __init__(self, make: Callable[[], T]) -> None:
         self._make, self._made, self._lock = make, list[T](), threading.Lock()
 
-    def __call__(self) -> T:
+    def __call__(self, beforehand: Callable[[], None] = lambda: None) -> T:
+        """`beforehand` is called only if this is the first use."""
         with self._lock:
             if not self._made:
+                beforehand()
                 self._made.append(self._make())
             return self._made[0]
 

@@ -80,7 +80,8 @@ class Result:
         reader = self._plan.readers[SIDES.index(side)]
 
         def build(columns: list[str]) -> pl.LazyFrame:
-            tables = self._tables()
+            own = [name for name in columns if name not in _TAGS]
+            tables = self._tables(beforehand=lambda: reader.keep(own))
 
             def of(name: Table, **tags: str) -> pl.LazyFrame:
                 rows = tables.table(name, ["side", "row", *tags.values()]).filter(pl.col("side") == side)
@@ -91,8 +92,7 @@ class Result:
                 of("exceptions", recon_case_id="case_id", recon_outcome="type"),
                 of("rejected").with_columns(recon_outcome=pl.lit("rejected")),
             ]
-            rows = reader.completed(tables.input(side), [name for name in columns if name not in _TAGS])
-            rows = rows.drop(*_TAGS, strict=False)
+            rows = reader.completed(tables.input(side), own).drop(*_TAGS, strict=False)
             row = "_" + max(rows.collect_schema().names() + list(_TAGS), key=len)  # A name that no column has.
             tags = pl.concat(parts, how="diagonal").rename({"row": row})
             numbered = rows.with_columns(pl.int_range(pl.len()).alias(row))

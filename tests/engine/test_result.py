@@ -169,7 +169,10 @@ def test_a_wide_file_keeps_its_other_columns_until_they_are_asked_for(tmp_path, 
     joined = recon.reconcile(pl.scan_parquet(path).join(SOURCE.lazy(), on="id", how="semi"), TARGET)
     assert joined.tables().input("source").collect_schema().len() == 16  # A join's order may differ next time.
     assert_frame_equal(result.source.collect(), recon.reconcile(wide, TARGET).source.collect())
+    asked_first = recon.reconcile(given(path), TARGET, memory_limit=memory_limit).source.select("extra 3")
+    before = asked_first.collect()
     wide.reverse().write_parquet(path)
+    assert_frame_equal(asked_first.collect(), before)
     assert result.source.select("id", "recon_outcome").collect().row(0) == ("s1", "date_window")
     with pytest.raises(recon.ReconError, match="has changed since it was reconciled"):
         result.source.collect()

@@ -8,6 +8,7 @@ from decimal import Decimal
 
 import openpyxl
 import polars as pl
+import pyarrow.parquet as pq
 import pytest
 
 from recon import Feed, ReconError
@@ -221,3 +222,10 @@ def test_a_file_delivered_again_before_it_is_read(file):
     reader = pickle.loads(pickle.dumps(reader))
     file("March", "date;amount;reference", "2026-03-03;2;B")
     assert reader.read().accepted.select("key", "date").rows() == [("B", date(2026, 3, 3))]
+
+
+def test_parquet_files_with_and_without_arrows_types(tmp_path):
+    table = BOOK.to_arrow()
+    pq.write_table(table, tmp_path / "1.parquet", store_schema=False)
+    pq.write_table(table.set_column(4, "currency", table["currency"].dictionary_encode()), tmp_path / "2.parquet")
+    assert amounts(read(tmp_path)) == ["10.5", "-3"] * 2

@@ -127,3 +127,20 @@ def test_expressions_see_whole_columns_without_the_footer(file, any_size):
     path = file("reference,gross,fee,date", *["A,10,1,2026-03-02"] * 7, "Total,70,n/a,")
     reading = read(path, amount=pl.col("gross").cast(int) - pl.col("fee").cast(int), id=pl.int_range(pl.len()) + 1)
     assert (amounts(reading), by_row(reading, "id")) == (["9"] * 7, [1, 2, 3, 4, 5, 6, 7])
+
+
+def test_a_quote_does_not_run_from_one_file_into_the_next(file, tmp_path):
+    file("id,reference,description,amount,date", "1,A,,10.00,2026-03-02", '2,B,"Smith, J', name="monday.csv")
+    rows = ["4,D,,40.00,2026-03-03", '5,E,monitor 27",50.00,2026-03-03', "6,F,,60.00,2026-03-03"]
+    file("id,reference,description,amount,date", *rows, name="tuesday.csv")
+    reading = read(tmp_path)
+    assert (reading.accepted["id"].to_list(), reading.rejected["id"].to_list()) == (["1", "4", "5", "6"], ["2"])
+
+
+@pytest.mark.parametrize("between", [[], ["2,x,B,20.00,2026-03-02"]])
+def test_two_stray_quotes_do_not_swallow_the_rows_between(file, any_size, between):
+    header, last = "id,description,reference,amount,date", '3,monitor 27",C,50.00,2026-03-03'
+    with pytest.raises(ReconError, match="opens a quote on line 2"):
+        read(file(header, '1,"Joes bar,A,10.00,2026-03-02', *between, last))
+    memo = read(file(header, '1,"Paid 2026-03-02, 2026-03-03, 2026-03-04,', 'with thanks",A,10.00,2026-03-02'))
+    assert memo.accepted["reference"].to_list() == ["A"]

@@ -224,3 +224,5 @@ def test_an_expression_reads_only_its_columns_unless_it_selects_them(tmp_path):
     )
     assert (named.columns_used(), selected.columns_used()) == (["date", "net", "tax"], None)
     assert named.read().accepted["amount"].item() == selected.read().accepted["amount"].item() == 6
+    typed = Feed(path, amount=pl.col("net").cast(pl.dtype_of("tax")), reference=None)
+    assert Reader(typed, "target", 0, {}).read().accepted["amount"].item() == 5

@@ -113,7 +113,10 @@ def test_a_load_in_partitions_is_the_load_in_memory(tmp_path, crossing, monkeypa
     assert_frame_equal(*(store.rejected for store in stores), check_row_order=False)
 
 
-@pytest.mark.parametrize("seed, last_rule", [(0, None), (1, recon.Pair(days=9, link=True)), (2, recon.Similar())])
+@pytest.mark.parametrize(
+    "seed, last_rule",
+    [*enumerate([None, recon.Pair(days=9, link=True), recon.Similar(), recon.Pair(on="account", days=9, link=True)])],
+)
 def test_nights_in_partitions_are_the_nights_in_memory(tmp_path, seed, last_rule):
     """Corrections, and rows that come of age, must wait for the partners that come in the same delivery."""
     books, stores = crowded_books(seed, 450), [recon.Store(tmp_path / name) for name in "ab"]
@@ -133,3 +136,12 @@ def test_nights_in_partitions_are_the_nights_in_memory(tmp_path, seed, last_rule
         for table, column in (("matches", "match_id"), ("exceptions", "case_id")):
             assert groups(getattr(stores[0], table), column) == groups(getattr(stores[1], table), column)
         assert_frame_equal(*(store.exceptions.select(*FACTS, "status") for store in stores), check_row_order=False)
+
+
+def test_links_across_partitions_keep_their_ids_and_count(store):
+    options = {"rules": [recon.Pair(), recon.Pair(on="currency", link=True)], "memory_limit": 1}
+    night(store, 30, ["s0 X 3 0", "s1 X 5 0", "s2 K 7 0"], ["t0 Y 3 0", "t1 K 5 0", "t2 Y 7 0"], **options)
+    assert groups(store.exceptions, "case_id") == {
+        frozenset({("source", f"s{n}"), ("target", f"t{n}")}) for n in range(3)
+    }
+    assert night(store, 31, target=["t3 X 5 0"], **options).cases_open == 3

@@ -13,7 +13,7 @@ from recon.feeds.feed import Feed
 from recon.feeds.sources.part import Part
 from recon.feeds.sources.paths import is_url, polars_options, shown
 
-_PATH = "recon: path"
+_PATH, _ARROW_SCHEMA = "recon: path", b"ARROW:schema"
 _MANY_FILES, _SMALL_FILE_BYTES, _FEWEST_ROWS_IN_CHUNK = 16, 1 << 16, 2_000
 # The files behind a URL's glob are known only to Polars, so its first file's types must hold them all.
 _WIDENING = pl.ScanCastOptions(
@@ -41,7 +41,9 @@ class Columnar(Part):
             return False
         self._marks = self._marks or _schema_bytes(self.paths[0])
         footer = _footer(path)
-        if is_same := footer.startswith(self._marks[0]) and self._marks[1] in footer:
+        start, arrow_schema = self._marks
+        has_same_types = arrow_schema in footer if arrow_schema else _ARROW_SCHEMA not in footer
+        if is_same := footer.startswith(start) and has_same_types:
             self.paths.append(path)
         return is_same
 
@@ -126,4 +128,4 @@ def _schema_bytes(path: str) -> tuple[bytes, bytes]:
         digits.append(count & 127 | 128)
         count >>= 7
     end = footer.find(b"\x00\x16" + digits + bytes([count]) + b"\x19")
-    return footer[: end + 2] if end > 0 else footer, (metadata.metadata or {}).get(b"ARROW:schema", b"")
+    return footer[: end + 2] if end > 0 else footer, (metadata.metadata or {}).get(_ARROW_SCHEMA, b"")

@@ -6,7 +6,7 @@ import functools
 import io
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TextIO
+from typing import TextIO, cast
 
 import numpy as np
 import polars as pl
@@ -22,6 +22,7 @@ from recon.feeds.sources.part import Part
 from recon.feeds.sources.text import TextFile
 
 _LENIENT_ROWS = 65_536
+_SHORTEST_DATE_AND_AMOUNT = 7
 _MOST_BYTES_TOGETHER = 1 << 25
 _ROW_INSIDE_CELL = r"[0-9]{1,4}[-/. ]\w{1,9}[-/. ][0-9]{2}"
 
@@ -94,16 +95,20 @@ class Delimited(Part):
         """One parse for all. If Polars refuses, halving finds the files that need the lenient one."""
         bodies = [body if body.endswith(b"\n") or not body else body + b"\n" for _, _, body in files]
         first = self._layout.separator.join("x" * self._layout.width).encode() + b"\n"  # Sets the width.
-        if (cells := self._strictly(self._scan(b"".join([first, *bodies]), 0))) is None:
+        ends = np.cumsum([body.count(b"\n") for body in bodies])
+        if (cells := self._strictly(self._scan(b"".join([first, *bodies]), 0))) is not None:
+            cells = cells.slice(1)
+            starts = np.arange(cells.height + 1) if cells.height == ends[-1] else _lines_before(cells)
+            if cells.height < ends[-1] and not np.isin(ends[:-1], starts).all():
+                cells = None  # A quote runs on from one file into the next.
+        if cells is None:
             if len(files) > 1:
                 yield from itertools.chain(self._small(files[: len(files) // 2]), self._small(files[len(files) // 2 :]))
             else:
                 file, head, body = files[0]
                 yield from self._leniently(file, head, lambda: io.StringIO((head.text + body).decode(), None), True)
             return
-        cells = cells.slice(1)
-        ends = np.cumsum([body.count(b"\n") for body in bodies])
-        line = np.arange(cells.height) if cells.height == ends[-1] else _lines_before(cells)[:-1]
+        line = starts[:-1]
         number = np.searchsorted(ends, line, "right").astype(np.uint32)
         offsets = np.array([head.lines + 1 for _, head, _ in files]) - np.concatenate([[0], ends[:-1]])
         chunk = self._chunk(cells, [(file, head) for file, head, _ in files], True, None)
@@ -137,7 +142,7 @@ class Delimited(Part):
                             pa.array(list(itertools.islice(reader, _LENIENT_ROWS)), pa.list_(pa.string()))
                         )
                     except csv.Error:
-                        raise _unclosed(file, f"above line {head.lines + reader.line_num:,}") from None
+                        raise _unclosed(file.name, f"above line {head.lines + reader.line_num:,}") from None
                     joined = records.list.join(separator)
                     numbers = _line_numbers(joined.to_frame(), line)
                     self._check_quotes(file, joined, numbers)
@@ -165,7 +170,7 @@ class Delimited(Part):
         swallowed = inside.filter(is_row & text.str.contains(_ROW_INSIDE_CELL))
         total = lines.filter(text.str.count_matches(self._layout.separator, literal=True) >= self._layout.width)
         if (found := swallowed.join(total, on="line", how="semi")).height:
-            raise _unclosed(file, f"on line {found['line'].sort()[0]:,}")
+            raise _unclosed(file.name, f"on line {found['line'].sort()[0]:,}")
 
     def _chunk(
         self, cells: pl.DataFrame, files: Sequence[tuple[TextFile, Head]], is_first: bool, too_long: pl.Series | None
@@ -192,7 +197,24 @@ class Delimited(Part):
         )
 
     def _table(self, lines: Callable[[], Iterable[Lines]]) -> Iterator[Chunk]:
-        return Body(lines, self._feed, self._layout.names, self._layout.separator).chunks()
+        return Body(
+            lambda: map(self._checked, lines()), self._feed, self._layout.names, self._layout.separator
+        ).chunks()
+
+    def _checked(self, lines: Lines) -> Lines:
+        """Two stray quotes in one column make a well-formed cell, of the end of one row and the start of another."""
+        chunk, width, gap = lines.chunk, self._layout.width, f"\\x{ord(self._layout.separator):02x}"
+        cell = f"[^{gap}\\n]*"
+        for before, column in enumerate(chunk.rows):
+            if cast(int, column.str.len_bytes().max() or 0) < width + _SHORTEST_DATE_AND_AMOUNT:
+                continue
+            if (has_lines := column.str.contains("\n", literal=True)).any():
+                ends = rf"^(?:{cell}{gap}){{{width - 1 - before}}}{cell}\n(?s:.*\n)?(?:{cell}{gap}){{{before}}}{cell}$"
+                texts = column.filter(has_lines)
+                has_rows = texts.str.contains(ends) & texts.str.contains(_ROW_INSIDE_CELL)
+                for row in has_lines.arg_true().filter(has_rows).head(1):
+                    raise _unclosed(chunk.files[chunk.file_of_rows()[row]], f"on line {lines.numbers()[row]:,}")
+        return lines
 
 
 def _lines_before(cells: pl.DataFrame) -> NDArray[np.int64]:
@@ -205,5 +227,5 @@ def _line_numbers(cells: pl.DataFrame, first: int) -> pl.Series:
     return pl.Series(_lines_before(cells)[:-1] + first)
 
 
-def _unclosed(file: TextFile, where: str) -> ReconError:
-    return ReconError(f"{file.name} opens a quote {where} that runs on into the lines after it. Close or remove it.")
+def _unclosed(file: str, where: str) -> ReconError:
+    return ReconError(f"{file} opens a quote {where} that runs on into the lines after it. Close or remove it.")

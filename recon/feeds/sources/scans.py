@@ -16,6 +16,7 @@ _ROW_BY_ROW = (
     "SELECT ",
     "ROW INDEX ",
 )
+_UNREPEATABLE = re.compile(r"\.(?:python_udf|shuffle|sample)")
 
 
 def is_plain_scan(rows: pl.LazyFrame) -> bool:
@@ -30,7 +31,7 @@ def rows_scanned(rows: pl.LazyFrame) -> float:
     """
     plan = _plan(rows)
     steps = map(str.strip, plan.splitlines())
-    if " SCAN " not in plan or "python_udf" in plan or not all(step.startswith(_ROW_BY_ROW) for step in steps):
+    if " SCAN " not in plan or _UNREPEATABLE.search(plan) or not all(step.startswith(_ROW_BY_ROW) for step in steps):
         return 0
     guess = re.search(r"ESTIMATED ROWS: (\d+)", plan)
     return int(guess[1]) if guess else float("inf")

@@ -62,7 +62,7 @@ def _settle(work: Work, partitions: Sequence[Partition], change: Change, budget:
         each_partition = replace(each_partition, rules=first, pending="all")
     stored = affected(snapshot, replace(work.settings, rules=first), change).values()
     keys = pl.concat([*change.keys, *(rows["key"] for rows in (*stored, *change.arrivals.values()))]).unique()
-    change = replace(change, keys=[keys], cases=[rows["case_id"] for rows in stored], everything=crossing is not None)
+    change = replace(change, keys=[keys], cases=[rows["case_id"] for rows in stored], everything=False)
     del stored
 
     held = {side: [change.arrivals[side]] for side in SIDES}
@@ -77,10 +77,15 @@ def _settle(work: Work, partitions: Sequence[Partition], change: Change, budget:
         for shelf in snapshot.shelves:
             shelf.tidy_index()
 
-    if crossing is not None:
-        rows = sum(map(snapshot.rows, UNSETTLED)) + sum(part.height for parts in held.values() for part in parts)
-        budget.check_crossing(crossing, Size(rows, rows * _TYPICAL_ROW.bytes))
-    work.settle(replace(change, arrivals={side: pl.concat(parts, how="diagonal") for side, parts in held.items()}))
+    change = replace(change, arrivals={side: pl.concat(parts, how="diagonal") for side, parts in held.items()})
+    if crossing is None:
+        return work.settle(change)
+    rows = sum(map(snapshot.rows, UNSETTLED)) + sum(arrived.height for arrived in change.arrivals.values())
+    budget.check_crossing(crossing, Size(rows, rows * _TYPICAL_ROW.bytes))
+    work.settle(replace(change, everything=True, new_from=None))  # The partitions have named cases after new rows.
+    # A linked case has several keys, so more than one partition may have counted it.
+    open_rows = pl.concat(snapshot.shelf(side, "open").scan().select("case_id") for side in SIDES)
+    snapshot.facts.cases_open = open_rows.collect().n_unique()
 
 
 def _by_id(work: Work, delivery: Delivery, count: int, budget: Budget, folder: Path) -> list[Bucket]:

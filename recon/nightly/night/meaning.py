@@ -62,10 +62,11 @@ def check_debits(side: Side, record: RunRecord, done: Sequence[RunRecord]) -> No
         return set(run.feeds.get(side, {}).get("conventions", {}).get("debits", ()))
 
     if (usual := set[str]().union(*map(signs, done))) and (unusual := signs(record) - usual):
+        sign = 1 if "positive" in usual else -1
         raise ReconError(
             f"Most debits in a new delivery of the {side} are {unusual.pop()}, and earlier ones were "
-            f"{(was := usual.pop())}. If they are refunds, set debit_sign = {1 if was == 'positive' else -1}. "
-            "If the feed now writes payments that way, run once with --feed-changed."
+            f"{usual.pop()}. If they are refunds, set debit_sign = {sign}; if the feed now writes payments that way, "
+            f"{-sign}. If it has files of both kinds, run once with --feed-changed."
         )
 
 
