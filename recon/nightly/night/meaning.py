@@ -40,7 +40,7 @@ def admit(snapshot: Snapshot, settings: Settings, readers: Mapping[Side, Sequenc
         )
 
     for side in sorted(SIDES, key=lambda side: side not in filled and not readers[side]):
-        needed = list(settings.extra_columns(side))
+        needed = settings.extra_columns(side)
         if side in filled:
             _keep_columns(snapshot, side, needed, any("description" in reader.fields for reader in readers[side]))
         elif readers[side]:
@@ -106,13 +106,13 @@ def _check_same(before: Mapping[str, Any], now: Mapping[str, Any], whose: str, h
             )
 
 
-def _keep_columns(snapshot: Snapshot, side: Side, needed: Sequence[str], has_description: bool) -> None:
+def _keep_columns(snapshot: Snapshot, side: Side, needed: Mapping[str, object], has_description: bool) -> None:
     """A column that the job stops reading is given up: later rows would lack it."""
     columns = snapshot.shape.rows[side]
-    for name in needed:
+    for name, column in needed.items():
         if name not in columns:
             raise ReconError(
-                f"The rules need {name!r} from the {side}, and the stored rows were read without it. "
+                f"The rules need {str(column)!r} from the {side}, and the stored rows were read without it. "
                 f"Take that rule out, or {_NEW_STORE}."
             )
     kept = ("row", "id", "key", "reference", "amount", "currency", "date", "description", *needed)
