@@ -37,7 +37,7 @@ class Delimited(Part):
         super().__init__([file.path], pl.Schema(dict.fromkeys(head.layout.names, pl.String)))
         self._files, self._layout, self._size, self._feed = [(file, head)], head.layout, size, feed
         self._is_regular: bool | None = None
-        self._has_quotes = True
+        self._has_quotes = True  # Found out at each read. Without any, no cell spans lines.
 
     def absorbs(self, other: Part) -> bool:
         if not isinstance(other, Delimited) or self._size is None or other._size is None:
@@ -51,11 +51,15 @@ class Delimited(Part):
 
     def chunks(self, columns: list[str] | None, rows: int | None, by_file: bool) -> Iterator[Chunk]:
         if self._size is not None:
-            yield from self._small([(file, head, file.head()[0][len(head.text) :]) for file, head in self._files])
+            files = [(file, head, file.head()[0][len(head.text) :]) for file, head in self._files]
+            self._has_quotes = any(b'"' in body for *_, body in files)
+            yield from self._small(files)
             return
         file, head = self._files[0]
         with file.as_utf8() as path:
             scan = self._scan(path, head.lines)
+            with open(path, "rb") as text:
+                self._has_quotes = any(b'"' in block for block in iter(lambda: text.read(1 << 18), b""))
             if rows is None and (cells := self._strictly(scan)) is not None:
                 lines = list(self._numbered(file, head, iter([cells])))
                 yield from self._table(lambda: lines)
@@ -75,8 +79,6 @@ class Delimited(Part):
         """Found out before the first batch is handed on. Polars sees a ragged line only if it reads every column."""
         if self._is_regular is None:
             self._is_regular = self._strictly(scan.select(pl.all().null_count())) is not None
-            with open(path, "rb") as file:
-                self._has_quotes = any(b'"' in block for block in iter(lambda: file.read(1 << 18), b""))
         return self._is_regular
 
     def _scan(self, source: str | bytes, skip_lines: int) -> pl.LazyFrame:
@@ -205,7 +207,7 @@ class Delimited(Part):
         """Two stray quotes in one column make a well-formed cell, of the end of one row and the start of another."""
         chunk, width, gap = lines.chunk, self._layout.width, f"\\x{ord(self._layout.separator):02x}"
         cell = f"[^{gap}\\n]*"
-        for before, column in enumerate(chunk.rows):
+        for before, column in enumerate(chunk.rows if self._has_quotes else ()):
             if cast(int, column.str.len_bytes().max() or 0) < width + _SHORTEST_DATE_AND_AMOUNT:
                 continue
             if (has_lines := column.str.contains("\n", literal=True)).any():
