@@ -10,12 +10,16 @@ _medians = defaultdict(dict)
 
 @pytest.fixture
 def timed(benchmark):
-    """Times `call` with 3 warm-ups and 15 rounds. `setup` runs before each, off the clock, and gives its arguments."""
+    """Times `call` with 3 warm-ups and 15 rounds. `setup` runs before each, off the clock, and gives its arguments.
+
+    The plain-Python reference takes too long for that, and runs once.
+    """
 
     def run(work, who, size, rows, call, setup=None, rounds=15):
         benchmark.group = f"{work} {size:,}"
         prepare = setup and (lambda: ((setup(),), {}))
-        result = benchmark.pedantic(call, setup=prepare, rounds=rounds, warmup_rounds=3)
+        rounds, warmups = (1, 0) if who == "reference" else (rounds, 3)
+        result = benchmark.pedantic(call, setup=prepare, rounds=rounds, warmup_rounds=warmups)
         if benchmark.stats:
             _medians[work, who][size] = benchmark.stats.stats.median, rows
         return result
