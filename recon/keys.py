@@ -10,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recon.arrow import series
+from recon.arrow import pooled, series
 from recon.threads import each
 
 # Small enough that a slice's bytes stay in the processor's cache between steps.
@@ -89,7 +89,7 @@ def _normalized_slice(text: pl.Series, is_pooled: bool) -> pl.Series:
     kept_through_word = np.cumsum(np.bitwise_count(kept_bits), dtype=np.int64)
     new_starts = kept_through_word[word] - np.bitwise_count(kept_bits[word] >> (starts & 63).view(np.uint64))
     if is_pooled:
-        kept = np.concatenate([kept], out=np.frombuffer(pa.allocate_buffer(len(kept)), np.uint8))
+        kept = pooled(kept)
     buffers = [validity, pa.py_buffer(new_starts), pa.py_buffer(kept)]
     keys = pa.Array.from_buffers(pa.large_string(), len(array), buffers, offset=array.offset)
     return series(keys.cast(pa.string_view()) if is_pooled else keys, text.name)

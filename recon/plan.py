@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import polars as pl
-
 from recon.engine import Books, Layout, Settings
 from recon.errors import ReconError
 from recon.feeds import Reader, Reading
@@ -27,9 +25,7 @@ class Plan:
         check_currencies(readers)
         for reader in readers:
             check_fields(reader, settings)
-        dtypes = [
-            {"id": pl.Int64(), **{name: field.dtype for name, field in reader.fields.items()}} for reader in readers
-        ]
+        dtypes = [{name: reader.dtype(name) for name in ("id", *reader.fields)} for reader in readers]
         return cls(readers, Layout.of(settings, *dtypes))
 
     @property

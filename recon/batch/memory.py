@@ -42,11 +42,6 @@ def zeros(rows: int, dtype: DTypeLike) -> NDArray[Any]:
     return array
 
 
-def pooled(values: NDArray[Any]) -> NDArray[Any]:
-    """A copy in the pool, for one of many short arrays that are kept for a while."""
-    return np.concatenate([values], out=np.frombuffer(pa.allocate_buffer(values.nbytes), values.dtype))
-
-
 def filled(rows: int, dtype: DTypeLike, values_of: Callable[[slice], NDArray[Any]]) -> NDArray[Any]:
     """An array made of `values_of` each slice."""
     if rows <= slice_rows(rows):

@@ -1,7 +1,6 @@
 """Writes a run's tables to where the user wants them."""
 
 import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -12,7 +11,7 @@ import polars as pl
 
 from recon.engine.layout import TABLES
 from recon.errors import ReconError, first_line
-from recon.feeds.sources.paths import is_url
+from recon.feeds.sources.paths import is_url, temporary_folder
 from recon.results.output import staged
 from recon.results.upload import check_apart, upload
 from recon.stages import stage
@@ -67,9 +66,7 @@ def _explained() -> Iterator[None]:
 
 
 def _publish_to_url(tables: Writable, url: str, storage_options: Mapping[str, str] | None) -> None:
-    with tempfile.TemporaryDirectory(
-        prefix="recon-", dir=tables.temp_dir if isinstance(tables, Spilled) else None
-    ) as name:
+    with temporary_folder(tables.temp_dir if isinstance(tables, Spilled) else None) as name:
         tables.write(scratch := Path(name))
         # Even if empty: Polars cannot remove an earlier run's object, only replace it.
         tables.skipped().write_parquet(scratch / "skipped.parquet")

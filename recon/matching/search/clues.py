@@ -14,9 +14,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from recon.arrow import pooled
 from recon.batch import Batch, Columns
 from recon.batch.arrays import Ints, Mask, in_long_run, run_starts
-from recon.batch.memory import empty, pooled, zeros
+from recon.batch.memory import empty, zeros
 from recon.batch.state import OPEN
 from recon.matching.search.chance import amount_share
 from recon.threads import each, together

@@ -18,6 +18,7 @@ from recon.vocabulary import SIDES, TYPES
 MOST_ACCOUNTS = 10  # Of cases, and again of matches.
 MOST_SEARCHES = 3  # For candidates: each reads all the open rows.
 _MOST_HINTS = 5
+_MOST_ROWS_MEANT = 1000  # A placeholder such as N/A may be the reference of millions.
 
 
 def explain(what: object, sought: str | int) -> Explanation:
@@ -54,8 +55,8 @@ def _cases_meant(subject: Subject, text: str) -> RowsByTable:
     is_meant = col("reference") == text
     if text.startswith("#"):
         is_meant |= col("case_id").cast(pl.String) == text[1:]
-    cases = subject.table("exceptions", ["reference", "case_id"]).filter(is_meant).collect()["case_id"]
-    rows = subject.table("exceptions").filter(col("case_id").is_in(cases.implode())).collect()
+    cases = subject.table("exceptions", ["reference", "case_id"]).filter(is_meant).head(_MOST_ROWS_MEANT).collect()
+    rows = subject.table("exceptions").filter(col("case_id").is_in(cases["case_id"].implode())).collect()
     return subject.lookup(rows["key"].drop_nulls().unique().to_list(), []) | {"exceptions": rows}
 
 
