@@ -14,7 +14,6 @@ from typing import Any
 
 import polars as pl
 
-from recon.errors import ReconError
 from recon.feeds.chunk import NOTHING_SKIPPED, Chunk, joined
 from recon.feeds.conventions import Conventions
 from recon.feeds.feed import OMITTED, Feed
@@ -67,7 +66,7 @@ class Reader:
         `origins` turns the names of files into labels. Rows then have one more column, with their file's label.
         """
         self.feed, self.name, self.scale, self._origins = feed, name, scale, origins
-        self.source, self._temp_dir = open_source(feed, temp_dir), temp_dir
+        self.source, self.temp_dir = open_source(feed, temp_dir), temp_dir
         with self.explained():
             self.input_schema = self.source.schema()
         files = self.source if isinstance(self.source, Files) else None
@@ -83,7 +82,7 @@ class Reader:
         if files is not None:
             files.check_each_has(self._columns_named(but=("description",) if feed.description is OMITTED else ()), name)
         self._by_file = self.has_conventions or origins is not None
-        # What a result keeps of the caller's rows; None for all. It reads other columns only if it is asked for them.
+        # What a result keeps of the caller's rows; None for all. See `results.inputs`.
         self.columns_kept = self.columns_used() if self._is_wide_scan() else None
 
     def _is_wide_scan(self) -> bool:
@@ -184,7 +183,7 @@ class Reader:
         if not self.has_conventions or source.rows is not None:
             return lambda: (Chunk(batch, [source.name]) for batch in batches())
         # A query is run once: a second run would cost as much, and might give other rows.
-        folder, paths = Path(cleanup.enter_context(temporary_folder(self._temp_dir))), []
+        folder, paths = Path(cleanup.enter_context(temporary_folder(self.temp_dir))), []
         for number, batch in enumerate(batches()):
             paths.append(folder / f"{number}.arrow")
             batch.write_ipc(paths[-1], compression="lz4")
@@ -221,25 +220,6 @@ class Reader:
         except pl.exceptions.PolarsError:  # One needs a column that it does not read, as for its type.
             return None
         return names
-
-    def keep(self, columns: Iterable[str]) -> None:
-        """Before the read: have it keep these columns too."""
-        if self.columns_kept is not None:
-            self.columns_kept = list(dict.fromkeys([*self.columns_kept, *columns]))
-
-    def completed(self, kept: pl.LazyFrame, columns: Sequence[str]) -> pl.LazyFrame:
-        """The caller's rows as a run kept them, with those of `columns` that it left in their files."""
-        held = kept.collect_schema().names()
-        if not (lacking := [name for name in columns if name not in held]):
-            return kept
-        with self.explained():
-            again = self.source.scan().select(pl.selectors.by_name(*held, *lacking)).collect()
-            if not again.drop(pl.selectors.by_name(lacking)).equals(kept.collect()):
-                raise ReconError(
-                    f"{self.where} has changed since it was reconciled, and its column {lacking[0]!r} was not read "
-                    "then. Reconcile again."
-                )
-        return again.lazy()
 
     def explained(self) -> AbstractContextManager[None]:
         return self.source.explained(self.name)

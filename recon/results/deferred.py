@@ -19,11 +19,16 @@ class Once(Generic[T]):
     def __init__(self, make: Callable[[], T]) -> None:
         self._make, self._made, self._lock = make, list[T](), threading.Lock()
 
-    def __call__(self, beforehand: Callable[[], None] = lambda: None) -> T:
-        """`beforehand` is called only if this is the first use."""
+    def beforehand(self, step: Callable[[], None]) -> bool:
+        """Takes the step unless `make` has been called, and says whether it did."""
         with self._lock:
             if not self._made:
-                beforehand()
+                step()
+            return not self._made
+
+    def __call__(self) -> T:
+        with self._lock:
+            if not self._made:
                 self._made.append(self._make())
             return self._made[0]
 

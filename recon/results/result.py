@@ -8,6 +8,7 @@ import polars as pl
 from recon.engine.layout import Table
 from recon.plan import Plan
 from recon.results.deferred import Once, deferred
+from recon.results.inputs import CallersRows
 from recon.results.publish import publish
 from recon.results.tables import SKIPPED_LINES, InMemory, Tables
 from recon.vocabulary import SIDES, Side
@@ -20,6 +21,7 @@ class Result:
 
     def __init__(self, plan: Plan, run: Callable[[], Tables]) -> None:
         self._plan, self._tables = plan, Once(run)
+        self._inputs = [CallersRows(reader, self._tables) for reader in plan.readers]
 
     def tables(self) -> Tables:
         """The finished run, as reports read it. The first call does the work."""
@@ -77,11 +79,12 @@ class Result:
         return deferred(self._plan.layout.schema(name), lambda columns: self._tables().table(name, columns), rows_held)
 
     def _tagged(self, side: Side) -> pl.LazyFrame:
-        reader = self._plan.readers[SIDES.index(side)]
+        reader, callers = self._plan.readers[SIDES.index(side)], self._inputs[SIDES.index(side)]
+        callers.secure()
 
         def build(columns: list[str]) -> pl.LazyFrame:
             own = [name for name in columns if name not in _TAGS]
-            tables = self._tables(beforehand=lambda: reader.keep(own))
+            tables = self._tables()
 
             def of(name: Table, **tags: str) -> pl.LazyFrame:
                 rows = tables.table(name, ["side", "row", *tags.values()]).filter(pl.col("side") == side)
@@ -92,7 +95,7 @@ class Result:
                 of("exceptions", recon_case_id="case_id", recon_outcome="type"),
                 of("rejected").with_columns(recon_outcome=pl.lit("rejected")),
             ]
-            rows = reader.completed(tables.input(side), own).drop(*_TAGS, strict=False)
+            rows = callers.completed(tables.input(side), own).drop(*_TAGS, strict=False)
             row = "_" + max(rows.collect_schema().names() + list(_TAGS), key=len)  # A name that no column has.
             tags = pl.concat(parts, how="diagonal").rename({"row": row})
             numbered = rows.with_columns(pl.int_range(pl.len()).alias(row))

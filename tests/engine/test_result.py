@@ -168,7 +168,9 @@ def test_a_wide_file_keeps_its_other_columns_until_they_are_asked_for(tmp_path, 
     assert result.tables().input("source").collect_schema().len() == 5
     joined = recon.reconcile(pl.scan_parquet(path).join(SOURCE.lazy(), on="id", how="semi"), TARGET)
     assert joined.tables().input("source").collect_schema().len() == 16  # A join's order may differ next time.
-    assert_frame_equal(result.source.collect(), recon.reconcile(wide, TARGET).source.collect())
+    taken_in_time = recon.reconcile(given(path), TARGET, memory_limit=memory_limit)
+    taken_in_time.summary.collect()
+    assert_frame_equal(taken_in_time.source.collect(), recon.reconcile(wide, TARGET).source.collect())
     asked_first = recon.reconcile(given(path), TARGET, memory_limit=memory_limit).source.select("extra 3")
     before = asked_first.collect()
     wide.reverse().write_parquet(path)
@@ -201,3 +203,16 @@ def test_scopes_of_times_keep_their_fractions():
 def test_a_rule_cannot_take_the_name_of_another_outcome(name):
     with pytest.raises(recon.ReconError, match="is taken"):
         recon.reconcile(SOURCE, TARGET, rules=[recon.Pair(name=name)])
+
+
+@pytest.mark.parametrize("memory_limit", [None, 1000])
+@pytest.mark.parametrize("is_taken_first", [False, True])
+def test_a_finished_run_can_write_its_rows_over_a_wide_input(tmp_path, monkeypatch, is_taken_first, memory_limit):
+    monkeypatch.setattr("recon.feeds.reader._MOST_UNUSED_CELLS_KEPT", 0)
+    wide = SOURCE.with_columns(pl.col("amount").alias(f"extra {n}") for n in range(11))
+    wide.write_parquet(path := tmp_path / "wide.parquet")
+    result = recon.reconcile(path, TARGET, memory_limit=memory_limit)
+    rows = result.source if is_taken_first else None
+    result.summary.collect()
+    (result.source if rows is None else rows).sink_parquet(path)
+    assert_frame_equal(pl.read_parquet(path), recon.reconcile(wide, TARGET).source.collect())
