@@ -1,4 +1,4 @@
-"""Each stage alone, on one core: interning by both routes, the sort, each phase and each rule."""
+"""Each stage alone, on one core: interning by both routes, the sort, the cascade's steps and each rule."""
 
 import functools
 
@@ -15,7 +15,6 @@ from recon.matching import DEFAULT_RULES, match
 from recon.plan import Plan, books_of, read
 
 pytestmark = pytest.mark.parametrize("size", SIZES)
-PHASES = cascade.BY_COUNTS | cascade.BY_VALUES | cascade.THE_REST
 
 
 @functools.lru_cache(maxsize=1)
@@ -40,20 +39,22 @@ def test_interning(timed, size, step):
     timed("intern", step, size, len(keys), steps[step])
 
 
-@pytest.mark.parametrize("phase", ["counts", *PHASES])
-def test_phase(timed, size, phase):
+@pytest.mark.parametrize("step", ["situations", *cascade.BY_VALUES, "whole"])
+def test_cascade(timed, size, step):
+    """The phases on counts have no time of their own: a row finds them all under its situation."""
     batch = batch_of("leftovers", size)
-    facts = groups.counts(batch)
-    state = facts["state"]
-    if phase in cascade.BY_VALUES:
-        cascade.materialise(cascade.BY_COUNTS, cascade.masks_of(cascade.BY_COUNTS, facts), state)
-        couple = groups.couples(batch, facts, state)
-        facts, state = groups.values_of(batch, couple), state[couple.source]
+    state = batch.state
+    couples = groups.couples(batch, groups.situations(batch, state == OPEN), state)
 
-    def run_phase():
-        cascade.materialise([phase], cascade.masks_of({phase: PHASES[phase]}, facts), state.copy())
+    def whole():
+        batch.columns.state.fill(OPEN)
+        cascade.cascade(batch)
 
-    timed("phase", phase, size, len(batch), run_phase if phase in PHASES else lambda: groups.counts(batch))
+    def phase():
+        cascade.materialised({step: cascade.BY_VALUES[step]}, groups.values_of(batch, couples))
+
+    steps = {"situations": lambda: groups.situations(batch, state == OPEN), "whole": whole}
+    timed("cascade", step, size, len(batch), steps.get(step, phase))
 
 
 @pytest.mark.parametrize("number", range(len(DEFAULT_RULES)))

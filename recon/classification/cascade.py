@@ -3,7 +3,7 @@
 Per key, `ns` and `nt` count the open source and target rows; `ls` and `lt` count open plus matched.
 """
 
-from collections.abc import Iterable
+import functools
 
 import numpy as np
 import polars as pl
@@ -13,7 +13,7 @@ from polars import col
 from recon.batch import Batch
 from recon.batch.state import OPEN, type_state
 from recon.classification.cases import Cases
-from recon.classification.groups import Couples, Operands, counts, couples, values_of
+from recon.classification.groups import SITUATIONS, Couples, Operands, couples, situations, values_of
 from recon.threads import each
 
 _AS_WRITTEN = pl.QueryOptFlags.none()  # Planning would take longer than these expressions do.
@@ -46,26 +46,26 @@ def classify(batch: Batch) -> Cases:
 
 def cascade(batch: Batch) -> Couples:
     """Run the phases in order. Returns the positions of the mismatches."""
-    state = batch.state
-    rows = counts(batch, state == OPEN)
-    masks = masks_of(BY_COUNTS | THE_REST, rows)
-    materialise(BY_COUNTS, masks, state)
-    couple = couples(batch, rows, state)
-    mismatch = np.full(len(couple.source), OPEN, np.uint8)
-    materialise(BY_VALUES, masks_of(BY_VALUES, values_of(batch, couple)), mismatch)
-    state[couple.source] = state[couple.target] = mismatch
-    materialise(THE_REST, masks, state)
+    state, (by_counts, the_rest) = batch.state, _by_situation()
+    situation = situations(batch, state == OPEN)
+    state += by_counts.take(situation) * (state == OPEN)
+    couple = couples(batch, situation, state)
+    mismatch = state[couple.source] = state[couple.target] = materialised(BY_VALUES, values_of(batch, couple))
+    state += the_rest.take(situation) * (state == OPEN)
     batch.columns.state[batch.position] = state
     return Couples(*(batch.position.take(side[mismatch != OPEN]) for side in couple))
 
 
-def masks_of(phases: dict[str, pl.Expr], rows: Operands) -> dict[str, pl.Series]:
+@functools.cache
+def _by_situation() -> list[NDArray[np.uint8]]:
+    """There are few situations, so these phases run once, and each row looks up its own."""
+    return [materialised(phases, SITUATIONS) for phases in (BY_COUNTS, THE_REST)]
+
+
+def materialised(phases: dict[str, pl.Expr], rows: Operands) -> NDArray[np.uint8]:
+    """The state that the phases give open rows: each mask is written where the state is still open."""
     facts = pl.DataFrame([pl.Series(name, values) for name, values in rows.items()])
-    masks = facts.lazy().select(**phases).collect(engine="in-memory", optimizations=_AS_WRITTEN)
-    return {mask.name: mask for mask in masks}
-
-
-def materialise(phases: Iterable[str], masks: dict[str, pl.Series], state: NDArray[np.uint8]) -> None:
-    """Write each phase's mask into `state`, where that is still open."""
-    for name in phases:
-        state += (masks[name].to_numpy() & (state == OPEN)).view(np.uint8) * np.uint8(type_state(name))
+    state = np.full(facts.height, OPEN, np.uint8)
+    for mask in facts.lazy().select(**phases).collect(engine="in-memory", optimizations=_AS_WRITTEN):
+        state += (mask.to_numpy() & (state == OPEN)).view(np.uint8) * np.uint8(type_state(mask.name))
+    return state

@@ -19,40 +19,52 @@ class Couples(NamedTuple):
     target: Ints
 
 
-def counts(batch: Batch, is_open: Mask) -> Operands:
-    """For each row: its side, its key's counts, and whether it repeats a matched row."""
-    is_target = batch.is_target
+def _every_situation() -> Operands:
+    """The cascade tells only none, one and several apart, so 2 stands for several."""
+    repeats, ns, nt, matched_sources, matched_targets, is_target = np.indices((2, 3, 3, 3, 3, 2)).reshape(6, -1)
+    counts = {"ns": ns, "nt": nt, "ls": ns + matched_sources, "lt": nt + matched_targets}
+    return {"is_target": is_target == 1, "repeats_a_match": repeats == 1, **counts}
+
+
+# All that can be said of a row from its side, its key's counts, and whether it repeats a matched row.
+SITUATIONS = _every_situation()
+_FIRST_REPEAT = int(SITUATIONS["repeats_a_match"].argmax())
+_MAY_REPEAT = (SITUATIONS["ns"] + SITUATIONS["nt"] == 1) & (SITUATIONS["ls"] + SITUATIONS["lt"] > 1)
+_IS_ONE_A_SIDE = (SITUATIONS["ns"] == 1) & (SITUATIONS["nt"] == 1)
+
+
+def situations(batch: Batch, is_open: Mask) -> Ints:
+    """For each row, its place in `SITUATIONS`."""
+    is_target = batch.is_target.view(np.uint8)
     # Four tallies to a key: open sources, open targets, matched sources, matched targets.
     tally = np.zeros(4 * (int(batch.code[-1]) + 1 if len(batch) else 0), np.uint32)
-    kind = is_target.view(np.uint8) + 2 * (~is_open).view(np.uint8)
-    code = batch.code.astype(np.intp)
-    np.add.at(tally, 4 * code + kind, np.uint32(1))
-    # The cascade only tells none, one and several apart, so a byte holds a tally and a word holds all four.
-    word = np.clip(tally, np.uint32(0), np.uint32(2)).astype(np.uint8).view("<u4").take(code)
-    ns, nt, matched_sources, matched_targets = ((word >> shift).astype(np.uint8) for shift in (0, 8, 16, 24))
-    ls, lt = ns + matched_sources, nt + matched_targets
-    repeats = _repeats_a_match(batch, is_open, (ns + nt == 1) & (ls + lt > 1))
-    return {"is_target": is_target, "ns": ns, "nt": nt, "ls": ls, "lt": lt, "repeats_a_match": repeats}
+    place = np.left_shift(batch.code, 2, dtype=np.intp)
+    place += is_target + 2 * (~is_open).view(np.uint8)
+    np.add.at(tally, place, np.uint32(1))
+    digits = (tally > 0).view(np.uint8) + (tally > 1).view(np.uint8)
+    of_key = 2 * (27 * digits[::4] + 9 * digits[1::4] + 3 * digits[2::4] + digits[3::4])
+    place >>= 2
+    situation = np.add(of_key.take(place), is_target, out=place)
+    situation[_repeating(batch, is_open, _MAY_REPEAT.take(situation))] += _FIRST_REPEAT
+    return situation
 
 
-def _repeats_a_match(batch: Batch, is_open: Mask, has_one_open_row: Mask) -> Mask:
-    """True on a key's only open row when a matched row of its side has its currency, amount and day."""
-    repeats = np.zeros(len(batch), bool)
-    lone = np.flatnonzero(has_one_open_row & is_open)
-    if len(lone):
-        matched = np.flatnonzero(has_one_open_row & ~is_open)
-        lone = lone.take(np.searchsorted(batch.code.take(lone), batch.code.take(matched)))
-        columns, ours, theirs = batch.columns, batch.position.take(lone), batch.position.take(matched)
-        is_same = batch.is_target.take(lone) == batch.is_target.take(matched)
-        for values in (columns.amount, columns.day, columns.currency):
-            is_same &= values.take(ours) == values.take(theirs)
-        repeats[lone[is_same]] = True
-    return repeats
+def _repeating(batch: Batch, is_open: Mask, has_one_open_row: Mask) -> Ints:
+    """Each key's only open row, where a matched row of its side has its currency, amount and day."""
+    if not len(lone := np.flatnonzero(has_one_open_row & is_open)):
+        return lone
+    matched = np.flatnonzero(has_one_open_row & ~is_open)
+    lone = lone.take(np.searchsorted(batch.code.take(lone), batch.code.take(matched)))
+    columns, ours, theirs = batch.columns, batch.position.take(lone), batch.position.take(matched)
+    is_same = batch.is_target.take(lone) == batch.is_target.take(matched)
+    for values in (columns.amount, columns.day, columns.currency):
+        is_same &= values.take(ours) == values.take(theirs)
+    return lone[is_same]
 
 
-def couples(batch: Batch, rows: Operands, state: Ints) -> Couples:
+def couples(batch: Batch, situation: Ints, state: Ints) -> Couples:
     """The keys that have one source row and one target row, both still unclassified."""
-    left = np.flatnonzero((state == OPEN) & (rows["ns"] == 1) & (rows["nt"] == 1))
+    left = np.flatnonzero((state == OPEN) & _IS_ONE_A_SIDE.take(situation))
     code = batch.code.take(left)
     first = np.flatnonzero(code[1:] == code[:-1])
     return Couples(left.take(first), left.take(first + 1))
