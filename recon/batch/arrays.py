@@ -9,9 +9,12 @@ from numpy.typing import NDArray
 
 from recon.arrow import series
 from recon.batch.memory import empty, slices, zeros
+from recon.threads import each
 
 Ints = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
+
+_SORTED_BY_ONE_CORE = 131_072
 
 
 def row_bits(rows: int) -> int:
@@ -25,9 +28,17 @@ def sort_packed(words: NDArray[np.uint64]) -> Ints:
     """
     for part in slices(len(words)):
         words[part] |= np.arange(part.start, part.stop, dtype=np.uint64)
-    words.sort()
+    _sort(words, max(_SORTED_BY_ONE_CORE, -(-len(words) // pl.thread_pool_size())))
     row_mask = np.uint64((1 << row_bits(len(words))) - 1)
     return np.bitwise_and(words, row_mask, out=empty(len(words), np.uint64)).view(np.int64)
+
+
+def _sort(words: NDArray[np.uint64], share: int) -> None:
+    """NumPy sorts on one core. Parted at their median, the halves can be sorted side by side."""
+    if len(words) <= share:
+        return words.sort()
+    words.partition(half := len(words) // 2)
+    each(lambda part: _sort(part, share), (words[:half], words[half:]))
 
 
 def sort_order(*columns: Ints | Mask) -> Ints:

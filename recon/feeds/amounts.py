@@ -76,8 +76,10 @@ def _shifted(whole: pl.Series, digits: int) -> pl.Series:
         quotient = whole // divisor
         whole, digits = _without(quotient, quotient * divisor != whole), 0
     limit = LARGEST_AMOUNT // 10**digits
-    whole = whole.cast(pl.Int64, strict=False)
-    if not -limit <= cast(int, whole.min() or 0) <= cast(int, whole.max() or 0) <= limit:
+    if -limit <= cast(int, whole.min() or 0) <= cast(int, whole.max() or 0) <= limit:
+        whole = whole.cast(pl.Int64, wrap_numerical=True)  # None can wrap, and a checked cast takes five times as long.
+    else:
+        whole = whole.cast(pl.Int64, strict=False)
         whole = _without(whole, (whole > limit) | (whole < -limit))
     return whole * 10**digits if digits else whole
 

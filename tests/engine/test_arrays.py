@@ -10,7 +10,10 @@ from recon.batch.arrays import sort_order, totals
 from recon.keys import normalized
 
 
-def test_sort_order_is_a_stable_sort_for_columns_of_any_width():
+@pytest.mark.parametrize("cores", [1, 2, 7])
+def test_sort_order_is_a_stable_sort_for_columns_of_any_width(monkeypatch, cores):
+    monkeypatch.setattr("recon.batch.arrays._SORTED_BY_ONE_CORE", 1)
+    monkeypatch.setattr("polars.thread_pool_size", lambda: cores)
     rng = np.random.default_rng(0)
     for rows in (0, 1, 2, 300):
         wide = rng.choice([-(2**63), -1, 0, 2**40, 2**63 - 1], rows)
