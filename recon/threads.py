@@ -2,10 +2,11 @@
 
 import contextvars
 import functools
+import itertools
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Generic, Self, TypeVar, overload
 
 import polars as pl
@@ -52,6 +53,26 @@ def each(step: Callable[[T], U], items: Iterable[T], rows: int | None = None) ->
 
 def together(*steps: Callable[[], Any], rows: int | None = None) -> list[Any]:
     return each(lambda step: step(), steps, rows)
+
+
+def each_ahead(step: Callable[[T], U], items: Iterable[T], threads: int) -> Iterator[U]:
+    """`step` applied to every item, in order. While the caller uses one result, threads make the next ones."""
+    with ThreadPoolExecutor(threads, "recon-ahead") as pool:
+        coming: deque[Future[U]] = deque()
+        for item in items:
+            coming.append(pool.submit(contextvars.copy_context().run, step, item))
+            if len(coming) > threads:
+                yield coming.popleft().result()
+        while coming:
+            yield coming.popleft().result()
+
+
+def ahead(items: Iterator[T]) -> Iterator[T]:
+    """The same items, but while the caller uses one, a thread makes the next."""
+    for drawn in each_ahead(lambda _: list(itertools.islice(items, 1)), itertools.count(), threads=1):
+        if not drawn:
+            return
+        yield drawn.pop()
 
 
 @functools.cache

@@ -28,11 +28,11 @@ class Conventions:
         """Goes through `chunks` once, and again only to find an example for an error."""
         self._chunks, self._feed, self._fields, self._side, self._is_plain = chunks, feed, fields, side, is_plain
         self._counts: dict[str, dict[str, Counter[Any]]] = defaultdict(lambda: defaultdict(Counter))
+        self._debits = Counter[Any]()  # Of all the files.
         for written in chunks():
             self._count(written)
         self._used: set[Convention] = set()
-        self._debits = sum((counts["debit"] for counts in self._counts.values()), Counter[int]())
-        self._settled = {file: self._settle(file) for file in self._counts}
+        self._settled = self._settle_all(self._counts)
 
     @property
     def used(self) -> frozenset[Convention]:
@@ -59,6 +59,11 @@ class Conventions:
                 counts = np.bincount(label)
             for pair, count in zip(np.flatnonzero(counts).tolist(), counts[counts > 0].tolist(), strict=True):
                 self._counts[files[pair // len(labels)]][topic][labels[pair % len(labels)]] += count
+                if topic == "debit":
+                    self._debits[labels[pair % len(labels)]] += count
+
+    def _settle_all(self, files: Iterable[str]) -> dict[str, Choices]:
+        return {file: self._settle(file) if file in self._counts else Choices() for file in files}
 
     def _settle(self, file: str) -> Choices:
         counts = self._counts[file]
@@ -187,6 +192,32 @@ class Conventions:
 
     def _where(self, file: str) -> str:
         return f"The {self._side}" + (f" ({file})" if file else "")
+
+
+class Misread(Exception):
+    """Rows were read under conventions that their whole columns do not bear out."""
+
+
+class EarlyConventions(Conventions):
+    """Settled from each file's first rows, so that a stream is gone through once. Good only once confirmed."""
+
+    def __init__(self, feed: Feed, fields: dict[str, Field], side: str, is_plain: bool) -> None:
+        super().__init__(list, feed, fields, side, is_plain)
+
+    def add(self, written: Written) -> None:
+        self._count(written)
+        chunk = written.chunk
+        files = [chunk.files[number] for number in np.unique(chunk.file)] if chunk.file is not None else chunk.files[:1]
+        if new := [file for file in files if file not in self._settled]:
+            self._settled |= self._settle_all(new)
+
+    def confirm(self) -> None:
+        used, self._used = self._used, set()
+        if self._settle_all({*self._settled, *self._counts}) != self._settled or self._used != used:
+            raise Misread
+
+    def _example(self, file: str, topic: str, test: Callable[[Hashable], bool]) -> NoReturn:
+        raise Misread  # Whether there is an error to report, and which, is for the whole columns to say.
 
 
 def _wins(one: int, other: int, either: int) -> bool | None:

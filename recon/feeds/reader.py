@@ -15,7 +15,7 @@ from typing import Any
 import polars as pl
 
 from recon.feeds.chunk import NOTHING_SKIPPED, Chunk, joined
-from recon.feeds.conventions import Conventions
+from recon.feeds.conventions import Conventions, EarlyConventions
 from recon.feeds.feed import OMITTED, Feed
 from recon.feeds.fields import FILTER, InputColumns
 from recon.feeds.rows import Labels, labels_of, sort_rows
@@ -122,18 +122,28 @@ class Reader:
             )
         return self._reading(written, labels, conventions, 0, chunk.rows if keep_input else None)
 
-    def batches(self, rows: int) -> Generator[Reading, None, None]:
-        """The same rows as `read` gives, a slice at a time, in bounded memory."""
+    def batches(self, rows: int, in_one_pass: bool = False) -> Generator[Reading, None, None]:
+        """The same rows as `read` gives, a slice at a time, in bounded memory.
+
+        `in_one_pass` skips the pass for conventions, and may raise `Misread`: then all that was given is void.
+        """
         with self.explained(), ExitStack() as cleanup:
             chunks = self._chunks(rows, cleanup)
 
             def written() -> Iterator[Written]:
                 return (Written(piece, self.feed, self.scale) for chunk in chunks() for piece in chunk.slices(rows))
 
-            conventions, first_row = self._conventions(written), 0
+            early = None
+            if in_one_pass and self.has_conventions:
+                early = EarlyConventions(self.feed, self.fields, self.name, self._has_plain_numbers)
+            conventions, first_row = early or self._conventions(written), 0
             for piece in written():
+                if early:
+                    early.add(piece)
                 yield self._reading(piece, labels_of(piece.chunk.rows, self.feed, self.fields), conventions, first_row)
                 first_row += piece.chunk.rows.height
+            if early:
+                early.confirm()
 
     def _conventions(self, written: Callable[[], Iterable[Written]]) -> Conventions | None:
         if not self.has_conventions:

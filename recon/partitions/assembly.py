@@ -4,10 +4,8 @@ A pass cuts its tables where the batches of the input ended, so one batch can be
 """
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -22,13 +20,13 @@ from recon.partitions.partition import Partition
 from recon.partitions.pieces import Piece, new_file, read_pieces, reordered, write_pieces
 from recon.partitions.workers import while_wanted
 from recon.results.output import sink
+from recon.threads import each_ahead
 from recon.vocabulary import CURRENCY, as_money
 
-T = TypeVar("T")
 BatchEnds = Sequence[Sequence[int]]  # For each side, the row before which each batch ended.
 Pieces = Mapping[int, Piece]  # By batch: the source's batches, then the target's.
 
-_AHEAD = 3  # Batches. Fetching one takes about twice as long as writing it.
+_AHEAD = 2  # Batches. Fetching one takes about twice as long as writing it.
 _SLICE_ROWS = 50_000  # A sink queues several slices, so each must be small.
 
 
@@ -76,7 +74,7 @@ def assemble(
         place[read_row - first] = np.arange(read.height, dtype=np.uint32)
         return [(found, pl.Series(order, dtype=pl.UInt32)), (read, pl.Series(place.take(row.take(order) - first)))]
 
-    fetched = while_wanted(_ahead(fetch, numbers))
+    fetched = while_wanted(each_ahead(fetch, numbers, _AHEAD))
 
     def slices(*_: object) -> Iterator[pl.DataFrame]:
         for parts in fetched:
@@ -95,14 +93,3 @@ def assemble(
     except pl.exceptions.PolarsError as error:
         raise OSError(first_line(error)) from None
     return path
-
-
-def _ahead(make: Callable[[int], T], numbers: Sequence[int]) -> Iterator[T]:
-    """The next few are made while the caller uses one."""
-    with ThreadPoolExecutor(_AHEAD) as threads:
-        coming = [threads.submit(make, number) for number in numbers[:_AHEAD]]
-        for number in numbers[_AHEAD:]:
-            yield coming.pop(0).result()
-            coming.append(threads.submit(make, number))
-        while coming:
-            yield coming.pop(0).result()

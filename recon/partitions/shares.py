@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,6 +20,7 @@ from recon.partitions.pieces import new_file, scan
 from recon.partitions.sizes import size_of, size_of_files
 from recon.partitions.weighing import reading_from
 from recon.partitions.workers import Workers
+from recon.threads import ahead
 
 _FEWEST_SHARES = 4
 _STREAMED_ROWS = 50_000  # Polars reads several chunks ahead, so each must be small.
@@ -33,13 +34,16 @@ class Share:
     is_slice: bool  # Small enough to read at once. Otherwise it is streamed, which takes more memory.
     keep_input: bool = False
 
-    def readings(self, rows: int) -> Iterator[Reading]:
-        """Of about that many rows each."""
+    def readings(self, rows: int, in_one_pass: bool) -> Generator[Reading, None, None]:
+        """Of about that many rows each. See `Reader.batches`."""
         if self.is_slice:
             yield self.reader.read(self.keep_input)
-            return
+        else:
+            yield from ahead(self._streamed(rows, in_one_pass))
+
+    def _streamed(self, rows: int, in_one_pass: bool) -> Iterator[Reading]:
         held: list[Reading] = []
-        for reading in self.reader.batches(min(rows, _STREAMED_ROWS)):
+        for reading in self.reader.batches(min(rows, _STREAMED_ROWS), in_one_pass):
             held.append(reading)
             if sum(part.rows for part in held) >= rows:
                 yield joined([held.pop(0) for _ in range(len(held))])

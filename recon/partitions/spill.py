@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ import polars as pl
 from recon.engine import Layout
 from recon.errors import ReconError
 from recon.feeds import Reader, Reading
+from recon.feeds.conventions import Misread
 from recon.feeds.sources.memory import Frame
 from recon.partitions.budget import Budget, Size
 from recon.partitions.partition import Lot, Partition, deal
@@ -143,7 +144,21 @@ def _spill_share(share: Share, rows: int, layout: Layout, partitions: int, folde
         dealt = [deal(frame, layout, partitions, folder) for frame in frames]
         return _Batch(emptied, dealt[0], dealt[1], path)
 
-    return list(map(spilled, while_wanted(share.readings(rows))))
+    def all_spilled(in_one_pass: bool) -> list[_Batch]:
+        batches = []
+        try:
+            with closing(share.readings(rows, in_one_pass)) as readings:
+                for reading in while_wanted(readings):
+                    batches.append(spilled(reading))
+        except Misread:
+            for path in {
+                piece.path for each in batches for piece in (*each.accepted.values(), *each.rejected.values())
+            }:
+                os.unlink(path)
+            return all_spilled(in_one_pass=False)
+        return batches
+
+    return all_spilled(in_one_pass=True)  # Most files are written at their end as at their start.
 
 
 def _blank(reader: Reader) -> Reading:

@@ -1,0 +1,98 @@
+"""A stream is read under the conventions of its first rows. The answer must be that of its whole columns."""
+
+import random
+
+import pytest
+
+import recon
+from recon.feeds.conventions import EarlyConventions, Misread
+from recon.feeds.written import Written
+from recon.partitions import shares
+from tests.ledgers import ledger
+from tests.partitions.comparing import TABLES, assert_same
+
+LEDGER = ledger("s1 R1 1.50 12", "s2 R2 1234 12").drop("currency")
+AMOUNTS = ["12", "1.50", "1,50", "1.234", "1,234", "-1.50", "-1,50", "1.50 CR", "1.50 DR", "$1.50", "€1.50", "x", ""]
+DATES = ["2026-03-12", "13/03/2026", "03/13/2026", "03/04/2026", "03.04.2026", "12 Mar 2026", "46093", "x"]
+
+
+@pytest.fixture(autouse=True)
+def short_batches(monkeypatch):
+    monkeypatch.setattr(shares, "_STREAMED_ROWS", 10)
+
+
+def statement(path, *stretches):
+    """Each stretch is so many rows, with one amount and one date."""
+    cells = [(amount, day) for rows, amount, day in stretches for _ in range(rows)]
+    lines = [f"R{number};{amount};{day};" for number, (amount, day) in enumerate(cells)]
+    path.write_text("\n".join(["reference;amount;date;credit", *lines]))
+    return path
+
+
+def run(bank, **options):
+    """The result, or the message that it is refused with."""
+    try:
+        (result := recon.reconcile(LEDGER, bank, **options)).tables()
+    except recon.ReconError as error:
+        return str(error)
+    return result
+
+
+def assert_same_both_ways(bank):
+    streamed, whole = run(bank, memory_limit=1), run(bank)
+    if isinstance(whole, str):
+        assert streamed == whole
+    else:
+        assert_same(streamed, whole, [*TABLES, "skipped"])
+        assert streamed.tables().readings[1].details == whole.tables().readings[1].details
+    return streamed
+
+
+def test_a_file_written_one_way_is_gone_through_once(tmp_path, monkeypatch):
+    rows, make = [], Written.__init__
+    monkeypatch.setattr(Written, "__init__", lambda *args: rows.append(args[1].rows.height) or make(*args))
+    run(statement(tmp_path / "bank.csv", (50, "1,50", "13/03/2026")), memory_limit=1)
+    assert sum(rows) == LEDGER.height + 50
+
+
+def test_later_rows_outvote_the_first(tmp_path):
+    bank = statement(tmp_path / "bank.csv", (10, "1.50", "03/13/2026"), (100, "1,50", "13/03/2026"))
+    result = assert_same_both_ways(bank)
+    assert result.rejected.collect()["row"].to_list() == list(range(10))
+
+
+def test_later_rows_settle_what_the_first_leave_open(tmp_path):
+    bank = statement(tmp_path / "bank.csv", (30, "1.234", "03/04/2026"), (1, "1,50", "03/13/2026"))
+    first = assert_same_both_ways(bank).exceptions.filter(side="target", row=0).collect()
+    assert (first["amount"].item(), str(first["date"].item())) == (1234, "2026-03-04")
+
+
+def test_later_rows_can_make_a_file_ambiguous(tmp_path):
+    bank = statement(tmp_path / "bank.csv", (20, "1.50", "2026-03-12"), (20, "1,50", "2026-03-12"))
+    assert "20 amount(s) with a decimal point and 20 with a comma" in assert_same_both_ways(bank)
+
+
+def test_misread_rows_give_up_their_room(tmp_path, temp_dir, monkeypatch):
+    def misread(_):
+        raise Misread
+
+    def count_pieces(*_):
+        counts.append(len(list(temp_dir.rglob("*.pieces"))))
+
+    counts, bank = [], statement(tmp_path / "bank.csv", (50, "1,50", "13/03/2026"))
+    monkeypatch.setattr(shares.Input, "check_count", count_pieces)
+    run(bank, memory_limit=1, temp_dir=temp_dir)
+    monkeypatch.setattr(EarlyConventions, "confirm", misread)
+    run(bank, memory_limit=1, temp_dir=temp_dir)
+    assert counts[-1] == counts[0] > 0
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_files_that_change_their_ways(seed, tmp_path):
+    rng = random.Random(seed)
+    amounts, dates = rng.sample(AMOUNTS, 3), rng.sample(DATES, 2)
+    for number in range(rng.randint(1, 3)):
+        stretches = [(rng.choice([0, 1, 10, 45]), rng.choice(amounts), rng.choice(dates)) for _ in range(3)]
+        statement(tmp_path / f"bank{number}.csv", *stretches)
+    columns = rng.choice([{}, {}, {"debit": "amount", "credit": "credit"}])
+    assert_same_both_ways(recon.Feed(tmp_path / "bank*.csv", **columns))
