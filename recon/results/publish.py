@@ -46,7 +46,8 @@ def publish(
     """Write all tables if the proof holds, else none. The place is checked before `run` is called."""
     if is_url(folder):
         check_apart(os.fspath(folder), FILES, inputs)
-        _publish_to_url(run(), os.fspath(folder), storage_options)
+        with _explained():
+            _publish_to_url(run(), os.fspath(folder), storage_options)
         return
     with staged(Path(folder).expanduser(), FILES, inputs) as scratch:
         with _explained():

@@ -186,6 +186,27 @@ def test_the_output_spares_a_file_that_a_query_scans(tmp_path):
         recon.reconcile(pl.scan_parquet(tmp_path / "matches.parquet").head(2), TARGET).write_parquet(tmp_path)
 
 
+@pytest.mark.parametrize("query", [lambda rows: rows, lambda rows: pl.concat([SOURCE.lazy(), rows]).sort("id")])
+def test_the_output_spares_every_file_of_a_glob_that_a_query_scans(query, tmp_path):
+    for name in ("accepted", "pending", "rejected", "settled"):
+        SOURCE.write_parquet(tmp_path / f"{name}.parquet")
+    with pytest.raises(recon.ReconError, match=r"overwrite the input .*rejected\.parquet"):
+        recon.reconcile(query(pl.scan_parquet(tmp_path / "*.parquet")), TARGET).write_parquet(tmp_path)
+    assert_frame_equal(pl.read_parquet(tmp_path / "rejected.parquet"), SOURCE)
+    recon.reconcile(query(pl.scan_parquet(tmp_path / "[aps]*.parquet")), TARGET).write_parquet(tmp_path)
+
+
+@pytest.mark.parametrize("folder", ["{}/out", "s3://bucket/out"])
+def test_a_failed_run_is_not_blamed_on_the_outputs_place(folder, tmp_path, monkeypatch):
+    def fail(*_):
+        raise pl.exceptions.ComputeError("out of luck")
+
+    monkeypatch.setattr("recon.results.tables.Outcome", fail)
+    with pytest.raises(recon.ReconError, match="The run failed: out of luck"):
+        recon.reconcile(SOURCE, TARGET).write_parquet(folder.format(tmp_path))
+    assert not list(tmp_path.iterdir())
+
+
 def test_exceptions_show_the_description_where_a_feed_has_one():
     result = recon.reconcile(ledger("s A 1 0"), ledger("t _ 2 0", description=["Card fee"]))
     assert exceptions(result, "description") == {"s": None, "t": "Card fee"}

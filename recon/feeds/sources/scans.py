@@ -1,6 +1,7 @@
 """What a lazy query's plan says about it, without running it."""
 
 import re
+from contextlib import suppress
 
 import polars as pl
 
@@ -44,9 +45,24 @@ def file_of(rows: pl.LazyFrame) -> str:
 
 
 def files_named(rows: pl.LazyFrame) -> list[str]:
-    """The files that any query scans. Of a long list, its plan names only the first."""
-    lists = re.findall(r" SCAN \[(.*)\]\n", _plan(rows))
-    return [path for listed in lists for path in (listed, *listed.split(", "))]  # A name may have a comma.
+    """The files that any query scans."""
+    plan = _plan(rows)
+    lists = re.findall(r" SCAN \[(.*)\]\n", plan)
+    named = [path for listed in lists for path in (listed, *listed.split(", "))]  # A name may have a comma.
+    return [*named, *_files_visited(rows)] if " other sources]" in plan else named
+
+
+def _files_visited(rows: pl.LazyFrame) -> list[str]:
+    """Of a long list, a plan prints only the first. The rest are known to the visitor that Polars has for engines."""
+    visitor = rows._ldf.visit()
+    paths, nodes, seen = list[str](), [visitor.get_node()], set[int]()
+    while nodes:
+        seen.add(node := nodes.pop())
+        visitor.set_node(node)
+        nodes += (inputs := set(visitor.get_inputs())) - seen
+        with suppress(NotImplementedError):  # It cannot show every kind of source.
+            paths += () if inputs else getattr(visitor.view_current_node(), "paths", ())
+    return paths
 
 
 def _plan(rows: pl.LazyFrame) -> str:
