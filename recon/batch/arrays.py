@@ -28,17 +28,18 @@ def sort_packed(words: NDArray[np.uint64]) -> Ints:
     """
     for part in slices(len(words)):
         words[part] |= np.arange(part.start, part.stop, dtype=np.uint64)
-    _sort(words, max(_SORTED_BY_ONE_CORE, -(-len(words) // pl.thread_pool_size())))
+    sort_in_place(words)
     row_mask = np.uint64((1 << row_bits(len(words))) - 1)
     return np.bitwise_and(words, row_mask, out=empty(len(words), np.uint64)).view(np.int64)
 
 
-def _sort(words: NDArray[np.uint64], share: int) -> None:
+def sort_in_place(words: NDArray[np.uint64], cores: int | None = None) -> None:
     """NumPy sorts on one core. Parted at their median, the halves can be sorted side by side."""
-    if len(words) <= share:
+    cores = cores or pl.thread_pool_size()
+    if cores == 1 or len(words) <= _SORTED_BY_ONE_CORE:
         return words.sort()
     words.partition(half := len(words) // 2)
-    each(lambda part: _sort(part, share), (words[:half], words[half:]))
+    each(lambda part: sort_in_place(part, (cores + 1) // 2), (words[:half], words[half:]))
 
 
 def sort_order(*columns: Ints | Mask) -> Ints:

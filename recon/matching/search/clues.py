@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from recon.arrow import pooled
 from recon.batch import Batch, Columns
-from recon.batch.arrays import Ints, Mask, in_long_run, run_starts
+from recon.batch.arrays import Ints, Mask, in_long_run, run_starts, sort_in_place
 from recon.batch.memory import empty, zeros
 from recon.batch.state import OPEN
 from recon.matching.search.chance import amount_share
@@ -230,7 +230,7 @@ def _shared(columns: Columns, pieces: list[Words], rows: list[int]) -> list[Clue
     """The clues that both sides have and that are not everywhere, in slices of whole groups."""
     words = np.concatenate([np.zeros(0, np.uint64), *pieces], out=empty(sum(map(len, pieces)), np.uint64))
     pieces.clear()
-    words.sort()
+    sort_in_place(words)
     clues = words[::_SLICE_CLUES] >> _POSITION_BITS << _POSITION_BITS
     cuts = np.unique(np.searchsorted(words, clues))
 
