@@ -152,9 +152,10 @@ def test_too_many_partitions(small_steps):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_the_process_stays_within_the_limit(tmp_path):
+@pytest.mark.parametrize("text", [pl.String, pl.Categorical])
+def test_the_process_stays_within_the_limit(text, tmp_path):
     for name, rows in zip("ab", books(1_000_000), strict=True):
-        rows.write_parquet(tmp_path / f"{name}.parquet")
+        rows.cast({pl.String: text}).write_parquet(tmp_path / f"{name}.parquet")
     code = (
         f"import sys; sys.path.insert(0, {str(ROOT)!r}); from recon.cli import main; "
         "main('run a.parquet b.parquet --out out --memory-limit 400MB'.split()); "
