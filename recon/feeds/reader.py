@@ -102,6 +102,12 @@ class Reader:
         schema = pl.Schema({**self.input_schema, **{a: self.input_schema[name] for a, name in self._aliases.items()}})
         return not all(each.meta.is_literal() or each.meta.is_row_separable(schema=schema) for each in self._computed)
 
+    @property
+    def needs_categoricals(self) -> bool:
+        """Whether an expression could tell a Categorical column from the same as text."""
+        roots = (self._aliases.get(root, root) for each in self._computed for root in each.meta.root_names())
+        return self.columns_used() is None or any(isinstance(self.input_schema[name], pl.Categorical) for name in roots)
+
     def dtype(self, name: str) -> pl.DataType:
         """The dtype of `id` or of an extra column."""
         return self.fields[name].dtype if name in self.fields else pl.Int64()

@@ -62,7 +62,11 @@ class OnDisk(Tables):
     def input(self, side: Side) -> pl.LazyFrame:
         rows = self._snapshots[SIDES.index(side)]
         assert rows is not None, "Only runs that keep their input offer it."
-        return rows
+        given, held = self.plan.readers[SIDES.index(side)].input_schema, rows.collect_schema()
+        # Categoricals may have been read as text.
+        return rows.with_columns(
+            pl.selectors.by_name(name).cast(given[name]) for name, dtype in held.items() if dtype != given[name]
+        )
 
     def write(self, folder: Path) -> None:
         with stage("write"):

@@ -114,7 +114,8 @@ class Input:
         """Read one after another, they give the rows of the whole."""
         reader, source = self.reader, self.reader.source
         if self.can_be_sliced:
-            rows, length = source.scan(), max(min(batch_rows, math.ceil(self.size.rows / _FEWEST_SHARES)), 1)
+            rows = source.scan() if reader.needs_categoricals else source.scan_as_text()
+            length = max(min(batch_rows, math.ceil(self.size.rows / _FEWEST_SHARES)), 1)
             slices = [rows.slice(start, length) for start in range(0, max(self.size.rows, 1), length)]
             return [Share(_reading(reader, Frame(part)), True, keep_input and self.snapshot is None) for part in slices]
         sources = [source]

@@ -11,7 +11,7 @@ import polars as pl
 
 from recon.engine.layout import TABLES
 from recon.errors import ReconError, first_line
-from recon.feeds.sources.paths import is_url, temporary_folder
+from recon.feeds.sources.paths import is_url, local, temporary_folder
 from recon.results.output import staged
 from recon.results.upload import check_apart, upload
 from recon.stages import stage
@@ -44,7 +44,7 @@ def publish(
     storage_options: Mapping[str, str] | None = None,
 ) -> None:
     """Write all tables if the proof holds, else none. The place is checked before `run` is called."""
-    if is_url(folder):
+    if is_url(folder := local(folder)):
         check_apart(os.fspath(folder), FILES, inputs)
         with _explained():
             _publish_to_url(run(), os.fspath(folder), storage_options)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from decimal import Decimal
+from pathlib import Path
 
 import duckdb
 import polars as pl
@@ -194,6 +195,18 @@ def test_the_output_spares_every_file_of_a_glob_that_a_query_scans(query, tmp_pa
         recon.reconcile(query(pl.scan_parquet(tmp_path / "*.parquet")), TARGET).write_parquet(tmp_path)
     assert_frame_equal(pl.read_parquet(tmp_path / "rejected.parquet"), SOURCE)
     recon.reconcile(query(pl.scan_parquet(tmp_path / "[aps]*.parquet")), TARGET).write_parquet(tmp_path)
+
+
+@pytest.mark.parametrize("given", [str, pl.scan_parquet])
+@pytest.mark.parametrize(("read_as", "written_as"), [(Path.as_uri, str), (str, Path.as_uri)])
+def test_a_file_url_is_the_same_place_as_its_path(given, read_as, written_as, tmp_path):
+    (folder := tmp_path / "our books").mkdir()
+    SOURCE.write_parquet(path := folder / "rejected.parquet")
+    result = recon.reconcile(given(read_as(path)), TARGET)
+    with pytest.raises(recon.ReconError, match="overwrite the input"):
+        result.write_parquet(written_as(folder))
+    result.write_parquet(written_as(folder / "out"))
+    assert_frame_equal(pl.read_parquet(folder / "out" / "matches.parquet"), result.matches.collect())
 
 
 @pytest.mark.parametrize("folder", ["{}/out", "s3://bucket/out"])

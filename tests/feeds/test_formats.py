@@ -229,20 +229,3 @@ def test_parquet_files_with_and_without_arrows_types(tmp_path):
     pq.write_table(table, tmp_path / "1.parquet", store_schema=False)
     pq.write_table(table.set_column(4, "currency", table["currency"].dictionary_encode()), tmp_path / "2.parquet")
     assert amounts(read(tmp_path)) == ["10.5", "-3"] * 2
-
-
-@pytest.mark.parametrize("files", [2, 20])
-@pytest.mark.parametrize("amount", [pl.Decimal(18, 2), pl.String])
-@pytest.mark.parametrize("dtypes", [(pl.Categorical,), (pl.String, pl.Categorical), (pl.Categorical, pl.String)])
-def test_categorical_references_in_parquet_are_read_as_text(tmp_path, files, amount, dtypes):
-    for number in range(files):
-        rows = BOOK.cast({"amount": amount, **dict.fromkeys(("reference", "currency"), dtypes[number % len(dtypes)])})
-        rows.write_parquet(tmp_path / f"{number:02}.parquet")
-    reading = read(tmp_path)
-    assert (by_row(reading, "reference"), amounts(reading)) == (["007", "B"] * files, ["10.5", "-3"] * files)
-    assert reading.input.schema["reference"] == pl.String
-
-
-def test_a_categorical_of_few_values_keeps_its_type(tmp_path):
-    BOOK.cast({"currency": pl.Categorical}).write_parquet(tmp_path / "book.parquet")
-    assert read(tmp_path).input.schema["currency"] == pl.Categorical

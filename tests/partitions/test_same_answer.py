@@ -130,6 +130,24 @@ def test_text_files_keep_their_conventions_filter_and_skipped_lines(is_sent, sma
     assert (result.skipped.collect().height, result.tables().readings[1].details["rows_filtered"]) == (3, 33)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"filter": pl.col("amount") > 0},
+        {"filter": pl.col("reference").cat.len_chars() > 1},
+        {"filter": pl.any_horizontal(pl.selectors.categorical() == "EUR")},
+    ],
+)
+def test_categoricals_in_parquet_stay_categoricals(options, tmp_path):
+    for name, rows in zip("ab", flawed_books(3), strict=True):
+        rows = rows.with_columns(pl.col("id").cast(pl.String), account=(pl.col("id") % 2).cast(pl.String))
+        rows.cast({pl.String: pl.Categorical}).write_parquet(tmp_path / f"{name}.parquet")
+    feeds = [recon.Feed(tmp_path / f"{name}.parquet", **options) for name in "ab"]
+    result = both_ways(*feeds, tmp_path, by="account")
+    assert result.matches.collect()["id"].dtype == result.source.collect()["reference"].dtype == pl.Categorical
+
+
 def test_numbers_that_outgrow_32_bits_part_way(tmp_path):
     is_late = pl.int_range(pl.len()) > pl.len() // 2
     grown = pl.when(is_late).then(pl.col("id", "amount") * 10**10).otherwise(pl.col("id", "amount"))

@@ -3,7 +3,6 @@
 import io
 import os
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -25,14 +24,7 @@ _WIDENING = pl.ScanCastOptions(
 class Columnar(Part):
     def __init__(self, path: str, feed: Feed, is_parquet: bool) -> None:
         self.paths, self._feed, self._is_parquet = [path], feed, is_parquet
-        self._as_text: dict[str, Any] = {}
-        schema = self.scan().collect_schema()
-        categoricals = {name: pl.String() for name, dtype in schema.items() if isinstance(dtype, pl.Categorical)}
-        if is_parquet and not is_url(path) and categoricals.keys() & feed.columns_of("id", "reference", "description"):
-            # Polars would hold these columns' many values for as long as any Categorical lives, past any memory limit.
-            schema = pl.Schema({**schema, **categoricals})
-            self._as_text = {"schema": schema, "cast_options": pl.ScanCastOptions(categorical_to_string="allow")}
-        super().__init__(self.paths, schema)
+        super().__init__(self.paths, self.scan().collect_schema())
         self._marks: tuple[bytes, bytes] | None = None
 
     def absorbs(self, other: Part) -> bool:
@@ -41,7 +33,6 @@ class Columnar(Part):
         if is_url(other.paths[0]) != is_url(self.paths[0]):
             return False
         self.paths += other.paths
-        self._as_text = self._as_text or other._as_text
         return True
 
     def absorbs_parquet(self, path: str) -> bool:
@@ -60,15 +51,25 @@ class Columnar(Part):
         is_remote, options = is_url(self.paths[0]), polars_options(self._feed)
         if not self._is_parquet:
             return pl.scan_ipc(self.paths, glob=is_remote, storage_options=options, include_file_paths=path_column)
-        casts = {"cast_options": _WIDENING} if is_remote else self._as_text
         return pl.scan_parquet(
-            self.paths, glob=is_remote, storage_options=options, include_file_paths=path_column, **casts
+            self.paths,
+            glob=is_remote,
+            storage_options=options,
+            include_file_paths=path_column,
+            cast_options=_WIDENING if is_remote else None,
         )
+
+    def scan_as_text(self) -> pl.LazyFrame:
+        """With text for Categoricals, where Polars can read them so."""
+        text = {name: pl.String() for name, dtype in self.schema.items() if isinstance(dtype, pl.Categorical)}
+        if not text or not self._is_parquet or is_url(self.paths[0]):
+            return self.scan()
+        return pl.scan_parquet(self.paths, glob=False, schema={**self.schema, **text}, cast_options=_WIDENING)
 
     def chunks(self, columns: list[str] | None, rows: int | None, by_file: bool) -> Iterator[Chunk]:
         by_file = by_file and (len(self.paths) > 1 or is_url(self.paths[0]))
         contents = self._contents() if rows is None and not by_file else None
-        scan = pl.scan_parquet(contents, **self._as_text) if contents else self.scan(_PATH if by_file else None)
+        scan = pl.scan_parquet(contents) if contents else self.scan(_PATH if by_file else None)
         if columns is not None:
             scan = scan.select(pl.selectors.by_name(*columns, *[_PATH] * by_file))
         for batch in [scan.collect()] if rows is None else scan.collect_batches(chunk_size=rows):

@@ -105,6 +105,10 @@ class Files(Source):
 
         return register_io_source(batches, schema=schema)
 
+    def scan_as_text(self) -> pl.LazyFrame:
+        part, *others = self._parts
+        return part.scan_as_text() if isinstance(part, Columnar) and not others else self.scan()
+
     def chunks(self, columns: list[str] | None, rows: int | None, by_file: bool) -> Iterator[Chunk]:
         """The rows, about `rows` at a time or a part at a time. `by_file` asks for each row's file."""
         schema = self.schema()

@@ -7,6 +7,7 @@ import polars as pl
 import pyarrow as pa
 
 from recon.errors import ReconError, first_line
+from recon.feeds.sources.paths import local
 from recon.feeds.sources.scans import files_named, rows_scanned
 from recon.feeds.sources.source import Source
 
@@ -51,7 +52,7 @@ class Frame(Source):
         return rows_scanned(self.scan())
 
     def files(self) -> list[str]:
-        return files_named(self._frame) if isinstance(self._frame, pl.LazyFrame) else []
+        return [str(local(path)) for path in files_named(self._frame)] if isinstance(self._frame, pl.LazyFrame) else []
 
 
 class Stream(Source):

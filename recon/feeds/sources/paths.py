@@ -24,11 +24,20 @@ def is_url(location: Location) -> bool:
     return "://" in os.fspath(location)
 
 
+def local(location: Location) -> Location:
+    """A file:// URL as the path that it is; anything else as it is."""
+    if not os.fspath(location).startswith("file:///"):
+        return location
+    from urllib.request import url2pathname
+
+    return url2pathname(os.fspath(location).removeprefix("file://"))
+
+
 def find_files(locations: Location | Sequence[Location]) -> dict[str, str]:
     """The files that paths, folders and globs name, by their real paths. URLs are left for Polars to expand."""
     found: dict[str, str] = {}
     real: Callable[[str], str] = functools.cache(lambda folder: os.path.join(os.path.realpath(folder + os.sep), ""))
-    for location in [locations] if isinstance(locations, str | os.PathLike) else locations:
+    for location in map(local, [locations] if isinstance(locations, str | os.PathLike) else locations):
         if is_url(location):
             found[os.fspath(location)] = os.fspath(location)
             continue

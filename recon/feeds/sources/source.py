@@ -18,6 +18,10 @@ class Source(ABC):
     def scan(self) -> pl.LazyFrame:
         """The rows, in a repeatable order."""
 
+    def scan_as_text(self) -> pl.LazyFrame:
+        """The same, perhaps with text for Categoricals. While a scan has one, Polars holds every value ever read."""
+        return self.scan()
+
     def schema(self) -> pl.Schema:
         """The columns, without reading rows."""
         return self.scan().collect_schema()
