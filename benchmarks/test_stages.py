@@ -1,4 +1,4 @@
-"""Each stage alone, on one core: interning by both routes, the sort, the cascade's steps and each rule."""
+"""Each stage alone: interning by both routes, the sort, the cascade's steps and each rule."""
 
 import functools
 

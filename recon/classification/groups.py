@@ -42,6 +42,7 @@ def situations(batch: Batch, is_open: Mask) -> Ints:
     place += is_target + 2 * (~is_open).view(np.uint8)
     np.add.at(tally, place, np.uint32(1))
     digits = (tally > 0).view(np.uint8) + (tally > 1).view(np.uint8)
+    # A place in `SITUATIONS` has these as digits in base 3, and then the side.
     of_key = 2 * (27 * digits[::4] + 9 * digits[1::4] + 3 * digits[2::4] + digits[3::4])
     place >>= 2
     situation = np.add(of_key.take(place), is_target, out=place)

@@ -206,10 +206,8 @@ class EarlyConventions(Conventions):
 
     def add(self, written: Written) -> None:
         self._count(written)
-        chunk = written.chunk
-        files = [chunk.files[number] for number in np.unique(chunk.file)] if chunk.file is not None else chunk.files[:1]
-        if new := [file for file in files if file not in self._settled]:
-            self._settled |= self._settle_all(new)
+        files = (written.chunk.files[number] for number in np.unique(written.chunk.file_of_rows()))
+        self._settled |= self._settle_all(file for file in files if file not in self._settled)
 
     def confirm(self) -> None:
         used, self._used = self._used, set()

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -134,31 +134,30 @@ def _spill_sides(
 
 
 def _spill_share(share: Share, rows: int, layout: Layout, partitions: int, folder: Path) -> list[_Batch]:
-    def spilled(reading: Reading) -> _Batch:
-        frames, path = (reading.accepted, reading.rejected), None
-        if reading.input is not None:
-            reading.input.write_parquet(path := new_file(folder, "parquet"), compression="lz4", statistics=False)
-        # New frames, because `clear` would keep the buffers alive.
-        accepted, rejected = (pl.DataFrame(schema=frame.schema) for frame in frames)
-        emptied = dataclasses.replace(reading, accepted=accepted, rejected=rejected, input=None)
-        dealt = [deal(frame, layout, partitions, folder) for frame in frames]
-        return _Batch(emptied, dealt[0], dealt[1], path)
+    def spilled(in_one_pass: bool) -> Iterator[_Batch]:
+        with closing(share.readings(rows, in_one_pass)) as readings:
+            for reading in while_wanted(readings):
+                yield _spill_batch(reading, layout, partitions, folder)
 
-    def all_spilled(in_one_pass: bool) -> list[_Batch]:
-        batches = []
-        try:
-            with closing(share.readings(rows, in_one_pass)) as readings:
-                for reading in while_wanted(readings):
-                    batches.append(spilled(reading))
-        except Misread:
-            for path in {
-                piece.path for each in batches for piece in (*each.accepted.values(), *each.rejected.values())
-            }:
-                os.unlink(path)
-            return all_spilled(in_one_pass=False)
+    batches = []
+    with suppress(Misread):  # Most files are written at their end as at their start.
+        for batch in spilled(in_one_pass=True):
+            batches.append(batch)
         return batches
+    for path in {piece.path for batch in batches for piece in (*batch.accepted.values(), *batch.rejected.values())}:
+        os.unlink(path)
+    return list(spilled(in_one_pass=False))
 
-    return all_spilled(in_one_pass=True)  # Most files are written at their end as at their start.
+
+def _spill_batch(reading: Reading, layout: Layout, partitions: int, folder: Path) -> _Batch:
+    frames, path = (reading.accepted, reading.rejected), None
+    if reading.input is not None:
+        reading.input.write_parquet(path := new_file(folder, "parquet"), compression="lz4", statistics=False)
+    # New frames, because `clear` would keep the buffers alive.
+    accepted, rejected = (pl.DataFrame(schema=frame.schema) for frame in frames)
+    emptied = dataclasses.replace(reading, accepted=accepted, rejected=rejected, input=None)
+    dealt = [deal(frame, layout, partitions, folder) for frame in frames]
+    return _Batch(emptied, dealt[0], dealt[1], path)
 
 
 def _blank(reader: Reader) -> Reading:

@@ -59,7 +59,7 @@ def publish(
 
 @contextmanager
 def _explained() -> Iterator[None]:
-    """A failure before anything is written is not the fault of the output's place."""
+    """A failure before anything is published is not the fault of the output's place."""
     try:
         yield
     except (OSError, pl.exceptions.PolarsError) as error:

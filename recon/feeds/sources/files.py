@@ -89,9 +89,8 @@ class Files(Source):
                     raise ReconError(f"The {side}'s column {column!r} holds {self._clashes[column]}. {advice}")
 
     def scan(self) -> pl.LazyFrame:
-        schema = self.schema()
-        if len(self._parts) == 1 and isinstance(self._parts[0], Columnar):
-            return self._parts[0].scan()
+        if part := self._lone_columnar():
+            return part.scan()
 
         def batches(
             columns: list[str] | None, keep: pl.Expr | None, rows: int | None, _: object
@@ -103,11 +102,15 @@ class Files(Source):
                 if rows is not None and not (rows := rows - batch.height):
                     return
 
-        return register_io_source(batches, schema=schema)
+        return register_io_source(batches, schema=self.schema())
 
     def scan_as_text(self) -> pl.LazyFrame:
-        part, *others = self._parts
-        return part.scan_as_text() if isinstance(part, Columnar) and not others else self.scan()
+        return part.scan_as_text() if (part := self._lone_columnar()) else self.scan()
+
+    def _lone_columnar(self) -> Columnar | None:
+        """All the files as one part, if Polars can scan them by itself."""
+        self.schema()  # Finds the parts.
+        return self._parts[0] if len(self._parts) == 1 and isinstance(self._parts[0], Columnar) else None
 
     def chunks(self, columns: list[str] | None, rows: int | None, by_file: bool) -> Iterator[Chunk]:
         """The rows, about `rows` at a time or a part at a time. `by_file` asks for each row's file."""
