@@ -57,7 +57,7 @@ def _call(feature, folder, who):
     paths = [folder / side / f"*.{_ending(feature)}" for side in ("source", "target")]
     if who == "python":
         import recon
-        from recon.matching import rules_from_tables
+        from recon.matching.presets import rules_from_tables
 
         options = _settings(feature) | ({"rules": rules_from_tables([RULES[feature]])} if feature in RULES else {})
         return lambda: recon.reconcile(*paths, **options).write_parquet(folder / "out")

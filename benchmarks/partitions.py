@@ -109,7 +109,7 @@ def main() -> int:
             )
             met.append(not theirs.is_done or theirs.seconds >= LEAST_SPEED_UP * ours.seconds)
 
-    from recon.partitions import Resources
+    from recon.execution.budget import Resources
 
     return int(not all([ours.is_done, ours.peak_bytes <= Resources(memory_limit=limit).limit_bytes, *met]))
 

@@ -7,7 +7,8 @@ import polars as pl
 import pytest
 
 from benchmarks.workloads import books
-from recon.feeds import Feed, Reader
+from recon.feeds.feed import Feed
+from recon.feeds.reader import Reader
 
 ROWS = 5_000_000
 FILES = 2_000

@@ -7,12 +7,14 @@ import pytest
 
 from benchmarks import workloads
 from benchmarks.conftest import SIZES
-from recon.batch import Batch, Columns, interning
-from recon.batch.state import OPEN
-from recon.classification import cascade, groups
-from recon.engine import Settings
-from recon.matching import DEFAULT_RULES, match
-from recon.plan import Plan, books_of, read
+from recon.batch import interning
+from recon.batch.batch import Batch
+from recon.batch.row_arrays import UNMATCHED, RowArrays
+from recon.engine import cascade
+from recon.engine.matching import match
+from recon.engine.settings import Settings
+from recon.execution.plan import Plan, books_of, read
+from recon.matching.presets import DEFAULT_RULES
 
 pytestmark = pytest.mark.parametrize("size", SIZES)
 
@@ -24,12 +26,12 @@ def books(workload, size):
 
 
 def batch_of(workload, size):
-    return Batch.by_key(Columns(books(workload, size), {}, 4, "auto"))
+    return Batch.by_key(RowArrays(books(workload, size), {}, 4, "auto"))
 
 
 @pytest.mark.parametrize("step", ["categorical cast", "sort by code", "hash route, sorted"])
 def test_interning(timed, size, step):
-    keys = pl.concat([frame["key"] for frame in books("leftovers", size).accepted])
+    keys = pl.concat([frame["key"] for frame in books("leftovers", size).valid])
     codes = interning.categorical_codes(keys)
     steps = {
         "categorical cast": lambda: interning.categorical_codes(keys),
@@ -44,16 +46,16 @@ def test_cascade(timed, size, step):
     """The phases on counts have no time of their own: a row finds them all under its situation."""
     batch = batch_of("leftovers", size)
     state = batch.state
-    couples = groups.couples(batch, groups.situations(batch, state == OPEN), state)
+    couples = cascade.couples(batch, cascade.situations(batch, state == UNMATCHED), state)
 
     def whole():
-        batch.columns.state.fill(OPEN)
+        batch.arrays.state.fill(UNMATCHED)
         cascade.cascade(batch)
 
     def phase():
-        cascade.materialised({step: cascade.BY_VALUES[step]}, groups.values_of(batch, couples))
+        cascade.materialised({step: cascade.BY_VALUES[step]}, cascade.values_of(batch, couples))
 
-    steps = {"situations": lambda: groups.situations(batch, state == OPEN), "whole": whole}
+    steps = {"situations": lambda: cascade.situations(batch, state == UNMATCHED), "whole": whole}
     timed("cascade", step, size, len(batch), steps.get(step, phase))
 
 
@@ -61,5 +63,5 @@ def test_cascade(timed, size, step):
 def test_rule(timed, size, number):
     batch, rule = batch_of("books", size), DEFAULT_RULES[number]
     match(batch, DEFAULT_RULES[:number])
-    open_rows = batch.where(batch.state == OPEN)
+    open_rows = batch.where(batch.state == UNMATCHED)
     timed("rule", rule.name, size, len(batch), lambda: [rule.find(keys) for keys in open_rows.slices()])

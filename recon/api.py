@@ -7,15 +7,18 @@ from concurrent.futures import Executor
 import polars as pl
 
 from recon.batch.interning import Interning
-from recon.engine import Books, Outcome, Settings
+from recon.batch.row_arrays import EngineInput
+from recon.engine.settings import Settings
+from recon.engine.tables import EngineResult
 from recon.errors import ReconError
-from recon.feeds import Reader, Reading
-from recon.matching import Rule
-from recon.partitions import Resources, execute
-from recon.plan import Plan, check_currencies, open_reader, read
-from recon.results import Result
+from recon.execution.budget import Resources
+from recon.execution.execute import execute
+from recon.execution.plan import Plan, check_currencies, open_reader, read
+from recon.feeds.reader import FeedRows, Reader
+from recon.matching.rule import Rule
 from recon.results.deferred import Once, deferred
-from recon.vocabulary import SIDES, Side
+from recon.results.result import Result
+from recon.schema import SIDES, Side
 
 
 def reconcile(
@@ -79,11 +82,11 @@ def classify(
     readers = list(dict.fromkeys([*plan.readers, *matched.values()]))
     check_currencies(readers)
 
-    def run() -> Outcome:
+    def run() -> EngineResult:
         rows = {reader: _all_accepted(reader, reading) for reader, reading in zip(readers, read(readers), strict=True)}
         accepted = [rows[reader] for reader in plan.readers]
         before = [rows[matched[side]] if side in matched else accepted[0].clear() for side in SIDES] if matched else []
-        return Outcome(Books(accepted, matched=before), plan.layout)
+        return EngineResult(EngineInput(accepted), plan.layout, before)
 
     outcome = Once(run)
     return deferred(
@@ -91,7 +94,7 @@ def classify(
     )
 
 
-def _all_accepted(reader: Reader, reading: Reading) -> pl.DataFrame:
+def _all_accepted(reader: Reader, reading: FeedRows) -> pl.DataFrame:
     if reading.rejected.is_empty():
         return reading.accepted
     first = reading.rejected.row(0, named=True)

@@ -1,32 +1,50 @@
-"""The one error that recon raises on purpose, and wording that its messages share."""
+"""The one error that recon raises on purpose, and the ways in which other failures become it."""
 
+import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
-_MOST_NAMES_LISTED = 30
+import polars as pl
+import pyarrow as pa
+
+_MAX_NAMES_LISTED = 30
+
+# What Polars, Arrow and the operating system raise over a bad file or a full disk. A panic is no `Exception`.
+LIBRARY_ERRORS = (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException, pa.ArrowException)
 
 
 class ReconError(Exception):
     """Says what was found, where, and what to do about it."""
 
 
-def choices(wrong: str, names: Iterable[str]) -> str:
-    """A hint for a name that does not exist: the likeliest one meant, then what there is."""
-    import difflib
+@contextmanager
+def translate_errors(describe: Callable[[str], str]) -> Iterator[None]:
+    """Turn a library's error within the block into a `ReconError`, whose message `describe` makes from the reason.
 
-    by_folded = {name.casefold(): name for name in names}
-    listed = [repr(name) for name in by_folded.values()]
-    if len(listed) > _MOST_NAMES_LISTED:
-        listed[_MOST_NAMES_LISTED:] = [f"and {len(listed) - _MOST_NAMES_LISTED} more"]
-    close = difflib.get_close_matches(wrong.casefold(), by_folded, n=1)
-    guess = f"Did you mean {by_folded[close[0]]!r}? " if close else ""
-    return f"{guess}There are: {', '.join(listed) or 'none'}."
+    The library's own exception is not chained to it, because its text may quote a URL with a password.
+    """
+    try:
+        yield
+    except LIBRARY_ERRORS as error:
+        raise ReconError(describe(first_line(error))) from None
 
 
 def first_line(error: BaseException) -> str:
-    """A library's complaint, without the query plan or hints that follow it."""
+    """Return a library's complaint, without the query plan or the hints that follow it."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def suggest_names(wrong: str, names: Iterable[str]) -> str:
+    """Word a hint for a name that does not exist: the one most likely meant, and then all that there are."""
+    by_folded = {name.casefold(): name for name in names}
+    listed = [repr(name) for name in by_folded.values()]
+    if len(listed) > _MAX_NAMES_LISTED:
+        listed[_MAX_NAMES_LISTED:] = [f"and {len(listed) - _MAX_NAMES_LISTED} more"]
+    close = difflib.get_close_matches(wrong.casefold(), by_folded, n=1)
+    guess = f"Did you mean {by_folded[close[0]]!r}? " if close else ""
+    return f"{guess}There are: {', '.join(listed) or 'none'}."
 
 
 def require(module: str, extra: str, purpose: str) -> ModuleType:

@@ -4,7 +4,7 @@ import html
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
-from recon.text import cell
+from recon.display import format_value
 
 
 class Markup(str):
@@ -12,7 +12,9 @@ class Markup(str):
 
 
 def joined(*children: object) -> Markup:
-    return Markup("".join(child if isinstance(child, Markup) else html.escape(cell(child)) for child in children))
+    return Markup(
+        "".join(child if isinstance(child, Markup) else html.escape(format_value(child)) for child in children)
+    )
 
 
 def tag(name: str, *children: object, **attributes: object) -> Markup:

@@ -1,16 +1,27 @@
-"""Checks option values against their annotations, so that Python calls and job files fail alike."""
+"""Checks options with pydantic, and words its complaints so that Python calls and job files fail alike.
+
+A class of options is a frozen dataclass whose `__post_init__` calls `validate_options`. Its annotations say what is
+allowed, ranges included: `Annotated[int, Interval(ge=0, le=18)]`. pydantic converts nothing, because stores remember
+options as they were given.
+"""
 
 import dataclasses
 import functools
+import os
 import types
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
-from recon.errors import ReconError, choices
+import numpy as np
+import pydantic
+from annotated_types import Interval
+
+from recon.errors import ReconError, suggest_names
 
 T = TypeVar("T")
 
-_WORDS = {
+_STRICT = pydantic.ConfigDict(strict=True, arbitrary_types_allowed=True)
+_TYPE_WORDS = {
     "str": "text",
     "int": "a whole number",
     "float": "a number",
@@ -19,20 +30,30 @@ _WORDS = {
     "NoneType": "None",
     "Expr": "a Polars expression",
 }
-_hints: Callable[[type], dict[str, Any]] = functools.cache(get_type_hints)
+_annotations: Callable[[type], dict[str, Any]] = functools.cache(functools.partial(get_type_hints, include_extras=True))
 
 
-def check_types(options: Any) -> None:
-    """Raise unless every field of a dataclass holds what its annotation allows."""
+def validate_options(options: Any) -> None:
+    """Raise unless every field of a dataclass holds what its annotation allows.
+
+    NumPy's numbers are first replaced by Python's, and paths by their text.
+    """
     for field in dataclasses.fields(options):
-        value, hint = getattr(options, field.name), _hints(type(options))[field.name]
-        if value is not field.default and not _fits(value, hint):
-            shown = f", not {value!r}" if field.repr else ""  # Fields kept out of the repr hold secrets.
-            raise ReconError(f"{field.name} must be {_describe(hint)}{shown}.")
+        value, annotation = getattr(options, field.name), _annotations(type(options))[field.name]
+        if value is field.default or annotation is Any:
+            continue
+        value = _to_builtins(value)
+        try:
+            _validator(annotation).validate_python(value)
+        except pydantic.ValidationError as error:
+            is_out_of_range = error.errors()[0]["type"] in ("greater_than_equal", "less_than_equal", "greater_than")
+            given = f", not {value!r}" if field.repr else ""  # Fields kept out of the repr hold secrets.
+            raise ReconError(f"{field.name} must be {_describe(annotation, is_out_of_range)}{given}.") from None
+        object.__setattr__(options, field.name, value)
 
 
-def from_table(kind: type[T], table: object, where: str, **fixed: object) -> T:
-    """Build a dataclass from a table of a job file. An unknown key is an error that names it."""
+def build_options(kind: type[T], table: object, where: str, **fixed: object) -> T:
+    """Build a dataclass from a table of a job file. An unknown or missing key is an error that names it."""
     if not isinstance(table, dict):
         raise ReconError(f"{where} must be a table of keys and values.")
     fields = [field for field in dataclasses.fields(kind) if field.init and field.name not in fixed]  # type: ignore[arg-type]
@@ -49,35 +70,64 @@ def from_table(kind: type[T], table: object, where: str, **fixed: object) -> T:
 def check_keys(table: Mapping[str, object], known: Sequence[str], where: str) -> None:
     for key in table:
         if key not in known:
-            raise ReconError(f"{where} has an unknown key {key!r}. {choices(str(key), known)}")
+            raise ReconError(f"{where} has an unknown key {key!r}. {suggest_names(str(key), known)}")
 
 
-def _fits(value: object, hint: Any) -> bool:
-    origin, parts = get_origin(hint), get_args(hint)
-    if hint is Any:
-        return True
+def _to_builtins(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return type(value)(map(_to_builtins, value)) if type(value) in (list, tuple) else value
+
+
+@functools.cache
+def _validator(annotation: Any) -> pydantic.TypeAdapter[Any]:
+    return pydantic.TypeAdapter(_for_pydantic(annotation), config=_STRICT)
+
+
+def _for_pydantic(annotation: Any) -> Any:
+    """Adapt an annotation where pydantic would read it otherwise than users do.
+
+    | Annotation        | Why it is changed                                                   |
+    | ----------------- | ------------------------------------------------------------------- |
+    | `tuple[int, int]` | A job file can only write a pair as a list.                         |
+    | `Literal[1, -1]`  | pydantic would take `true` or `1.0` for 1.                          |
+    | A dataclass       | It has checked its own options, so any instance of it will do.      |
+    | `Set[date]`       | Any set-like object will do, such as one of the `holidays` library. |
+    """
+    origin, parts = get_origin(annotation), get_args(annotation)
     if origin in (Union, types.UnionType):
-        return any(_fits(value, part) for part in parts)
-    if origin is Literal:
-        return any(type(value) is type(part) and value == part for part in parts)
-    if origin is tuple:  # A job file can only write a pair as a list.
-        return isinstance(value, list | tuple) and len(value) == len(parts) and all(map(_fits, value, parts))
+        return Union[*map(_for_pydantic, parts)]
     if origin is Sequence:
-        return isinstance(value, list | tuple) and all(_fits(item, parts[0]) for item in value)
-    if isinstance(value, bool):
-        return hint is bool
-    return isinstance(value, (int, float) if hint is float else origin or hint)
+        return Sequence[_for_pydantic(parts[0])]  # type: ignore[misc]
+    if origin is tuple:
+        return Annotated[Sequence[_for_pydantic(parts[0])], pydantic.Field(min_length=2, max_length=2)]  # type: ignore[misc]
+    if origin is Literal:
+        return Annotated[type(parts[0]), pydantic.AfterValidator(pydantic.TypeAdapter(annotation).validate_python)]
+    if dataclasses.is_dataclass(annotation) or origin not in (None, Annotated):
+        return pydantic.InstanceOf[origin or annotation]  # type: ignore[misc]
+    return annotation
 
 
-def _describe(hint: Any) -> str:
-    origin, parts = get_origin(hint), get_args(hint)
+def _describe(annotation: Any, is_out_of_range: bool = False) -> str:
+    """Say in words what an annotation allows, as in "text or a list of (text)"."""
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return _describe_range(parts[1]) if is_out_of_range else _describe(parts[0])
     if origin in (Union, types.UnionType):
-        return " or ".join(dict.fromkeys(filter(None, map(_describe, parts))))
+        return " or ".join(dict.fromkeys(filter(None, (_describe(part, is_out_of_range) for part in parts))))
     if origin is Literal:
         return " or ".join(map(repr, parts))
     if origin is tuple:
         return f"a pair of ({_describe(parts[0])})"
     if origin is Sequence:
         return f"a list of ({_describe(parts[0])})"
-    name = (origin or hint).__name__
-    return "" if name.startswith("_") else _WORDS.get(name, f"a {name}")
+    name = (origin or annotation).__name__
+    return "" if name.startswith("_") else _TYPE_WORDS.get(name, f"a {name}")
+
+
+def _describe_range(limits: Interval) -> str:
+    if limits.gt is not None:
+        return f"above {limits.gt}"
+    return f"at least {limits.ge}" if limits.le is None else f"from {limits.ge} to {limits.le}"

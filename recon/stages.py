@@ -1,4 +1,4 @@
-"""Names the stages of a run, for logs, progress and the run record."""
+"""Names and times the stages of a run, for the log, the progress display and the run record."""
 
 import logging
 import time
@@ -11,7 +11,7 @@ _seconds: ContextVar[dict[str, float] | None] = ContextVar("recon_stage_seconds"
 
 
 @contextmanager
-def stopwatch() -> Iterator[dict[str, float]]:
+def time_stages() -> Iterator[dict[str, float]]:
     """Collect the seconds spent in each stage that runs inside the block."""
     seconds: dict[str, float] = {}
     token = _seconds.set(seconds)
@@ -23,6 +23,7 @@ def stopwatch() -> Iterator[dict[str, float]]:
 
 @contextmanager
 def stage(name: str) -> Iterator[None]:
+    """Log that a stage begins, and add the time of the block to it."""
     log.info("%s", name, extra={"stage": name})
     start = time.perf_counter()
     try:

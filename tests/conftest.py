@@ -3,6 +3,8 @@ import os
 import pytest
 
 import recon
+from recon import tuning
+from tests.tiny import TINY
 
 
 @pytest.hookimpl(wrapper=True)
@@ -21,3 +23,10 @@ def store(tmp_path):
     yield store
     if recon.Store.is_at(store.path):
         assert store.verify() == []
+
+
+@pytest.fixture(params=["usual", "tiny"])
+def thresholds(request, monkeypatch):
+    """Runs a test twice: with the usual size thresholds, and with all of them tiny."""
+    for name, size in TINY.items() if request.param == "tiny" else ():
+        monkeypatch.setattr(tuning, name, size)

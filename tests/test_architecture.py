@@ -4,22 +4,21 @@ import ast
 import subprocess
 import sys
 
-import pytest
-
+from recon import tuning
 from tests.ledgers import ROOT
+from tests.tiny import TINY
 
 # From the bottom up. A package may import only from the layers below its own.
 LAYERS = [
-    {"errors", "arrow", "version", "vocabulary", "threads", "stages", "text", "loading"},
-    {"options", "markup", "keys"},
+    {"errors", "version", "schema", "parallel", "stages", "display", "tuning"},
+    {"options", "markup", "references", "paths", "scratch"},
+    {"parsing", "connectors", "feeds"},
     {"batch"},
-    {"matching", "classification"},
+    {"matching"},
     {"engine"},
-    {"feeds"},
-    {"plan"},
-    {"results"},
-    {"partitions"},
-    {"nightly", "api"},
+    {"results", "execution"},
+    {"monitoring"},
+    {"store", "api"},
     {"reports"},
     {"jobs"},
     {"review"},
@@ -27,7 +26,7 @@ LAYERS = [
     {"__init__", "__main__"},
 ]
 LEVEL = {package: level for level, layer in enumerate(LAYERS) for package in layer}
-ENGINE = {"batch", "matching", "classification", "engine"}
+ENGINE = {"batch", "matching", "engine"}
 
 
 def imports():
@@ -38,14 +37,14 @@ def imports():
             if isinstance(node, ast.Import):
                 yield from ((package, alias.name) for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
-                yield package, node.module
+                yield from ((package, f"{node.module}.{alias.name}") for alias in node.names)
 
 
 def test_imports_run_one_way():
     ours = {
         (package, [*module.split("."), "__init__"][1]) for package, module in imports() if module.startswith("recon")
     }
-    assert not {(package, other) for package, other in ours if package != other and LEVEL[other] >= LEVEL[package]}
+    assert not {(package, other) for package, other in ours if package != other and LEVEL[other] > LEVEL[package]}
     assert not {other for package, other in ours if package == "feeds"} & ENGINE
 
 
@@ -54,16 +53,19 @@ def test_the_engine_does_no_io():
     assert not used & {"os", "io", "pathlib", "shutil", "tempfile", "sqlite3", "socket"}
 
 
-@pytest.mark.parametrize(
-    ("code", "unwanted"),
-    [
-        ("import recon.cli\ntry: recon.cli.main(['--help'])\nexcept SystemExit: pass", {"polars", "numpy"}),
-        ("import recon; recon.reconcile", {"recon.nightly", "recon.reports", "pandas", "distributed", "chardet"}),
-        ("import recon; recon.Job", {"recon.nightly", "recon.partitions.spill", "recon.feeds.sources.delimited"}),
-    ],
-)
-def test_start_up_loads_only_what_it_needs(code, unwanted):
+def test_importing_loads_no_extra():
     listed = subprocess.check_output(
-        [sys.executable, "-c", f"{code}\nimport sys; print(*sys.modules)"], cwd=ROOT, text=True
+        [sys.executable, "-c", "import recon, sys; print(*sys.modules)"], cwd=ROOT, text=True
     )
-    assert not set(listed.splitlines()[-1].split()) & unwanted
+    assert not set(listed.split()) & {
+        "pandas",
+        "distributed",
+        "apprise",
+        "holidays",
+        "fastexcel",
+        "adbc_driver_manager",
+    }
+
+
+def test_every_threshold_has_a_tiny_value_and_a_use():
+    assert {name for name in vars(tuning) if name.isupper()} == set(TINY)

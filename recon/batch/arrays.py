@@ -1,23 +1,63 @@
-"""Sorting, runs and exact totals over NumPy arrays."""
+"""Sorting, runs and exact sums over NumPy arrays, and working on long arrays a slice at a time.
 
+A **run** is a stretch of neighbouring rows that are equal. Runs are described by `is_start`:
+
+    values     7  7  3  9  9  9
+    is_start   T  F  T  T  F  F
+    number     0  0  1  2  2  2
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from recon.arrow import series
-from recon.batch.memory import empty, slices, zeros
-from recon.threads import each
+from recon import tuning
+from recon.parallel import parallel_map
 
 Ints = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
 
-_SORTED_BY_ONE_CORE = 131_072
+
+def slice_length(rows: int) -> int:
+    """Return how many rows to work on at a time, so that they stay in the cache and every core has some."""
+    return min(tuning.MAX_SLICE_ROWS, max(tuning.MIN_SLICE_ROWS, -(-rows // pl.thread_pool_size())))
+
+
+def slices(rows: int) -> list[slice]:
+    """Cut so many rows into slices. There is always one, so that there is something to concatenate."""
+    step = slice_length(rows)
+    return [slice(start, min(start + step, rows)) for start in range(0, max(rows, 1), step)]
+
+
+def fill_by_slice(rows: int, dtype: DTypeLike, values_of: Callable[[slice], NDArray[Any]]) -> NDArray[Any]:
+    """Build an array from `values_of` each slice, on all cores. The temporary arrays then stay small."""
+    array = np.empty(rows, dtype)
+    parallel_map(lambda part: array.__setitem__(part, values_of(part)), slices(rows))
+    return array
+
+
+def to_array(values: pl.Series, dtype: DTypeLike) -> NDArray[Any]:
+    """Copy a Series into one array, however many chunks it has."""
+    return np.concatenate([chunk.to_numpy() for chunk in values.get_chunks()], dtype=dtype, casting="unsafe")
+
+
+def to_nullable(values: NDArray[Any], is_valid: Mask) -> pl.Series:
+    """Wrap an array as a Series that is null where it is not valid, without a copy."""
+    buffers = [pa.py_buffer(np.packbits(is_valid, bitorder="little")), pa.py_buffer(values)]
+    return pl.Series(pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers))
+
+
+def release_buffers(rows: pl.DataFrame) -> pl.DataFrame:
+    """Copy filtered text through Arrow, because it still holds on to the buffers of all the text that was read."""
+    return pl.DataFrame([pl.Series(it.name, it.to_arrow()) if it.dtype == pl.String else it for it in rows])
 
 
 def row_bits(rows: int) -> int:
+    """Return how many bits it takes to number so many rows."""
     return max(rows - 1, 1).bit_length()
 
 
@@ -29,50 +69,58 @@ def sort_packed(words: NDArray[np.uint64]) -> Ints:
     for part in slices(len(words)):
         words[part] |= np.arange(part.start, part.stop, dtype=np.uint64)
     sort_in_place(words)
-    row_mask = np.uint64((1 << row_bits(len(words))) - 1)
-    return np.bitwise_and(words, row_mask, out=empty(len(words), np.uint64)).view(np.int64)
+    return (words & np.uint64((1 << row_bits(len(words))) - 1)).view(np.int64)
 
 
 def sort_in_place(words: NDArray[np.uint64], cores: int | None = None) -> None:
-    """NumPy sorts on one core. Parted at their median, the halves can be sorted side by side."""
+    """Sort on all cores. NumPy uses only one, so the words are parted at their median and each half is sorted alone."""
     cores = cores or pl.thread_pool_size()
-    if cores == 1 or len(words) <= _SORTED_BY_ONE_CORE:
+    if cores == 1 or len(words) <= tuning.PARALLEL_SORT_FROM_ROWS:
         return words.sort()
-    words.partition(half := len(words) // 2)
-    each(lambda part: sort_in_place(part, (cores + 1) // 2), (words[:half], words[half:]))
+    half = len(words) // 2
+    words.partition(half)
+    parallel_map(lambda part: sort_in_place(part, (cores + 1) // 2), (words[:half], words[half:]))
 
 
 def sort_order(*columns: Ints | Mask) -> Ints:
-    """The stable order that sorts rows by the first column, then the second, and so on."""
+    """Return the stable order that sorts rows by the first column, then the second, and so on.
+
+    Each column is reduced to the bits that its range of values needs, and packed into one word above the row number:
+
+        | unused | first column | second column | row number |
+
+    Where the columns do not fit one word, the low bits are sorted first and the rest afterwards, as in a radix sort.
+    """
     rows = len(columns[0])
     order: Ints | None = None
-    word, used = zeros(rows, np.uint64), row_bits(rows)
+    word, used = np.zeros(rows, np.uint64), row_bits(rows)
 
-    def after_sorting_word() -> Ints:
+    def sort_by_word() -> Ints:
         return sort_packed(word) if order is None else order.take(sort_packed(word.take(order)))
 
-    # A radix sort, least significant digit first; a digit is as many bits as fit beside the row number.
     for column in reversed(columns if rows else ()):
         low = int(column.min())
-        if not (bits := (int(column.max()) - low).bit_length()):
+        bits = (int(column.max()) - low).bit_length()
+        if not bits:
             continue
         rest = column.astype(np.uint64)
         rest -= np.uint64(low % 2**64)
         while bits > 64 - used:
-            if room := 64 - used:
+            room = 64 - used
+            if room:
                 word |= rest << np.uint64(used)
                 rest >>= np.uint64(room)
-            order, bits = after_sorting_word(), bits - room
-            word, used = zeros(rows, np.uint64), row_bits(rows)
+            order, bits = sort_by_word(), bits - room
+            word, used = np.zeros(rows, np.uint64), row_bits(rows)
         rest <<= np.uint64(used)
         word |= rest
         used += bits
-    return after_sorting_word()
+    return sort_by_word()
 
 
 def run_starts(*columns: Ints | Mask) -> Mask:
-    """True on each row that differs, in any column, from the row before."""
-    is_start = empty(len(columns[0]), bool)
+    """Mark each row that differs, in any column, from the row before."""
+    is_start = np.empty(len(columns[0]), bool)
     is_start[:1] = True
     np.not_equal(columns[0][1:], columns[0][:-1], out=is_start[1:])
     for column in columns[1:]:
@@ -81,50 +129,39 @@ def run_starts(*columns: Ints | Mask) -> Mask:
 
 
 def run_numbers(is_start: Mask) -> NDArray[np.uint32]:
-    """0 on the rows of the first run, 1 on those of the second, and so on."""
+    """Give 0 to the rows of the first run, 1 to those of the second, and so on."""
     numbers = is_start.astype(np.uint32)
     numbers[:1] = 0
     return np.cumsum(numbers, dtype=np.uint32, out=numbers)
 
 
 def run_firsts(is_start: Mask) -> Ints:
-    """For each row, the index of the first row of its run."""
+    """Give each row the index of the first row of its run."""
     return np.flatnonzero(is_start).take(run_numbers(is_start))
 
 
 def in_long_run(is_start: Mask) -> Mask:
-    """True on the rows of runs that have more than one."""
+    """Mark the rows of the runs that have more than one."""
     is_long = ~is_start
     is_long[:-1] |= ~is_start[1:]
     return is_long
 
 
 def ranges(starts: Ints, lengths: Ints) -> Ints:
-    """The ranges `start, start + 1, ...` of the given lengths, end to end."""
+    """List ranges end to end: starts [10, 20] with lengths [2, 3] give [10, 11, 20, 21, 22]."""
     ends = np.cumsum(lengths)
     return np.arange(ends[-1] if len(ends) else 0) + np.repeat(starts - (ends - lengths), lengths)
 
 
-def totals(group: Ints, amounts: Ints, groups: int, at: Ints | slice = slice(None)) -> pl.Series:
-    """The sum of `amounts` in each group, or in the groups `at`: as Int128 wherever Int64 could wrap."""
+def sum_by_group(group: Ints, amounts: Ints, groups: int) -> pl.Series:
+    """Sum `amounts` exactly in each of the groups, which are numbered from 0. Where Int64 could wrap, use Int128."""
 
-    def summed(values: Ints) -> pl.Series:
-        total = zeros(groups, np.int64)
+    def add_up(values: Ints) -> pl.Series:
+        total = np.zeros(groups, np.int64)
         np.add.at(total, group, values)
-        return pl.Series(total[at])
+        return pl.Series(total)
 
     if len(amounts) * max(int(amounts.max(initial=0)), -int(amounts.min(initial=0))) < 2**63:
-        return summed(amounts)
-    high, low = (pl.lit(summed(part)).cast(pl.Int128) for part in (amounts >> 31, amounts & (2**31 - 1)))
+        return add_up(amounts)
+    high, low = (pl.lit(add_up(part)).cast(pl.Int128) for part in (amounts >> 31, amounts & (2**31 - 1)))
     return pl.select(high * 2**31 + low).to_series()
-
-
-def taken(values: pl.Series, rows: Ints) -> pl.Series:
-    """As `gather`, which first builds and runs a query: that costs a short call more than the work does."""
-    return values[pl.Series(rows.astype(np.uint32, copy=False))]
-
-
-def nullable(values: Ints, is_valid: Mask) -> pl.Series:
-    """`values`, null where they are not valid, without a copy."""
-    buffers = [pa.py_buffer(np.packbits(is_valid, bitorder="little")), pa.py_buffer(values)]
-    return series(pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers))

@@ -1,9 +1,7 @@
 """The `recon` command. Nothing here imports Polars until a command runs, so that help is quick."""
 
 import argparse
-import gc
 import importlib
-import os
 import pkgutil
 import signal
 import sys
@@ -11,9 +9,8 @@ from collections.abc import Sequence
 
 from recon.cli import commands
 from recon.cli.terminal import EXIT_FAILED
+from recon.display import escape_controls
 from recon.errors import ReconError
-from recon.loading import load
-from recon.text import printable
 from recon.version import __version__
 
 
@@ -37,19 +34,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # A scheduler's stop unwinds like Ctrl-C, so that scratch files are removed.
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        _load_engine()
         return options.execute(options)
     except (ReconError, OSError) as error:
-        print(f"recon: {printable(str(error), keep_lines=True)}", file=sys.stderr)
+        print(f"recon: {escape_controls(str(error), keep_lines=True)}", file=sys.stderr)
     except KeyboardInterrupt:
         print("recon: interrupted.", file=sys.stderr)
     finally:
         signal.signal(signal.SIGTERM, earlier)
     return EXIT_FAILED
-
-
-def _load_engine() -> None:
-    # recon does no linear algebra, and NumPy's threads for it would spin on the other cores while they wait.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    load("jobs")
-    gc.freeze()  # What is loaded stays, so neither later collections nor the exit need look at it.

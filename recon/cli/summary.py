@@ -2,27 +2,31 @@
 
 import os
 
-from recon.feeds.sources.paths import is_url
+from recon.display import escape_controls, format_count, format_label, format_percent, format_table
 from recon.jobs import Job, RunRecord
-from recon.text import counted, label, percent, printable, table
+from recon.paths import is_url
 
 
 def summary(record: RunRecord, job: Job) -> str:
     parts = [_one_off(record) if job.state is None else _nightly(record)]
     for heading, counts in (("Matched by", record.matched_by_rule), ("Exceptions", record.exceptions_by_type)):
         if rows := [(name, count) for name, count in counts.items() if count]:
-            parts.append(table([heading, "Rows"], rows))
+            parts.append(format_table([heading, "Rows"], rows))
     if record.amounts:
         names = ["currency", "source", "target", "difference", "unmatched_source", "unmatched_target"]
         names = names if record.amounts[0]["currency"] else names[1:]
-        parts.append(table(list(map(label, names)), [[amounts[name] for name in names] for amounts in record.amounts]))
+        parts.append(
+            format_table(
+                list(map(format_label, names)), [[amounts[name] for name in names] for amounts in record.amounts]
+            )
+        )
     for lines in (_notes(record, job), _places(record, job)):
-        parts.append("\n".join(map(printable, lines)))
+        parts.append("\n".join(map(escape_controls, lines)))
     return "\n\n".join(filter(None, parts))
 
 
 def _one_off(record: RunRecord) -> str:
-    share = f" ({percent(record.rows_matched, record.rows_read)})" if record.rows_read else ""
+    share = f" ({format_percent(record.rows_matched, record.rows_read)})" if record.rows_read else ""
     return (
         f"Read {_read(record)}: {record.rows_matched:,} matched{share}, "
         f"{_open(record)}, {record.rows_rejected:,} rejected. The proof holds."
@@ -34,18 +38,18 @@ def _nightly(record: RunRecord) -> str:
         f"Run {record.run}, as of {record.as_of}, read {_read(record)}: "
         f"{record.rows_new:,} new, {record.rows_corrected:,} corrected, "
         f"{record.rows_redelivered + record.rows_outdated:,} delivered again, {record.rows_rejected:,} rejected.\n"
-        f"It matched {counted(record.rows_matched, 'row')}, opened {counted(record.exceptions_new, 'exception')} "
+        f"It matched {format_count(record.rows_matched, 'row')}, opened {format_count(record.exceptions_new, 'exception')} "  # noqa: E501
         f"and closed {record.exceptions_closed:,}.\n"
-        f"The store has {_open(record)}, and {counted(record.rows_pending, 'pending row')}. The proof holds."
+        f"The store has {_open(record)}, and {format_count(record.rows_pending, 'pending row')}. The proof holds."
     )
 
 
 def _read(record: RunRecord) -> str:
-    return f"{counted(record.rows_read, 'row')} in {record.duration_s:.2f} s"
+    return f"{format_count(record.rows_read, 'row')} in {record.duration_s:.2f} s"
 
 
 def _open(record: RunRecord) -> str:
-    return f"{counted(record.exceptions_open, 'exception')} in {counted(record.cases_open, 'case')}"
+    return f"{format_count(record.exceptions_open, 'exception')} in {format_count(record.cases_open, 'case')}"
 
 
 def _notes(record: RunRecord, job: Job) -> list[str]:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from recon.text import printable
+from recon.display import escape_controls
 
 EXIT_DONE, EXIT_FAILED, EXIT_NEEDS_ATTENTION = 0, 1, 3
 
@@ -23,7 +23,7 @@ def progress() -> Iterator[None]:
     class Stages(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             if record.levelno >= logging.WARNING:
-                print(f"recon: {printable(record.getMessage())}", file=sys.stderr)
+                print(f"recon: {escape_controls(record.getMessage())}", file=sys.stderr)
             elif hasattr(record, "stage"):
                 current[0] = record.getMessage()
 

@@ -8,8 +8,8 @@ from typing import Any, Literal
 import polars as pl
 
 from recon.errors import ReconError, first_line
-from recon.options import check_types
-from recon.vocabulary import MOST_DECIMALS, PLACEHOLDERS
+from recon.options import validate_options
+from recon.schema import MAX_DECIMALS, PLACEHOLDERS
 
 
 class _Omitted(enum.Enum):
@@ -93,9 +93,9 @@ class Feed:
     storage_options: Mapping[str, str] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        check_types(self)
-        if not 0 <= self.minor_digits <= MOST_DECIMALS:
-            raise ReconError(f"minor_digits must be from 0 to {MOST_DECIMALS}, not {self.minor_digits}.")
+        validate_options(self)
+        if not 0 <= self.minor_digits <= MAX_DECIMALS:
+            raise ReconError(f"minor_digits must be from 0 to {MAX_DECIMALS}, not {self.minor_digits}.")
         if self.has_debit_and_credit and is_given(self.amount):
             raise ReconError("Give either amount, or credit and debit, not both.")
         if self.date is None or (self.amount is None and not self.has_debit_and_credit):

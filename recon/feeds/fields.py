@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from recon.errors import ReconError, choices, first_line
+from recon.connectors.headers import find_header, is_value
+from recon.errors import ReconError, first_line, suggest_names
 from recon.feeds.feed import OMITTED, Feed
-from recon.feeds.headers import find_header, is_value
 
 # Keys for what is read with the fields but is not passed on. No column in `by` is likely to be called so.
 DIRECTION, FILTER = "credit or debit", "passes the filter"
@@ -62,7 +62,7 @@ class InputColumns:
                 elif self._is_loose and not (column.isascii() or "".join(self._schema).isascii()):
                     advice += " If the letters look wrong, set encoding, as in 'cp1252'."
                 raise ReconError(
-                    f"{self._where} has no column {column!r}. {choices(column, self._schema)} {advice}".strip()
+                    f"{self._where} has no column {column!r}. {suggest_names(column, self._schema)} {advice}".strip()
                 )
             _check_dtype(name, fields[name], self._where)
         return fields
@@ -83,7 +83,7 @@ class InputColumns:
         for root in roots:
             if (found := self._find(root)) is None:
                 raise ReconError(
-                    f"{self._where} has no column {root!r}, which {name} uses. {choices(root, self._schema)}"
+                    f"{self._where} has no column {root!r}, which {name} uses. {suggest_names(root, self._schema)}"
                 )
             if found != root:
                 self.aliases[root] = found

@@ -9,32 +9,35 @@ and `reason`.
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from recon.feeds.chunk import NOTHING_SKIPPED, Chunk, joined
-from recon.feeds.conventions import Conventions, EarlyConventions
+from recon.connectors.base import Chunk, joined
+from recon.connectors.files import Files, open_source
+from recon.feeds.cells import Choices, ParsedCells, has_conventions
 from recon.feeds.feed import OMITTED, Feed
 from recon.feeds.fields import FILTER, InputColumns
-from recon.feeds.rows import Labels, labels_of, sort_rows
-from recon.feeds.sources import Files, open_source
-from recon.feeds.sources.paths import Location, temporary_folder
-from recon.feeds.written import Choices, Written, has_conventions
-from recon.threads import together
+from recon.feeds.inference import Conventions, EarlyConventions
+from recon.feeds.validate import Labels, labels_of, sort_rows
+from recon.parallel import together
+from recon.paths import Location
+from recon.schema import SKIPPED
+from recon.scratch import ScratchFolder
 
 _MOST_UNUSED_CELLS_KEPT = 2_000_000
 
 
 @dataclass(frozen=True)
-class Reading:
+class FeedRows:
     accepted: pl.DataFrame
     rejected: pl.DataFrame
     rows: int  # Counted before they were sorted into the two, for the proof; without rows filtered out.
     input: pl.DataFrame | None = None  # The caller's rows with the reader's `columns_kept`, where asked for.
     details: dict[str, Any] = field(default_factory=dict)  # How the feed was read, for the run record.
-    skipped: pl.DataFrame = field(default_factory=lambda: NOTHING_SKIPPED)  # Lines of files that are not rows.
+    skipped: pl.DataFrame = field(
+        default_factory=lambda: pl.DataFrame(schema=SKIPPED)
+    )  # Lines of files that are not rows.
 
 
 def merged_details(details: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
@@ -112,13 +115,13 @@ class Reader:
         """The dtype of `id` or of an extra column."""
         return self.fields[name].dtype if name in self.fields else pl.Int64()
 
-    def read(self, keep_input: bool = False) -> Reading:
+    def read(self, keep_input: bool = False) -> FeedRows:
         with self.explained():
             chunk = self._whole(self.columns_kept if keep_input else self.columns_used())
             given = self._fields_of(chunk)
 
-            def interpret() -> tuple[Written, Conventions | None]:
-                written = Written(given, self.feed, self.scale)
+            def interpret() -> tuple[ParsedCells, Conventions | None]:
+                written = ParsedCells(given, self.feed, self.scale)
                 return written, self._conventions(lambda: [written])
 
             labels, (written, conventions) = together(
@@ -128,7 +131,7 @@ class Reader:
             )
         return self._reading(written, labels, conventions, 0, chunk.rows if keep_input else None)
 
-    def batches(self, rows: int, in_one_pass: bool = False) -> Generator[Reading, None, None]:
+    def batches(self, rows: int, in_one_pass: bool = False) -> Generator[FeedRows, None, None]:
         """The same rows as `read` gives, a slice at a time, in bounded memory.
 
         `in_one_pass` skips the pass for conventions, and may raise `Misread`: then all that was given is void.
@@ -136,8 +139,8 @@ class Reader:
         with self.explained(), ExitStack() as cleanup:
             chunks = self._chunks(rows, cleanup)
 
-            def written() -> Iterator[Written]:
-                return (Written(piece, self.feed, self.scale) for chunk in chunks() for piece in chunk.slices(rows))
+            def written() -> Iterator[ParsedCells]:
+                return (ParsedCells(piece, self.feed, self.scale) for chunk in chunks() for piece in chunk.slices(rows))
 
             early = None
             if in_one_pass and self.has_conventions:
@@ -151,19 +154,19 @@ class Reader:
             if early:
                 early.confirm()
 
-    def _conventions(self, written: Callable[[], Iterable[Written]]) -> Conventions | None:
+    def _conventions(self, written: Callable[[], Iterable[ParsedCells]]) -> Conventions | None:
         if not self.has_conventions:
             return None
         return Conventions(written, self.feed, self.fields, self.name, self._has_plain_numbers)
 
     def _reading(
         self,
-        written: Written,
+        written: ParsedCells,
         labels: Labels,
         conventions: Conventions | None,
         first_row: int,
         input: pl.DataFrame | None = None,
-    ) -> Reading:
+    ) -> FeedRows:
         chunk = written.chunk
         choices = conventions.of(chunk) if conventions else Choices(debit_sign=self.feed.debit_sign or 1)
         accepted, rejected, filtered = sort_rows(
@@ -177,7 +180,9 @@ class Reader:
         used = chunk.conventions | conventions.used if conventions else chunk.conventions
         if self.feed.date_format is not None and not self.fields["date"].dtype.is_temporal():
             used |= {("dates", self.feed.date_format)}
-        return Reading(accepted, rejected, chunk.rows.height - filtered, input, _details(filtered, used), chunk.skipped)
+        return FeedRows(
+            accepted, rejected, chunk.rows.height - filtered, input, _details(filtered, used), chunk.skipped
+        )
 
     def _whole(self, columns: list[str] | None) -> Chunk:
         if isinstance(self.source, Files):
@@ -199,7 +204,7 @@ class Reader:
         if not self.has_conventions or source.rows is not None:
             return lambda: (Chunk(batch, [source.name]) for batch in batches())
         # A query is run once: a second run would cost as much, and might give other rows.
-        folder, paths = Path(cleanup.enter_context(temporary_folder(self.temp_dir))), []
+        folder, paths = cleanup.enter_context(ScratchFolder(self.temp_dir)).path, []
         for number, batch in enumerate(batches()):
             paths.append(folder / f"{number}.arrow")
             batch.write_ipc(paths[-1], compression="lz4")

@@ -3,6 +3,6 @@
 from recon.jobs.job import Job, State
 from recon.jobs.job_file import load_to_run, results_of, store_of
 from recon.jobs.outputs import Output
-from recon.results.record import RunRecord
+from recon.monitoring.record import RunRecord
 
 __all__ = ["Job", "Output", "RunRecord", "State", "load_to_run", "results_of", "store_of"]

@@ -8,22 +8,25 @@ from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from recon.engine import Settings
+from recon.engine.settings import Settings
 from recon.errors import ReconError
-from recon.feeds import Feed
+from recon.execution.budget import Resources
+from recon.execution.execute import execute
+from recon.execution.plan import Plan
+from recon.feeds.feed import Feed
 from recon.jobs.outputs import Output
-from recon.partitions import Resources, execute
-from recon.plan import Plan
+from recon.monitoring.alerts import Alerts
+from recon.monitoring.fingerprint import fingerprint
+from recon.monitoring.monitor import RunMonitor
+from recon.monitoring.record import RunRecord, count_into
 from recon.reports import diagnose
 from recon.results.deferred import Once
 from recon.results.publish import publish
-from recon.results.record import RunRecord, count_into
-from recon.results.watch import Alerts, Watch, fingerprint
+from recon.schema import Side
 from recon.stages import stage
-from recon.vocabulary import Side
 
 if TYPE_CHECKING:  # Imported late, so that a one-off run does not wait for it.
-    from recon.nightly import Store
+    from recon.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class Job:
     def store(self) -> "Store":
         if self.state is None:
             raise ReconError("This job has no [state], so it keeps no store.")
-        from recon.nightly import Store
+        from recon.store.store import Store
 
         return Store(self.state.path)
 
@@ -82,9 +85,9 @@ class Job:
                 raise ReconError("An as-of date or a changed feed concerns a store, and this job has no [state].")
             return self._run_once(*feeds)
         from recon.jobs.store_outputs import StoreOutputs
-        from recon.nightly import Night
+        from recon.store.run import IncrementalRun
 
-        night = Night(
+        night = IncrementalRun(
             feeds=feeds,
             settings=self.settings,
             watermarks=self.state.watermarks,
@@ -99,7 +102,7 @@ class Job:
         if self.output.path is None:
             raise ReconError("A job needs a path in [output] or in [state].")
         record = RunRecord(fingerprint=fingerprint([source, target], self.settings))
-        watch = Watch(self.alerts, record, None, self.name)
+        watch = RunMonitor(self.alerts, record, None, self.name)
         with watch.running():
             plan = Plan.of(source, target, self.settings, self.resources.temp_dir)
             tables = Once(lambda: execute(plan, self.resources, keep_input=False))

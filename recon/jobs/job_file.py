@@ -12,23 +12,24 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from recon.engine import Settings
-from recon.errors import ReconError, choices, first_line
-from recon.feeds import Feed
-from recon.feeds.small_tables import read_table
-from recon.feeds.sources.paths import is_url
-from recon.feeds.sources.postgres import Postgres
+from recon.connectors.postgres import Postgres
+from recon.connectors.small_tables import read_table
+from recon.engine.settings import Settings
+from recon.errors import ReconError, first_line, suggest_names
+from recon.execution.budget import Resources
+from recon.feeds.feed import Feed
 from recon.jobs.job import Job, State
 from recon.jobs.outputs import Output
-from recon.matching import rules_from_tables
-from recon.options import check_keys, from_table
-from recon.partitions import Resources
-from recon.results.record import RunRecord
-from recon.results.watch import Alerts, Watch
-from recon.vocabulary import SIDES
+from recon.matching.presets import rules_from_tables
+from recon.monitoring.alerts import Alerts
+from recon.monitoring.monitor import RunMonitor
+from recon.monitoring.record import RunRecord
+from recon.options import build_options, check_keys
+from recon.paths import is_url
+from recon.schema import SIDES
 
 if TYPE_CHECKING:  # Imported late, so that a one-off run does not wait for it.
-    from recon.nightly import Store
+    from recon.store.store import Store
 
 _SETTINGS = ("by", "scale", "interning")
 _RESOURCES = ("memory_limit", "scheduler", "temp_dir")
@@ -48,16 +49,16 @@ def load_to_run(path: str | os.PathLike[str]) -> Job:
     try:
         return load_job(file := Path(path).expanduser())
     except ReconError as error:
-        from recon.nightly.journal import Journal
-        from recon.nightly.storage import Catalogue
+        from recon.store.catalogue import Catalogue
+        from recon.store.run_log import RunLog
 
         alerts = journal = None
         with suppress(ReconError), _opened(file) as table:
             alerts = _alerts(_resolved(table.get("alerts", {})), file.parent.resolve())
         with suppress(ReconError):
             if (store := store_of(file)).is_at(store.path):
-                journal = Journal(Catalogue(store.path))
-        with Watch(alerts, RunRecord(), journal, file.stem).running():
+                journal = RunLog(Catalogue(store.path))
+        with RunMonitor(alerts, RunRecord(), journal, file.stem).running():
             raise error
 
 
@@ -65,7 +66,7 @@ def results_of(path: str | os.PathLike[str]) -> "Store | str":
     """A job file's store or, if it has none, its output folder. The job's secrets need not be in the environment."""
     with _opened(file := Path(path).expanduser()) as table:
         if "state" in table:
-            from recon.nightly import Store
+            from recon.store.store import Store
 
             return Store(_state_path(_resolved(table["state"]), file.parent.resolve()))
         output = table.get("output")
@@ -76,7 +77,7 @@ def results_of(path: str | os.PathLike[str]) -> "Store | str":
 
 def store_of(path: str | os.PathLike[str]) -> "Store":
     """The store of a job file, or the one in a folder."""
-    from recon.nightly import Store
+    from recon.store.store import Store
 
     found = results_of(path) if Path(path).suffix.lower() == ".toml" else Store(path)
     if not isinstance(found, Store):
@@ -107,7 +108,7 @@ def _job(table: dict[str, Any], home: Path, name: str) -> Job:
     if "temp_dir" in table:
         table["temp_dir"] = _located(table["temp_dir"], home)
     source, target = (_feed(table[side], f"[{side}]", home) for side in SIDES)
-    output = from_table(Output, table.get("output", {}), "[output]")
+    output = build_options(Output, table.get("output", {}), "[output]")
     state = None
     if "state" in table:
         watermarks = {side: table[side]["watermark"] for side in SIDES if "watermark" in table[side]}
@@ -143,16 +144,16 @@ def _feed(table: dict[str, Any], where: str, home: Path) -> Feed:
         raise ReconError(f"{where} needs either the key 'path', or 'uri' with 'table' or 'query'.")
     if paths:
         data = [_located(path, home) for path in (paths if isinstance(paths, list) else [paths])]
-        return from_table(Feed, options, where, data=data)
+        return build_options(Feed, options, where, data=data)
     try:
         postgres = Postgres(**database, watermark=table.get("watermark"))
     except ReconError as error:
         raise ReconError(f"{where}: {error}") from None
-    return from_table(Feed, options, where, data=postgres)
+    return build_options(Feed, options, where, data=postgres)
 
 
 def _alerts(table: object, home: Path) -> Alerts:
-    alerts = from_table(Alerts, table, "[alerts]")
+    alerts = build_options(Alerts, table, "[alerts]")
     return replace(alerts, prometheus=alerts.prometheus and _located(alerts.prometheus, home))
 
 
@@ -166,14 +167,14 @@ def _with_rates(rule: object, home: Path) -> object:
     named = [name.strip().lower() for name in rates.columns]
     for name in ("base", "quote", "rate", "date"):
         if named.count(name) > 1 or (name not in named and name != "date"):
-            raise ReconError(f"{path} needs one column {name!r}. {choices(name, rates.columns)}")
+            raise ReconError(f"{path} needs one column {name!r}. {suggest_names(name, rates.columns)}")
     return rule | {"rates": rates.filter(pl.any_horizontal(pl.all().is_not_null()))}
 
 
 def _state_path(table: object, home: Path) -> str:
     if isinstance(table, dict):
         check_keys(table, ["path"], "[state]")
-    path = _located(from_table(State, table, "[state]").path, home)
+    path = _located(build_options(State, table, "[state]").path, home)
     if is_url(path):
         raise ReconError("[state] needs a folder on a local disk, not a URL.")
     return path

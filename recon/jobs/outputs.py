@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from recon.options import check_types
+from recon.options import validate_options
 from recon.reports import check_report_path, write_report
 from recon.stages import stage
 
@@ -15,7 +15,7 @@ class Output:
     report: str | Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        check_types(self)
+        validate_options(self)
         for path in self.reports:
             check_report_path(path)
 

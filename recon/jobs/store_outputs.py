@@ -9,17 +9,18 @@ from pathlib import Path
 import polars as pl
 
 from recon.errors import ReconError
-from recon.feeds import Feed
-from recon.feeds.sources.paths import is_location, is_url
+from recon.feeds.feed import Feed
 from recon.jobs.outputs import Output
-from recon.nightly import Store
-from recon.nightly.state import Snapshot, tables
+from recon.monitoring.record import RunRecord
+from recon.paths import is_location, is_url
 from recon.reports import diagnose
 from recon.results.output import sink
 from recon.results.publish import publish
-from recon.results.record import RunRecord
 from recon.results.tables import SKIPPED_LINES, write_summary
 from recon.stages import stage
+from recon.store import tables
+from recon.store.state import StoreState
+from recon.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,9 @@ class StoreOutputs:
     output: Output
     feeds: Sequence[Feed]
 
-    def publish(self, snapshot: Snapshot, record: RunRecord, inputs: Sequence[str], commit: Callable[[], None]) -> None:
+    def publish(
+        self, snapshot: StoreState, record: RunRecord, inputs: Sequence[str], commit: Callable[[], None]
+    ) -> None:
         with stage("diagnose"):
             record.diagnoses = [dict(finding) for finding in diagnose(Store(snapshot.home).pinned(snapshot))]
         if self.output.path is None:
@@ -55,7 +58,7 @@ class StoreOutputs:
 class _Export:
     """A store's whole tables. The run commits once they are written, just before they take their names."""
 
-    def __init__(self, snapshot: Snapshot, commit: Callable[[], None]) -> None:
+    def __init__(self, snapshot: StoreState, commit: Callable[[], None]) -> None:
         self._snapshot, self._commit = snapshot, commit
 
     def skipped(self) -> pl.DataFrame:

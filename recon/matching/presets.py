@@ -1,18 +1,20 @@
-"""The default rules, and the checks on a user's own."""
+"""Rules as plain tables, the way job files write them and runs remember them."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from recon.batch.state import MOST_RULES
-from recon.errors import ReconError, choices
+from recon.batch.row_arrays import MAX_RULES
+from recon.errors import ReconError, suggest_names
+from recon.matching.group import Group
+from recon.matching.keys import Key
+from recon.matching.pair import Pair
+from recon.matching.reversal import Reversal
 from recon.matching.rule import Rule
-from recon.matching.rules.group import Group
-from recon.matching.rules.pair import Pair
-from recon.matching.rules.reversal import Reversal
-from recon.matching.rules.similar import Similar
-from recon.matching.rules.subset import Subset
-from recon.matching.terms.keys import Key
-from recon.vocabulary import SET_ASIDE, TYPES
+from recon.matching.similar import Similar
+from recon.matching.subset import Subset
+from recon.options import build_options, check_keys
+from recon.schema import SET_ASIDE, TYPES
 
 DEFAULT_RULES: tuple[Rule, ...] = (
     Pair(name="exact"),
@@ -43,12 +45,12 @@ def rules_from(rules: Sequence[Rule] | str | None) -> tuple[Rule, ...]:
         return DEFAULT_RULES
     if isinstance(rules, str):
         if rules not in PRESETS:
-            raise ReconError(f"rules has no preset {rules!r}. {choices(rules, PRESETS)}")
+            raise ReconError(f"rules has no preset {rules!r}. {suggest_names(rules, PRESETS)}")
         return PRESETS[rules]
     if not isinstance(rules, list | tuple) or not all(isinstance(rule, Rule) for rule in rules):
         raise ReconError(f"rules must be a list of rules, such as [recon.Pair(days=3)], not {rules!r}.")
-    if len(rules) > MOST_RULES:
-        raise ReconError(f"{len(rules)} rules are more than the limit of {MOST_RULES}.")
+    if len(rules) > MAX_RULES:
+        raise ReconError(f"{len(rules)} rules are more than the limit of {MAX_RULES}.")
     named = [
         rule if rule.name else dataclasses.replace(rule, name=f"{type(rule).__name__.lower()}_{number}")
         for number, rule in enumerate(rules, 1)
@@ -60,3 +62,38 @@ def rules_from(rules: Sequence[Rule] | str | None) -> tuple[Rule, ...]:
             raise ReconError(f"The name {rule.name!r} is taken, by another rule or by an outcome. Choose another.")
         taken.add(rule.name)
     return tuple(named)
+
+
+RULE_KINDS: dict[str, type[Rule]] = {kind.__name__.lower(): kind for kind in (Pair, Group, Reversal, Similar, Subset)}
+
+
+def rules_from_tables(tables: Sequence[object]) -> list[Rule]:
+    """A table whose kind is a preset's name stands for all of that preset's rules."""
+    return [rule for number, table in enumerate(tables, 1) for rule in _rules(table, f"rule {number}")]
+
+
+def rules_to_tables(rules: Sequence[Rule]) -> list[dict[str, Any]]:
+    """Fit for JSON. An expression becomes its text, which describes the rule but cannot run it."""
+    return [{"kind": type(rule).__name__.lower(), **_plain(rule.options)} for rule in rules]
+
+
+def _rules(table: object, where: str) -> Sequence[Rule]:
+    if not isinstance(table, dict):
+        raise ReconError(f"{where} must be a [[rules]] table.")
+    kind = str(table.get("kind", ""))
+    if kind in PRESETS:
+        check_keys(table, ["kind"], where)
+        return PRESETS[kind]
+    if kind not in RULE_KINDS:
+        raise ReconError(f"{where} needs a known kind, not {kind!r}. {suggest_names(kind, [*RULE_KINDS, *PRESETS])}")
+    return [build_options(RULE_KINDS[kind], {key: value for key, value in table.items() if key != "kind"}, where)]
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value if isinstance(value, bool | int) else str(value)

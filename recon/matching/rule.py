@@ -2,22 +2,55 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from recon.batch import Batch
-from recon.batch.arrays import Ints
-from recon.matching.found import Found
-from recon.matching.terms.calendar import Calendar
-from recon.matching.terms.keys import Key, keys_from
-from recon.matching.terms.window import Days, Window
-from recon.options import check_types
-from recon.threads import cached
-from recon.vocabulary import Side
+from recon.batch.arrays import Ints, Mask
+from recon.batch.batch import Batch
+from recon.matching.keys import Key, keys_from
+from recon.matching.window import Calendar, Days, Window
+from recon.options import validate_options
+from recon.parallel import cached
+from recon.schema import Side
+
+NO_ROWS: Ints = np.zeros(0, np.int64)
+
+
+@dataclass(frozen=True)
+class Matches:
+    """Matches by position: each row of a match, beside its lead, which is the match's first row.
+
+    The lead need not be listed as a member. `evidence` has one value for each member listed.
+    """
+
+    lead: Ints
+    member: Ints
+    evidence: dict[str, NDArray[Any]] = field(default_factory=dict)
+
+    @classmethod
+    def of_pairs(cls, one: Ints, other: Ints, **evidence: NDArray[Any]) -> "Matches":
+        return cls(np.minimum(one, other), np.maximum(one, other), evidence)
+
+    @classmethod
+    def of_groups(cls, groups: Batch, **evidence: NDArray[Any]) -> "Matches":
+        return cls(np.minimum.reduceat(groups.position, groups.starts).take(groups.code), groups.position, evidence)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Matches"]) -> "Matches":
+        parts = [part for part in parts if len(part.lead)]
+        if len(parts) < 2:
+            return parts[0] if parts else cls(NO_ROWS, NO_ROWS)
+        evidence = {name: np.concatenate([part.evidence[name] for part in parts]) for name in parts[0].evidence}
+        return cls(np.concatenate([p.lead for p in parts]), np.concatenate([p.member for p in parts]), evidence)
+
+    def where(self, is_kept: Mask) -> "Matches":
+        return Matches(self.lead[is_kept], self.member[is_kept], {k: v[is_kept] for k, v in self.evidence.items()})
+
 
 On = str | pl.Expr | Key | Mapping[str, Any]
 
@@ -42,7 +75,7 @@ class Rule(ABC):
     link: bool = False
 
     def __post_init__(self) -> None:
-        check_types(self)
+        validate_options(self)
         _ = self.window, self.keys  # A bad option fails here, not in the middle of a run.
 
     def __repr__(self) -> str:
@@ -64,7 +97,7 @@ class Rule(ABC):
         return keys_from(self.on)
 
     @abstractmethod
-    def find(self, open_rows: Batch) -> Found:
+    def find(self, open_rows: Batch) -> Matches:
         """The matches among the open rows, which come grouped by key and scope."""
 
     @abstractmethod

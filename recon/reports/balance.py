@@ -6,7 +6,7 @@ import polars as pl
 from polars import col
 
 from recon.reports.subjects import Subject
-from recon.vocabulary import SIDES
+from recon.schema import SIDES
 
 # For each outcome: the heading over its rows, and that over its part of the difference.
 _HEADINGS = {

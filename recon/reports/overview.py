@@ -6,13 +6,13 @@ from pathlib import PurePath
 import polars as pl
 from polars import col
 
+from recon.display import format_label
+from recon.parallel import together
 from recon.reports.balance import Balance
 from recon.reports.diagnosis import diagnose
 from recon.reports.subjects import OfStore, Subject
 from recon.results.outcomes import OutcomeCounts
-from recon.text import label
-from recon.threads import together
-from recon.vocabulary import SIDES
+from recon.schema import SIDES
 
 # Each with the most days that it takes.
 _AGE_BANDS = {"Up to 3 days": 3, "4 to 7 days": 7, "8 to 30 days": 30, "31 to 90 days": 90, "Over 90 days": None}
@@ -36,7 +36,7 @@ class Overview:
     @property
     def particulars(self) -> dict[str, str]:
         """What the report is of. Files are named without their folders, which are nobody else's business."""
-        named = {label(side): PurePath(self.subject.feed(side).name).name[:200] for side in SIDES}
+        named = {format_label(side): PurePath(self.subject.feed(side).name).name[:200] for side in SIDES}
         if isinstance(self.subject, OfStore):
             named["As of"] = str(self.subject.store.as_of)
         named["Written"] = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"

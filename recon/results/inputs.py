@@ -4,19 +4,17 @@ They are secured as soon as the caller takes `result.source`, not when it is col
 over the input has emptied it.
 """
 
-import weakref
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
 import polars as pl
 
 from recon.errors import ReconError
-from recon.feeds import Reader
-from recon.feeds.sources.paths import temporary_folder
+from recon.feeds.reader import Reader
+from recon.parallel import cached
 from recon.results.deferred import Once
 from recon.results.tables import Tables
-from recon.threads import cached
+from recon.scratch import ScratchFolder
 
 
 class CallersRows:
@@ -48,7 +46,7 @@ class CallersRows:
     @cached
     def _copy(self) -> pl.LazyFrame:
         with self._reader.explained():
-            weakref.finalize(self, (folder := temporary_folder(self._reader.temp_dir)).cleanup)
-            path = Path(folder.name) / "rows.parquet"
+            self._scratch = ScratchFolder(self._reader.temp_dir)
+            path = self._scratch.path / "rows.parquet"
             self._reader.source.scan().sink_parquet(path, compression="lz4", statistics=False)
         return pl.scan_parquet(path, glob=False, hive_partitioning=False)

@@ -2,23 +2,23 @@
 
 import polars as pl
 
+from recon.display import format_count, format_percent
 from recon.markup import grid, tag
+from recon.results.config import RunConfig
 from recon.results.outcomes import OutcomeCounts
-from recon.results.setup import Setup
 from recon.results.tables import Tables
-from recon.text import counted, percent
-from recon.vocabulary import SIDES, TYPES
+from recon.schema import SIDES, TYPES
 
 _MOST_CURRENCIES = 10
 
 
 def summary_html(tables: Tables) -> str:
     summary = tables.table("summary").collect()
-    outcomes = OutcomeCounts.of(summary, Setup.of(tables.plan))
+    outcomes = OutcomeCounts.of(summary, RunConfig.of(tables.plan))
     cases = tables.count_cases()
     headline = (
-        f"{counted(outcomes.rows, 'row')}: {outcomes.matched:,} matched ({percent(outcomes.matched, outcomes.rows)}), "
-        f"{counted(outcomes.unmatched, 'exception')} in {counted(cases, 'case')}, {outcomes.rejected:,} rejected"
+        f"{format_count(outcomes.rows, 'row')}: {outcomes.matched:,} matched ({format_percent(outcomes.matched, outcomes.rows)}), "  # noqa: E501
+        f"{format_count(outcomes.unmatched, 'exception')} in {format_count(cases, 'case')}, {outcomes.rejected:,} rejected"  # noqa: E501
     )
     amounts = {side: pl.col("amount").filter(side=side).sum() for side in SIDES}
     money = summary.filter(pl.col("outcome").is_in(TYPES)).group_by("currency").agg(**amounts).sort("currency")

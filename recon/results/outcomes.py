@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from recon.results.setup import Setup
-from recon.vocabulary import SET_ASIDE, TYPES
+from recon.results.config import RunConfig
+from recon.schema import SET_ASIDE, TYPES
 
 
 @dataclass(frozen=True)
@@ -18,12 +18,12 @@ class OutcomeCounts:
     rejected: int
 
     @classmethod
-    def of(cls, summary: pl.DataFrame, setup: Setup | None) -> "OutcomeCounts":
+    def of(cls, summary: pl.DataFrame, setup: RunConfig | None) -> "OutcomeCounts":
         counts = summary.lazy().group_by("outcome").agg(pl.col("rows").sum())
         rows = dict(sorted(counts.collect(engine="in-memory").rows()))
         rejected = rows.pop("rejected", 0)
         by_type = {name: rows.pop(name) for name in TYPES if name in rows}
-        set_aside = {name: rows.pop(name) for name in SET_ASIDE if name in rows}
+        set_aside: dict[str, int] = {name: rows.pop(name) for name in SET_ASIDE if name in rows}
         rules = {rule["name"]: 0 for rule in (setup.rules if setup else []) if not rule.get("link")}
         return cls(rules | rows, by_type, set_aside, rejected)
 

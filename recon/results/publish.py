@@ -9,11 +9,12 @@ from typing import Protocol, runtime_checkable
 
 import polars as pl
 
-from recon.engine.layout import TABLES
+from recon.engine.settings import TABLES
 from recon.errors import ReconError, first_line
-from recon.feeds.sources.paths import is_url, local, temporary_folder
+from recon.paths import is_url, normalize_location
 from recon.results.output import staged
 from recon.results.upload import check_apart, upload
+from recon.scratch import ScratchFolder
 from recon.stages import stage
 
 FILES = [f"{name}.parquet" for name in (*TABLES, "skipped")]
@@ -44,7 +45,7 @@ def publish(
     storage_options: Mapping[str, str] | None = None,
 ) -> None:
     """Write all tables if the proof holds, else none. The place is checked before `run` is called."""
-    if is_url(folder := local(folder)):
+    if is_url(folder := normalize_location(folder)):
         check_apart(os.fspath(folder), FILES, inputs)
         with _explained():
             _publish_to_url(run(), os.fspath(folder), storage_options)
@@ -67,8 +68,8 @@ def _explained() -> Iterator[None]:
 
 
 def _publish_to_url(tables: Writable, url: str, storage_options: Mapping[str, str] | None) -> None:
-    with temporary_folder(tables.temp_dir if isinstance(tables, Spilled) else None) as name:
-        tables.write(scratch := Path(name))
+    with ScratchFolder(tables.temp_dir if isinstance(tables, Spilled) else None) as folder:
+        tables.write(scratch := folder.path)
         # Even if empty: Polars cannot remove an earlier run's object, only replace it.
         tables.skipped().write_parquet(scratch / "skipped.parquet")
         task = partial(upload, scratch, _UPLOADED, url, storage_options)

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping
 
 import polars as pl
 
-from recon.engine.layout import Table
-from recon.plan import Plan
+from recon.engine.settings import Table
+from recon.execution.plan import Plan
 from recon.results.deferred import Once, deferred
 from recon.results.inputs import CallersRows
 from recon.results.publish import publish
 from recon.results.tables import SKIPPED_LINES, InMemory, Tables
-from recon.vocabulary import SIDES, Side
+from recon.schema import SIDES, Side
 
 _TAGS = {"recon_match_id": pl.Int64(), "recon_case_id": pl.Int64(), "recon_outcome": pl.String()}
 

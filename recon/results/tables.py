@@ -6,23 +6,22 @@ from pathlib import Path
 
 import polars as pl
 
-from recon.engine import Outcome
-from recon.engine.layout import Table
-from recon.feeds import Reading
-from recon.feeds.chunk import SKIPPED
-from recon.plan import Plan, books_of, read
+from recon.engine.settings import Table
+from recon.engine.tables import EngineResult
+from recon.execution.plan import Plan, books_of, read
+from recon.feeds.reader import FeedRows
+from recon.parallel import together
+from recon.results.config import RunConfig
 from recon.results.output import sink
-from recon.results.setup import Setup
+from recon.schema import SIDE, SIDES, SKIPPED, Side
 from recon.stages import stage
-from recon.threads import together
-from recon.vocabulary import SIDE, SIDES, Side
 
 SKIPPED_LINES = {"side": SIDE, **SKIPPED}
 
 
 class Tables(ABC):
     plan: Plan
-    readings: Sequence[Reading]  # The source's, then the target's.
+    readings: Sequence[FeedRows]  # The source's, then the target's.
 
     @abstractmethod
     def table(self, name: Table, columns: Sequence[str] | None = None) -> pl.LazyFrame:
@@ -56,7 +55,7 @@ class InMemory(Tables):
 
     def __init__(self, plan: Plan, keep_input: bool) -> None:
         self.plan, self.readings = plan, read(plan.readers, keep_input)
-        self._outcome = Outcome(books_of(self.readings), plan.layout)
+        self._outcome = EngineResult(books_of(self.readings), plan.layout)
         self.rows = self._outcome.rows
 
     def table(self, name: Table, columns: Sequence[str] | None = None) -> pl.LazyFrame:
@@ -78,11 +77,11 @@ class InMemory(Tables):
                 lambda: write_table("matches"),
                 lambda: write_table("exceptions"),
                 lambda: outcome.prove([reading.rows for reading in self.readings]),
-                lambda: write_summary(outcome.summary, Setup.of(self.plan), folder),
+                lambda: write_summary(outcome.summary, RunConfig.of(self.plan), folder),
                 lambda: write_table("rejected"),
             )
 
 
-def write_summary(summary: pl.DataFrame, setup: Setup, folder: Path) -> None:
+def write_summary(summary: pl.DataFrame, setup: RunConfig, folder: Path) -> None:
     """The summary carries the run's setup, from which reports explain the folder."""
     summary.write_parquet(folder / "summary.parquet", compression="lz4", metadata=setup.as_metadata())

@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from recon.errors import ReconError, first_line
-from recon.feeds.sources.paths import shown
+from recon.paths import redact_url
 
 RUN_KEY = "recon:run"  # In each file's metadata: objects are replaced one by one, and this tells runs apart.
 
@@ -17,7 +17,7 @@ def check_apart(url: str, names: Sequence[str], inputs: Iterable[str]) -> None:
     for path in inputs:
         is_level = "**" in path or path.count("/") == _object(url, "").count("/")  # One * stops at a slash.
         if is_level and any(fnmatch.fnmatchcase(_object(url, name), path) for name in names):
-            raise ReconError(f"The output would overwrite the input {shown(path)}. Choose another place for it.")
+            raise ReconError(f"The output would overwrite the input {redact_url(path)}. Choose another place for it.")
 
 
 def upload(folder: Path, names: Sequence[str], url: str, storage_options: Mapping[str, str] | None) -> None:
@@ -38,7 +38,7 @@ def upload(folder: Path, names: Sequence[str], url: str, storage_options: Mappin
                 else "Earlier output is untouched"
             )
             reason = _without_secrets(first_line(error), url, options or {})
-            raise ReconError(f"Cannot write to {shown(url)}: {reason}. {state}.") from None
+            raise ReconError(f"Cannot write to {redact_url(url)}: {reason}. {state}.") from None
 
 
 def _object(url: str, name: str) -> str:

@@ -6,8 +6,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import recon
-from recon.batch import interning, memory
-from recon.vocabulary import TYPES
+from recon import tuning
+from recon.batch import interning
+from recon.schema import TYPES
 from tests import reference
 from tests.random_books import crowded_books
 
@@ -17,11 +18,11 @@ SEEDS = range(40)
 @pytest.fixture(params=["categorical", "hash", "collisions", "slices"])
 def route(request, monkeypatch):
     if request.param != "categorical":
-        monkeypatch.setattr(interning, "HASH_FROM_ROWS", 0)
+        monkeypatch.setattr(tuning, "HASH_FROM_ROWS", 0)
     if request.param == "collisions":
-        monkeypatch.setattr(interning, "hashes", lambda keys: keys.hash().to_numpy() % np.uint64(3))
+        monkeypatch.setattr(interning, "hash_keys", lambda keys: keys.hash().to_numpy() % np.uint64(3))
     if request.param == "slices":
-        monkeypatch.setattr(memory, "SLICE_ROWS", 50)
+        monkeypatch.setattr(tuning, "MAX_SLICE_ROWS", 50)
     return "categorical" if request.param == "categorical" else "auto"
 
 
@@ -102,9 +103,9 @@ def test_shuffling_changes_no_partner_and_no_type(id_type):
 
 
 def test_both_interning_routes_give_identical_tables(tmp_path, monkeypatch):
-    monkeypatch.setattr("recon.engine.outcome.SLICE_ROWS", 50)
+    monkeypatch.setattr(tuning, "MAX_SLICE_ROWS", 50)
     source, target = crowded_books(5, rows=20_000)
-    assert source.height + target.height >= interning.HASH_FROM_ROWS
+    assert source.height + target.height >= tuning.HASH_FROM_ROWS
     hashed, cast = (recon.reconcile(source, target, interning=route) for route in ("auto", "categorical"))
     hashed.write_parquet(tmp_path)
     monkeypatch.undo()

@@ -6,13 +6,14 @@ import numpy as np
 import polars as pl
 import pytest
 
-from recon.batch.arrays import sort_order, totals
-from recon.keys import normalized
+from recon import tuning
+from recon.batch.arrays import sort_order, sum_by_group
+from recon.references import normalize_references
 
 
 @pytest.mark.parametrize("cores", [1, 2, 7])
 def test_sort_order_is_a_stable_sort_for_columns_of_any_width(monkeypatch, cores):
-    monkeypatch.setattr("recon.batch.arrays._SORTED_BY_ONE_CORE", 1)
+    monkeypatch.setattr(tuning, "PARALLEL_SORT_FROM_ROWS", 1)
     monkeypatch.setattr("polars.thread_pool_size", lambda: cores)
     rng = np.random.default_rng(0)
     for rows in (0, 1, 2, 300):
@@ -23,17 +24,15 @@ def test_sort_order_is_a_stable_sort_for_columns_of_any_width(monkeypatch, cores
 
 def test_totals_are_exact_beyond_int64():
     amounts = np.array([2**63 - 1, -(2**63) + 1, 2**63 - 1, -7, 5])
-    assert totals(np.array([0, 1, 0, 1, 0]), amounts, 2).to_list() == [2**64 + 3, -(2**63) - 6]
+    assert sum_by_group(np.array([0, 1, 0, 1, 0]), amounts, 2).to_list() == [2**64 + 3, -(2**63) - 6]
 
 
-@pytest.mark.parametrize("pooled_from_rows", [0, 10**9])
-def test_normalising_equals_its_definition(monkeypatch, pooled_from_rows):
-    monkeypatch.setattr("recon.keys._POOLED_FROM_ROWS", pooled_from_rows)
+def test_normalising_equals_its_definition(thresholds):
     rng = random.Random(0)
     for alphabet in ("AB1", "azAZ@[`{09 -/.,\t\r\n\x00\x7f", "aé ß-\u00a0\u2003日/", " "):
         texts = [
             None if rng.random() < 0.1 else "".join(rng.choices(alphabet, k=rng.randrange(40))) for _ in range(500)
         ]
         expected = [text and "".join(text.upper().split()).replace("-", "").replace("/", "") for text in texts]
-        assert normalized(pl.Series(texts)).to_list() == expected
-        assert normalized(pl.Series(texts).slice(77)).to_list() == expected[77:]
+        assert normalize_references(pl.Series(texts)).to_list() == expected
+        assert normalize_references(pl.Series(texts).slice(77)).to_list() == expected[77:]

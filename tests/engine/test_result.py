@@ -11,8 +11,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import recon
-from recon.classification import Cases
-from recon.matching.found import Found
+from recon.engine.cases import Cases
+from recon.matching.rule import Matches
 from tests.ledgers import exceptions, ledger, matches
 
 TABLES = ("matches", "exceptions", "rejected", "summary")
@@ -119,7 +119,7 @@ def test_a_failed_proof_writes_nothing(tmp_path):
     @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
     class Careless(recon.Pair):
         def find(self, open_rows):
-            return Found.of_groups(open_rows)
+            return Matches.of_groups(open_rows)
 
     with pytest.raises(recon.ReconError, match=r"proof failed in EUR: target minus source is -1\.0000"):
         recon.reconcile(SOURCE, TARGET, rules=[Careless()]).write_parquet(tmp_path / "out")
@@ -214,7 +214,7 @@ def test_a_failed_run_is_not_blamed_on_the_outputs_place(folder, tmp_path, monke
     def fail(*_):
         raise pl.exceptions.ComputeError("out of luck")
 
-    monkeypatch.setattr("recon.results.tables.Outcome", fail)
+    monkeypatch.setattr("recon.results.tables.EngineResult", fail)
     with pytest.raises(recon.ReconError, match="The run failed: out of luck"):
         recon.reconcile(SOURCE, TARGET).write_parquet(folder.format(tmp_path))
     assert not list(tmp_path.iterdir())

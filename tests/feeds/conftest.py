@@ -17,7 +17,7 @@ def file(tmp_path):
 def any_size(request, monkeypatch):
     """Small files are parsed together from memory, and large ones are scanned; both must read alike."""
     if request.param == "large":
-        from recon.feeds.sources.text import TextFile
+        from recon.connectors.text import TextFile
 
         head = TextFile.head
         monkeypatch.setattr(TextFile, "head", lambda self: (head(self)[0], False))

@@ -6,7 +6,8 @@ from decimal import Decimal
 import polars as pl
 from polars.testing import assert_frame_equal
 
-from recon.feeds import Feed, Reader, merged_details
+from recon.feeds.feed import Feed
+from recon.feeds.reader import Reader, merged_details
 
 DAY = date(2026, 3, 2)
 

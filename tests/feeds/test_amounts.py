@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from recon import ReconError
-from recon.feeds.sources import Source
+from recon.connectors.base import Connector
 from tests.feeds.reading import DAY, amounts, by_row, column, read
 
 DRESSES = {
@@ -95,7 +95,7 @@ def test_a_mixture_stops_the_run(written):
 
 
 def test_a_databases_numbers_are_plain():
-    class Database(Source):
+    class Database(Connector):
         def scan(self):
             return pl.LazyFrame({"reference": "A", "amount": ["1.234"], "date": DAY, "debit": -5})
 

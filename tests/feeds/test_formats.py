@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from recon import Feed, ReconError
-from recon.feeds import Reader
+from recon.feeds.reader import Reader
 from tests.feeds.reading import DAY, amounts, by_row, days, read, skipped
 from tests.ledgers import ledger
 

@@ -13,7 +13,7 @@ import pytest
 
 import recon
 from recon import Feed, ReconError
-from recon.feeds import Reader
+from recon.feeds.reader import Reader
 from tests.feeds.reading import DAY, amounts, by_row, column, days, read
 from tests.ledgers import ledger
 

@@ -7,8 +7,7 @@ from itertools import combinations
 import pytest
 
 import recon
-from recon import Group, Key, Pair, Reversal, Similar, Subset
-from recon.matching.search import best
+from recon import Group, Key, Pair, Reversal, Similar, Subset, tuning
 from tests import reference
 from tests.ledgers import DAY_ZERO
 from tests.random_books import crowded_books
@@ -144,7 +143,7 @@ def legs_of(result):
 
 @pytest.mark.parametrize("case", CASES)
 def test_rule(case, monkeypatch):
-    monkeypatch.setattr(best, "_STRETCH", 7)
+    monkeypatch.setattr(tuning, "CANDIDATE_STRETCH", 7)
     rule, brute_force = CASES[case]
     found = 0
     for seed in range(150) if case == "subset" else SEEDS:

@@ -135,7 +135,7 @@ def test_a_rule_that_crosses_keys_sees_all_open_rows_and_a_correction_frees_ever
 
 
 def test_a_reversal_has_legs_on_one_side(store):
-    rules = [*recon.DEFAULT_RULES, recon.matching.Reversal(days=5, name="reversed")]
+    rules = [*recon.DEFAULT_RULES, recon.Reversal(days=5, name="reversed")]
     night(store, 10, ["s1 A 10 0"], rules=rules)
     night(store, 11, ["s2 A -10 1"], rules=rules)
     assert matches(store) == {"s1+s2": "reversed"}

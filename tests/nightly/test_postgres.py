@@ -13,8 +13,8 @@ import pytest
 
 import recon
 from recon import Feed, ReconError
-from recon.feeds.sources import postgres_changes
-from recon.feeds.sources.postgres import Postgres
+from recon.connectors import postgres as postgres_changes
+from recon.connectors.postgres import Postgres
 from tests.ledgers import ROOT, command, exceptions, ledger, matches
 from tests.nightly.nights import counts
 from tests.nightly.server import postgres_server, programs, session

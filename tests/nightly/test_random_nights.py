@@ -7,7 +7,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import recon
-from recon.nightly.storage import index, shelf
+from recon.store import index
+from recon.store import segments as shelf
 from tests.nightly.nights import night
 from tests.random_books import SCHEMA, crowded_books
 

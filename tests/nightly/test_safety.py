@@ -13,7 +13,8 @@ import pytest
 
 import recon
 from recon import ReconError
-from recon.nightly.storage import catalogue, index, shelf
+from recon.store import catalogue, index
+from recon.store import segments as shelf
 from tests.ledgers import ROOT, command, exceptions, ledger, matches
 from tests.nightly.nights import counts, job_file, night
 

@@ -1,6 +1,6 @@
 import pytest
 
-from recon.partitions import budget
+from recon.execution import budget
 
 
 @pytest.fixture

@@ -13,8 +13,10 @@ import pytest
 
 import recon
 from benchmarks.workloads import books
-from recon.feeds import Reader
-from recon.partitions import pieces, workers
+from recon.execution import blocks as pieces
+from recon.execution import workers
+from recon.execution.budget import Resources
+from recon.feeds.reader import Reader
 from tests.ledgers import command
 from tests.partitions.comparing import assert_same, assert_same_files, flawed_books
 
@@ -113,7 +115,7 @@ def test_a_scheduler_that_is_not_there(files, tmp_path, monkeypatch):
     monkeypatch.setattr(workers, "_CONNECT_TIMEOUT_S", 0.2)
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))
-        resources = recon.partitions.Resources(scheduler=f"tcp://127.0.0.1:{unanswered.getsockname()[1]}")
+        resources = Resources(scheduler=f"tcp://127.0.0.1:{unanswered.getsockname()[1]}")
         with pytest.raises(recon.ReconError, match="Cannot reach the Dask scheduler"):
             workers.open_workers(resources, tmp_path).__enter__()
 

@@ -5,9 +5,9 @@ import random
 import pytest
 
 import recon
-from recon.feeds.conventions import EarlyConventions, Misread
-from recon.feeds.written import Written
-from recon.partitions import shares
+from recon.execution import shares
+from recon.feeds.cells import ParsedCells
+from recon.feeds.inference import EarlyConventions, Misread
 from tests.ledgers import ledger
 from tests.partitions.comparing import TABLES, assert_same
 
@@ -49,8 +49,8 @@ def assert_same_both_ways(bank):
 
 
 def test_a_file_written_one_way_is_gone_through_once(tmp_path, monkeypatch):
-    rows, make = [], Written.__init__
-    monkeypatch.setattr(Written, "__init__", lambda *args: rows.append(args[1].rows.height) or make(*args))
+    rows, make = [], ParsedCells.__init__
+    monkeypatch.setattr(ParsedCells, "__init__", lambda *args: rows.append(args[1].rows.height) or make(*args))
     run(statement(tmp_path / "bank.csv", (50, "1,50", "13/03/2026")), memory_limit=1)
     assert sum(rows) == LEDGER.height + 50
 

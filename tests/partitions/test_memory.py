@@ -11,13 +11,14 @@ from polars.io.plugins import register_io_source
 
 import recon
 from benchmarks.workloads import books
-from recon.engine import Settings
-from recon.partitions import Resources, budget, weigh
-from recon.partitions.available import available_bytes
-from recon.partitions.on_disk import OnDisk
-from recon.partitions.spill import partitioned
-from recon.plan import Plan
-from recon.results import InMemory
+from recon.engine.settings import Settings
+from recon.execution import budget
+from recon.execution.budget import Resources, available_bytes
+from recon.execution.partitioned import OnDisk
+from recon.execution.plan import Plan
+from recon.execution.sizing import weigh
+from recon.execution.spill import partitioned
+from recon.results.tables import InMemory
 from tests.ledgers import ROOT, command, ledger
 from tests.partitions.comparing import assert_same, flawed_books
 

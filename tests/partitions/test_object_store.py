@@ -12,7 +12,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import recon
-from recon.partitions import spill
+from recon.execution import spill
 from recon.results.upload import RUN_KEY
 from tests.ledgers import command
 from tests.partitions.comparing import TABLES, assert_same, flawed_books

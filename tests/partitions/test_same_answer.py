@@ -9,12 +9,12 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import recon
-from recon.engine import Settings
-from recon.matching import RULE_KINDS
-from recon.partitions import Resources
-from recon.partitions.on_disk import OnDisk
-from recon.partitions.spill import partitioned
-from recon.plan import Plan
+from recon.engine.settings import Settings
+from recon.execution.budget import Resources
+from recon.execution.partitioned import OnDisk
+from recon.execution.plan import Plan
+from recon.execution.spill import partitioned
+from recon.matching.presets import RULE_KINDS
 from tests.ledgers import ledger
 from tests.partitions.comparing import assert_same, assert_same_files, flawed_books
 

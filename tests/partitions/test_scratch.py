@@ -11,8 +11,9 @@ import polars as pl
 import pytest
 
 import recon
-from recon.partitions import on_disk, spill
-from recon.partitions.workers import Workers, while_wanted
+from recon.execution import partitioned as on_disk
+from recon.execution import spill
+from recon.execution.workers import Workers, while_wanted
 from tests.ledgers import ROOT
 from tests.partitions.comparing import assert_same, assert_same_files, flawed_books
 
@@ -21,7 +22,7 @@ STALLING = f"""
 import sys, time
 sys.path.insert(0, {str(ROOT)!r})
 import recon, recon.cli
-from recon.partitions import on_disk
+from recon.execution import partitioned as on_disk
 def stall(*_):
     print("under way", flush=True)
     time.sleep(60)

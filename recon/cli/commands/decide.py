@@ -4,7 +4,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from recon.cli.terminal import EXIT_DONE
-from recon.text import table
+from recon.display import format_table
 
 if TYPE_CHECKING:
     import polars as pl
@@ -46,7 +46,7 @@ def number(text: str) -> int:
 
 def execute(options: argparse.Namespace) -> int:
     from recon.jobs import store_of
-    from recon.nightly import Decision
+    from recon.store.decisions import Decision
 
     store = store_of(options.job)
     if options.action == "log":
@@ -78,4 +78,6 @@ def _shown(entries: "pl.DataFrame") -> str:
         ]
         for entry in entries.iter_rows(named=True)
     ]
-    return table(["Decision", "At (UTC)", "Who", "Action", "Case id", "Match id", "Source", "Target", "Why"], rows)
+    return format_table(
+        ["Decision", "At (UTC)", "Who", "Action", "Case id", "Match id", "Source", "Target", "Why"], rows
+    )

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from recon.cli.terminal import EXIT_DONE
+from recon.display import escape_controls
 from recon.errors import ReconError
-from recon.text import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,11 +25,11 @@ def execute(options: argparse.Namespace) -> int:
 
     sides = propose(options.source, options.target)
     text = job_text(sides, path.parent.resolve())
-    print(printable(text, keep_lines=True), end="")
+    print(escape_controls(text, keep_lines=True), end="")
     if options.out != "-":
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, "utf-8")
         doubts = sum(len(side.doubts) for side in sides)
         first = f"Settle its {doubts} UNSURE line(s), then run" if doubts else "Run"
-        print(printable(f"\n# Wrote {path}. {first}: recon run {path}", keep_lines=True))
+        print(escape_controls(f"\n# Wrote {path}. {first}: recon run {path}", keep_lines=True))
     return EXIT_DONE

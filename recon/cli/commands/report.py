@@ -3,7 +3,7 @@
 import argparse
 
 from recon.cli.terminal import EXIT_DONE, EXIT_NEEDS_ATTENTION
-from recon.text import printable
+from recon.display import escape_controls
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,5 +18,5 @@ def execute(options: argparse.Namespace) -> int:
 
     written = report(options.path, options.out)
     for line in filter(None, [written.proof_failure, *written.notes, f"The report is in {written.path}"]):
-        print(printable(line))
+        print(escape_controls(line))
     return EXIT_NEEDS_ATTENTION if written.proof_failure else EXIT_DONE

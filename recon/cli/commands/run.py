@@ -62,8 +62,8 @@ def _from_job_file(options: argparse.Namespace) -> "Job":
 def _from_flags(options: argparse.Namespace) -> "Job":
     if not options.out:
         options.parser.error("--out DIR is required with SOURCE and TARGET")
-    from recon.engine import Settings
-    from recon.feeds import Feed
+    from recon.engine.settings import Settings
+    from recon.feeds.feed import Feed
     from recon.jobs import Job, Output
 
     try:

@@ -4,7 +4,7 @@ import argparse
 import json
 
 from recon.cli.terminal import EXIT_DONE
-from recon.text import printable, table
+from recon.display import escape_controls, format_table
 
 _COUNTS = {
     "Read": "rows_read",
@@ -44,8 +44,8 @@ def execute(options: argparse.Namespace) -> int:
         ]
         for record in records
     ]
-    print(table(["Run", "Started (UTC)", "As of", "Status", "Seconds", *_COUNTS, "Alerts"], rows))
+    print(format_table(["Run", "Started (UTC)", "As of", "Status", "Seconds", *_COUNTS, "Alerts"], rows))
     for record in records:
         if record.error:
-            print(f"\nRun {record.run}: {printable(record.error)}")
+            print(f"\nRun {record.run}: {escape_controls(record.error)}")
     return EXIT_DONE

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from recon.cli.terminal import EXIT_DONE, EXIT_FAILED
-from recon.text import counted, printable
+from recon.display import escape_controls, format_count
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +16,8 @@ def execute(options: argparse.Namespace) -> int:
 
     store = store_of(options.job).pinned()
     if faults := store.verify():
-        print("\n".join(f"recon: {printable(fault)}" for fault in faults), file=sys.stderr)
+        print("\n".join(f"recon: {escape_controls(fault)}" for fault in faults), file=sys.stderr)
         return EXIT_FAILED
     rows = int(store.summary.collect()["rows"].sum())
-    print(f"The proof holds over {counted(rows, 'row')}, and every file is sound.")
+    print(f"The proof holds over {format_count(rows, 'row')}, and every file is sound.")
     return EXIT_DONE

@@ -8,10 +8,11 @@ from typing import Any
 import polars as pl
 
 from recon.errors import ReconError
-from recon.feeds import Feed, Reader
+from recon.feeds.feed import Feed
+from recon.feeds.reader import Reader
 from recon.jobs.proposal.sample import Sample
-from recon.keys import keys_of
-from recon.vocabulary import SIDES
+from recon.references import make_keys
+from recon.schema import SIDES
 
 _ROWS_TRIED = 200_000
 _MOST_COLUMNS_COMPARED = 20
@@ -134,7 +135,7 @@ def _references(sides: list[Proposal]) -> None:
         ]
         names = list(dict.fromkeys(sample.named("reference", names) + names))[:_MOST_COLUMNS_COMPARED]
         columns = {
-            name: keys_of(sample.rows[name].cast(pl.String), True, Feed.placeholders).drop_nulls().unique()
+            name: make_keys(sample.rows[name].cast(pl.String), True, Feed.placeholders).drop_nulls().unique()
             for name in names
         }
         keys.append({name: key for name, key in columns.items() if len(key) * 10 > sample.rows.height})

@@ -4,13 +4,13 @@ import re
 
 import polars as pl
 
+from recon.connectors.files import Files
+from recon.connectors.headers import folded, is_value
 from recon.errors import ReconError, first_line
-from recon.feeds import Feed
-from recon.feeds.amount_text import written_amounts
-from recon.feeds.date_text import DATE_LIKE
-from recon.feeds.headers import folded, is_value
-from recon.feeds.sources import Files
-from recon.feeds.words import CREDIT_WORDS, CURRENCY_CODE, DEBIT_WORDS
+from recon.feeds.feed import Feed
+from recon.parsing.amounts import written_amounts
+from recon.parsing.dates import DATE_LIKE
+from recon.parsing.words import CREDIT_WORDS, CURRENCY_CODE, DEBIT_WORDS
 
 _ROWS = 200_000  # Enough for two files in unrelated orders to share references.
 _ROWS_PROFILED = 2_000

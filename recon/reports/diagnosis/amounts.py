@@ -12,7 +12,7 @@ from polars import col
 
 from recon.reports.diagnosis.breaks import Breaks, Finding, sampled
 from recon.reports.diagnosis.fees import likeliest_fee
-from recon.vocabulary import SIDES, Side
+from recon.schema import SIDES, Side
 
 _MINOR_DIGITS = (2, 3)
 _FEE_RULES = ("fee", "second_fee", "third_fee")  # No more are looked for.

@@ -8,10 +8,10 @@ from datetime import date, timedelta
 import polars as pl
 from polars import col
 
+from recon.display import format_count
 from recon.reports.diagnosis.breaks import FEWEST_BREAKS, Breaks, Finding
 from recon.reports.diagnosis.rules import how_to_add, pair_rule
-from recon.text import counted
-from recon.vocabulary import SIDES, Side
+from recon.schema import SIDES, Side
 
 _LAGS = (1, -1, 2, -2, 3, -3)  # How much later than its partner a row is usually dated.
 _SPIKE = 3  # Times the missing rows of a usual day.
@@ -29,7 +29,7 @@ def day_shift(breaks: Breaks) -> Iterator[Finding]:
     for days, count in commonest.rows():
         if breaks.are_many(count) and 2 * count >= mismatches:
             message = (
-                f"In {count:,} pairs the target is dated exactly {counted(abs(days), 'day')} "
+                f"In {count:,} pairs the target is dated exactly {format_count(abs(days), 'day')} "
                 f"{'after' if days > 0 else 'before'} the source. {how_to_add(breaks.subject)}"
             )
             setting = pair_rule(breaks.subject, "shifted", days=sorted([0, days]))
@@ -99,7 +99,7 @@ def _absent_day(day: date, theirs: Counter[date]) -> date | None:
 def _absence(side: Side, lacking: Side, days: list[date], count: int) -> Finding:
     listed = ", ".join(map(str, days[:_DAYS_LISTED]))
     if len(days) > _DAYS_LISTED:
-        listed += f" and {counted(len(days) - _DAYS_LISTED, 'more day')}"
+        listed += f" and {format_count(len(days) - _DAYS_LISTED, 'more day')}"
     message = (
         f"The {lacking} has no rows dated {listed}, which leaves {count:,} {side} rows without a partner. "
         f"Look for a file or delivery that did not arrive, and add it to the {lacking}'s path."

@@ -9,10 +9,10 @@ import polars as pl
 from numpy.typing import NDArray
 from polars import col
 
+from recon.display import format_value
 from recon.reports.diagnosis.breaks import Finding
 from recon.reports.diagnosis.rules import how_to_add, pair_rule
 from recon.reports.subjects import Subject
-from recon.text import cell
 
 _RATES_TRIED = 8  # At each of three precisions.
 _HIGHEST_RATE = 0.5
@@ -55,7 +55,7 @@ class FittedFee:
             options = {"percent": [0, Decimal(min(math.ceil(self.most_over * 200), 200)) / 2]}
         else:
             options = {"tolerance": [-fixed, -fixed]}
-        parts = [f"{abs(percent):f}%"] * bool(percent) + [cell(abs(fixed) + Decimal("0.00"))] * bool(fixed)
+        parts = [f"{abs(percent):f}%"] * bool(percent) + [format_value(abs(fixed) + Decimal("0.00"))] * bool(fixed)
         message = (
             f"In {count:,} pairs the target is {'less' if 'fee' in options else 'more'} than the source by "
             f"{' plus '.join(parts)}, like a fee. {how_to_add(subject)}"

@@ -9,7 +9,7 @@ from polars import col
 
 from recon.reports.diagnosis.breaks import Breaks, Finding, sampled
 from recon.reports.subjects import Subject
-from recon.vocabulary import SIDES, Side
+from recon.schema import SIDES, Side
 
 _LONGEST_PREFIX = 24
 _MOST_ROWS = 20_000  # On a side. Beyond this, a sample stands for all, and the count is an estimate.

@@ -3,7 +3,7 @@
 import json
 from decimal import Decimal
 
-from recon.matching import DEFAULT_RULES
+from recon.matching.presets import DEFAULT_RULES
 from recon.reports.subjects import Subject
 
 

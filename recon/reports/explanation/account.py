@@ -7,7 +7,7 @@ from typing import Literal
 
 import polars as pl
 
-from recon.text import label, printable, table
+from recon.display import escape_controls, format_label, format_table
 
 MOST_ROWS_PRINTED = 30
 _ALWAYS_SHOWN = ("side", "id", "reference", "date", "amount", "currency")
@@ -30,7 +30,7 @@ class Account:
     def __str__(self) -> str:
         parts = [_rows_text(self.rows)]
         if self.rules:
-            parts.append(table(["Rule", "Verdict"], list(self.rules.items())))
+            parts.append(format_table(["Rule", "Verdict"], list(self.rules.items())))
         if self.phases:
             parts.append("\n".join(self.phases))
         if self.candidates is not None:
@@ -61,7 +61,7 @@ class Explanation:
 
 
 def _part(headline: str, *parts: str) -> str:
-    return "\n\n".join([printable(headline), *(textwrap.indent(part, "  ") for part in parts)])
+    return "\n\n".join([escape_controls(headline), *(textwrap.indent(part, "  ") for part in parts)])
 
 
 def _rows_text(rows: pl.DataFrame, hidden: Set[str] = _SAID_ELSEWHERE) -> str:
@@ -72,4 +72,4 @@ def _rows_text(rows: pl.DataFrame, hidden: Set[str] = _SAID_ELSEWHERE) -> str:
     shown = shown.select(names).with_columns(pl.selectors.integer().cast(pl.String), pl.selectors.float().round(4))
     shown = shown.with_columns(pl.selectors.binary().bin.encode("hex"))
     more = f"\nand {rows.height - shown.height:,} more rows" if rows.height > shown.height else ""
-    return table([printable(label(name)) for name in names], shown.rows()) + more
+    return format_table([escape_controls(format_label(name)) for name in names], shown.rows()) + more

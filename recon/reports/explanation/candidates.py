@@ -6,9 +6,9 @@ from typing import Any
 import polars as pl
 from polars import col
 
+from recon.display import format_count, format_value
 from recon.reports.subjects import Subject
-from recon.text import cell, counted
-from recon.vocabulary import SIDES
+from recon.schema import SIDES
 
 MOST_CANDIDATES = 5
 # Distance is counted in percent of the amount. These are what other differences weigh in that unit.
@@ -55,7 +55,7 @@ def _how_it_differs(theirs: dict[str, Any], ours: dict[str, Any], scope: list[st
         ways.insert(0, "reference")
     gap: Decimal = theirs["amount"] - ours["amount"]
     if gap:
-        ways.append("sign" if theirs["amount"] == -ours["amount"] else f"amount {'+' * (gap > 0)}{cell(gap)}")
+        ways.append("sign" if theirs["amount"] == -ours["amount"] else f"amount {'+' * (gap > 0)}{format_value(gap)}")
     if days := (theirs["date"] - ours["date"]).days:
-        ways.append(f"{counted(abs(days), 'day')} {'later' if days > 0 else 'earlier'}")
+        ways.append(f"{format_count(abs(days), 'day')} {'later' if days > 0 else 'earlier'}")
     return ", ".join(ways)

@@ -5,15 +5,17 @@ from collections.abc import Sequence
 import polars as pl
 from polars import col
 
+from recon.display import format_count, format_label, format_value
 from recon.errors import ReconError
-from recon.matching import Reversal, Rule, rules_from_tables
+from recon.matching.presets import rules_from_tables
+from recon.matching.reversal import Reversal
+from recon.matching.rule import Rule
 from recon.reports.explanation.account import Account, Explanation
 from recon.reports.explanation.candidates import nearest
 from recon.reports.subjects import Subject, opened
 from recon.reports.subjects.subject import RowsByTable, as_text
 from recon.reports.wording import MEANINGS
-from recon.text import cell, counted, label
-from recon.vocabulary import SIDES, TYPES
+from recon.schema import SIDES, TYPES
 
 MOST_ACCOUNTS = 10  # Of cases, and again of matches.
 MOST_SEARCHES = 3  # For candidates: each reads all the open rows.
@@ -41,7 +43,7 @@ def explain(what: object, sought: str | int) -> Explanation:
         accounts = [_case(subject, rules, rows, legs, n < MOST_SEARCHES) for n, rows in enumerate(cases)]
         accounts += [_match(rules, rows) for rows in matches]
         if (rejected := found["rejected"]).height:
-            headline = f"Rejected: {counted(rejected.height, 'row')} could not be read."
+            headline = f"Rejected: {format_count(rejected.height, 'row')} could not be read."
             accounts.append(Account(kind="rejected", outcome="rejected", headline=headline, rows=rejected))
         return Explanation(accounts, all_cases + all_matches - len(cases) - len(matches), subject.history(found))
 
@@ -81,7 +83,7 @@ def _sides(rows: pl.DataFrame) -> list[pl.DataFrame]:
 
 def _difference(rows: pl.DataFrame) -> str:
     differences = rows.filter(col("difference") != 0).select("difference", "currency").rows()
-    listed = ", ".join(f"{cell(amount)} {currency or ''}".strip() for amount, currency in differences)
+    listed = ", ".join(f"{format_value(amount)} {currency or ''}".strip() for amount, currency in differences)
     return f" Target minus source is {listed}." if listed else ""
 
 
@@ -90,8 +92,8 @@ def _standing(rows: pl.DataFrame) -> str:
     statuses = set(rows["status"])
     if "open" in statuses:
         age = max(rows["age_days"])
-        return f" Open, and first seen {counted(age, 'day')} ago." if age else " Open, and new."
-    return " Pending: a partner may still come." if "pending" in statuses else f" {label(statuses.pop())}."
+        return f" Open, and first seen {format_count(age, 'day')} ago." if age else " Open, and new."
+    return " Pending: a partner may still come." if "pending" in statuses else f" {format_label(statuses.pop())}."
 
 
 def _match(rules: Sequence[Rule], rows: pl.DataFrame) -> Account:
@@ -118,7 +120,7 @@ def _case(subject: Subject, rules: Sequence[Rule], rows: pl.DataFrame, legs: pl.
             # A rule that looks beyond the reference is asked about the likeliest partner.
             if candidates is None or candidates.is_empty():
                 return "no partner found"
-            against = f"against {cell(str(candidates['id'][0]))}"
+            against = f"against {format_value(str(candidates['id'][0]))}"
             if scopes := [name for name in subject.by if candidates[name][0] != rows[name][0]]:
                 return f"{against}: {scopes[0]} differs"
             pair = [

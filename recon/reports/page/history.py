@@ -7,11 +7,11 @@ from typing import Any
 
 import polars as pl
 
+from recon.display import format_label
 from recon.markup import Markup, grid, joined, tag
 from recon.reports.page.cases import clipped
 from recon.reports.page.sections import scrolling, section
 from recon.reports.subjects.store import OfStore, as_listed
-from recon.text import label
 
 MOST_RUNS = 60
 MOST_DECISIONS = 200
@@ -60,7 +60,7 @@ class History:
         if log.height > MOST_DECISIONS:
             self.notes.append(f"The last {MOST_DECISIONS} of {log.height:,} decisions are listed.")
         rows = as_listed(log.tail(MOST_DECISIONS).reverse()).with_columns(pl.col("at_utc").dt.strftime("%F %R"))
-        header = [label(name) for name in rows.columns]
+        header = [format_label(name) for name in rows.columns]
         lines = rows.select(clipped(pl.all().cast(pl.String))).rows()
         return section("Decisions", "Made by people, the latest first.", scrolling(grid(header, lines)))
 

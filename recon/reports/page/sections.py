@@ -3,12 +3,12 @@
 import polars as pl
 from polars import col
 
+from recon.display import format_count, format_label, format_percent, format_value
 from recon.markup import Markup, grid, joined, tag
 from recon.reports.overview import Overview
 from recon.reports.page.cases import clipped
 from recon.reports.subjects.subject import as_text
 from recon.reports.wording import MEANINGS
-from recon.text import cell, counted, label, percent
 
 MOST_CURRENCIES = 200
 MOST_REJECTED = 200
@@ -32,7 +32,9 @@ class Sections:
         self._overview, self._outcomes, self._balance = overview, overview.outcomes, overview.balance
         self._money = self._balance.money.head(MOST_CURRENCIES)
         self.notes: list[str] = []  # What the sections made so far leave out.
-        if aside := ", ".join(f"{rows:,} {label(name).lower()}" for name, rows in self._outcomes.set_aside.items()):
+        if aside := ", ".join(
+            f"{rows:,} {format_label(name).lower()}" for name, rows in self._outcomes.set_aside.items()
+        ):
             self.notes.append(f"Only open cases are listed. The balance also has these rows: {aside}.")
         if (currencies := self._balance.money.height) > MOST_CURRENCIES:
             self.notes.append(f"Totals are shown for the {MOST_CURRENCIES} commonest of {currencies:,} currencies.")
@@ -45,13 +47,16 @@ class Sections:
 
         proof = ("bad", "Proof", "Fails", "Do not rely on this report") if self._balance.failure else None
         waiting = f", and {outcomes.set_aside['pending']:,} pending" if "pending" in outcomes.set_aside else ""
-        rate = percent(outcomes.matched, outcomes.rows)
+        rate = format_percent(outcomes.matched, outcomes.rows)
         tiles = tag(
             "div.tiles",
             tile(*proof or ("good", "Proof", "Holds", "Every row is accounted for")),
-            tile("plain", "Matched", rate, f"{outcomes.matched:,} of {counted(outcomes.rows, 'row')}"),
+            tile("plain", "Matched", rate, f"{outcomes.matched:,} of {format_count(outcomes.rows, 'row')}"),
             tile(
-                "warn" if cases else "good", "Open cases", cases, counted(outcomes.unmatched, "unmatched row") + waiting
+                "warn" if cases else "good",
+                "Open cases",
+                cases,
+                format_count(outcomes.unmatched, "unmatched row") + waiting,
             ),
             tile("bad" if outcomes.rejected else "plain", "Rejected", outcomes.rejected, "Rows that could not be read"),
         )
@@ -59,7 +64,12 @@ class Sections:
 
     def causes(self) -> Markup | None:
         items = [
-            tag("li", tag("b", label(finding["cause"])), tag("span", finding["message"]), _setting(finding["setting"]))
+            tag(
+                "li",
+                tag("b", format_label(finding["cause"])),
+                tag("span", finding["message"]),
+                _setting(finding["setting"]),
+            )
             for finding in self._overview.findings
         ]
         return section("Likely causes", "Many breaks share these.", tag("ul.causes", *items)) if items else None
@@ -79,15 +89,17 @@ class Sections:
     def rules(self) -> Markup:
         outcomes = self._outcomes
         shares = [(name[:200], rows, "") for name, rows in outcomes.by_rule.items()]
-        shares += [(label(name), rows, ".aside") for name, rows in outcomes.set_aside.items()]
+        shares += [(format_label(name), rows, ".aside") for name, rows in outcomes.set_aside.items()]
         shares += [("Unmatched", outcomes.unmatched, ".warn")] * bool(outcomes.unmatched)
         shares += [("Rejected", outcomes.rejected, ".bad")] * bool(outcomes.rejected)
         lines = [
-            (name, rows, tag("div.share", bar(rows, outcomes.rows, kind), percent(rows, outcomes.rows)))
+            (name, rows, tag("div.share", bar(rows, outcomes.rows, kind), format_percent(rows, outcomes.rows)))
             for name, rows, kind in shares
         ]
         rows = self._balance.rows
-        sides = grid(["Outcome", *map(label, rows["Side"])], [(column.name, *column) for column in rows.drop("Side")])
+        sides = grid(
+            ["Outcome", *map(format_label, rows["Side"])], [(column.name, *column) for column in rows.drop("Side")]
+        )
         return tag(
             "div.halves",
             section("Match rate by rule", "Rows of both sides.", grid(["Rule", "Rows", "Share"], lines)),
@@ -120,7 +132,7 @@ class Sections:
         if count > MOST_REJECTED:
             self.notes.append(f"The first {MOST_REJECTED} of {count:,} rejected rows are listed.")
         table = grid(
-            [label(name) for name in names],
+            [format_label(name) for name in names],
             rows.select(clipped(as_text(name, rows.schema[name])) for name in names).rows(),
         )
         return section("Rejected rows", "These could not be read, and are in no total of money.", scrolling(table))
@@ -144,10 +156,15 @@ def _abreast(heading: str, totals: pl.DataFrame, currencies: list[str | None]) -
     def triple(name: str, first: object, *others: object) -> Markup:
         return joined(tag(f"{name}.number.first", first), *(tag(f"{name}.number", value) for value in others))
 
-    names = tag("tr", tag("th"), *(tag("th.currency", cell(currency)[:200], colspan=3) for currency in currencies))
+    names = tag(
+        "tr", tag("th"), *(tag("th.currency", format_value(currency)[:200], colspan=3) for currency in currencies)
+    )
     header = tag("tr", tag("th", heading), *(triple("th", "Cases", "Amount", "Difference") for _ in currencies))
     lines = [
-        line(name, tag("td", tag(f"span.type.{name}", label(name), title=MEANINGS[name]) if name in MEANINGS else name))
+        line(
+            name,
+            tag("td", tag(f"span.type.{name}", format_label(name), title=MEANINGS[name]) if name in MEANINGS else name),
+        )
         for name in shown.to_series().unique().sort()
     ]
     head = tag("thead", names if any(currencies) else None, header)

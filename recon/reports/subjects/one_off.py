@@ -6,13 +6,13 @@ from pathlib import Path
 import polars as pl
 from polars import col
 
-from recon.engine.layout import TABLES, Table
+from recon.engine.settings import TABLES, Table
 from recon.errors import ReconError
+from recon.parallel import cached
 from recon.reports.subjects.proof import recount
 from recon.reports.subjects.subject import Proof, RowsByTable, Subject, as_text
-from recon.results import Tables
-from recon.results.setup import Setup
-from recon.threads import cached
+from recon.results.config import RunConfig
+from recon.results.tables import Tables
 
 _GROUPS: dict[Table, str | None] = {"matches": "match_id", "exceptions": "case_id", "rejected": None}
 
@@ -41,8 +41,8 @@ class Run(OneOff):
         self._tables = tables
 
     @cached
-    def setup(self) -> Setup:
-        return Setup.of(self._tables.plan)
+    def setup(self) -> RunConfig:
+        return RunConfig.of(self._tables.plan)
 
     def table(self, name: Table, columns: Sequence[str] | None = None) -> pl.LazyFrame:
         return self._tables.table(name, columns)
@@ -57,8 +57,8 @@ class Folder(OneOff):
             raise ReconError(f"{path} is not the output of a run: it has no {', '.join(absent)}.")
 
     @cached
-    def setup(self) -> Setup | None:
-        return Setup.read(self._path / "summary.parquet")
+    def setup(self) -> RunConfig | None:
+        return RunConfig.read(self._path / "summary.parquet")
 
     @cached
     def has_statuses(self) -> bool:

@@ -11,7 +11,8 @@ from recon.errors import ReconError, first_line
 from recon.reports.subjects.one_off import Folder, Run
 from recon.reports.subjects.store import OfStore
 from recon.reports.subjects.subject import Subject
-from recon.results import Result, Tables
+from recon.results.result import Result
+from recon.results.tables import Tables
 
 
 @contextmanager
@@ -33,7 +34,7 @@ def _subject(what: object) -> Subject:
         return Run(what.tables())
     if isinstance(what, Tables):
         return Run(what)
-    from recon.nightly import Store  # Late, so that a one-off run's diagnosis does not wait for it.
+    from recon.store.store import Store
 
     if isinstance(what, str) and "://" in what:
         raise ReconError("Reports read a local folder, not a URL. Copy the tables to one.")

@@ -3,12 +3,12 @@
 import polars as pl
 from polars import col
 
-from recon.engine import check_proof
-from recon.engine.layout import Table
+from recon.display import format_value
+from recon.engine.settings import Table
+from recon.engine.totals import check_proof
 from recon.errors import ReconError
 from recon.reports.subjects.subject import Proof, Subject
-from recon.text import cell
-from recon.vocabulary import SET_ASIDE, SIDES, TYPES
+from recon.schema import SET_ASIDE, SIDES, TYPES
 
 
 def recount(subject: Subject) -> Proof:
@@ -52,7 +52,7 @@ def _disagreement(totals: pl.DataFrame, summary: pl.DataFrame) -> str | None:
     for row in wrong.head(1).to_dicts():
         return (
             f"The proof failed: the {row['side']} has {row['rows'] or 0:,} {row['outcome']} rows of "
-            f"{cell(row['amount'] or 0)} {row['currency'] or 'in all'}, but the summary says "
-            f"{row['rows_right'] or 0:,} of {cell(row['amount_right'] or 0)}."
+            f"{format_value(row['amount'] or 0)} {row['currency'] or 'in all'}, but the summary says "
+            f"{row['rows_right'] or 0:,} of {format_value(row['amount_right'] or 0)}."
         )
     return None

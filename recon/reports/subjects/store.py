@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 import polars as pl
 from polars import col
 
-from recon.engine.layout import Table
+from recon.engine.settings import Table
 from recon.errors import ReconError
+from recon.parallel import cached
 from recon.reports.subjects.proof import broad_outcome
 from recon.reports.subjects.subject import Proof, RowsByTable, Subject
-from recon.results.setup import Setup
-from recon.threads import cached
+from recon.results.config import RunConfig
 
 if TYPE_CHECKING:
-    from recon.nightly import Store
+    from recon.store.store import Store
 
 RECENT_DAYS = 7
 
@@ -26,7 +26,7 @@ class OfStore(Subject):
         self._tables: dict[Table, pl.LazyFrame] = {}
 
     @cached
-    def setup(self) -> Setup:
+    def setup(self) -> RunConfig:
         return self.store.setup
 
     @property

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from recon.engine.layout import Table
-from recon.results.setup import FeedSetup, Setup
-from recon.threads import cached
-from recon.vocabulary import SIDES, Side
+from recon.engine.settings import Table
+from recon.parallel import cached
+from recon.results.config import FeedConfig, RunConfig
+from recon.schema import SIDES, Side
 
 RowsByTable = dict[str, pl.DataFrame]  # Some rows of each row table, by its name.
 
@@ -31,7 +31,7 @@ class Proof:
 class Subject(ABC):
     @property
     @abstractmethod
-    def setup(self) -> Setup | None:
+    def setup(self) -> RunConfig | None:
         """None where the files no longer say."""
 
     @abstractmethod
@@ -104,8 +104,8 @@ class Subject(ABC):
         assert isinstance(dtype, pl.Decimal)
         return dtype.scale
 
-    def feed(self, side: Side) -> FeedSetup:
-        return self.setup.feeds[side] if self.setup else FeedSetup()
+    def feed(self, side: Side) -> FeedConfig:
+        return self.setup.feeds[side] if self.setup else FeedConfig()
 
     def key(self) -> pl.Expr:
         """Of each row, from its side and reference: only the exceptions keep theirs."""

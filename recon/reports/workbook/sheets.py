@@ -4,13 +4,13 @@ from pathlib import Path
 
 import polars as pl
 
+from recon.display import format_count, format_label, format_percent
 from recon.errors import ReconError
 from recon.reports.overview import Overview
 from recon.reports.subjects.store import OfStore, as_listed
 from recon.reports.workbook import xlsx
 from recon.reports.workbook.xlsx import Block, Workbook
-from recon.text import counted, label, percent
-from recon.vocabulary import SET_ASIDE
+from recon.schema import SET_ASIDE
 
 MOST_EXCEPTIONS = 10_000_000
 
@@ -84,8 +84,8 @@ def _headlines(overview: Overview) -> list[str]:
     return [
         *(f"{name}: {text}" for name, text in overview.particulars.items()),
         overview.balance.failure or "The proof holds: every row and every difference is accounted for.",
-        f"{percent(outcomes.matched, outcomes.rows)} of {counted(outcomes.rows, 'row')} matched; "
-        f"{counted(overview.cases.height, 'open case')}; {counted(outcomes.rejected, 'rejected row')}.",
+        f"{format_percent(outcomes.matched, outcomes.rows)} of {format_count(outcomes.rows, 'row')} matched; "
+        f"{format_count(overview.cases.height, 'open case')}; {format_count(outcomes.rejected, 'rejected row')}.",
     ]
 
 
@@ -99,7 +99,7 @@ def _summary(overview: Overview) -> list[Block]:
         Block(balance.money, "Money"),
         Block(balance.rows, "Rows"),
         Block(rules.with_columns(Share=pl.col("Rows") / max(outcomes.rows, 1)), "Match rate by rule", has_shares=True),
-        *(Block(rows.drop("size").rename(label), title) for title, rows in cases.items() if rows is not None),
+        *(Block(rows.drop("size").rename(format_label), title) for title, rows in cases.items() if rows is not None),
     ]
 
 

@@ -1,0 +1,1 @@
+"""Turns frames, files and databases into chunks of columns. See `base.Connector`."""

@@ -1,0 +1,278 @@
+"""A PostgreSQL table or query as a source, read through ADBC in one read-only transaction."""
+
+import copy
+import hashlib
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+import polars as pl
+import pyarrow as pa
+from polars.io.plugins import register_io_source
+
+from recon.connectors.base import Connector
+from recon.errors import ReconError, first_line, require, suggest_names
+from recon.parallel import cached
+
+APPLICATION = "recon reader"
+Position = dict[str, Any]
+
+_WAIT_FOR_OPEN_S = 1.0
+_COMPARABLE_XIDS = 2**31 - 2**27  # Further apart, 32-bit transaction ids no longer say which is older.
+_CLOCKS = {"timestamptz": "now()", "timestamp": "localtimestamp", "date": "current_date"}
+# Every user can see these columns, whoever owns the transaction. Prepared transactions have no process.
+_OPEN_TRANSACTIONS = f"""
+    SELECT pid || ':' || virtualxid FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE locktype = 'virtualxid' AND virtualxid = virtualtransaction AND datname = current_database()
+        AND usesysid IS NOT NULL AND application_name <> '{APPLICATION}' AND pid <> pg_backend_pid()
+    UNION ALL SELECT 'prepared' FROM pg_prepared_xacts WHERE database = current_database()
+"""
+
+
+@dataclass(frozen=True)
+class Relation:
+    sql: str  # For a FROM clause, where it is called `feed`.
+    types: dict[str, str]  # PostgreSQL's, by column.
+    schema: pl.Schema
+    watermark: str | None
+    partitioned: str | None  # The table's oid, if it has partitions.
+    has_xmin: bool  # Tables note which transaction wrote each row; views and queries do not.
+    identity: str  # A position taken under another says nothing here.
+
+
+def begin(cursor: Any, relation: Relation, before: Position | None, is_incremental: bool) -> tuple[str, Position]:
+    """Start the transaction. Returns the condition on the rows to read, and the position after reading them."""
+    before = before if before and before.get("of") == relation.identity else {}
+    kind, column = relation.types.get(relation.watermark or ""), f"feed.{quoted(relation.watermark or '')}"
+    by_xid = kind in ("xid8", "xid") or relation.has_xmin
+    # Stamps need each statement to see what has committed since the one before.
+    cursor.execute(f"BEGIN READ ONLY ISOLATION LEVEL {'REPEATABLE READ' if by_xid else 'READ COMMITTED'}")
+    position: Position = {}
+    if not is_incremental or not (by_xid or kind):
+        condition = "true"
+    elif by_xid:
+        condition, position = _by_transaction(cursor, column if kind in ("xid8", "xid") else "feed.xmin", kind, before)
+        if relation.partitioned is not None:  # A partition that is attached brings rows that were written long ago.
+            listed = f"SELECT array_agg(relid::oid)::text FROM pg_partition_tree({relation.partitioned})"
+            position["partitions"] = one(cursor, listed)[0]
+            if before:
+                condition = f"({condition} OR feed.tableoid <> ALL({literal(before['partitions'])}::oid[]))"
+    else:
+        condition, position = _by_stamp(cursor, relation.sql, column, _CLOCKS.get(kind or ""), before)
+    return condition, {**position, "of": relation.identity}
+
+
+def _by_transaction(cursor: Any, column: str, kind: str | None, before: Position) -> tuple[str, Position]:
+    """Every transaction below the snapshot's `xmin` has ended, so the next read starts there."""
+    oldest_open, upcoming = map(int, one(cursor, "SELECT pg_current_snapshot()::text")[0].split(":")[:2])
+    first = before.get("transaction")
+    if first is None or not 0 <= upcoming - first < _COMPARABLE_XIDS:
+        condition = "true"
+    elif kind == "xid8":
+        condition = f"({column} >= '{first}'::xid8 OR {column} IS NULL)"
+    else:
+        condition = f"age({column}) BETWEEN 0 AND age('{first % 2**32}'::xid)"
+    return condition, {"transaction": oldest_open}
+
+
+def _by_stamp(cursor: Any, relation: str, column: str, clock: str | None, before: Position) -> tuple[str, Position]:
+    """A transaction stamps no lower than the greatest stamp from before it began. Those still open hold that floor."""
+    cursor.execute("SET LOCAL DateStyle = ISO")
+    floor = before.get("floor")
+    condition = "true" if floor is None else f"{column} >= {literal(floor)}"
+    # The order matters: the greatest stamp, then what is open, and only then the rows.
+    greatest = f"CASE WHEN max({column}) > {clock} THEN {clock} ELSE max({column}) END" if clock else f"max({column})"
+    high = one(cursor, f"SELECT ({greatest})::text FROM {relation} WHERE {condition}")[0] or floor
+    still_open = _open_transactions(cursor)
+    if one(cursor, "SELECT pg_is_in_recovery()")[0]:  # A standby cannot see what is open on the primary.
+        return "true", {}
+
+    # Those seen before keep their floor. The others began after the last read, and so are above its greatest stamp.
+    held = before.get("open", [])
+    if "prepared" in still_open or still_open.intersection(held):
+        next_floor = floor
+    else:
+        next_floor = before.get("high") if still_open else high
+    position = {"floor": next_floor, "high": high, "open": sorted(still_open)}
+    return "true" if floor is None else f"({condition} OR {column} IS NULL)", position
+
+
+def _open_transactions(cursor: Any) -> set[str]:
+    """Those that outlast a short wait. On a busy server some are always open, but most only for a moment."""
+
+    def open_now() -> set[str]:
+        cursor.execute(_OPEN_TRANSACTIONS)
+        return {name for (name,) in cursor.fetchall()}
+
+    still_open, deadline = open_now(), time.monotonic() + _WAIT_FOR_OPEN_S
+    while still_open and time.monotonic() < deadline:
+        time.sleep(0.05)
+        still_open = (now := open_now()) & still_open | now & {"prepared"}
+    return still_open
+
+
+def one(cursor: Any, statement: str) -> tuple[Any, ...]:
+    cursor.execute(statement)
+    return cursor.fetchall()[0]
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str) -> str:
+    return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
+
+
+_CONNECT_TIMEOUT_S = 30
+_AS_THEY_ARE = {"bool", "int2", "int4", "int8", "float4", "float8", "text", "varchar", "bytea"}
+_MAY_BE_INFINITE = {"date", "timestamp", "timestamptz"}
+_URI = re.compile(r"postgres(?:ql)?://(?:[^@/:]*(?::(?P<password>[^@/]*))?@)?[^@]*")
+
+
+class Postgres(Connector):
+    """The data of a `Feed`. It needs only the right to SELECT.
+
+    Args:
+        uri: `postgresql://user:password@host/database`.
+        table: A table or view, with its schema if need be.
+        query: A SELECT, in place of `table`.
+        watermark: The column that grows when a row is written. A store then asks only for what has changed.
+    """
+
+    def __init__(
+        self, uri: str, *, table: str | None = None, query: str | None = None, watermark: str | None = None
+    ) -> None:
+        if not isinstance(uri, str) or not (parts := _URI.fullmatch(uri)):
+            raise ReconError(
+                "uri must look like postgresql://user:password@host/database, with any @ or / in the password "
+                "written as %40 or %2F."
+            )
+        if (table is None) == (query is None):
+            raise ReconError("Give either table or query.")
+        if not all(isinstance(option, str | None) for option in (table, query, watermark)):
+            raise ReconError("table, query and watermark must be text.")
+        self._uri, self._table, self._query, self.watermark = uri, table, query, watermark
+        self._secrets = [parts["password"] or "", *re.findall(r"password=([^&]*)", uri)]
+        self.name = f"PostgreSQL table {table}" if table else "PostgreSQL query"
+        self._is_incremental, self._read_as = False, ""
+        self._before: Position | None = None
+        self.position: Position | None = None  # After an incremental read: where the next is to start.
+
+    def __repr__(self) -> str:
+        return f"<{self.name}>"
+
+    def since(self, position: Position | None, read_as: str) -> "Postgres":
+        """The rows written since an earlier read, and perhaps some that it gave already.
+
+        `read_as` stands for how rows are read. When it changes, all are given: some may have been passed over.
+        """
+        later = copy.copy(self)
+        vars(later).pop("_relation", None)  # The table may have been altered since.
+        later._is_incremental, later._before, later._read_as = True, position, read_as
+        return later
+
+    def schema(self) -> pl.Schema:
+        return self._relation.schema
+
+    def scan(self) -> pl.LazyFrame:
+        def source(columns: list[str] | None, predicate: pl.Expr | None, rows: int | None, _: object) -> Iterator[Any]:
+            for batch in self._batches(columns, rows):
+                yield batch if predicate is None else batch.filter(predicate)
+
+        return register_io_source(source, schema=self.schema())
+
+    def _batches(self, columns: list[str] | None, limit: int | None) -> Iterator[pl.DataFrame]:
+        relation = self._relation
+        with self._cursor() as cursor:
+            condition, position = begin(cursor, relation, self._before, self._is_incremental)
+            listed = _listed(relation.types, columns or list(relation.types))
+            cursor.execute(
+                f"SELECT {listed} FROM {relation.sql} WHERE {condition} LIMIT {'ALL' if limit is None else limit}"
+            )
+            with cursor.fetch_record_batch() as batches:
+                yield from map(pl.DataFrame, batches)
+        # Should it be read twice, the earlier position is the one that loses nothing.
+        self.position = self.position or position
+
+    @cached
+    def _relation(self) -> Relation:
+        with self._cursor() as cursor:
+            sql, kind, oid = f"({(self._query or '').strip().rstrip(';')}\n)", "", ""
+            if self._table is not None:
+                spellings = (".".join(map(quoted, self._table.split("."))), self._table)
+                found = next(filter(None, (_described(cursor, name) for name in spellings)), None)
+                if found is None:
+                    raise ReconError(f"There is no {self.name}, or this user cannot see it. Check its name and schema.")
+                sql, kind, oid = found
+            sql += " AS feed"
+            server = _server(cursor)
+            cursor.execute("BEGIN READ ONLY")
+            cursor.execute(f"SELECT * FROM {sql} LIMIT 0")
+            types = {f.name: f.metadata[b"POSTGRESQL:type"].decode() for f in cursor.fetch_arrow_table().schema}
+            cursor.execute(f"SELECT {_listed(types, list(types))} FROM {sql} LIMIT 0")
+            schema = pl.DataFrame(cursor.fetch_arrow_table()).schema
+        if self.watermark is not None and self.watermark not in types:
+            raise ReconError(
+                f"The {self.name} has no column {self.watermark!r}. {suggest_names(self.watermark, types)}"
+            )
+        identity = hashlib.sha256(repr((server, oid, sql, self.watermark, self._read_as)).encode()).hexdigest()[:16]
+        return Relation(
+            sql, types, schema, self.watermark, oid if kind == "p" else None, kind in ("r", "p", "m"), identity
+        )
+
+    @contextmanager
+    def _cursor(self) -> Iterator[Any]:
+        driver = require("adbc_driver_postgresql.dbapi", "postgres", "Reading from PostgreSQL")
+        uri = self._uri
+        if "connect_timeout=" not in uri:
+            uri += f"{'&' if '?' in uri.rpartition('@')[2] else '?'}connect_timeout={_CONNECT_TIMEOUT_S}"
+        try:
+            connection = driver.connect(uri, autocommit=True)
+        except driver.Error as error:
+            # Other complaints are about the URI itself, and quote it.
+            said = re.search(r"(connection to server|could not translate host).*", str(error))
+            reason = self._without_secrets(said[0]) if said else "the uri is not valid"
+            raise ReconError(f"Cannot connect to read the {self.name}: {reason}. Check the uri.") from None
+        try:
+            with connection, connection.cursor() as cursor:
+                cursor.execute(f"SET application_name = {literal(APPLICATION)}")
+                yield cursor
+        except (driver.Error, pa.ArrowException, OSError) as error:
+            reason = self._without_secrets(first_line(error)).rpartition("ERROR:")[2].strip()
+            raise ReconError(f"Cannot read the {self.name}: {reason}") from None
+
+    def _without_secrets(self, text: str) -> str:
+        for secret in filter(None, self._secrets):
+            text = re.sub(rf"(?<!\w)({re.escape(secret)}|{re.escape(unquote(secret))})(?!\w)", "***", text)
+        return text
+
+
+def _described(cursor: Any, name: str) -> tuple[str, ...] | None:
+    cursor.execute(
+        f"SELECT oid::regclass::text, relkind::text, oid::text FROM pg_class WHERE oid = to_regclass({literal(name)})"
+    )
+    return next(iter(cursor.fetchall()), None)
+
+
+def _server(cursor: Any) -> list[object]:
+    """Changes when the database is another, or was restored: its transaction ids then say nothing of ours."""
+    server: list[object] = [one(cursor, "SELECT oid::text FROM pg_database WHERE datname = current_database()")]
+    with suppress(cursor.connection.Error):  # Some hosted servers keep these to themselves.
+        server += one(cursor, "SELECT system_identifier, timeline_id FROM pg_control_system(), pg_control_checkpoint()")
+    return server
+
+
+def _listed(types: dict[str, str], columns: list[str]) -> str:
+    """NUMERIC, and whatever Arrow has no type for, comes as text: exactly as the database holds it."""
+
+    def value(column: str, kind: str) -> str:
+        if kind in _MAY_BE_INFINITE:
+            return f"CASE WHEN isfinite({column}) THEN {column} END"
+        return column if kind in _AS_THEY_ARE else f"{column}{'::numeric' if kind == 'money' else ''}::text"
+
+    return ", ".join(f"{value(f'feed.{quoted(name)}', types[name])} AS {quoted(name)}" for name in columns)

@@ -1,1 +1,0 @@
-"""The kinds of rule. Each picks its terms and its search."""

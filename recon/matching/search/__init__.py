@@ -1,1 +1,0 @@
-"""Ways to find partners without comparing every row with every other."""

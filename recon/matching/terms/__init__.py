@@ -1,1 +1,0 @@
-"""What rows must have in common: keys, a window of days, and amounts."""

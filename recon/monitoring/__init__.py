@@ -1,0 +1,1 @@
+"""Tells people how runs go, through run records, alerts and metrics."""

@@ -1,0 +1,1 @@
+"""Turns text and numbers into amounts and dates. Nothing here knows what a feed is."""

@@ -1,0 +1,159 @@
+"""Paths, globs and URLs: the files that they name, whether those have changed, and the secrets that they may hold."""
+
+import fnmatch
+import functools
+import glob
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
+from urllib.request import url2pathname
+
+from recon.errors import ReconError
+
+Location = str | os.PathLike[str]
+
+_PUBLIC_OPTIONS = ("region", "allow", "retries")  # Storage options with these words in their names hold no secret.
+
+
+class FileStamp(NamedTuple):
+    """A file counts as changed when its stamp has."""
+
+    size: int
+    modified_ns: int
+
+
+def stamp_file(path: str) -> FileStamp:
+    status = os.stat(path)
+    return FileStamp(status.st_size, status.st_mtime_ns)
+
+
+def is_location(data: object) -> bool:
+    """Say whether a feed's data is a path, a glob or a URL, or a list of them."""
+    if isinstance(data, list | tuple):
+        return bool(data) and all(isinstance(item, str | os.PathLike) for item in data)
+    return isinstance(data, str | os.PathLike)
+
+
+def list_locations(locations: Location | Sequence[Location]) -> list[str]:
+    """Return one location or several as a list of text."""
+    return [normalize_location(it) for it in ([locations] if isinstance(locations, str | os.PathLike) else locations)]
+
+
+def is_url(location: Location) -> bool:
+    return "://" in os.fspath(location)
+
+
+def normalize_location(location: Location) -> str:
+    """Return a `file://` URL as the path that it is, and expand the `~` of a path."""
+    text = os.fspath(location)
+    return url2pathname(text.removeprefix("file://")) if text.startswith("file:///") else os.path.expanduser(text)
+
+
+def relative_path(path: Location, start: Location) -> str:
+    """Return the way from `start` to `path`. On Windows there is none to another drive, so the path is given whole."""
+    try:
+        return os.path.relpath(path, start)
+    except ValueError:
+        return os.path.abspath(path)
+
+
+def find_files(locations: Location | Sequence[Location], may_be_empty: bool = False) -> dict[str, str]:
+    """Return the files that paths, folders and globs name, by their real paths. URLs are left for Polars to expand.
+
+    With `may_be_empty`, a folder or a glob need not have a file, as long as its folder exists.
+    """
+    found: dict[str, str] = {}
+    real_folder: Callable[[str], str] = functools.cache(os.path.realpath)  # There may be thousands of files.
+    for location in list_locations(locations):
+        if is_url(location):
+            found[location] = location
+            continue
+        paths = _expand(location)
+        if not paths and not (may_be_empty and _folder_before_wildcards(location).is_dir()):
+            raise ReconError(f"No file matches {location}. Check the path, or wait for the delivery.")
+        for path in paths:
+            folder, name = os.path.split(path)
+            real = os.path.realpath(path) if os.path.islink(path) else os.path.join(real_folder(folder), name)
+            found.setdefault(real, path)
+    return found
+
+
+def _expand(location: str) -> list[str]:
+    path = Path(os.path.abspath(location))
+    if path.is_file():
+        return [str(path)]
+    if path.is_dir():  # Names that start with _ are markers, such as Spark's _SUCCESS.
+        pattern = os.path.join(glob.escape(str(path)), "**", "[!_]*")
+    elif _has_wildcards(path.name) or (_has_wildcards(str(path)) and not path.parent.is_dir()):
+        # Folders that exist are taken as they are spelt, brackets and all.
+        root = next(parent for parent in path.parents if parent.is_dir())
+        pattern = os.path.join(glob.escape(str(root)), path.relative_to(root))
+    else:
+        raise ReconError(f"{location} does not exist. Check the path.")
+    # Excel keeps a ~$ file beside each workbook that is open.
+    return sorted(
+        name for name in glob.glob(pattern, recursive=True) if f"{os.sep}~$" not in name and os.path.isfile(name)
+    )
+
+
+def _has_wildcards(text: str) -> bool:
+    return glob.escape(text) != text
+
+
+def _folder_before_wildcards(location: str) -> Path:
+    path = Path(location)
+    return next(folder for folder in (path, *path.parents) if not _has_wildcards(str(folder)))
+
+
+def check_apart(outputs: Sequence[str], inputs: Iterable[str]) -> None:
+    """Raise if one of the files to be written is one of the files, or is under one of the URL globs, that are read."""
+    existing = {_identify(output) for output in outputs} - {None}
+    for location in inputs:
+        is_same_file = bool(existing) and _identify(location) in existing
+        if is_same_file or (is_url(location) and any(covers(location, output) for output in outputs)):
+            raise ReconError(
+                f"The output would overwrite the input {redact_url(location)}. Choose another place for it."
+            )
+
+
+def covers(location: str, path: str) -> bool:
+    """Say whether a folder or a glob takes in a path, which need not exist yet."""
+    separator = "/" if is_url(location) else os.sep
+    if not is_url(location):
+        location, path = os.path.abspath(location), os.path.abspath(path)
+    is_as_deep = "**" in location or location.count(separator) == path.count(separator)  # One * stops at a slash.
+    is_in_folder = not is_url(location) and path.startswith(location + separator)
+    return is_in_folder or (is_as_deep and fnmatch.fnmatchcase(path, location))
+
+
+def _identify(path: str) -> tuple[int, int] | None:
+    """Return what all names of one local file have in common, or None if there is no such file."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino
+
+
+def redact_url(location: str) -> str:
+    """Return a URL without its user, password and query, which may hold a signature. A path is returned as it is."""
+    if not is_url(location):
+        return location
+    scheme, _, rest = location.partition("://")
+    return f"{scheme}://{rest.partition('?')[0].rpartition('@')[2]}"
+
+
+def hide_secrets(text: str, url: str, storage_options: Mapping[str, str] | None = None) -> str:
+    """Blank out, in a library's message, the password and query of a URL and the values of storage options."""
+    secrets = [url.partition("?")[2], *re.findall(r"password=([^&]*)", url), *re.findall(r"://[^@/:]*:(.*)@", url)]
+    for name, value in (storage_options or {}).items():
+        if not any(word in name.lower() for word in _PUBLIC_OPTIONS):
+            secrets.append(str(value))
+    for secret in filter(None, secrets):
+        # A short password is hidden only where it stands alone, or it would garble the words of the message.
+        spellings = f"{re.escape(secret)}|{re.escape(unquote(secret))}"
+        text = re.sub(spellings if len(secret) >= 8 else rf"(?<!\w)(?:{spellings})(?!\w)", "***", text)
+    return text

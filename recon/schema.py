@@ -1,0 +1,58 @@
+"""The names and dtypes that every stage shares: sides, discrepancy types, statuses, tables and money."""
+
+from typing import Literal
+
+import polars as pl
+
+Side = Literal["source", "target"]
+SIDES: tuple[Side, Side] = ("source", "target")
+SIDE = pl.Enum(SIDES)
+OTHER_SIDE: dict[Side, Side] = {"source": "target", "target": "source"}
+
+# The discrepancy types, in the order of the cascade's phases.
+TYPES = (
+    "duplicate_in_source",
+    "duplicate_in_target",
+    "split_payment",
+    "consolidated_payment",
+    "amount_mismatch",
+    "date_mismatch",
+    "missing_in_target",
+    "missing_in_source",
+)
+TYPE = pl.Enum(TYPES)
+
+# Where a row stands. The rows of a one-off run are matched, open or rejected; a store has the others too.
+Status = Literal["matched", "pending", "open", "written_off", "accepted", "rejected", "replaced"]
+UNDECIDED: tuple[Status, ...] = ("pending", "open")  # The rules may still match these rows.
+DECIDED: tuple[Status, ...] = ("written_off", "accepted")  # A person has closed their case.
+SET_ASIDE: tuple[Status, ...] = ("pending", *DECIDED)  # They are unmatched, but do not count as exceptions.
+UNMATCHED: tuple[Status, ...] = (*UNDECIDED, *DECIDED)
+VALID: tuple[Status, ...] = ("matched", *UNMATCHED)
+CURRENT: tuple[Status, ...] = (*VALID, "rejected")
+STATUSES: tuple[Status, ...] = (*CURRENT, "replaced")
+
+TableName = Literal["matches", "exceptions", "rejected", "summary"]
+ROW_TABLES: tuple[TableName, ...] = ("matches", "exceptions", "rejected")
+TABLES: tuple[TableName, ...] = (*ROW_TABLES, "summary")
+
+Dtypes = dict[str, pl.DataType]
+REJECTION: Dtypes = {"column": pl.String(), "value": pl.String(), "reason": pl.String()}
+SKIPPED: Dtypes = {"file": pl.String(), "line": pl.Int64(), "text": pl.String()}  # A line that is not a row.
+
+# All feeds share one mapping, so that equal currencies have equal codes. The tables show them as text.
+CURRENCY = pl.Categorical(pl.Categories("currency", namespace="recon"))
+
+PLACEHOLDERS = ("NOTPROVIDED", "NONREF", "N/A", "NULL")  # References that mean "none".
+MAX_DECIMALS = 18
+MAX_AMOUNT = 2**63 - 1  # In units of the scale. It is the same on either side of zero, so negating is safe.
+
+
+def money(scale: int) -> pl.Decimal:
+    """Return the dtype of amounts in tables, which is wide enough that a user's sums cannot overflow."""
+    return pl.Decimal(38, scale)
+
+
+def as_money(units: pl.Expr, scale: int) -> pl.Expr:
+    """Turn whole units of 10^-scale into a Decimal: at scale 4, 125000 becomes 12.5000."""
+    return units.cast(pl.Int128).reinterpret(dtype=money(scale))

@@ -1,0 +1,76 @@
+"""Temporary folders that do not outlive their run for long, and the lock by which a process shows that it is alive."""
+
+import os
+import shutil
+import sqlite3
+import tempfile
+import weakref
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from recon.errors import ReconError
+from recon.paths import Location
+
+_LOCK, _OWNED = "owner.lock", "owner.started"
+
+
+def acquire_lock(path: Path, wait_s: float = 0) -> sqlite3.Connection:
+    """Lock a file until the connection is closed or the process ends, however it ends. SQLite does that everywhere.
+
+    Raises `sqlite3.Error`, named SQLITE_BUSY if another holds the lock.
+    """
+    lock = sqlite3.connect(path, timeout=wait_s, isolation_level=None, check_same_thread=False)
+    try:
+        lock.execute("PRAGMA journal_mode = OFF")
+        lock.execute("BEGIN EXCLUSIVE")
+    except BaseException:
+        lock.close()
+        raise
+    return lock
+
+
+class ScratchFolder:
+    """A folder that only its owner can open. It goes with `remove`, with this object, or when the process exits.
+
+    A process that is killed can remove nothing. Its folders go when the next one is made in the same place.
+    """
+
+    def __init__(self, temp_dir: Location | None) -> None:
+        home = Path(tempfile.gettempdir() if temp_dir is None else temp_dir).expanduser().absolute()
+        try:
+            home.mkdir(parents=True, exist_ok=True)
+            _remove_abandoned(home)
+            self.path = Path(tempfile.mkdtemp(prefix="recon-", dir=home))
+        except OSError as error:
+            raise ReconError(f"Cannot keep temporary files in {home}: {error.strerror}. Set temp_dir.") from None
+        lock = None
+        with suppress(sqlite3.Error, OSError):  # On a disk without locks, the folder is never taken for abandoned.
+            lock = acquire_lock(self.path / _LOCK)
+            (self.path / _OWNED).touch()
+        self.remove = weakref.finalize(self, _remove, self.path, lock, os.getpid())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.remove()
+
+
+def _remove(folder: Path, lock: sqlite3.Connection | None, owner: int) -> None:
+    if os.getpid() != owner:  # A forked child has a copy of the finalizer, but no right to the folder.
+        return
+    if lock is not None:
+        lock.close()
+    with suppress(OSError):  # Under another name, the folder takes no more files from tasks still under way.
+        folder = folder.rename(f"{folder}.old")
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _remove_abandoned(home: Path) -> None:
+    """Remove the folders whose owner once held their lock, and no longer does."""
+    for folder in home.glob("recon-*"):
+        with suppress(sqlite3.Error, OSError):
+            if (folder / _OWNED).exists():
+                acquire_lock(folder / _LOCK).close()
+                shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,213 @@
+"""`recon.Store`: what nightly runs have built up, to read, to add to and to decide on."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+
+import polars as pl
+
+from recon.connectors.small_tables import read_table
+from recon.engine.settings import Settings
+from recon.errors import ReconError
+from recon.execution.budget import Resources
+from recon.feeds.feed import as_feed
+from recon.matching.rule import Rule
+from recon.monitoring.alerts import Alerts
+from recon.monitoring.record import RunRecord
+from recon.references import normalize_references
+from recon.results.config import RunConfig
+from recon.schema import SIDES, Side
+from recon.store import tables
+from recon.store.catalogue import NAME, Catalogue
+from recon.store.decisions import Decision, decide, decisions_of, log_of
+from recon.store.run import IncrementalRun
+from recon.store.run_log import RunLog, as_frame
+from recon.store.state import StoreState
+from recon.store.verify import faults
+
+Ids = str | int | Sequence[str | int]
+
+
+class Store:
+    """Each table is the store as it stands when you ask for it, also while a run is going."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().resolve()
+        self._catalogue = Catalogue(self.path)
+        self._pinned: StoreState | None = None
+        self._seen: int | None = None  # The last run whose rows were read through this object.
+
+    def __repr__(self) -> str:
+        return f"Store({str(self.path)!r})"
+
+    @staticmethod
+    def is_at(path: str | os.PathLike[str]) -> bool:
+        return (Path(path).expanduser() / NAME).is_file()
+
+    def pinned(self, snapshot: StoreState | None = None) -> "Store":
+        """The store as it is now, whatever runs commit later. Its tables agree with one another."""
+        store = Store(self.path)
+        store._pinned = snapshot or self._snapshot()  # A run gives its own, to see what it is about to commit.
+        return store
+
+    @property
+    def exceptions(self) -> pl.LazyFrame:
+        """All unmatched rows. `status` says which are `open`, `pending`, `written_off` or `accepted`."""
+        return self._table("exceptions")
+
+    @property
+    def matches(self) -> pl.LazyFrame:
+        """One row for each leg of a match."""
+        return self._table("matches")
+
+    @property
+    def rejected(self) -> pl.LazyFrame:
+        """Rows that could not be taken in, until a good version arrives."""
+        return self._table("rejected")
+
+    @property
+    def history(self) -> pl.LazyFrame:
+        """Versions of rows that later ones replaced, with the match or case that each was in."""
+        return self._table("history")
+
+    @property
+    def summary(self) -> pl.LazyFrame:
+        """Rows and amount for each side, currency and outcome, from running totals."""
+        return tables.summary(self._snapshot()).lazy()
+
+    @property
+    def runs(self) -> pl.LazyFrame:
+        """One row for each run, oldest first, failed and killed ones too."""
+        return as_frame(self.records, self._snapshot().shape.scale).lazy()
+
+    @property
+    def records(self) -> list[RunRecord]:
+        """The same runs, as records."""
+        return RunLog(self._catalogue).records()
+
+    @property
+    def decisions(self) -> pl.LazyFrame:
+        """The log: who decided what, when and why."""
+        return log_of(self._catalogue).lazy()
+
+    @property
+    def setup(self) -> RunConfig:
+        """The last run's rules and feed options, for explanations."""
+        return self._snapshot().setup
+
+    @property
+    def as_of(self) -> date:
+        """The last run's day, which `status` and `age_days` are for."""
+        return self._snapshot().as_of
+
+    def lookup(self, *references_or_ids: str | int) -> dict[str, pl.DataFrame]:
+        """Through the indexes: the rows with such a reference or id, and the rest of their keys, matches and cases.
+
+        Returns their part of `matches`, `exceptions`, `rejected` and `history`, by those names.
+        """
+        snapshot, texts = self._look(), [str(value) for value in references_or_ids]
+        with snapshot.explained():
+            return tables.lookup(snapshot, [*texts, *normalize_references(pl.Series(texts, dtype=pl.String))], texts)
+
+    def prove(self) -> None:
+        """Check the proof on the running totals, and that no file is missing, without reading a row."""
+        snapshot = self._snapshot()
+        snapshot.check_files()
+        snapshot.prove()
+
+    def verify(self) -> list[str]:
+        """Read every file and count every row. Returns what is wrong: nothing, for a sound store."""
+        snapshot = self._snapshot()
+        with snapshot.explained():
+            return faults(snapshot)
+
+    def add(
+        self,
+        source: object = None,
+        target: object = None,
+        *,
+        as_of: date | str | None = None,
+        rules: Sequence[Rule] | str | None = None,
+        by: Sequence[str] | str | None = None,
+        scale: int = 4,
+        watermark: str | Mapping[Side, str] | None = None,
+        alerts: Alerts | None = None,
+        memory_limit: str | int | None = None,
+        temp_dir: str | os.PathLike[str] | None = None,
+        feed_changed: bool = False,
+    ) -> RunRecord:
+        """One run on a delivery, in any form that `recon.reconcile` takes. The first makes the store.
+
+        Args:
+            source: What has come for the source, if anything. Rows that the store has already do no harm.
+            as_of: The day of the run; by default, today.
+            watermark: The column that orders the versions of a row, for both sides or by side.
+            feed_changed: The feeds' columns are laid out differently now, but their rows mean the same.
+        """
+        night = IncrementalRun(
+            feeds=[None if side is None else as_feed(side) for side in (source, target)],
+            settings=Settings.of(rules, by, scale),
+            watermarks=dict.fromkeys(SIDES, watermark) if isinstance(watermark, str) else watermark or {},
+            as_of=as_of,
+            alerts=alerts or Alerts(),
+            resources=Resources(memory_limit=memory_limit, temp_dir=temp_dir),
+            feed_changed=feed_changed,
+        )
+        return night.run(self.path, self.path.name)
+
+    def match(
+        self, source: Ids = (), target: Ids = (), *, why: str, who: str | None = None, run: int | None = None
+    ) -> int:
+        """Match unmatched rows by hand, by their ids. Returns the `match_id`."""
+        sides = [[ids] if isinstance(ids, str | int) else list(ids) for ids in (source, target)]
+        decision = Decision(action="match", source=sides[0], target=sides[1], why=why, who=who, run=run)
+        return self.decide([decision])["match_id"].item()
+
+    def undo(self, match_id: int, *, why: str, who: str | None = None, run: int | None = None) -> None:
+        """Open the rows of a match again. No rule will match them with one another."""
+        self.decide([Decision(action="undo", match_id=match_id, why=why, who=who, run=run)])
+
+    def write_off(self, case_id: int, *, why: str, who: str | None = None, run: int | None = None) -> None:
+        """Close a case as money given up."""
+        self.decide([Decision(action="write_off", case_id=case_id, why=why, who=who, run=run)])
+
+    def accept(self, case_id: int, *, why: str, who: str | None = None, run: int | None = None) -> None:
+        """Close a case as right the way it is."""
+        self.decide([Decision(action="accept", case_id=case_id, why=why, who=who, run=run)])
+
+    def reopen(self, case_id: int, *, why: str, who: str | None = None, run: int | None = None) -> None:
+        """Open a case that was written off or accepted."""
+        self.decide([Decision(action="reopen", case_id=case_id, why=why, who=who, run=run)])
+
+    def decide(
+        self, decisions: Sequence[Decision] | pl.DataFrame | str | os.PathLike[str], *, run: int | None = None
+    ) -> pl.DataFrame:
+        """Make several decisions, all or none, from a CSV or Parquet file or a frame. Returns their log entries.
+
+        Args:
+            run: The last run seen, for decisions that name none. By default it is the last one read through
+                this object; for a file, which may be older than that, it is unknown. See `Decision`.
+        """
+        if isinstance(decisions, str | os.PathLike):
+            decisions = read_table(Path(decisions).expanduser(), "decisions")
+        elif run is None:
+            run = self._seen
+        listed = decisions_of(decisions) if isinstance(decisions, pl.DataFrame) else decisions
+        if not listed:
+            raise ReconError("There is no decision to make: no row has an action.")
+        first = decide(self._catalogue, [replace(it, run=run) if it.run is None else it for it in listed])
+        return log_of(self._catalogue).filter(pl.col("decision").is_between(first, first + len(listed) - 1))
+
+    def _snapshot(self) -> StoreState:
+        return self._pinned or StoreState(self._catalogue)
+
+    def _look(self) -> StoreState:
+        snapshot = self._snapshot()
+        snapshot.check_files()
+        self._seen = snapshot.facts.run
+        return snapshot
+
+    def _table(self, name: str) -> pl.LazyFrame:
+        return tables.table(self._look(), name)
