@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from recon.options import validate_options
 from recon.reports import check_report_path, write_report
@@ -13,6 +14,7 @@ class Output:
     path: str | None = None
     storage_options: Mapping[str, str] | None = field(default=None, repr=False)
     report: str | Sequence[str] = ()
+    compression: Literal["snappy", "zstd", "gzip", "lz4", "uncompressed"] = "snappy"
 
     def __post_init__(self) -> None:
         validate_options(self)
