@@ -105,7 +105,9 @@ def test_linked_rows_are_one_case_and_nothing_is_absorbed(tmp_path):
 def test_rows_kept_apart_go_to_their_next_best_partner():
     plan = Plan.of(ledger("s1 A 1 0", "s2 B 1 0"), ledger("t1 A 1 0", "t2 A 1 0", "t3 B 1 0"), Settings.of())
     apart = pl.DataFrame({"side": ["source", "target"] * 2, "row": [0, 0, 1, 2], "group": [1, 1, 2, 2]})
-    outcome = EngineResult(EngineInput([reading.accepted for reading in read(plan.readers)], blocked_pairs=apart), plan.layout)
+    outcome = EngineResult(
+        EngineInput([reading.accepted for reading in read(plan.readers)], blocked_pairs=apart), plan.layout
+    )
     assert outcome.table("matches").collect()["id"].to_list() == ["s1", "t2"]
 
 
