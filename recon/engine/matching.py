@@ -32,11 +32,11 @@ def _run(keys: Batch, numbered: list[tuple[int, Rule]]) -> Batch:
         if state > FIRST_RULE or columns.height > columns.valid_rows:
             open_rows = open_rows.where(open_rows.state == UNMATCHED)
         found = rule.find(open_rows)
-        if len(found.lead) and columns.blocked_pairs is not None and (is_barred := _barred(columns, found)).any():
+        if len(found.first_leg) and columns.blocked_pairs is not None and (is_barred := _barred(columns, found)).any():
             # The rows of an undone match may still go to others: first its lead, then the rest.
             _mark(columns, found.where(~is_barred), rule, state)
             barred = found.where(is_barred)
-            for withheld in (barred.member[barred.member != barred.lead], barred.lead):
+            for withheld in (barred.leg[barred.leg != barred.first_leg], barred.first_leg):
                 found = rule.find(
                     open_rows.where((open_rows.state == UNMATCHED) & ~np.isin(open_rows.position, withheld))
                 )
@@ -47,22 +47,22 @@ def _run(keys: Batch, numbered: list[tuple[int, Rule]]) -> Batch:
 
 
 def _mark(columns: RowArrays, found: Matches, rule: Rule, state: int) -> None:
-    columns.state[found.lead] = columns.state[found.member] = LINKED if rule.link else state
-    columns.first_leg[found.member] = found.lead
+    columns.state[found.first_leg] = columns.state[found.leg] = LINKED if rule.link else state
+    columns.first_leg[found.leg] = found.first_leg
     for name, values in found.evidence.items():
-        columns.add_evidence(name, found.lead, values)
+        columns.add_evidence(name, found.first_leg, values)
 
 
 def _barred(columns: RowArrays, found: Matches) -> Mask:
     """True on the matches that bring together rows that must stay apart."""
     assert columns.blocked_pairs is not None
-    legs = pl.DataFrame({"lead": np.tile(found.lead, 2), "position": np.concatenate([found.lead, found.member])})
+    legs = pl.DataFrame({"lead": np.tile(found.first_leg, 2), "position": np.concatenate([found.first_leg, found.leg])})
     legs = (
         legs.cast(pl.Int64).unique().with_columns(legs=pl.len().over("lead")).join(columns.blocked_pairs, on="position")
     )
     are_opposite = (pl.col("position") >= columns.source_rows).n_unique() > 1
     meetings = legs.group_by("lead", "group").agg(is_barred=are_opposite | (pl.len() == pl.first("legs")))
-    return np.isin(found.lead, meetings.filter("is_barred")["lead"].to_numpy())
+    return np.isin(found.first_leg, meetings.filter("is_barred")["lead"].to_numpy())
 
 
 def _with_links_as_keys(keys: Batch) -> Batch:

@@ -32,7 +32,7 @@ def best_first(rows: Batch, rule: AmountRule, order: str) -> Matches:
     # A candidate's fate depends only on better ones, so a stretch can be settled without looking at the rest.
     cuts = np.unique(np.searchsorted(rank, rank[:: tuning.CANDIDATE_STRETCH]))[1:]
     stretches = zip(*(np.split(column, cuts) for column in (source, target, deviation, rank)), strict=True)
-    return Matches.joined([found for stretch in stretches for found in _serve(cells, rule, *stretch)])
+    return Matches.concat([found for stretch in stretches for found in _serve(cells, rule, *stretch)])
 
 
 def _serve(

@@ -57,6 +57,10 @@ class AmountRule(Rule):
         return super().options | ({"rates": self.exchange.rows} if self.exchange else {})
 
     @property
+    def rate_rows(self) -> list[dict[str, str]]:
+        return self.exchange.rows if self.exchange else []
+
+    @property
     def needs_equal_amounts(self) -> bool:
         return not (self.slack or self.expected_fee or self.exchange)
 

@@ -37,7 +37,7 @@ class Group(AmountRule):
         groups = grouped_by(self.keys, open_rows)
         if self.keys and self.keys[0].has_pattern:
             groups = connected(groups)
-        return Matches.joined(parallel_map(self._find_in, groups.slices() if self.keys else [groups]))
+        return Matches.concat(parallel_map(self._find_in, groups.slices() if self.keys else [groups]))
 
     def _find_in(self, rows: Batch) -> Matches:
         clusters = self._clusters(rows if self.many_to_many else rows.with_three_or_more())

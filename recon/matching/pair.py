@@ -36,7 +36,7 @@ class Pair(AmountRule):
         groups = grouped_by(self.keys, open_rows)
         if self.keys[0].has_pattern:  # A row may be in several groups, so none can be settled alone.
             return best_first(groups, self, self.order)
-        return Matches.joined(parallel_map(self._find_in, groups.slices()))
+        return Matches.concat(parallel_map(self._find_in, groups.slices()))
 
     def _find_in(self, rows: Batch) -> Matches:
         couples, crowd = self._couples(rows), rows.with_three_or_more()
@@ -44,11 +44,11 @@ class Pair(AmountRule):
             return couples
         search = nearest_first if self.order == "nearest" else oldest_first
         if self.needs_equal_amounts:
-            return Matches.joined([couples, search(crowd, self.window)])
+            return Matches.concat([couples, search(crowd, self.window)])
         is_series = self._is_series(crowd)
         series = crowd.where(is_series)
         by_day = search(series.with_values(amount=np.zeros(len(series), np.int64)), self.window)
-        return Matches.joined([couples, by_day, best_first(crowd.where(~is_series), self, self.order)])
+        return Matches.concat([couples, by_day, best_first(crowd.where(~is_series), self, self.order)])
 
     def _is_series(self, rows: Batch) -> Mask:
         """True on keys with one amount a side, and the two fit: there, only days are left to choose by."""

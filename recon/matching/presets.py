@@ -77,6 +77,11 @@ def rules_to_tables(rules: Sequence[Rule]) -> list[dict[str, Any]]:
     return [{"kind": type(rule).__name__.lower(), **_plain(rule.options)} for rule in rules]
 
 
+def rules_without_rates(rules: Sequence[Rule]) -> list[dict[str, Any]]:
+    """Write the rules as tables with their rates left empty. Rates are data, which change while the job does not."""
+    return [table | {"rates": []} if "rates" in table else table for table in rules_to_tables(rules)]
+
+
 def _rules(table: object, where: str) -> Sequence[Rule]:
     if not isinstance(table, dict):
         raise ReconError(f"{where} must be a [[rules]] table.")

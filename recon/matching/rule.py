@@ -23,13 +23,13 @@ NO_ROWS: Ints = np.zeros(0, np.int64)
 
 @dataclass(frozen=True)
 class Matches:
-    """Matches by position: each row of a match, beside its lead, which is the match's first row.
+    """Matches by position: each row of a match, beside the match's first leg.
 
-    The lead need not be listed as a member. `evidence` has one value for each member listed.
+    The first leg need not be listed under `leg`. `evidence` has one value for each leg listed.
     """
 
-    lead: Ints
-    member: Ints
+    first_leg: Ints
+    leg: Ints
     evidence: dict[str, NDArray[Any]] = field(default_factory=dict)
 
     @classmethod
@@ -41,15 +41,15 @@ class Matches:
         return cls(np.minimum.reduceat(groups.position, groups.starts).take(groups.code), groups.position, evidence)
 
     @classmethod
-    def joined(cls, parts: Sequence["Matches"]) -> "Matches":
-        parts = [part for part in parts if len(part.lead)]
+    def concat(cls, parts: Sequence["Matches"]) -> "Matches":
+        parts = [part for part in parts if len(part.first_leg)]
         if len(parts) < 2:
             return parts[0] if parts else cls(NO_ROWS, NO_ROWS)
         evidence = {name: np.concatenate([part.evidence[name] for part in parts]) for name in parts[0].evidence}
-        return cls(np.concatenate([p.lead for p in parts]), np.concatenate([p.member for p in parts]), evidence)
+        return cls(np.concatenate([p.first_leg for p in parts]), np.concatenate([p.leg for p in parts]), evidence)
 
     def where(self, is_kept: Mask) -> "Matches":
-        return Matches(self.lead[is_kept], self.member[is_kept], {k: v[is_kept] for k, v in self.evidence.items()})
+        return Matches(self.first_leg[is_kept], self.leg[is_kept], {k: v[is_kept] for k, v in self.evidence.items()})
 
 
 On = str | pl.Expr | Key | Mapping[str, Any]
@@ -128,6 +128,11 @@ class Rule(ABC):
     def evidence(self) -> tuple[str, ...]:
         """The names of further columns of `matches` that the rule fills."""
         return ()
+
+    @property
+    def rate_rows(self) -> list[dict[str, str]]:
+        """The rule's exchange rates, each with `base`, `quote`, `rate` and perhaps `date`, all as text."""
+        return []
 
     def columns(self, side: Side) -> dict[str, str | pl.Expr]:
         """Further columns that the rule needs read from a side, by the names it knows them by."""

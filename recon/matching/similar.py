@@ -43,10 +43,10 @@ class Similar(Scored, AmountRule):
     def find(self, open_rows: Batch) -> Matches:
         search = _Search(self, open_rows)
         found: list[Matches] = []
-        while len(found) < _ROUNDS and (not found or len(found[-1].lead)):
+        while len(found) < _ROUNDS and (not found or len(found[-1].first_leg)):
             found.append(search.round())
         open_rows.arrays.add_note(search.tied, "ambiguous")
-        return Matches.joined(found)
+        return Matches.concat(found)
 
     def why_not(self, sources: pl.DataFrame, targets: pl.DataFrame) -> str:
         def faults(source: pl.DataFrame, target: pl.DataFrame) -> list[str | None]:

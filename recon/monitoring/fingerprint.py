@@ -1,18 +1,14 @@
 """Tells one job from another."""
 
-import dataclasses
 import hashlib
 import json
 from collections.abc import Sequence
-from typing import Any
 
 import polars as pl
 
 from recon.engine.settings import Settings
 from recon.feeds.feed import OMITTED, Feed
-from recon.matching.comparing import AmountRule
-from recon.matching.presets import rules_to_tables
-from recon.matching.rule import Rule
+from recon.matching.presets import rules_without_rates
 
 
 def fingerprint(feeds: Sequence[Feed | None], settings: Settings) -> str:
@@ -22,18 +18,8 @@ def fingerprint(feeds: Sequence[Feed | None], settings: Settings) -> str:
         for feed in feeds
         if feed is not None
     ]
-    job = [options, without_rates(settings.rules), list(settings.by), settings.scale]
+    job = [options, rules_without_rates(settings.rules), list(settings.by), settings.scale]
     return hashlib.sha256(json.dumps(job, sort_keys=True, default=str).encode()).hexdigest()[:16]
-
-
-def without_rates(rules: Sequence[Rule]) -> list[dict[str, Any]]:
-    """The rules as tables, with their rates left empty. Rates are data, which change while the job does not."""
-    return rules_to_tables(
-        [
-            dataclasses.replace(rule, rates=[]) if isinstance(rule, AmountRule) and rule.exchange else rule
-            for rule in rules
-        ]
-    )
 
 
 def described(name: str, option: object) -> object:

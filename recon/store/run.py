@@ -15,8 +15,9 @@ from recon.execution.budget import Resources
 from recon.execution.plan import Plan
 from recon.execution.sizing import weigh
 from recon.feeds.feed import Feed
+from recon.matching.presets import rules_without_rates
 from recon.monitoring.alerts import Alerts
-from recon.monitoring.fingerprint import fingerprint, without_rates
+from recon.monitoring.fingerprint import fingerprint
 from recon.monitoring.monitor import RunMonitor
 from recon.monitoring.record import RunRecord, amounts_of
 from recon.parallel import parallel_map
@@ -91,7 +92,7 @@ class IncrementalRun:
         return record
 
     def _work(self, snapshot: StoreState, record: RunRecord) -> Work:
-        facts, settings, rules = snapshot.facts, self.settings, without_rates(self.settings.rules)
+        facts, settings, rules = snapshot.facts, self.settings, rules_without_rates(self.settings.rules)
         record.watermarks_before = dict(facts.watermarks)
         with stage("open"):
             snapshot.check_files()

@@ -7,7 +7,6 @@ from datetime import date
 import polars as pl
 
 from recon.engine.settings import Settings
-from recon.matching.comparing import AmountRule
 from recon.parallel import parallel_map
 from recon.schema import SIDES, Side
 from recon.stages import stage
@@ -29,8 +28,8 @@ class Work:
         """A rate counts from its day on, so one that came, went or changed concerns only source rows that late."""
         snapshot, tables = self.snapshot, [self.snapshot.rates.clear()]
         for number, rule in enumerate(self.settings.rules):
-            if isinstance(rule, AmountRule) and rule.exchange:
-                tables.append(pl.DataFrame(rule.exchange.rows, RATES).with_columns(rule=pl.lit(number, pl.Int64)))
+            if rule.rate_rows:
+                tables.append(pl.DataFrame(rule.rate_rows, RATES).with_columns(rule=pl.lit(number, pl.Int64)))
         before, snapshot.rates = snapshot.rates, pl.concat(tables).unique(maintain_order=True)
         changed = pl.concat([before, snapshot.rates]).unique(keep="none")["date"].fill_null(str(date.min))
         if len(changed) and not self._retry:
