@@ -34,6 +34,7 @@ class Feed:
         data: A LazyFrame, a DataFrame, an Arrow stream (PyArrow, pandas, DuckDB), or paths and globs.
         amount: Decimal, integer, float or text. Held exactly, or the row is rejected.
         credit: With `debit`, stands in for `amount` as credit minus debit.
+        debit: The money out, where `credit` is the money in.
         debit_sign: 1 where debits are written positive, -1 where negative. By default, as most of a file's are.
         credit_sign: -1 where credits are written negative, as some cards and ledgers do.
         direction: A column that says whether each amount is a credit or a debit.
