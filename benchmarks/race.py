@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 import polars as pl
+import pyarrow.parquet as pq
 
 import recon
 from benchmarks import peers, workloads
@@ -51,10 +52,16 @@ def run(paths, **options):
     return lambda: recon.reconcile(*map(pl.scan_parquet, paths), **options).write_parquet(paths[0].parent / "ours")
 
 
+def read_codec(path):
+    return pq.read_metadata(path).row_group(0).column(0).compression.lower()
+
+
 def reconcile(size, folder):
     paths = saved(workloads.books(size), folder / "books")
     calls = [run(paths), *(partial(peer, *paths, folder) for peer in (peers.duckdb_reconcile, peers.polars_reconcile))]
-    calls[0](), calls[2]()
+    for call, out in zip(calls, (folder / "books" / "ours", folder, folder), strict=True):
+        call()
+        assert read_codec(out / "matches.parquet") == peers.CODEC, "recon and its peers must write the same codec."
     ours, theirs = (pl.read_parquet(out / "matches.parquet")["rule"] for out in (folder / "books" / "ours", folder))
     assert dict(ours.value_counts().rows()) == dict(theirs.value_counts().rows())
     return calls
