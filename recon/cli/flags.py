@@ -1,68 +1,124 @@
-"""A feed's options as flags: `--amount` for both sides, `--source-amount` and `--target-amount` for one."""
+"""A feed's options as flags: `--amount` for both sides, `--source-amount` and `--target-amount` for one.
+
+The flags are derived from `Feed`, so a new option needs no listing here. A field's annotation says how its flag is
+read, and its entry in the docstring is the help.
+"""
 
 import argparse
-from collections.abc import Callable
-from typing import Any
+import dataclasses
+import inspect
+import re
+import types
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
+
+import polars as pl
+
+from recon.feeds.feed import OMITTED, Feed
+from recon.schema import SIDES, Side
+
+# The data is a positional argument. Storage options hold secrets, which other users could see on a command line.
+_WITHOUT_FLAG = ("data", "storage_options")
+FEED_FLAGS = tuple(field.name for field in dataclasses.fields(Feed) if field.name not in _WITHOUT_FLAG)
+
+_REQUIRED_COLUMNS = ("amount", "date")  # These cannot be turned off, so "none" is a column's name like any other.
 
 
-def _column(name: str) -> str | None:
-    return None if name.lower() in ("none", "") else name
+class _Syntax(NamedTuple):
+    """How a flag's value is shown in the help, and how it is read."""
 
-
-def _words(text: str) -> list[str]:
-    return text.split(",")
-
-
-def _yes_or_no(word: str) -> bool:
-    if word.lower() not in ("yes", "true", "no", "false"):
-        raise argparse.ArgumentTypeError(f"takes yes or no, not {word!r}")
-    return word.lower() in ("yes", "true")
-
-
-# For each option of Feed: its placeholder in the help, how to read it, and what it is for.
-FEED_FLAGS: dict[str, tuple[str, Callable[[str], Any], str]] = {
-    "reference": ("COLUMN", _column, "the reference, or none"),
-    "amount": ("COLUMN", str, "the signed amount"),
-    "credit": ("COLUMN", str, "with --debit, in place of --amount"),
-    "debit": ("COLUMN", str, "with --credit, in place of --amount"),
-    "debit_sign": ("1|-1", int, "whether debits are written positive or negative"),
-    "credit_sign": ("1|-1", int, "whether credits are written positive or negative"),
-    "direction": ("COLUMN", str, "says whether each amount is a credit or a debit"),
-    "credit_words": ("A,B", _words, "what --direction calls a credit"),
-    "debit_words": ("A,B", _words, "what --direction calls a debit"),
-    "unmarked": ("credit|debit", str, "what amounts without CR or DR are"),
-    "decimal_mark": (".|,", str, "the mark before the decimals"),
-    "minor_digits": ("N", int, "2 says that amounts are in cents"),
-    "sign": ("1|-1", int, "-1 flips every amount"),
-    "date": ("COLUMN", str, "the date or timestamp"),
-    "date_format": ("FORMAT", str, "spells out text dates, as in %%d/%%m/%%Y"),
-    "timezone": ("ZONE", str, "the zone in which timestamps count on their day"),
-    "currency": ("COLUMN", _column, "the currency, or none"),
-    "currency_code": ("CODE", str, "a constant currency"),
-    "id": ("COLUMN", _column, "a label for the row, or none"),
-    "description": ("COLUMN", _column, "free text, or none"),
-    "normalize": ("yes|no", _yes_or_no, "no compares references as they are given"),
-    "placeholders": ("A,B", _words, "references that mean none"),
-    "filter": ("SQL", str, "the rows that take part, as in \"status = 'settled'\""),
-    "has_header": ("yes|no", _yes_or_no, "no calls the columns column_0, column_1..."),
-    "separator": ("CHARACTER", lambda text: "\t" if text in ("tab", r"\t") else text, "between cells; or tab"),
-    "encoding": ("NAME", str, "of text files, as in cp1252"),
-    "sheet": ("NAME", str, "the sheet of a workbook"),
-}
-_PREFIXES = ("", "source_", "target_")
+    metavar: str
+    parse: Callable[[str], Any]
 
 
 def add_feed_flags(parser: argparse.ArgumentParser) -> None:
+    """Add three flags for each option of a feed. The help lists only the one that holds for both sides."""
     group = parser.add_argument_group(
         "feeds", "Each flag holds for both sides. For one side, put source- or target- before its name: --target-date."
     )
-    for name, (metavar, read, purpose) in FEED_FLAGS.items():
-        for prefix in _PREFIXES:
-            flag = "--" + (prefix + name).replace("_", "-")
-            shown = argparse.SUPPRESS if prefix else purpose
-            group.add_argument(flag, metavar=metavar, type=read, default=argparse.SUPPRESS, help=shown)
+    annotations, descriptions = get_type_hints(Feed), _read_descriptions()
+    for name in FEED_FLAGS:
+        metavar, parse = _choose_syntax(name, annotations[name])
+        help_by_flag = {_spell_flag(name): descriptions.get(name)}
+        help_by_flag |= {_spell_flag(f"{side}_{name}"): argparse.SUPPRESS for side in SIDES}
+        for flag, help_text in help_by_flag.items():
+            group.add_argument(flag, metavar=metavar, type=parse, default=argparse.SUPPRESS, help=help_text)
 
 
-def feed_options(options: argparse.Namespace, side: str) -> dict[str, Any]:
-    given = vars(options)
-    return {name: given[prefix + name] for prefix in ("", f"{side}_") for name in FEED_FLAGS if prefix + name in given}
+def feed_options(options: argparse.Namespace, side: Side) -> dict[str, Any]:
+    """Return the options that were given for one side's Feed. A side's own flag overrides the one for both sides."""
+    given = {}
+    for name in FEED_FLAGS:
+        for attribute in (name, f"{side}_{name}"):
+            if hasattr(options, attribute):
+                given[name] = getattr(options, attribute)
+    return given
+
+
+def _spell_flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _choose_syntax(name: str, annotation: Any) -> _Syntax:
+    """Choose how to read a flag, from the annotation of its field. Feed checks the value afterwards.
+
+    | Annotation       | Example                 | Value             |
+    | ---------------- | ----------------------- | ----------------- |
+    | `Column`         | `--currency none`       | `None`            |
+    | `Literal[1, -1]` | `--sign -1`             | `-1`              |
+    | `Sequence[str]`  | `--placeholders N/A,-`  | `["N/A", "-"]`    |
+    | `bool`           | `--has-header no`       | `False`           |
+    | `int`            | `--minor-digits 2`      | `2`               |
+    | `str`            | `--timezone Asia/Tokyo` | `"Asia/Tokyo"`    |
+    """
+    if name == "separator":
+        return _Syntax("CHARACTER|tab", _parse_separator)
+    if name == "filter":
+        return _Syntax("SQL", str)
+
+    alternatives = get_args(annotation) if get_origin(annotation) in (Union, types.UnionType) else (annotation,)
+    if type(OMITTED) in alternatives and name not in _REQUIRED_COLUMNS:
+        return _Syntax("COLUMN|none", _parse_optional_column)
+    if pl.Expr in alternatives:
+        return _Syntax("COLUMN", str)
+
+    kind = alternatives[0]
+    if get_origin(kind) is Literal:
+        choices = get_args(kind)
+        return _Syntax("|".join(map(str, choices)), type(choices[0]))
+    if get_origin(kind) is Sequence:
+        return _Syntax("A,B", _parse_list)
+    return {bool: _Syntax("yes|no", _parse_yes_or_no), int: _Syntax("N", int), str: _Syntax("TEXT", str)}[kind]
+
+
+def _read_descriptions() -> dict[str, str]:
+    """Return the entries under "Args:" in Feed's docstring, as help. Under `python -OO` there are none."""
+    arguments = (inspect.getdoc(Feed) or "").partition("Args:")[2]
+    # An entry is indented by four spaces, and the lines that continue it by eight.
+    entries = re.findall(r"^ {4}(\w+): (.*(?:\n {8}.*)*)", arguments, re.MULTILINE)
+    return {name: _format_help(text) for name, text in entries}
+
+
+def _format_help(description: str) -> str:
+    """Write other options as their flags, so that "With `debit`" becomes "With --debit"."""
+    for name in FEED_FLAGS:
+        description = description.replace(f"`{name}`", _spell_flag(name))
+    return description.replace("`", "").replace("%", "%%")  # To argparse, a single % starts a placeholder.
+
+
+def _parse_optional_column(text: str) -> str | None:
+    return None if text.lower() in ("none", "") else text
+
+
+def _parse_separator(text: str) -> str:
+    return "\t" if text in ("tab", r"\t") else text
+
+
+def _parse_list(text: str) -> list[str]:
+    return text.split(",")
+
+
+def _parse_yes_or_no(text: str) -> bool:
+    if text.lower() not in ("yes", "true", "no", "false"):
+        raise argparse.ArgumentTypeError(f"takes yes or no, not {text!r}")
+    return text.lower() in ("yes", "true")

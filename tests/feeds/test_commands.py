@@ -1,5 +1,6 @@
 """Exports through flags and job files, and `recon init`."""
 
+import argparse
 import dataclasses
 import json
 import tomllib
@@ -9,7 +10,7 @@ import pytest
 
 from recon import Feed
 from recon.cli import main
-from recon.cli.flags import FEED_FLAGS
+from recon.cli.flags import FEED_FLAGS, add_feed_flags
 
 LEDGER = ["entry_id,external_ref,amount_cents,booked_at,status", "1,INV-1,123450,2026-03-02,settled"]
 LEDGER += ["2,INV-2,-2000,2026-03-03,settled", "3,INV-3,500,2026-03-03,void"]
@@ -36,6 +37,13 @@ def run(capsys, *arguments):
 
 def test_every_option_has_a_flag():
     assert {field.name for field in dataclasses.fields(Feed)} - set(FEED_FLAGS) == {"data", "storage_options"}
+
+
+def test_every_flag_has_help_from_the_feeds_docstring():
+    parser = argparse.ArgumentParser()
+    add_feed_flags(parser)
+    assert [action.dest for action in parser._actions if not action.help] == []
+    assert "%d/%m/%Y" in parser.format_help()
 
 
 def test_a_footer_needs_no_attention_but_a_bad_cell_does(file, capsys):

@@ -1,13 +1,17 @@
 """`recon run` on two files."""
 
+import dataclasses
 import json
 import logging
+import os
 import time
 
 import polars as pl
 import pytest
 
-from recon.cli import main, terminal
+from recon import Job
+from recon.cli import main, output
+from recon.jobs import Output
 from tests.ledgers import command, ledger
 
 
@@ -75,6 +79,9 @@ def test_flags_name_the_columns_of_both_sides_or_of_one(run):
         "ledger.csv bank.parquet -o out --memory-limit lots",
         "ledger.csv bank.parquet -o out --report report.pdf",
         "ledger.csv bank.parquet -o out --as-of 2026-03-01",
+        "ledger.csv bank.parquet -o out --compression rar",
+        "ledger.csv bank.parquet -o out --has-header perhaps",
+        "ledger.csv bank.parquet -o out --sign 2",
         "job.toml --as-of yesterday",
         "job.toml --amount x",
     ],
@@ -109,6 +116,61 @@ def test_output_never_overwrites_an_input(run, tmp_path):
     assert (code, "overwrite the input" in err, path.read_bytes()) == (1, True, before)
 
 
+@pytest.fixture
+def jobs_run(monkeypatch):
+    """The jobs that the command has run. Whatever output they name, their tables go to a local folder."""
+    jobs, run_job = [], Job.run
+
+    def run_locally(job, *arguments, **options):
+        jobs.append(job)
+        return run_job(dataclasses.replace(job, output=Output("out")), *arguments, **options)
+
+    monkeypatch.setattr(Job, "run", run_locally)
+    return jobs
+
+
+def test_the_compression_flag_overrides_the_job_file(run, tmp_path, jobs_run):
+    feeds = '[source]\npath = "ledger.csv"\n[target]\npath = "bank.parquet"\n'
+    (tmp_path / "job.toml").write_text(f'{feeds}[output]\npath = "out"\ncompression = "gzip"')
+    run("ledger.csv", "bank.parquet", "--out", "out")
+    run("job.toml")
+    run("job.toml", "--compression", "zstd")
+    assert [job.output.compression for job in jobs_run] == ["snappy", "gzip", "zstd"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "option", "value"),
+    [
+        ("--currency none", "currency", None),
+        ("--amount none", "amount", "none"),
+        ("--credit none", "credit", "none"),
+        ("--sign -1", "sign", -1),
+        ("--unmarked debit", "unmarked", "debit"),
+        ("--decimal-mark ,", "decimal_mark", ","),
+        ("--placeholders N/A,-", "placeholders", ["N/A", "-"]),
+        ("--has-header no", "has_header", False),
+        ("--minor-digits 2", "minor_digits", 2),
+        ("--separator tab", "separator", "\t"),
+        ("--sheet 2026", "sheet", "2026"),
+        ("--target-date booked --date day", "date", "booked"),
+    ],
+)
+def test_a_flag_is_read_as_its_options_type(run, jobs_run, flags, option, value):
+    run("ledger.csv", "bank.parquet", "--out", "out", *flags.split())
+    assert getattr(jobs_run[0].target, option) == value
+
+
+def test_flags_work_where_python_drops_docstrings(run, tmp_path):
+    environment = {**os.environ, "PYTHONOPTIMIZE": "2", "PYTHONDONTWRITEBYTECODE": "1"}
+    arguments = ["run", "ledger.csv", "bank.parquet", "--out", "out", "--json", "--source-sign", "-1"]
+    assert json.loads(command(*arguments, cwd=tmp_path, env=environment).stdout)["rows_matched"] == 0
+
+
+def test_the_summary_shows_a_url_without_its_secrets(run, jobs_run):
+    _, out, _ = run("ledger.csv", "bank.parquet", "--out", "s3://ann:hunter2@books/out?signature=abc")
+    assert out.endswith("Tables are in s3://books/out\n")
+
+
 def test_empty_sides_work(run):
     ledger("s A 1 0").clear().write_csv("ledger.csv")
     ledger("s A 1 0").clear().write_parquet("bank.parquet")
@@ -136,8 +198,8 @@ def test_a_report_that_cannot_be_written_is_an_alert_and_the_tables_stand(run, t
 
 
 def test_a_long_run_shows_its_stage_on_standard_error(monkeypatch, capsys):
-    monkeypatch.setattr(terminal, "_QUIET_FOR_S", 0.05)
-    with terminal.progress():
+    monkeypatch.setattr(output, "_QUIET_FOR_S", 0.05)
+    with output.show_progress():
         logging.getLogger("recon").info("match", extra={"stage": "match"})
         shown, deadline = "", time.monotonic() + 30
         while "match" not in shown and time.monotonic() < deadline:

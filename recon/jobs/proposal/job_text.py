@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from recon.jobs.proposal.proposal import Proposal
-from recon.paths import is_url, redact_url
+from recon.paths import is_url, redact_url, relative_path
 from recon.schema import SIDES
 
 _EXAMPLE_LENGTH = 40
@@ -26,7 +26,7 @@ def _table(side: Proposal, home: Path) -> Iterator[str]:
     sample = side.sample
     yield from _comment(f"Columns: {', '.join(sample.columns)}.")
     yield from _comment(" ".join(side.remarks))
-    path = redact_url(sample.path) if is_url(sample.path) else os.path.relpath(os.path.expanduser(sample.path), home)
+    path = redact_url(sample.path) if is_url(sample.path) else relative_path(os.path.expanduser(sample.path), home)
     yield f"path = {_value(path)}"
     for option in dict.fromkeys([*side.options, *side.doubts]):
         if option in side.doubts:

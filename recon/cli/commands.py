@@ -1,0 +1,154 @@
+"""The commands that need no store: init, run, report and explain. Each returns its exit code."""
+
+import argparse
+import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date
+from pathlib import Path
+from typing import Any, get_args, get_type_hints
+
+from recon.cli.flags import add_feed_flags, feed_options
+from recon.cli.output import EXIT_DONE, EXIT_NEEDS_ATTENTION, format_summary, show_progress
+from recon.display import escape_controls
+from recon.engine.settings import Settings
+from recon.errors import ReconError
+from recon.feeds.feed import Feed
+from recon.jobs import Job, Output, load_to_run
+from recon.jobs.proposal import job_text, propose
+from recon.review import explain, report
+from recon.schema import SIDES
+
+# The flags of `recon run`, by the part of a job that they set. The last two kinds override a job file.
+_SETTINGS_FLAGS = ("rules", "by", "scale", "interning")
+_OUTPUT_FLAGS = ("report", "compression")
+_RESOURCES_FLAGS = ("memory_limit", "scheduler", "temp_dir")
+
+_RESULTS_HELP = "an output folder, a store, or a job file that has been run"
+
+
+def add_init_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="SOURCE", help="the ledger: a file, folder or quoted glob")
+    parser.add_argument("target", metavar="TARGET", help="the bank's or processor's side")
+    parser.add_argument("-o", "--out", metavar="FILE", default="recon.toml", help="default recon.toml; - only prints")
+    parser.add_argument("--force", action="store_true", help="replace the job file if it exists")
+
+
+def write_job_file(options: argparse.Namespace) -> int:
+    """Print the proposed job file, and save it too unless `--out` is `-`."""
+    path, should_save = Path(options.out), options.out != "-"
+    if should_save and path.suffix.lower() != ".toml":
+        options.parser.error("--out must end in .toml")
+    if should_save and path.exists() and not options.force:
+        raise ReconError(f"{path} exists already. Choose another name with --out, or replace it with --force.")
+
+    proposals = propose(options.source, options.target)
+    text = job_text(proposals, path.parent.resolve())
+    print(escape_controls(text, keep_lines=True), end="")
+    if should_save:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, "utf-8")
+        doubts = sum(len(proposal.doubts) for proposal in proposals)
+        next_step = f"Settle its {doubts} UNSURE line(s), then run" if doubts else "Run"
+        print(escape_controls(f"\n# Wrote {path}. {next_step}: recon run {path}", keep_lines=True))
+    return EXIT_DONE
+
+
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    codecs = get_args(get_type_hints(Output)["compression"])
+    parser.usage = "recon run SOURCE TARGET --out DIR [options]\n       recon run JOB.toml [options]"
+    parser.add_argument("source", metavar="SOURCE", help="the ledger: a file, folder or quoted glob; or a job file")
+    parser.add_argument("target", metavar="TARGET", nargs="?", help="the bank's or processor's side")
+    parser.add_argument("-o", "--out", metavar="DIR", help="the folder for the tables")
+    parser.add_argument("--compression", choices=codecs, help=f"the tables' codec (default {Output.compression})")
+    parser.add_argument("--json", action="store_true", help="print the run record, and nothing else")
+    parser.add_argument("--report", metavar="FILE", action="append", help="also write a report: .html or .xlsx")
+    parser.add_argument("--as-of", metavar="DATE", type=date.fromisoformat, help="a store's day (default today)")
+    parser.add_argument("--feed-changed", action="store_true", help="tell a store that only a feed's layout is new")
+    parser.add_argument("--rules", metavar="PRESET", help="narrative, for books without a shared reference")
+    parser.add_argument("--by", metavar="COLUMN", action="append", help="rows that differ here never meet; repeatable")
+    parser.add_argument("--scale", metavar="N", type=int, help="decimals that amounts are held to (default 4)")
+    parser.add_argument("--interning", choices=("auto", "categorical"), help="how keys become codes")
+    parser.add_argument("--memory-limit", metavar="SIZE", help="such as 4GB; larger work is partitioned")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler to run the partitions")
+    parser.add_argument("--temp-dir", metavar="DIR", help="where partitions are kept")
+    add_feed_flags(parser)
+
+
+def run_job(options: argparse.Namespace) -> int:
+    """Run the job that a job file or the flags describe, and print its record or a summary of it."""
+    with show_progress():
+        job = _load_job(options) if options.target is None else _build_job(options)
+        job = _override_job(job, options)
+        record = job.run(options.as_of, feed_changed=options.feed_changed)
+    print(record.to_json() if options.json else format_summary(record, job))
+    return EXIT_NEEDS_ATTENTION if record.needs_attention else EXIT_DONE
+
+
+def _load_job(options: argparse.Namespace) -> Job:
+    if not options.source.lower().endswith(".toml"):
+        options.parser.error("give SOURCE and TARGET, or one job file that ends in .toml")
+    if _select_given(options, _SETTINGS_FLAGS) or any(feed_options(options, side) for side in SIDES):
+        options.parser.error("with a job file, columns and settings belong in that file")
+    return load_to_run(options.source)
+
+
+def _build_job(options: argparse.Namespace) -> Job:
+    if not options.out:
+        options.parser.error("--out DIR is required with SOURCE and TARGET")
+    with _treat_errors_as_usage(options.parser):
+        source = Feed(options.source, **feed_options(options, "source"))
+        target = Feed(options.target, **feed_options(options, "target"))
+        return Job(source, target, Settings.of(**_select_given(options, _SETTINGS_FLAGS)), Output(options.out))
+
+
+def _override_job(job: Job, options: argparse.Namespace) -> Job:
+    """Apply the flags that say where the output goes and what the run may use, which change no result."""
+    if job.state is None and (options.as_of or options.feed_changed):
+        options.parser.error("--as-of and --feed-changed are for a job file with a [state]")
+    with _treat_errors_as_usage(options.parser):
+        path = options.out or job.output.path
+        output = dataclasses.replace(job.output, path=path, **_select_given(options, _OUTPUT_FLAGS))
+        resources = dataclasses.replace(job.resources, **_select_given(options, _RESOURCES_FLAGS))
+    return dataclasses.replace(job, output=output, resources=resources)
+
+
+def _select_given(options: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in names if getattr(options, name) is not None}
+
+
+@contextmanager
+def _treat_errors_as_usage(parser: argparse.ArgumentParser) -> Iterator[None]:
+    """A flag's value that recon refuses is wrong usage, with exit code 2, and not a run that failed."""
+    try:
+        yield
+    except ReconError as error:
+        parser.error(str(error))
+
+
+def add_report_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help=_RESULTS_HELP)
+    parser.add_argument(
+        "-o", "--out", metavar="FILE", default="report.html", help="ends in .html or .xlsx (default report.html)"
+    )
+
+
+def write_report(options: argparse.Namespace) -> int:
+    written = report(options.path, options.out)
+    for line in filter(None, [written.proof_failure, *written.notes, f"The report is in {written.path}"]):
+        print(escape_controls(line))
+    return EXIT_NEEDS_ATTENTION if written.proof_failure else EXIT_DONE
+
+
+def add_explain_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help=_RESULTS_HELP)
+    parser.add_argument(
+        "reference_or_id",
+        metavar="REFERENCE_OR_ID",
+        help="a reference in any spelling, a row's id, or '#12' for case 12",
+    )
+
+
+def print_explanation(options: argparse.Namespace) -> int:
+    print(explain(options.path, options.reference_or_id))
+    return EXIT_DONE

@@ -1,0 +1,83 @@
+"""Parses the command line, runs the command that it names, and turns a failure into a message and an exit code."""
+
+import argparse
+import signal
+from collections.abc import Sequence
+
+from recon.cli import commands, store_commands
+from recon.cli.output import EXIT_FAILED, configure_streams, print_error
+from recon.errors import ReconError
+from recon.version import __version__
+
+# Each command has a line of help, a function that adds its arguments, and a function that runs it.
+_COMMANDS = {
+    "init": (
+        "Look at two files, and write a job file with the columns that they seem to have.",
+        commands.add_init_arguments,
+        commands.write_job_file,
+    ),
+    "run": (
+        "Reconcile two files, or run a job file.",
+        commands.add_run_arguments,
+        commands.run_job,
+    ),
+    "report": (
+        "Write an HTML or Excel report on a run's output or a store.",
+        commands.add_report_arguments,
+        commands.write_report,
+    ),
+    "explain": (
+        "Say what became of a reference or a row, and why.",
+        commands.add_explain_arguments,
+        commands.print_explanation,
+    ),
+    "decide": (
+        "Match rows by hand, undo a match, write off, accept or reopen a case; or show the log.",
+        store_commands.add_decide_arguments,
+        store_commands.decide,
+    ),
+    "runs": (
+        "Show the records of a store's runs.",
+        store_commands.add_runs_arguments,
+        store_commands.print_runs,
+    ),
+    "verify": (
+        "Check every file of a store, and the proof over all of its rows.",
+        store_commands.add_store_argument,
+        store_commands.verify_store,
+    ),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit code. Wrong usage raises SystemExit with code 2, as argparse does."""
+    configure_streams()
+    options = build_parser().parse_args(arguments)
+
+    # A scheduler's stop unwinds like Ctrl-C, so that scratch files are removed.
+    earlier_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return options.execute(options)
+    except (ReconError, OSError) as error:
+        print_error(str(error), keep_lines=True)
+    except KeyboardInterrupt:
+        print_error("interrupted.")
+    finally:
+        signal.signal(signal.SIGTERM, earlier_handler)
+    return EXIT_FAILED
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """Build the parser. Its result holds the command's function as `execute`, and the command's parser as `parser`."""
+    parser = argparse.ArgumentParser(
+        prog="recon",
+        description="Match a ledger against a bank or processor feed, and classify every row left over.",
+        epilog="Exit codes: 0 done; 1 failed; 2 usage; 3 done, but rows were rejected or an alert fired.",
+    )
+    parser.add_argument("--version", action="version", version=f"recon {__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, (purpose, add_arguments, execute) in _COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        add_arguments(subparser)
+        subparser.set_defaults(execute=execute, parser=subparser)
+    return parser

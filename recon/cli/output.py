@@ -1,0 +1,233 @@
+"""What the commands give back: exit codes, errors, progress, and records laid out for a person to read."""
+
+import io
+import logging
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import polars as pl
+
+from recon.display import escape_controls, format_count, format_label, format_percent, format_table
+from recon.jobs import Job, RunRecord
+from recon.paths import redact_url
+from recon.stages import log
+
+EXIT_DONE = 0
+EXIT_FAILED = 1
+EXIT_NEEDS_ATTENTION = 3  # argparse uses 2, for wrong usage.
+
+_QUIET_FOR_S = 2.0  # A short run says nothing until it is done.
+_CHECK_EVERY_S = 1.0
+_REPEAT_AFTER_S = 10.0
+_MAX_IDS_SHOWN = 5
+
+# The counts that `recon runs` shows: each one's heading, and its field of the run record.
+_RUN_COUNTS = {
+    "Read": "rows_read",
+    "Matched": "rows_matched",
+    "Rejected": "rows_rejected",
+    "Opened": "exceptions_new",
+    "Closed": "exceptions_closed",
+    "Open": "exceptions_open",
+    "Pending": "rows_pending",
+}
+
+
+def configure_streams() -> None:
+    """Make standard output and standard error take any text.
+
+    A file or a pipe gets UTF-8, which TOML and JSON require. Python would otherwise use the locale's encoding, which
+    on Windows is a code page without most of the world's letters. A terminal keeps its own encoding, and shows a
+    character that it lacks as an escape.
+    """
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=stream.encoding if stream.isatty() else "utf-8", errors="backslashreplace")
+
+
+def print_error(message: str, keep_lines: bool = False) -> None:
+    print(f"recon: {escape_controls(message, keep_lines)}", file=sys.stderr)
+
+
+@contextmanager
+def show_progress() -> Iterator[None]:
+    """Print recon's warnings on standard error, and in a long run also the stage that is under way."""
+    progress, earlier_level = _Progress(), log.level
+    log.addHandler(progress)
+    log.setLevel(logging.INFO)
+    threading.Thread(target=progress.print_stages, daemon=True).start()
+    try:
+        yield
+    finally:
+        progress.finished.set()
+        log.removeHandler(progress)
+        log.setLevel(earlier_level)
+
+
+class _Progress(logging.Handler):
+    """Follows recon's log, to know which stage is under way."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.stage = "start"
+        self.finished = threading.Event()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            print_error(record.getMessage())
+        elif hasattr(record, "stage"):
+            self.stage = record.getMessage()
+
+    def print_stages(self) -> None:
+        """Print the stage when it has changed, and again now and then while it lasts, until the run is finished."""
+        started_at = printed_at = time.monotonic()
+        printed_stage = None
+        self.finished.wait(_QUIET_FOR_S)
+        while not self.finished.is_set():
+            now = time.monotonic()
+            if self.stage != printed_stage or now - printed_at >= _REPEAT_AFTER_S:
+                printed_stage, printed_at = self.stage, now
+                print(f"[{now - started_at:4.0f} s] {printed_stage}", file=sys.stderr, flush=True)
+            self.finished.wait(_CHECK_EVERY_S)
+
+
+def format_summary(record: RunRecord, job: Job) -> str:
+    """Say what a run did: the headline, the counts and amounts, what needs attention, and where the output is."""
+    has_store = job.state is not None
+    paragraphs = [
+        _format_nightly_headline(record) if has_store else _format_one_off_headline(record),
+        _format_row_counts("Matched by", record.matched_by_rule),
+        _format_row_counts("Exceptions", record.exceptions_by_type),
+        _format_amounts(record),
+        "\n".join(map(escape_controls, _list_notes(record, has_store))),
+        "\n".join(map(escape_controls, _list_outputs(record, job))),
+    ]
+    return "\n\n".join(filter(None, paragraphs))
+
+
+def _format_one_off_headline(record: RunRecord) -> str:
+    percent = f" ({format_percent(record.rows_matched, record.rows_read)})" if record.rows_read else ""
+    return (
+        f"Read {_format_rows_read(record)}: {record.rows_matched:,} matched{percent}, "
+        f"{_format_open_exceptions(record)}, {record.rows_rejected:,} rejected. The proof holds."
+    )
+
+
+def _format_nightly_headline(record: RunRecord) -> str:
+    return (
+        f"Run {record.run}, as of {record.as_of}, read {_format_rows_read(record)}: "
+        f"{record.rows_new:,} new, {record.rows_corrected:,} corrected, "
+        f"{record.rows_redelivered + record.rows_outdated:,} delivered again, {record.rows_rejected:,} rejected.\n"
+        f"It matched {format_count(record.rows_matched, 'row')}, "
+        f"opened {format_count(record.exceptions_new, 'exception')} and closed {record.exceptions_closed:,}.\n"
+        f"The store has {_format_open_exceptions(record)}, and {format_count(record.rows_pending, 'pending row')}. "
+        "The proof holds."
+    )
+
+
+def _format_rows_read(record: RunRecord) -> str:
+    return f"{format_count(record.rows_read, 'row')} in {record.duration_s:.2f} s"
+
+
+def _format_open_exceptions(record: RunRecord) -> str:
+    return f"{format_count(record.exceptions_open, 'exception')} in {format_count(record.cases_open, 'case')}"
+
+
+def _format_row_counts(heading: str, counts: dict[str, int]) -> str:
+    rows = [(name, count) for name, count in counts.items() if count]
+    return format_table([heading, "Rows"], rows) if rows else ""
+
+
+def _format_amounts(record: RunRecord) -> str:
+    if not record.amounts:
+        return ""
+    names = ["source", "target", "difference", "unmatched_source", "unmatched_target"]
+    if record.amounts[0]["currency"]:
+        names = ["currency", *names]
+    rows = [[amounts[name] for name in names] for amounts in record.amounts]
+    return format_table([format_label(name) for name in names], rows)
+
+
+def _list_notes(record: RunRecord, has_store: bool) -> list[str]:
+    """List the findings, the lines and rows that took no part, and the alerts."""
+    notes = []
+    for finding in record.diagnoses:
+        notes.append(finding["message"] + (f" Try: {finding['setting']}" if finding["setting"] else ""))
+    for side, feed in record.feeds.items():
+        if feed.get("lines_skipped"):
+            listing = "`recon runs --json`" if has_store else "skipped.parquet"
+            notes.append(f"{feed['lines_skipped']:,} line(s) of the {side} are not rows; {listing} lists them.")
+        if feed.get("rows_filtered"):
+            notes.append(f"{feed['rows_filtered']:,} row(s) of the {side} were filtered out.")
+    if record.rows_outdated:
+        notes.append(
+            f"{record.rows_outdated:,} row(s) were earlier versions of stored rows, and changed nothing. "
+            "To go back to one, deliver it in a new export, or with a later watermark."
+        )
+    if record.rejected_open and has_store:
+        notes.append(
+            f"{record.rejected_open:,} row(s) could not be read; the store's rejected table gives the reasons. "
+            "Deliver them again; or mend the job, and touch any file that is to be read again."
+        )
+    elif record.rejected_open:
+        notes.append(f"{record.rejected_open:,} row(s) could not be read; rejected.parquet gives the reasons.")
+    return notes + [f"Alert: {alert['message']}" for alert in record.alerts]
+
+
+def _list_outputs(record: RunRecord, job: Job) -> list[str]:
+    lines = []
+    if job.state is not None:
+        lines.append(f"The store is in {job.state.path}")
+    if job.output.path is not None:
+        lines.append(f"Tables are in {redact_url(job.output.path)}")
+    has_report_failed = any(alert["kind"] == "report" for alert in record.alerts)
+    if not has_report_failed:
+        lines += [f"The report is in {redact_url(path)}" for path in job.output.reports]
+    return lines
+
+
+def format_runs(records: Sequence[RunRecord]) -> str:
+    """Lay out a store's runs as a table, followed by the error of each run that failed."""
+    header = ["Run", "Started (UTC)", "As of", "Status", "Seconds", *_RUN_COUNTS, "Alerts"]
+    rows = [
+        [
+            record.run,
+            f"{record.started_at:%Y-%m-%d %H:%M}",
+            record.as_of,
+            record.status,
+            record.duration_s,
+            *(record[name] if record.status == "done" else None for name in _RUN_COUNTS.values()),
+            ", ".join(alert["kind"] for alert in record.alerts),
+        ]
+        for record in records
+    ]
+    errors = [f"Run {record.run}: {escape_controls(record.error)}" for record in records if record.error]
+    return "\n\n".join([format_table(header, rows), *errors])
+
+
+def format_decisions(entries: pl.DataFrame) -> str:
+    """Lay out entries of a store's log of decisions as a table."""
+    header = ["Decision", "At (UTC)", "Who", "Action", "Case id", "Match id", "Source", "Target", "Why"]
+    rows = [
+        [
+            entry["decision"],
+            f"{entry['at']:%Y-%m-%d %H:%M}",
+            entry["who"],
+            entry["action"],
+            # These are given as text, because a number would get thousands separators and could not be copied.
+            *("" if entry[name] is None else str(entry[name]) for name in ("case_id", "match_id")),
+            _format_ids(entry["source"]),
+            _format_ids(entry["target"]),
+            entry["why"],
+        ]
+        for entry in entries.iter_rows(named=True)
+    ]
+    return format_table(header, rows)
+
+
+def _format_ids(ids: list[str]) -> str:
+    shown = ", ".join(ids[:_MAX_IDS_SHOWN])
+    return shown if len(ids) <= _MAX_IDS_SHOWN else f"{shown} and {len(ids) - _MAX_IDS_SHOWN:,} more"

@@ -1,0 +1,106 @@
+"""The commands that work on a store: decide, runs and verify. Each returns its exit code."""
+
+import argparse
+import json
+
+from recon.cli.output import EXIT_DONE, EXIT_FAILED, format_decisions, format_runs, print_error
+from recon.display import format_count
+from recon.jobs import store_of
+from recon.schema import SIDES
+from recon.store.decisions import Decision
+
+# The actions that concern one match or one case, each with the field of Decision that names it, and its help.
+_ACTIONS_BY_NUMBER = {
+    "undo": ("match_id", "open the rows of a match, and keep them apart"),
+    "write_off": ("case_id", "close a case as money given up"),
+    "accept": ("case_id", "close a case as right the way it is"),
+    "reopen": ("case_id", "open a case that was written off or accepted"),
+}
+_DECISION_FIELDS = ("why", "who", "run", "case_id", "match_id", "source", "target")
+
+
+def add_store_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("job", metavar="JOB.toml", help="a job file with a [state], or a store's folder")
+
+
+def add_decide_arguments(parser: argparse.ArgumentParser) -> None:
+    add_store_argument(parser)
+    actions = parser.add_subparsers(title="actions", metavar="ACTION", dest="action", required=True)
+
+    match = actions.add_parser("match", help="match unmatched rows with one another")
+    for side in SIDES:
+        match.add_argument(f"--{side}", metavar="ID", nargs="+", action="extend", default=[], help=f"the {side}'s rows")
+    _add_decision_flags(match)
+
+    for name, (field, purpose) in _ACTIONS_BY_NUMBER.items():
+        # The log and files of decisions spell write-off with an underscore, so that spelling works here too.
+        aliases = [name] if "_" in name else []
+        action = actions.add_parser(name.replace("_", "-"), aliases=aliases, help=purpose)
+        action.add_argument(field, metavar=field.upper(), type=number)
+        _add_decision_flags(action)
+
+    from_file = actions.add_parser("from", help="make the decisions in a CSV or Parquet file")
+    from_file.add_argument("file", metavar="FILE")
+    _add_run_flag(from_file)
+
+    actions.add_parser("log", help="show the decisions made")
+
+
+def _add_decision_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--why", metavar="TEXT", required=True, help="the reason, for the log")
+    parser.add_argument("--who", metavar="NAME", help="by default, your login name")
+    _add_run_flag(parser)
+
+
+def _add_run_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--run", metavar="N", type=int, help="the last run you saw; needed if the rows changed")
+
+
+def number(text: str) -> int:
+    """Read `12`, or `#12` as reports show it. argparse puts this function's name in "invalid number value"."""
+    return int(text.removeprefix("#"))
+
+
+def decide(options: argparse.Namespace) -> int:
+    """Make one decision or a file of them, and print their entries in the log. The action `log` prints them all."""
+    store = store_of(options.job)
+    if options.action == "log":
+        entries = store.decisions.collect()
+    elif options.action == "from":
+        entries = store.decide(options.file, run=options.run)
+    else:
+        fields = {name: getattr(options, name) for name in _DECISION_FIELDS if hasattr(options, name)}
+        entries = store.decide([Decision(action=options.action.replace("-", "_"), **fields)])
+    print(format_decisions(entries))
+    return EXIT_DONE
+
+
+def add_runs_arguments(parser: argparse.ArgumentParser) -> None:
+    add_store_argument(parser)
+    parser.add_argument("--last", metavar="N", type=int, help="only the last N runs")
+    parser.add_argument("--json", action="store_true", help="print the whole records, as a list")
+
+
+def print_runs(options: argparse.Namespace) -> int:
+    if options.last is not None and options.last < 1:
+        options.parser.error("--last takes a number from 1 up")
+    records = store_of(options.job).records
+    if options.last is not None:
+        records = records[-options.last :]
+    if options.json:
+        print(json.dumps([json.loads(record.to_json()) for record in records], indent=2))
+    else:
+        print(format_runs(records))
+    return EXIT_DONE
+
+
+def verify_store(options: argparse.Namespace) -> int:
+    store = store_of(options.job).pinned()
+    faults = store.verify()
+    for fault in faults:
+        print_error(fault)
+    if faults:
+        return EXIT_FAILED
+    rows = int(store.summary.collect()["rows"].sum())
+    print(f"The proof holds over {format_count(rows, 'row')}, and every file is sound.")
+    return EXIT_DONE
