@@ -16,8 +16,9 @@ from recon.connectors.base import Chunk, no_flaws
 from recon.connectors.headers import find_header
 from recon.feeds.feed import Feed
 from recon.parallel import cached
-from recon.parsing.amounts import written_amounts
-from recon.parsing.dates import DATE_LIKE, days_in_format
+from recon.parsing.dates import parse_in_format
+from recon.parsing.text_amounts import parse_amounts
+from recon.parsing.text_dates import DATE_LIKE
 from recon.parsing.words import CURRENCY_CODE, MONTH, TOTALS_LABEL, TOTALS_WORD
 
 _FILLER_WORDS = "for|of|as|at|on|in|to|the|period|day|account|transactions|items|entries|rows|records"
@@ -59,7 +60,7 @@ class Cells:
             return matches(self.dates, "[0-9]") if self.dates else pl.lit(True)
         is_dated = matches(self.dates, DATE_LIKE)
         if (pattern := self._feed.date_format) is not None:
-            days_in_format(pl.Series([""]), pattern, None)  # Refuses a pattern that cannot be used.
+            parse_in_format(pl.Series([""]), pattern, None)  # Refuses a pattern that cannot be used.
             is_dated |= cell_at(self.dates[0]).str.strip_chars().str.to_datetime(pattern, strict=False).is_not_null()
         return is_dated
 
@@ -396,7 +397,7 @@ def _is_filled(cell: int) -> pl.Expr:
 
 def _roughly(text: pl.Series) -> pl.Series:
     """Amounts as floats, only to see whether a line adds up others. One like 1,234 counts as a whole number."""
-    written = written_amounts(text, 4)
+    written = parse_amounts(text, 4)
     units = written["units"]
     if "comma_units" in written.columns:
         units = written["comma_units"].zip_with((written["comma_units"].abs() > units.abs()).fill_null(False), units)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from recon.feeds.feed import Feed
-from recon.parsing.dates import DATE_LIKE
+from recon.parsing.text_dates import DATE_LIKE
 
 MOST_TITLE_LINES = 200
 

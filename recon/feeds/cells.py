@@ -11,8 +11,10 @@ from recon.connectors.base import Chunk
 from recon.feeds.feed import Feed
 from recon.feeds.fields import DIRECTION
 from recon.parallel import together
-from recon.parsing.amounts import Mark, units_of, written_amounts
-from recon.parsing.dates import Spelling, WrittenDates, days_of
+from recon.parsing.amounts import to_units
+from recon.parsing.dates import to_days
+from recon.parsing.text_amounts import Mark, parse_amounts
+from recon.parsing.text_dates import DateShape, ParsedDates, parse_dates
 from recon.parsing.words import CREDIT_WORDS, DEBIT_WORDS, THREE_DECIMAL_CURRENCIES
 
 Choice = int | NDArray[np.integer]  # One for all rows, or one for each.
@@ -51,19 +53,19 @@ class ParsedCells:
         given, decimals = chunk.rows, scale - feed.minor_digits
         self._units: dict[str, pl.Series] = {}
         self._text: dict[str, pl.DataFrame] = {}
-        self._dates: WrittenDates | None = None
+        self._dates: ParsedDates | None = None
         self._date = given["date"]
 
         def read_amounts() -> None:
             for name in feed.amount_fields:
                 if (values := given[name]).dtype.is_numeric():
-                    self._units[name] = units_of(values, decimals)
+                    self._units[name] = to_units(values, decimals)
                 else:
-                    self._text[name] = written_amounts(values.cast(pl.String), decimals)
+                    self._text[name] = parse_amounts(values.cast(pl.String), decimals)
                     self._units[name] = self._text[name]["units"]
 
         def read_dates() -> None:
-            self._dates = WrittenDates(self._date.cast(pl.String), feed.date_format, feed.timezone)
+            self._dates = parse_dates(self._date.cast(pl.String), feed.date_format, feed.timezone)
 
         if self._date.dtype.is_temporal():
             read_amounts()
@@ -96,17 +98,19 @@ class ParsedCells:
                         yield Clue(topic, name, (-1, 0, 1), _signs(self._units[name]) * is_so + 1)
             elif name in self._text:
                 yield self._sides(name)
-        if (dates := self._dates) is not None and self._feed.date_format is None:
-            if dates.spellings:
-                rows = None if dates.left is None else dates.left.to_numpy()
-                yield Clue("date", "date", dates.spellings, dates.spelling, rows)
-            if dates.left is not None:
-                in_format = np.ones(len(dates.text), np.uint8)
-                in_format[dates.left.to_numpy()] = 0
-                yield Clue("date", "date", (Spelling("bad"), Spelling("fixed")), in_format)
+        if self._dates is not None and self._feed.date_format is None:
+            if (loose := self._dates.loose) is not None:
+                yield Clue(
+                    "date", "date", loose.shapes, loose.shape, None if loose.rows is None else loose.rows.to_numpy()
+                )
+            if self._dates.in_format is not None:
+                in_format = np.ones(len(self._date), np.uint8)
+                if loose is not None and loose.rows is not None:
+                    in_format[loose.rows.to_numpy()] = 0
+                yield Clue("date", "date", (DateShape("bad"), DateShape("fixed")), in_format)
 
     def days(self, choices: Choices) -> pl.Series:
-        return days_of(self._date, self._feed.timezone) if self._dates is None else self._dates.days(choices.order)
+        return to_days(self._date, self._feed.timezone) if self._dates is None else self._dates.days(choices.order)
 
     def units(self, name: str, choices: Choices) -> pl.Series:
         """One amount field's part of the amount, money in being positive. Null where it cannot be read."""
@@ -115,7 +119,7 @@ class ParsedCells:
         sign: Any = {"debit": -choices.debit_sign, "credit": credit_sign, "amount": choices.unmarked_sign}[name]
         if self.direction is not None:
             sign = np.where(self.direction.fill_null(1).to_numpy() == -1, -choices.debit_sign, credit_sign)
-        if name in self._text and "side" in self._text[name].columns:
+        if name in self._text and "direction" in self._text[name].columns:
             sign = np.where(self._side(name), 1, sign)  # CR and DR mean the same in any column.
         if isinstance(sign, int):
             return units if sign == 1 else -units
@@ -124,7 +128,7 @@ class ParsedCells:
     def _sides(self, name: str) -> Clue:
         """Which amounts have a CR or DR, and the signs of the others."""
         labels, units = (-1, 0, 1, "DR", "CR"), self._units[name]
-        if "side" in self._text[name].columns or self.chunk.file is not None:
+        if "direction" in self._text[name].columns or self.chunk.file is not None:
             side = self._side(name)
             return Clue("side", name, labels, np.where(side, (side > 0) + np.int8(3), _signs(units) + 1))
         # It matters only whether a sign occurs, and the extremes show that.
@@ -132,8 +136,8 @@ class ParsedCells:
         return Clue("side", name, labels, _signs(units.gather(rows)) + 1, rows)
 
     def _side(self, name: str) -> NDArray[np.int8]:
-        if name in self._text and "side" in self._text[name].columns:
-            return self._text[name]["side"].fill_null(0).to_numpy()
+        if name in self._text and "direction" in self._text[name].columns:
+            return self._text[name]["direction"].fill_null(0).to_numpy()
         return np.zeros(self.chunk.rows.height, np.int8)
 
 

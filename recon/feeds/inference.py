@@ -11,8 +11,8 @@ from recon.errors import ReconError
 from recon.feeds.cells import Choices, ParsedCells
 from recon.feeds.feed import Feed
 from recon.feeds.fields import Field
-from recon.parsing.amounts import MARKS, Mark
-from recon.parsing.dates import ORDERS, SERIAL, Spelling, both_readings
+from recon.parsing.text_amounts import MARKS, Mark
+from recon.parsing.text_dates import ORDER_NAMES, DateOrder, DateShape, describe_reading
 
 _DAY_FIRST, _MONTH_FIRST, _YEAR_FIRST, _SERIAL = range(4)
 # Cells of the other convention are typing errors only while they are this rare. Otherwise the column is a mixture,
@@ -145,8 +145,8 @@ class Conventions:
             self._used.add(("signs", "CR/DR"))
         return -1 if self._feed.unmarked == "debit" else 1
 
-    def _order(self, file: str, counts: Counter[Spelling]) -> int:
-        def rows(test: Callable[[Spelling], object]) -> int:
+    def _order(self, file: str, counts: Counter[DateShape]) -> int:
+        def rows(test: Callable[[DateShape], object]) -> int:
             return sum(count for spelling, count in counts.items() if test(spelling))
 
         numeric = [spelling for spelling in counts if any(spelling.fits)]
@@ -159,21 +159,26 @@ class Conventions:
             order = _YEAR_FIRST
         else:
             days, months = (rows(lambda s, fits=fits: s.fits[:2] == fits) for fits in ((True, False), (False, True)))  # type: ignore[misc]
-            torn = rows(lambda s: s.is_torn)
+            torn = rows(lambda s: s.is_ambiguous)
             is_day_first = _wins(days, months, torn) if days or months or torn else True
             if all(spelling.kind == "." for spelling in numeric) and not days and months < torn:
                 is_day_first = None if months else True  # Hardly anyone writes dots with the month first.
             if is_day_first is None:
-                self._stop_at_date(file, lambda s: s.is_torn if torn else any(s.fits[:2]), (_DAY_FIRST, _MONTH_FIRST))
+                self._stop_at_date(
+                    file, lambda s: s.is_ambiguous if torn else any(s.fits[:2]), (_DAY_FIRST, _MONTH_FIRST)
+                )
             order = _DAY_FIRST if is_day_first else _MONTH_FIRST
             if _may_be_year_first(numeric):
                 self._stop_at_date(file, lambda s: s.years is not None, (order, _YEAR_FIRST))
-        self._used.add(("dates", (*ORDERS, SERIAL)[order]))
+        self._used.add(("dates", ORDER_NAMES[order]))
         return order
 
     def _stop_at_date(self, file: str, test: Callable[[Any], bool], orders: tuple[int, int]) -> NoReturn:
         column, text = self._example(file, "date", test)
-        readings = " and ".join(f'{day} with date_format = "{pattern}"' for day, pattern in both_readings(text, orders))
+        readings = " and ".join(
+            f'{day} with date_format = "{pattern}"'
+            for day, pattern in (describe_reading(text, DateOrder(order)) for order in orders)
+        )
         raise ReconError(
             f"{self._where(file)}: the dates in column {column!r} can be read in two ways. {text!r} is {readings}. "
             "Set the one that is right."
@@ -230,7 +235,7 @@ def _wins(one: int, other: int, either: int) -> bool | None:
     return one > other
 
 
-def _may_be_year_first(spellings: list[Spelling]) -> bool:
+def _may_be_year_first(spellings: list[DateShape]) -> bool:
     """26-03-02 to 26-03-31 is likelier one month of 2026 than the same day in thirty years."""
     years = [spelling.years for spelling in spellings if spelling.years]
     if not years or not all(spelling.fits[_YEAR_FIRST] for spelling in spellings):

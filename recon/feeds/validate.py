@@ -10,8 +10,9 @@ import polars as pl
 from recon.feeds.cells import Choices, ParsedCells
 from recon.feeds.feed import Feed
 from recon.feeds.fields import DIRECTION, FILTER, Field
-from recon.parsing.amounts import units_of, why_no_amount
+from recon.parsing.amounts import to_units
 from recon.parsing.dates import why_no_day
+from recon.parsing.text_amounts import why_no_amount
 from recon.parsing.words import CURRENCY_CODE
 from recon.references import make_keys, reference_text
 from recon.schema import CURRENCY, REJECTION
@@ -120,7 +121,7 @@ def _amount(written: ParsedCells, choices: Choices, feed: Feed, scale: int, faul
         faults.append(Fault(name, units.is_null() & ~is_blank, reason))
         total += units.set(is_blank, 0).cast(pl.Int128)
         are_all_blank &= is_blank
-    amount = units_of(total, 0)
+    amount = to_units(total, 0)
     faults.append(Fault(names[0], are_all_blank, lambda _: "amount is missing"))
     faults.append(Fault(names[0], amount.is_null(), lambda _: f"amount is too large for scale {scale}"))
     return amount.set(are_all_blank, None) * feed.sign

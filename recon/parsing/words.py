@@ -1,4 +1,9 @@
-"""The words that exports write in and around their cells, in the languages that recon knows."""
+"""The words that exports write in and around their cells, in the languages that recon knows.
+
+A name in the singular, such as `MONTH`, is a regular expression that matches any one of them.
+"""
+
+import iso4217
 
 # Each month's names in English, German, French, Spanish, Italian, Portuguese, Dutch and the Nordic languages.
 _MONTH_NAMES = (
@@ -27,21 +32,31 @@ ZONES = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "
 ZONES |= {"est": -5, "edt": -4, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7, "cdt": -5, "brt": -3, "bst": 1, "wet": 0}
 ZONES |= {"west": 1, "sast": 2, "msk": 3, "awst": 8, "kst": 9, "aest": 10, "aedt": 11, "nzst": 12, "nzdt": 13}
 
-CURRENCY_CODE = (
-    "AED|AFN|ALL|AMD|ANG|AOA|ARS|AUD|AWG|AZN|BAM|BBD|BDT|BGN|BHD|BIF|BMD|BND|BOB|BRL|BSD|BTC|BTN|BWP|BYN|BZD|CAD|CDF|"
-    "CHF|CLP|CNH|CNY|COP|CRC|CUP|CVE|CZK|DJF|DKK|DOP|DZD|EGP|ERN|ETB|ETH|EUR|FJD|FKP|GBP|GEL|GHS|GIP|GMD|GNF|GTQ|GYD|"
-    "HKD|HNL|HRK|HTG|HUF|IDR|ILS|INR|IQD|IRR|ISK|JMD|JOD|JPY|KES|KGS|KHR|KMF|KRW|KWD|KYD|KZT|LAK|LBP|LKR|LRD|LSL|LYD|"
-    "MAD|MDL|MGA|MKD|MMK|MNT|MOP|MRU|MUR|MVR|MWK|MXN|MYR|MZN|NAD|NGN|NIO|NOK|NPR|NZD|OMR|PAB|PEN|PGK|PHP|PKR|PLN|PYG|"
-    "QAR|RON|RSD|RUB|RWF|SAR|SBD|SCR|SDG|SEK|SGD|SHP|SLE|SOS|SRD|SSP|STN|SYP|SZL|THB|TJS|TMT|TND|TOP|TRY|TTD|TWD|TZS|"
-    "UAH|UGX|USD|UYU|UZS|VES|VND|VUV|WST|XAF|XCD|XCG|XOF|XPF|YER|ZAR|ZMW|ZWG"
-)
-# The last six letters are the bytes of £ and ¥, where they are all that tells one code page from the next.
+# Codes that exports use and ISO 4217 does not list: crypto-currencies, the offshore yuan and lately withdrawn ones.
+_OTHER_CURRENCIES = {"BTC", "ETH", "CNH", "ANG", "BGN", "HRK"}
+# ISO 4217 lists these, but in an export they are words: a service charge, and "at" in Danish and Norwegian.
+_WORDS_NOT_CURRENCIES = {"SVC", "VED"}
+
+
+def _list_iso_currencies() -> dict[str, int]:
+    """The decimals of each currency that people pay in: no funds (CHE), metals (XAU) or test codes (XTS, XXX)."""
+    funds = {entry.findtext("Ccy") for entry in iso4217.raw_xml.iterfind(".//CcyNm[@IsFund]/..")}
+    return {
+        currency.code: currency.exponent
+        for currency in iso4217.Currency
+        if currency.exponent in (0, 2, 3) and currency.code not in funds | _WORDS_NOT_CURRENCIES
+    }
+
+
+_ISO_CURRENCIES = _list_iso_currencies()
+CURRENCY_CODE = "|".join(sorted({*_ISO_CURRENCIES, *_OTHER_CURRENCIES}))
+THREE_DECIMAL_CURRENCIES = sorted(code for code, decimals in _ISO_CURRENCIES.items() if decimals == 3)
 CURRENCY_SIGN = (
     r"[A-Z]{0,3}\$|[€£¥￥₹₽₩₺₪₫₴₦₱฿円元원₸₾₼₡₲₵৳]|(?:S?Fr|[Kk]r|Rs|Rp|руб|грн|р)\.?|zł|Kč|Ft|lei|лв|kn|RMB?|TL|R|S/"
-    r"|[KTU][Ss]hs?|Dhs?|(?i:euros?)|[ŁĄЈҐฃฅ]"
+    r"|[KTU][Ss]hs?|Dhs?|(?i:euros?)"
 )
-THREE_DECIMAL_CURRENCIES = ("BHD", "JOD", "KWD", "LYD", "OMR", "TND")
 
+# What a direction column calls the two ways that money goes. These are plain words between the bars, not patterns.
 CREDIT_WORDS = (
     "c|cr|crdt|credit|crédit|credito|crédito|k|kredit|h|haben|gutschrift|eingang|bij|in|incoming|inflow|deposit|+"
 )

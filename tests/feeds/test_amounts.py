@@ -5,9 +5,11 @@ import random
 
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 from recon import ReconError
 from recon.connectors.base import Connector
+from recon.parsing import text_amounts
 from tests.feeds.reading import DAY, amounts, by_row, column, read
 
 DRESSES = {
@@ -183,3 +185,49 @@ def test_a_quiet_day_of_refunds_among_other_files(file, tmp_path):
     assert amounts(read(tmp_path, debit="out", reference=None, debit_sign=1)) == ["-10", "-20", "5"]
     file("date,out", "2026-03-03,-5.00", "2026-03-03,-6.00", name="tuesday.csv")  # As good a case: another bank's.
     assert amounts(read(tmp_path, debit="out", reference=None)) == ["-10", "-20", "-5", "-6"]
+
+
+def random_cell(rng, mark):
+    """Mostly an amount with that mark; sometimes one character is changed, added or dropped."""
+    gap = rng.choice(["", "," if mark == "." else "."])
+    whole = f"{rng.randrange(10 ** rng.randint(1, 14)):,}".replace(",", gap)
+    decimals = "".join(rng.choices("0012345679", k=rng.choice([0, 1, 2, 2, 2, 2, 3, 4, 6])))
+    cell = rng.choice(["", "-"]) + whole + (mark + decimals if decimals else "")
+    if rng.random() < 0.3:
+        place = rng.randint(0, len(cell))
+        cell = cell[:place] + rng.choice(["", *"0.,-+eE $(_"]) + cell[place + rng.randint(0, 1) :]
+    return cell
+
+
+@pytest.mark.parametrize("mark", ".,")
+@pytest.mark.parametrize("decimals", [0, 2, 4, 8])
+def test_the_quick_step_reads_what_the_general_one_does(monkeypatch, mark, decimals):
+    rng = random.Random(f"{mark}{decimals}")
+    cells = [random_cell(rng, mark) for _ in range(3000)] + [f"1{mark}e5", f"{mark}50", f"+1{mark}50", "inf", None]
+    cents = [cell for cell in cells if cell is None or cell[-3:-2] == mark]
+    ungrouped_first = sorted(cents, key=lambda cell: ("," if mark == "." else ".") in (cell or ""))
+    columns = [pl.Series(each) for each in (cells, cents, ungrouped_first)]
+    for text in columns:
+        assert text_amounts._parse_plain(text, mark, decimals)["mark"].count() > 100
+    both_steps = [text_amounts.parse_amounts(text, decimals) for text in columns]
+
+    nothing = pl.DataFrame(schema={"units": pl.Int64, "mark": pl.UInt8})
+    monkeypatch.setattr(text_amounts, "_parse_plain", lambda text, *_: nothing.clear(len(text)))
+    for text, parsed in zip(columns, both_steps, strict=True):
+        general = text_amounts.parse_amounts(text, decimals)
+        assert_frame_equal(*(each.with_columns(text=text).drop_nulls("text") for each in (parsed, general)))
+
+
+def test_a_column_read_in_slices(thresholds):
+    written = ["1.50"] * 8 + ["1,234", None] + ["2.50 DR"] * 8 + ["$3"]
+    assert amounts(column("amount", written)) == ["1.5"] * 8 + ["1234", None] + ["-2.5"] * 8 + ["3"]
+
+
+@pytest.mark.parametrize("code", ["EUR", "JPY", "XOF", "BGN", "HRK", "CNH", "BTC"])
+def test_currency_codes(code):
+    assert amounts(column("amount", [f"5 {code}"])) == ["5"]
+
+
+@pytest.mark.parametrize("code", ["XXX", "XTS", "CHE", "USN", "COU", "XAU", "SVC"])
+def test_codes_that_nobody_pays_in_are_no_currencies(code):
+    assert amounts(column("amount", [f"5 {code}"])) == [None]

@@ -8,8 +8,8 @@ from recon.connectors.files import Files
 from recon.connectors.headers import folded, is_value
 from recon.errors import ReconError, first_line
 from recon.feeds.feed import Feed
-from recon.parsing.amounts import written_amounts
-from recon.parsing.dates import DATE_LIKE
+from recon.parsing.text_amounts import parse_amounts
+from recon.parsing.text_dates import DATE_LIKE
 from recon.parsing.words import CREDIT_WORDS, CURRENCY_CODE, DEBIT_WORDS
 
 _ROWS = 200_000  # Enough for two files in unrelated orders to share references.
@@ -100,7 +100,7 @@ class Sample:
         return [
             name
             for name in self.columns
-            if written_amounts(self.values(name), 8)["units"].null_count() <= 0.4 * len(self.values(name))
+            if parse_amounts(self.values(name), 8)["units"].null_count() <= 0.4 * len(self.values(name))
             or self.rows[name].dtype.is_float()
         ]
 
