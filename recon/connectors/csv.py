@@ -1,107 +1,58 @@
-"""CSV and its relatives: their cells as text."""
+"""Reads the cells of CSV files and their relatives as text.
+
+Polars parses a file if it can. If it refuses, because of a stray quote or a line with too many cells, or if the cells
+are padded with spaces, Python's lenient `csv` module does. Both give `_Records`, which are treated alike from there on.
+"""
 
 import csv
-import dataclasses
 import functools
 import io
 import itertools
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TextIO, cast
+from typing import NamedTuple, TextIO
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from recon import tuning
 from recon.connectors.base import Chunk, FileGroup
-from recon.connectors.footers import Body, Lines
-from recon.connectors.headers import MOST_TITLE_LINES, HeaderFinder, column_names
+from recon.connectors.csv_layout import CsvHead, CsvLayout, find_head
+from recon.connectors.footers import Lines, skip_other_lines
+from recon.connectors.headers import HeaderFinder
 from recon.connectors.text import TextFile
 from recon.errors import ReconError
 from recon.feeds.feed import Feed
 from recon.schema import SKIPPED
 
-_SEPARATORS = ",;\t|"
-_ROWS_SAMPLED = 20
+_MIN_DATE_AND_AMOUNT_BYTES = 7
+_DATE = r"[0-9]{1,4}[-/. ]\w{1,9}[-/. ][0-9]{2}"
+
+
+def head_of(data: bytes, name: str, feed: Feed, finder: HeaderFinder) -> CsvHead:
+    return find_head(data, name, feed)
+
+
+class _File(NamedTuple):
+    text: TextFile
+    head: CsvHead
 
 
 @dataclass(frozen=True)
-class TextLayout:
-    """What files must share to be read together."""
+class _Records:
+    """Some records as a parser gives them. A record is a line, or several where a quoted cell spans them."""
 
-    separator: str
-    names: tuple[str, ...]
-    width: int  # The cells in a line: more than there are names, where lines end in a separator.
-    is_padded: bool  # With a space after each separator.
-    has_formulas: bool  # With cells such as ="007", which keep a spreadsheet from dropping zeros.
-
-
-@dataclass(frozen=True)
-class Head:
-    layout: TextLayout
-    lines: int  # Titles and header.
-    titles: tuple[tuple[int, str], ...]
-    text: bytes  # Of those lines.
+    cells: pl.DataFrame  # As many columns as the layout is wide.
+    line_numbers: Callable[[], pl.Series]  # Each one's first line in its file. It is seldom needed.
+    has_quotes: bool  # If the text has none, no cell spans lines or is a formula.
+    is_well_formed: bool = True  # Whether Polars parsed it.
+    file: NDArray[np.integer] | None = None  # Each one's file, where there are several.
+    too_long: pl.Series | None = None  # The text of those that have more cells than `cells` can hold.
 
 
-def head_of(data: bytes, name: str, feed: Feed, finder: HeaderFinder) -> Head:
-    """Most headers are among the first few lines, and looking no further keeps thousands of files quick."""
-    if not data.strip():
-        raise ReconError(f"{name} is empty, or is not text in lines. Check the export that made it.")
-    head = _head_within(_ROWS_SAMPLED, data, name, feed, finder)
-    is_found = not feed.has_header or finder.is_header(head.layout.names)
-    return head if is_found else _head_within(MOST_TITLE_LINES + 1, data, name, feed, finder)
-
-
-def _head_within(most_lines: int, data: bytes, name: str, feed: Feed, finder: HeaderFinder) -> Head:
-    lines = data.split(b"\n", most_lines + _ROWS_SAMPLED)[: most_lines + _ROWS_SAMPLED]
-    text = [line.decode() + "\n" for line in lines]
-    separators = sorted(_SEPARATORS, key=lambda separator: -data.count(separator.encode(), 0, 4096))
-    best: tuple[tuple[int, ...], str, int, list[tuple[int, list[str]]]] | None = None
-    for separator in [feed.separator] if feed.separator else separators:
-        records = _records(text, separator)
-        fit, index = finder.best_header([cells for _, cells in records[:most_lines]])
-        if records and (best is None or fit > best[0]):
-            best = fit, separator, index, records
-        if records and feed.has_header and finder.is_header(records[index][1]):
-            break
-    if best is None:
-        raise ReconError(f"{name} does not start with lines of cells. Check the export that made it.")
-    _, separator, index, records = best
-    header, skip, titles = records[index][1], 0, 0
-    if feed.has_header:
-        skip, titles = records[index][0], records[index - 1][0] if index else 0
-    names = column_names(header if feed.has_header else [""] * len(header))
-    widths = Counter(len(cells) for _, cells in records[index + 1 : index + _ROWS_SAMPLED] if len(cells) >= len(names))
-    body = b"\n".join(lines[titles:][:_ROWS_SAMPLED])
-    layout = TextLayout(
-        separator,
-        names,
-        widths.most_common(1)[0][0] if widths else len(names),
-        is_padded=len(header) > 1 and body.count(f"{separator} ".encode()) * 4 > body.count(separator.encode()) * 3,
-        has_formulas=b'="' in data,
-    )
-    listed = [(n, line.rstrip("\r\n")) for n, line in enumerate(text[:titles], 1) if line.strip(f'{separator}" \t\r\n')]
-    return Head(layout, skip, tuple(listed), b"".join(line + b"\n" for line in lines[:skip]))
-
-
-def _records(lines: Sequence[str], separator: str) -> list[tuple[int, list[str]]]:
-    """Each record's last line and cells, as far as they can be told."""
-    reader, records = csv.reader(lines, delimiter=separator, skipinitialspace=True), []
-    try:
-        for cells in reader:
-            records.append((reader.line_num, cells))
-    except csv.Error:
-        pass
-    return records
-
-
-_LENIENT_ROWS = 65_536
-_SHORTEST_DATE_AND_AMOUNT = 7
-_MOST_BYTES_TOGETHER = 1 << 25
-_ROW_INSIDE_CELL = r"[0-9]{1,4}[-/. ]\w{1,9}[-/. ][0-9]{2}"
+_Parse = Callable[[], Iterable[_Records]]  # Goes through all the records, as often as it is called.
 
 
 class Delimited(FileGroup):
@@ -109,17 +60,18 @@ class Delimited(FileGroup):
 
     has_headers = True
 
-    def __init__(self, file: TextFile, head: Head, size: int | None, feed: Feed) -> None:
-        """`size` is None for a file that is too large to be read together with others."""
+    def __init__(self, file: TextFile, head: CsvHead, size: int | None, feed: Feed) -> None:
+        """`size` is the length of the file's text in bytes, if its head was all of it."""
         super().__init__([file.path], pl.Schema(dict.fromkeys(head.layout.names, pl.String)))
-        self._files, self._layout, self._size, self._feed = [(file, head)], head.layout, size, feed
-        self._is_regular: bool | None = None
-        self._has_quotes = True  # Found out at each read. Without any, no cell spans lines.
+        self._files, self._layout, self._feed = [_File(file, head)], head.layout, feed
+        self._is_small = size is not None and size <= tuning.SMALL_TEXT_FILE_BYTES
+        self._size = size or 0
+        self._can_stream: bool | None = None  # Whether Polars takes the large file, once that has been tried.
 
     def absorbs(self, other: FileGroup) -> bool:
-        if not isinstance(other, Delimited) or self._size is None or other._size is None:
+        if not (isinstance(other, Delimited) and self._is_small and other._is_small):
             return False
-        if other._layout != self._layout or self._size > _MOST_BYTES_TOGETHER:
+        if other._layout != self._layout or self._size > tuning.TEXT_GROUP_BYTES:
             return False
         self.paths += other.paths
         self._files += other._files
@@ -127,184 +79,238 @@ class Delimited(FileGroup):
         return True
 
     def chunks(self, columns: list[str] | None, rows: int | None, by_file: bool) -> Iterator[Chunk]:
-        if self._size is not None:
-            files = [(file, head, file.head()[0][len(head.text) :]) for file, head in self._files]
-            self._has_quotes = any(b'"' in body for *_, body in files)
-            yield from self._small(files)
+        if self._is_small:
+            yield from self._read_small(self._files, [_read_body(file) for file in self._files])
             return
-        file, head = self._files[0]
-        with file.as_utf8() as path:
-            scan = self._scan(path, head.lines)
-            with open(path, "rb") as text:
-                self._has_quotes = any(b'"' in block for block in iter(lambda: text.read(1 << 18), b""))
-            if rows is None and (cells := self._strictly(scan)) is not None:
-                lines = list(self._numbered(file, head, iter([cells])))
-                yield from self._table(lambda: lines)
-            elif rows is not None and self._can_stream(scan, path):
-                yield from self._table(lambda: self._numbered(file, head, scan.collect_batches(chunk_size=rows)))
-            else:
-                yield from self._leniently(file, head, functools.partial(open, path, encoding="utf-8-sig"), not rows)
+        with self._files[0].text.as_utf8() as path:
+            yield from self._read_large(self._files[0], path, rows)
 
-    def _strictly(self, query: pl.LazyFrame) -> pl.DataFrame | None:
-        """None where Polars' parser would not do."""
-        try:
-            return None if self._layout.is_padded else query.collect()
-        except pl.exceptions.PolarsError:
-            return None
+    def _read_small(self, files: Sequence[_File], bodies: Sequence[bytes]) -> Iterator[Chunk]:
+        """Parse all the files at once. If Polars refuses, halving finds those that need the lenient parser."""
+        if records := _parse_together(files, bodies, self._layout):
+            yield from self._to_chunks(files, lambda: [records], keep=True)
+        elif len(files) == 1:
+            lenient = functools.partial(_parse_leniently, files[0], lambda: io.StringIO(bodies[0].decode(), None), 0)
+            yield from self._to_chunks(files, lenient, keep=True)
+        else:
+            half = len(files) // 2
+            yield from self._read_small(files[:half], bodies[:half])
+            yield from self._read_small(files[half:], bodies[half:])
 
-    def _can_stream(self, scan: pl.LazyFrame, path: str) -> bool:
-        """Found out before the first batch is handed on. Polars sees a ragged line only if it reads every column."""
-        if self._is_regular is None:
-            self._is_regular = self._strictly(scan.select(pl.all().null_count())) is not None
-        return self._is_regular
+    def _read_large(self, file: _File, path: str, rows: int | None) -> Iterator[Chunk]:
+        scan = _scan(path, self._layout, file.head.lines)
+        batches: Callable[[], Iterable[pl.DataFrame]] | None = None
+        if rows is None:
+            if (cells := _try_collect(scan, self._layout)) is not None:
+                batches = functools.partial(iter, [cells])
+        else:
+            # This must be known before the first chunk is handed on. Polars sees a long line only in a full read.
+            if self._can_stream is None:
+                self._can_stream = _try_collect(scan.select(pl.all().null_count()), self._layout) is not None
+            if self._can_stream:
+                batches = functools.partial(scan.collect_batches, chunk_size=rows)
+        if batches is None:
+            open_text = functools.partial(open, path, encoding="utf-8-sig")
+            parse = functools.partial(_parse_leniently, file, open_text, file.head.lines)
+        else:
+            parse = functools.partial(_number_batches, batches, file.head.lines + 1, _has_quotes(path))
+        return self._to_chunks([file], parse, keep=rows is None)
 
-    def _scan(self, source: str | bytes, skip_lines: int) -> pl.LazyFrame:
-        return pl.scan_csv(
-            source,
-            has_header=False,
-            separator=self._layout.separator,
-            skip_lines=skip_lines,
-            schema={str(number): pl.String for number in range(self._layout.width)},
-            missing_columns="insert",
-            raise_if_empty=False,
-            glob=False,
-        )
+    def _to_chunks(self, files: Sequence[_File], parse: _Parse, keep: bool) -> Iterator[Chunk]:
+        """Telling rows from footers may take several passes. With `keep`, they share one parse in memory."""
 
-    def _small(self, files: Sequence[tuple[TextFile, Head, bytes]]) -> Iterator[Chunk]:
-        """One parse for all. If Polars refuses, halving finds the files that need the lenient one."""
-        bodies = [body if body.endswith(b"\n") or not body else body + b"\n" for _, _, body in files]
-        first = self._layout.separator.join("x" * self._layout.width).encode() + b"\n"  # Sets the width.
-        ends = np.cumsum([body.count(b"\n") for body in bodies])
-        if (cells := self._strictly(self._scan(b"".join([first, *bodies]), 0))) is not None:
-            cells = cells.slice(1)
-            starts = np.arange(cells.height + 1) if cells.height == ends[-1] else _lines_before(cells)
-            if cells.height < ends[-1] and not np.isin(ends[:-1], starts).all():
-                cells = None  # A quote runs on from one file into the next.
-        if cells is None:
-            if len(files) > 1:
-                yield from itertools.chain(self._small(files[: len(files) // 2]), self._small(files[len(files) // 2 :]))
-            else:
-                file, head, body = files[0]
-                yield from self._leniently(file, head, lambda: io.StringIO((head.text + body).decode(), None), True)
-            return
-        line = starts[:-1]
-        number = np.searchsorted(ends, line, "right").astype(np.uint32)
-        offsets = np.array([head.lines + 1 for _, head, _ in files]) - np.concatenate([[0], ends[:-1]])
-        chunk = self._chunk(cells, [(file, head) for file, head, _ in files], True, None)
-        chunk = chunk if len(files) == 1 else dataclasses.replace(chunk, file=number)
-        lines = [Lines(chunk, 0, lambda: pl.Series(line + offsets[number]))]
-        yield from self._table(lambda: lines)
+        def lines() -> Iterator[Lines]:
+            start = 0
+            for number, records in enumerate(parse()):
+                _check_quotes(records, files, self._layout)
+                yield Lines(_make_chunk(records, files, with_titles=number == 0), start, records.line_numbers)
+                start += records.cells.height
 
-    def _numbered(self, file: TextFile, head: Head, batches: Iterator[pl.DataFrame]) -> Iterator[Lines]:
-        start, line, last = 0, head.lines + 1, None
-        for cells in batches:
-            if last is not None:
-                line += int(_lines_before(last)[-1]) if self._has_quotes else last.height
-            chunk = self._chunk(cells, [(file, head)], last is None, None)
-            yield Lines(chunk, start, functools.partial(_line_numbers, cells, line))
-            start, last = start + cells.height, cells
-
-    def _leniently(
-        self, file: TextFile, head: Head, open_text: Callable[[], TextIO], is_whole: bool
-    ) -> Iterator[Chunk]:
-        """For stray quotes, spaces around quotes and lines with too many cells, which Polars' parser refuses."""
-
-        def read() -> Iterator[Lines]:
-            with open_text() as text:
-                separator, start, line = self._layout.separator, 0, head.lines + 1
-                reader = csv.reader(
-                    itertools.islice(text, head.lines, None), delimiter=separator, skipinitialspace=True
-                )
-                while True:
-                    try:
-                        records = pl.Series(
-                            pa.array(list(itertools.islice(reader, _LENIENT_ROWS)), pa.list_(pa.string()))
-                        )
-                    except csv.Error:
-                        raise _unclosed(file.name, f"above line {head.lines + reader.line_num:,}") from None
-                    joined = records.list.join(separator)
-                    numbers = _line_numbers(joined.to_frame(), line)
-                    self._check_quotes(file, joined, numbers)
-                    cells = records.to_frame("cells").select(
-                        pl.col("cells").list.get(n, null_on_oob=True).replace("", None).alias(str(n))
-                        for n in range(self._layout.width)
-                    )
-                    too_long = joined.set(records.list.len() <= self._layout.width, None)
-                    yield Lines(self._chunk(cells, [(file, head)], start == 0, too_long), start, numbers.clone)
-                    if len(records) < _LENIENT_ROWS:
-                        return
-                    start, line = start + len(records), head.lines + reader.line_num + 1
-
-        whole = list(read()) if is_whole else None
-        return self._table(read if whole is None else lambda: whole)
-
-    def _check_quotes(self, file: TextFile, records: pl.Series, numbers: pl.Series) -> None:
-        """A quote that is never closed swallows the payments after it."""
-        lines = (
-            records.to_frame("text").with_columns(line=numbers).filter(pl.col("text").str.contains("\n", literal=True))
-        )
-        text = pl.col("text")
-        is_row = text.str.count_matches(self._layout.separator, literal=True) >= len(self._layout.names) - 1
-        inside = lines.with_columns(text.str.split("\n").list.slice(1)).explode("text")
-        swallowed = inside.filter(is_row & text.str.contains(_ROW_INSIDE_CELL))
-        total = lines.filter(text.str.count_matches(self._layout.separator, literal=True) >= self._layout.width)
-        if (found := swallowed.join(total, on="line", how="semi")).height:
-            raise _unclosed(file.name, f"on line {found['line'].sort()[0]:,}")
-
-    def _chunk(
-        self, cells: pl.DataFrame, files: Sequence[tuple[TextFile, Head]], is_first: bool, too_long: pl.Series | None
-    ) -> Chunk:
-        layout, flaws = self._layout, None
-        if layout.width > len(layout.names):
-            has_more = pl.any_horizontal(pl.nth(range(len(layout.names), layout.width)).str.strip_chars() != "")
-            text = pl.concat_str(pl.all().fill_null(""), separator=layout.separator)
-            filled = cells.select(pl.when(has_more).then(text)).to_series()
-            too_long = filled if too_long is None else too_long.fill_null(filled)
-        if too_long is not None and too_long.is_not_null().any():
-            reason = pl.lit(f"line has more than the {len(layout.names)} cells of the header; a quote may be missing")
-            flaws = too_long.to_frame("value").with_columns(reason=pl.when(pl.col("value").is_not_null()).then(reason))
-        if layout.has_formulas:
-            cells = cells.select(pl.all().str.replace(r'^="([^"]*)"$', "${1}"))
-        titles = [(file.name, *title) for file, head in files for title in head.titles if is_first]
-        used = {("encoding", file.encoding) for file, _ in files}
-        return Chunk(
-            pl.DataFrame(dict(zip(layout.names, cells, strict=False))),
-            [file.name for file, _ in files],
-            flaws=flaws,
-            skipped=pl.DataFrame(titles, SKIPPED, orient="row") if titles else pl.DataFrame(schema=SKIPPED),
-            conventions=frozenset({*used, ("separator", layout.separator)}),
-        )
-
-    def _table(self, lines: Callable[[], Iterable[Lines]]) -> Iterator[Chunk]:
-        return Body(
-            lambda: map(self._checked, lines()), self._feed, self._layout.names, self._layout.separator
-        ).chunks()
-
-    def _checked(self, lines: Lines) -> Lines:
-        """Two stray quotes in one column make a well-formed cell, of the end of one row and the start of another."""
-        chunk, width, gap = lines.chunk, self._layout.width, f"\\x{ord(self._layout.separator):02x}"
-        cell = f"[^{gap}\\n]*"
-        for before, column in enumerate(chunk.rows if self._has_quotes else ()):
-            if cast(int, column.str.len_bytes().max() or 0) < width + _SHORTEST_DATE_AND_AMOUNT:
-                continue
-            if (has_lines := column.str.contains("\n", literal=True)).any():
-                ends = rf"^(?:{cell}{gap}){{{width - 1 - before}}}{cell}\n(?s:.*\n)?(?:{cell}{gap}){{{before}}}{cell}$"
-                texts = column.filter(has_lines)
-                has_rows = texts.str.contains(ends) & texts.str.contains(_ROW_INSIDE_CELL)
-                for row in has_lines.arg_true().filter(has_rows).head(1):
-                    raise _unclosed(chunk.files[chunk.file_of_rows()[row]], f"on line {lines.numbers()[row]:,}")
-        return lines
+        passes = functools.partial(iter, list(lines())) if keep else lines
+        return skip_other_lines(passes, self._feed, self._layout.names, self._layout.separator)
 
 
-def _lines_before(cells: pl.DataFrame) -> NDArray[np.int64]:
-    """For each record, and for the end: how many lines precede it, since a quoted cell may span several."""
+def _read_body(file: _File) -> bytes:
+    """Read the lines below a small file's header."""
+    body = file.text.head()[0][file.head.size :]
+    return body + b"\n" if body and not body.endswith(b"\n") else body
+
+
+def _has_quotes(path: str) -> bool:
+    with open(path, "rb") as file:
+        return any(b'"' in block for block in iter(lambda: file.read(2**18), b""))
+
+
+def _scan(source: str | bytes, layout: CsvLayout, skip_lines: int) -> pl.LazyFrame:
+    return pl.scan_csv(
+        source,
+        has_header=False,
+        separator=layout.separator,
+        skip_lines=skip_lines,
+        schema={str(number): pl.String for number in range(layout.width)},
+        missing_columns="insert",
+        raise_if_empty=False,
+        glob=False,
+    )
+
+
+def _try_collect(query: pl.LazyFrame, layout: CsvLayout) -> pl.DataFrame | None:
+    """Run a query on a scan. None means that the text needs the lenient parser."""
+    try:
+        return None if layout.is_padded else query.collect()
+    except pl.exceptions.PolarsError:
+        return None
+
+
+def _number_batches(batches: Callable[[], Iterable[pl.DataFrame]], line: int, has_quotes: bool) -> Iterator[_Records]:
+    """Give line numbers to the batches of one file, whose first record is on `line`."""
+    previous = None
+    for cells in batches():
+        if previous is not None:
+            line += int(_count_lines_before(previous)[-1]) if has_quotes else previous.height
+        yield _Records(cells, functools.partial(_number_lines, cells, line), has_quotes)
+        previous = cells
+
+
+def _parse_together(files: Sequence[_File], bodies: Sequence[bytes], layout: CsvLayout) -> _Records | None:
+    """Have Polars parse small files as one text. None means that some file needs the lenient parser."""
+    width_setter = layout.separator.join("x" * layout.width).encode() + b"\n"  # Polars goes by the first line.
+    text = b"".join([width_setter, *bodies])
+    if (cells := _try_collect(_scan(text, layout, 0), layout)) is None:
+        return None
+    cells = cells.slice(1)
+    # Lines are counted from 0 through all the bodies here.
+    file_bounds = np.cumsum([0, *(body.count(b"\n") for body in bodies)])
+    record_bounds = np.arange(cells.height + 1)
+    if cells.height != file_bounds[-1]:
+        record_bounds = _count_lines_before(cells)
+        if not np.isin(file_bounds[:-1], record_bounds).all():
+            return None  # A quote runs on from one file into the next.
+    line = record_bounds[:-1]
+    file = np.searchsorted(file_bounds[1:], line, "right").astype(np.uint32)
+    offsets = np.array([each.head.lines + 1 for each in files]) - file_bounds[:-1]
+    return _Records(cells, lambda: pl.Series(line + offsets[file]), b'"' in text, file=file if len(files) > 1 else None)
+
+
+def _parse_leniently(file: _File, open_text: Callable[[], TextIO], skip_lines: int) -> Iterator[_Records]:
+    """Parse with the `csv` module. The rows start after `skip_lines` of the text."""
+    layout, size = file.head.layout, tuning.LENIENT_CHUNK_ROWS
+    columns = [
+        pl.col("cells").list.get(number, null_on_oob=True).replace("", None).alias(str(number))
+        for number in range(layout.width)
+    ]
+    with open_text() as text:
+        reader = csv.reader(itertools.islice(text, skip_lines, None), delimiter=layout.separator, skipinitialspace=True)
+        while True:
+            first_line = file.head.lines + reader.line_num + 1
+            try:
+                records = pl.Series(pa.array(list(itertools.islice(reader, size)), pa.list_(pa.string())))
+            except csv.Error:  # A cell has outgrown the module's limit.
+                raise _open_quote_error(file, f"above line {file.head.lines + reader.line_num:,}") from None
+            whole = records.list.join(layout.separator)
+            yield _Records(
+                records.to_frame("cells").select(columns),
+                functools.partial(_number_lines, whole.to_frame(), first_line),
+                has_quotes=True,
+                is_well_formed=False,
+                too_long=whole.set(records.list.len() <= layout.width, None),
+            )
+            if len(records) < size:
+                return
+
+
+def _check_quotes(records: _Records, files: Sequence[_File], layout: CsvLayout) -> None:
+    """Stop if a stray quote has taken the next payments into its cell.
+
+    The sign is a record with a separator inside a cell, and a later line that has a date and a row's worth of cells.
+    Text that is well formed gets the benefit of the doubt, unless its first and last lines are both exactly rows.
+
+    | Record, under the header `id,memo,date`     | Verdict                                       |
+    | ------------------------------------------- | --------------------------------------------- |
+    | `1,"Rent⏎March",2026-03-02`                 | It is a memo of two lines.                    |
+    | `1,"Rent⏎flat 2, March",2026-03-02`         | So is this, since its first line is no row.   |
+    | `1,"Joe,2026-03-02⏎2,a 27",2026-03-03`      | Stop: two stray quotes have joined two rows.  |
+    | `1,"Joe⏎2,Ann,2026-03-03⏎3,Bob,2026-03-04`  | Stop: the quote is never closed.              |
+    """
+    if not records.has_quotes:
+        return
+    cells = records.cells if records.too_long is None else records.cells.with_columns(too_long=records.too_long)
+    min_bytes = len(layout.names) + _MIN_DATE_AND_AMOUNT_BYTES  # A shorter cell cannot hold a row, whole or in halves.
+    wide = [column for column in cells if (column.str.len_bytes() >= min_bytes).any()]
+    spans_lines = pl.select(pl.any_horizontal(False, *(column.str.contains("\n", literal=True) for column in wide)))
+    rows = spans_lines.to_series().arg_true()
+    if rows.is_empty():
+        return
+    text = records.cells[rows].select(_join_cells(layout)).to_series()
+    if records.too_long is not None:
+        text = records.too_long.gather(rows).fill_null(text)
+
+    def count_cells(line: pl.Expr) -> pl.Expr:
+        return line.str.count_matches(layout.separator, literal=True) + 1
+
+    record, line = pl.col("record"), pl.element()
+    lines = record.str.split("\n")
+    is_row = (count_cells(line) >= len(layout.names)) & line.str.contains(_DATE)
+    has_rows = lines.list.slice(1).list.eval(is_row).list.any() & (count_cells(record) > layout.width)
+    if records.is_well_formed:
+        for outer in (lines.list.first(), lines.list.last()):
+            has_rows &= (count_cells(outer) == layout.width) & outer.str.contains(_DATE)
+    found = rows.filter(text.to_frame("record").select(has_rows).to_series())
+    if not found.is_empty():
+        file = files[0 if records.file is None else records.file[found[0]]]
+        raise _open_quote_error(file, f"on line {records.line_numbers()[found[0]]:,}")
+
+
+def _open_quote_error(file: _File, where: str) -> ReconError:
+    return ReconError(
+        f"{file.text.name} opens a quote {where} that runs on into the lines after it. Close or remove it."
+    )
+
+
+def _make_chunk(records: _Records, files: Sequence[_File], with_titles: bool) -> Chunk:
+    layout = files[0].head.layout
+    columns = records.cells.get_columns()
+    if records.has_quotes:
+        columns = [_unwrap_formulas(column) for column in columns]
+    titles = [(file.text.name, *title) for file in files for title in file.head.titles] if with_titles else []
+    encodings = {("encoding", file.text.encoding) for file in files}
+    return Chunk(
+        pl.DataFrame(dict(zip(layout.names, columns, strict=False))),
+        [file.text.name for file in files],
+        records.file,
+        flaws=_find_long_lines(records, layout),
+        skipped=pl.DataFrame(titles, SKIPPED, orient="row") if titles else pl.DataFrame(schema=SKIPPED),
+        conventions=frozenset({*encodings, ("separator", layout.separator)}),
+    )
+
+
+def _unwrap_formulas(column: pl.Series) -> pl.Series:
+    """Read `="007"` as `007`. Exports write that to keep a spreadsheet from dropping the zeros."""
+    return column.str.replace(r'^="([^"]*)"$', "${1}") if column.str.starts_with('="').any() else column
+
+
+def _find_long_lines(records: _Records, layout: CsvLayout) -> pl.DataFrame | None:
+    """Give the text and a reason for each record that has more cells than the header, or None if none has."""
+    too_long = records.too_long
+    if layout.width > len(layout.names):  # The lines end in a separator, and nothing may follow it.
+        has_more = pl.any_horizontal(pl.nth(range(len(layout.names), layout.width)).str.strip_chars() != "")
+        overfull = records.cells.select(pl.when(has_more).then(_join_cells(layout))).to_series()
+        too_long = overfull if too_long is None else too_long.fill_null(overfull)
+    if too_long is None or too_long.is_null().all():
+        return None
+    reason = pl.lit(f"line has more than the {len(layout.names)} cells of the header; a quote may be missing")
+    return too_long.to_frame("value").with_columns(reason=pl.when(pl.col("value").is_not_null()).then(reason))
+
+
+def _join_cells(layout: CsvLayout) -> pl.Expr:
+    return pl.concat_str(pl.all().fill_null(""), separator=layout.separator)
+
+
+def _count_lines_before(cells: pl.DataFrame) -> NDArray[np.int64]:
+    """Count the lines that precede each record, and then all the lines."""
     breaks = pl.sum_horizontal(pl.all().str.count_matches("\n", literal=True).fill_null(0)).cast(pl.Int64)
     return np.concatenate([[0], cells.lazy().select((breaks + 1).cum_sum()).collect().to_series().to_numpy()])
 
 
-def _line_numbers(cells: pl.DataFrame, first: int) -> pl.Series:
-    return pl.Series(_lines_before(cells)[:-1] + first)
-
-
-def _unclosed(file: str, where: str) -> ReconError:
-    return ReconError(f"{file} opens a quote {where} that runs on into the lines after it. Close or remove it.")
+def _number_lines(cells: pl.DataFrame, first: int) -> pl.Series:
+    return pl.Series(_count_lines_before(cells)[:-1] + first)

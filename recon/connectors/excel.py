@@ -9,8 +9,8 @@ from typing import Any
 import polars as pl
 
 from recon.connectors.base import Chunk, FileGroup
-from recon.connectors.footers import Body, Lines
-from recon.connectors.headers import MOST_TITLE_LINES, HeaderFinder, column_names, find_header
+from recon.connectors.footers import Lines, skip_other_lines
+from recon.connectors.headers import MAX_TITLE_LINES, HeaderFinder, find_header, name_columns
 from recon.errors import ReconError, first_line, require, suggest_names
 from recon.feeds.feed import Feed
 from recon.parsing.amounts import never_ambiguous, number_text
@@ -29,11 +29,13 @@ class Sheet(FileGroup):
             if feed.sheet is not None and feed.sheet not in book.sheet_names:
                 raise ReconError(f"{path} has no sheet {feed.sheet!r}. {suggest_names(feed.sheet, book.sheet_names)}")
             for name in book.sheet_names if feed.sheet is None else [feed.sheet]:
-                sheet = _load(book, name, "string", n_rows=MOST_TITLE_LINES + 1)
+                sheet = _load(book, name, "string", n_rows=MAX_TITLE_LINES + 1)
                 if lines := sheet.to_polars().fill_null("").rows():
-                    fit, index = finder.best_header(lines)
-                    names = column_names(lines[index] if feed.has_header else [""] * len(lines[index]))
-                    found.append((finder.has_needed(names), sheet.visible == "visible", fit, name, index, names))
+                    fit, index = finder.find_best_line(lines)
+                    names = name_columns(lines[index] if feed.has_header else [""] * len(lines[index]))
+                    found.append(
+                        (finder.has_date_and_amount(names), sheet.visible == "visible", fit, name, index, names)
+                    )
         if not found:
             raise ReconError(f"{path} is empty. Check the export that made it.")
         best = max(found, key=lambda sheet: sheet[:3])
@@ -78,7 +80,7 @@ class Sheet(FileGroup):
         skipped = titles.filter(pl.col("text").str.strip_chars() != "").cast(pl.Schema(SKIPPED))
         chunk = Chunk(body, self.paths, skipped=skipped, conventions=frozenset({("format", "Excel")}))
         lines = [Lines(chunk, 0, lambda: pl.int_range(body.height, eager=True) + self._lines_above + 1)]
-        return Body(lambda: lines, feed, names, "\t").chunks()
+        return skip_other_lines(lambda: lines, feed, names, "\t")
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[Any]:

@@ -1,8 +1,30 @@
 """Tells a table's rows from its other lines: footers, totals, balances and continuation lines.
 
-A payment with a bad cell stays a row, and is rejected later. A line is skipped only on positive signs that it is no
-payment: it has neither a date nor an amount, it is labelled as a total, it adds up the rows above it, or it stands
-outside the table and lacks what every payment has.
+`skip_other_lines` is the way in. A payment with a bad cell stays a row, and is rejected later. A line is skipped only
+on positive signs that it is no payment, which stand in `line_signs`. Most lines are plainly payments. The others are
+the suspects, and they gain these scratch columns as they are examined:
+
+| Column              | Added by          | Holds                                                                  |
+| ------------------- | ----------------- | ---------------------------------------------------------------------- |
+| `0`, `1`, ...       | `_frame`          | The line's cells, by position                                          |
+| `file`, `position`  | `_frame`          | Its file's index in the chunk, and its place among all the lines       |
+| `unsplit`           | `_frame`          | Its whole text, if it has too many cells                               |
+| `dated`, `priced`   | `_examine`        | Whether it has something like a date, and like an amount               |
+| `named`             | `_examine`        | Whether it has an id or a reference that is no placeholder or label    |
+| `labelled`          | `_examine`        | Whether a cell reads like `Closing balance` or `Total`                 |
+| `doubtful`          | `_examine`        | Whether it lacks a date or an amount, or is labelled and not named     |
+| `empty`             | `_judge_alone`    | Whether all its cells are blank                                        |
+| `numbered`          | `_judge_alone`    | Whether it is named, by an id or a reference with a digit              |
+| `payments`          | `_payment_spans`  | How many lines of its file are not doubtful: the payments              |
+| `first`, `last`     | `_payment_spans`  | The positions of the first payment and the last                        |
+| `first N`, `last N` | `_payment_spans`  | Their cells at position N                                              |
+| `filled N`          | `_payment_spans`  | How many payments fill the cell at position N                          |
+| `above`, `below`    | `_place`          | Whether it stands before the first payment; at or after the last       |
+| `lacks`             | `_place`          | How many cells it lacks that every other payment has                   |
+| `worded`            | `_place`          | Whether only its label casts doubt on it                               |
+| `gap`               | `_gaps`           | The position of the first empty line or total below the payments       |
+| `min_rows`          | `_judge_by_sums`  | How many rows it must add up to be a total; null if it cannot be one   |
+| `skip`, `reject`    | `_judge`          | The verdict                                                            |
 """
 
 import dataclasses
@@ -13,159 +35,20 @@ from dataclasses import dataclass
 import polars as pl
 
 from recon.connectors.base import Chunk, no_flaws
-from recon.connectors.headers import find_header
+from recon.connectors.line_signs import (
+    AMOUNT_LIKE,
+    BALANCE,
+    HEADING,
+    IDENTIFIER,
+    LABEL,
+    LABEL_OR_WORD,
+    LineSigns,
+    cell_at,
+    matches,
+)
 from recon.feeds.feed import Feed
 from recon.parallel import cached
-from recon.parsing.dates import parse_in_format
 from recon.parsing.text_amounts import parse_amounts
-from recon.parsing.text_dates import DATE_LIKE
-from recon.parsing.words import CURRENCY_CODE, MONTH, TOTALS_LABEL, TOTALS_WORD
-
-_FILLER_WORDS = "for|of|as|at|on|in|to|the|period|day|account|transactions|items|entries|rows|records"
-_FILLER = rf"[ \t[:punct:]€£¥：]|{_FILLER_WORDS}|am|vom|zum|per|au|du|al|{MONTH}|{CURRENCY_CODE}"
-_START = r"(?i)^[ \t0-9[:punct:]]*"
-LABEL = rf"{_START}(?:{TOTALS_LABEL})(?:{_FILLER}|[0-9])*$"
-# A date or a count may follow the word, but no other long number: TOTAL 4521 is a shop.
-_DATE_OR_COUNT = (
-    r"(?-u:\b)(?:(?:20[0-9]{4}|20)?[0-9]{1,2}(?-u:\b)|[0-9]+(?:\)| (?:transactions|items|entries|rows|records)))"
-)
-_WORD = rf"{_START}(?:{TOTALS_WORD})(?:{_FILLER}|{_DATE_OR_COUNT})*$"
-LABEL_OR_WORD = rf"{_WORD}|{_START}(?:{TOTALS_LABEL})(?:[ \t0-9[:punct:]€£¥：].*)?$"  # Any text may follow a label.
-BALANCE = r"(?i)^\W*(?:balance|saldo|solde)\W*$"
-HEADING = rf"(?i)^\W*(?:{TOTALS_LABEL}|{TOTALS_WORD})\b"
-_FIGURE = r"^\W*[0-9][0-9.,' ]*\W*$"
-AMOUNT_LIKE = r"^\s*[^0-9]{0,4}[0-9][0-9.,'’\seE+]*[^0-9]{0,7}$"
-IDENTIFIER = r"^\s*\S*[[:alnum:]]\S*(?: \S*[0-9]\S*)*\s*$"
-_UNSPLIT_ROW = rf"(?i)[0-9]{{1,4}}(?:[-/.][0-9]{{1,2}}[-/.]|[-/. ](?:{MONTH})[-/. ])[0-9]{{2}}"
-_FEWEST_ROWS_ADDED_UP = 4  # With fewer, a payment equals the sum of the others too often.
-
-
-class Cells:
-    """The positions of a layout's fields."""
-
-    def __init__(self, feed: Feed, names: Sequence[str]) -> None:
-        def positions(*fields: str) -> list[int]:
-            found = (find_header(name, names) for name in feed.columns_of(*fields))
-            return [names.index(name) for name in found if name is not None]
-
-        self._feed, self._names = feed, names
-        self.dates, self.amounts = positions("date"), positions(*feed.amount_fields)
-        self.labels = positions("id", "reference")
-        self.descriptions, self.currencies = positions("description"), positions("currency")
-        self.all = range(len(names))
-        self.others = [n for n in self.all if n not in self.dates + self.amounts]
-
-    def is_dated(self) -> pl.Expr:
-        if not self.dates or isinstance(self._feed.date, pl.Expr):
-            return matches(self.dates, "[0-9]") if self.dates else pl.lit(True)
-        is_dated = matches(self.dates, DATE_LIKE)
-        if (pattern := self._feed.date_format) is not None:
-            parse_in_format(pl.Series([""]), pattern, None)  # Refuses a pattern that cannot be used.
-            is_dated |= cell_at(self.dates[0]).str.strip_chars().str.to_datetime(pattern, strict=False).is_not_null()
-        return is_dated
-
-    def is_summary(self) -> pl.Expr:
-        """A line labelled as a total or a balance, or the header over again."""
-        dated, named, numbered = map(pl.col, ("dated", "named", "numbered"))
-        is_header = pl.all_horizontal(
-            (cell_at(n).str.strip_chars('\ufeff \t"') == self._names[n]).fill_null(False)
-            for n in self.dates + self.amounts
-        )
-        is_blank, has_label = ~matches(self.amounts, "[[:alnum:]]"), matches(self.all, LABEL)
-        is_balance = has_label & ~matches(self.all, "(?i)total")  # A ledger may book a till's Daily total.
-        is_dated_label = pl.when(named).then(has_label & is_blank).otherwise(is_balance | is_blank)
-        is_headed = ~dated & matches(self.dates, HEADING)
-        is_labelled = has_label | matches([n for n in self.all if n not in self.amounts], _WORD)
-        return is_header | is_headed | (is_labelled & pl.when(dated).then(is_dated_label).otherwise(~numbered))
-
-    def is_remark(self) -> pl.Expr:
-        """A line with neither a date nor an amount, unless the rest of it is a payment's."""
-        is_outside = pl.col("above") | pl.col("below")
-        is_half_full = pl.sum_horizontal(pl.lit(0), *(matches([n], r"\S") for n in self.others)) * 2 > len(self.others)
-        has_both = matches(self.dates, r"\S") & matches(self.amounts, r"\S")
-        is_named = matches(self.labels, IDENTIFIER) & (pl.col("numbered") | ~(pl.col("above") & has_both))
-        is_shifted = matches(self.amounts, "[[:alnum:]]") & ~is_outside
-        is_shifted |= (has_both | pl.col("unsplit").is_not_null()) & (~is_outside | matches(self.all, DATE_LIKE))
-        is_cut_short = matches({0} & set(self.labels), r"^\s*[\w/-]*[0-9][\w/-]*\s*$")
-        is_payment = (is_named & is_half_full) | is_shifted | self.is_unsplit() | is_cut_short
-        return ~pl.col("dated") & ~pl.col("priced") & ~is_payment
-
-    def is_unsplit(self) -> pl.Expr:
-        """A whole payment in the first cell: it is in quotes, or has another separator."""
-        gaps = cell_at(0).str.count_matches(r"[,;|\t]") >= max(len(self._names) - 1, 2)
-        return matches([0], _UNSPLIT_ROW) & gaps.fill_null(False)
-
-    def is_caption(self) -> pl.Expr:
-        """Outside the table, a word in any language followed by figures, or a date with only a balance."""
-        is_word = [_has_word(n) for n in self.all]
-        has_more_words = pl.any_horizontal(False, *(is_word[n] for n in self.all[1:] if n not in self.amounts))
-        is_balance = ~is_word[0] & ~matches(self.amounts, r"\S") & matches(self.others, _FIGURE)
-        is_balance &= pl.col("count").is_not_null()
-        is_heading = is_word[0] & pl.col("priced") & (0 in self.dates + self.labels)  # No payment has a word there.
-        is_caption = pl.when("dated").then(is_balance).otherwise(is_heading) & ~has_more_words
-        return is_caption & (pl.col("above") | pl.col("below")) & (pl.col("lacks") > 0) & ~pl.col("numbered")
-
-    def is_afterword(self) -> pl.Expr:
-        """Below the table: a word for a date and no amount; or, after an empty line or a total, half a payment."""
-        dated, priced, named, numbered = map(pl.col, ("dated", "priced", "named", "numbered"))
-        is_worded = ~dated & matches(self.dates, r"\p{L}{3}")
-        is_pair = pl.sum_horizontal(matches([n], r"\S") for n in self.all) <= 2
-        is_note = is_worded & is_pair & ~matches(self.amounts, r"\S") & pl.col("unsplit").is_null()
-        is_figures = ~matches(self.all, rf"\p{{L}}|{_UNSPLIT_ROW}") & matches(self.dates, r"^[^.]*[.,][0-9]{2}$")
-        has_word = pl.any_horizontal(map(_has_word, self.all))
-        is_half = ~dated & ~numbered & has_word & (pl.col("lacks") > pl.when(is_pair).then(0).otherwise(1))
-        is_stamp = ~named & ~matches(self.amounts, r"\S") & matches(self.dates, ":")  # When it was printed.
-        is_loose = ~dated & is_figures
-        is_loose |= pl.when(priced).then(is_half).otherwise(is_pair & (~dated | is_stamp))
-        is_apart = (pl.col("position") > pl.col("gap")).fill_null(False)
-        return pl.col("below") & (is_note | (is_loose & is_apart)) & ~self.is_unsplit()
-
-    def repeats_balance(self) -> pl.Expr:
-        """Outside the table, in any language: a line that only states the running balance of the row next to it."""
-        repeats = []
-        for n in self.others:
-            first, last = pl.col(f"first {n}"), pl.col(f"last {n}")
-            balance = pl.when("above").then(first).when("below").then(last)
-            is_running = (first != last) & balance.str.contains(r"^\W*[0-9][0-9.,' ]*[.,][0-9]{2}\W*$")
-            is_running &= balance.str.contains("[1-9]") & pl.col("doubtful") & ~pl.col("numbered")
-            is_stated = (cell_at(n) == balance) & ~matches(self.amounts, r"\S")
-            is_as_amount = pl.any_horizontal(cell_at(amount) == balance for amount in self.amounts) & pl.col("labelled")
-            repeats.append((is_running & (is_stated | is_as_amount)).fill_null(False))
-        return pl.any_horizontal(False, *repeats)
-
-    def fewest_rows_in_total(self) -> pl.Expr:
-        """The less a line looks like a total, the more rows it must add up to be one. Null where it cannot be."""
-        below, is_lacking = pl.col("below"), pl.col("lacks") > 0
-        is_loose = ~pl.col("dated") & ~pl.col("numbered")
-        has_no_date = is_loose & ~matches(self.dates, r"\w")
-        texts = (matches([n], r"\p{L}") & ~matches([n], rf"^\W*(?:{CURRENCY_CODE})\W*$") for n in self.others)
-        is_bare = has_no_date & ~pl.any_horizontal(False, *texts)
-        is_marked = matches(self.all, rf"{HEADING}|^\s*\*+\s*$")
-        return (
-            pl.when(pl.col("worded") | (has_no_date & is_marked & (is_lacking | is_bare)))
-            .then(1)
-            .when(is_bare)
-            .then(pl.when(below & is_lacking).then(1).otherwise(2))
-            .when(is_loose & below)
-            .then(pl.when(is_lacking | is_marked).then(2).otherwise(_FEWEST_ROWS_ADDED_UP))
-            .when(~pl.col("doubtful") & is_lacking & below)
-            .then(_FEWEST_ROWS_ADDED_UP)
-        )
-
-
-def matches(cells: Iterable[int], pattern: str) -> pl.Expr:
-    return pl.any_horizontal(False, *(cell_at(n).str.contains(pattern).fill_null(False) for n in cells))
-
-
-def _has_word(cell: int) -> pl.Expr:
-    """Other than a currency's code."""
-    return matches([cell], r"\p{L}{3}|[^\x00-\u2fff]") & ~matches([cell], r"^\W*[A-Z]{3}\W*$")
-
-
-def cell_at(position: int) -> pl.Expr:
-    """Headers can be anything, so cells go by position."""
-    return pl.col(str(position))
-
 
 _IN_DOUBT = "line reads like a total or a balance, not a payment; mend it or take it out"
 
@@ -179,33 +62,41 @@ class Lines:
     numbers: Callable[[], pl.Series]  # Each one's line in its file.
 
 
-class Body:
-    """The files of one layout. `lines` is gone through again only where some line is in doubt."""
+def skip_other_lines(
+    lines: Callable[[], Iterable[Lines]], feed: Feed, names: Sequence[str], separator: str
+) -> Iterator[Chunk]:
+    """Yield a table's chunks with only their rows. The other lines are listed as skipped, joined by `separator`.
 
+    The table is the files of one layout, whose columns are `names`. `lines` goes through it from the start, and is
+    called again only if some line is in doubt.
+    """
+    return _LineClassifier(lines, feed, names, separator).chunks()
+
+
+class _LineClassifier:
     def __init__(self, lines: Callable[[], Iterable[Lines]], feed: Feed, names: Sequence[str], separator: str) -> None:
         self._lines, self._feed, self._names, self._separator = lines, feed, names, separator
-        self._cells = Cells(feed, names)
+        self._signs = LineSigns(feed, names)
         self._last_examined: tuple[Lines, pl.DataFrame | None] | None = None
 
     def chunks(self) -> Iterator[Chunk]:
         for lines in self._lines():
-            suspects = self._suspects(lines) if self._cells.amounts else None
-            yield lines.chunk if suspects is None else self._without_others(lines, self._judged(suspects))
+            suspects = self._suspects(lines) if self._signs.amounts else None
+            yield lines.chunk if suspects is None else self._apply_verdicts(lines, self._judge(suspects))
 
     def _suspects(self, lines: Lines) -> pl.DataFrame | None:
-        """The lines that may be no payments, with what their own cells show."""
+        """Give the lines that may be no payments, with what their own cells show. The last answer is kept."""
         if self._last_examined is None or self._last_examined[0] is not lines:
             self._last_examined = lines, self._examine(lines)
         return self._last_examined[1]
 
     def _examine(self, lines: Lines) -> pl.DataFrame | None:
         frame = self._frame(lines)
-        if (
-            self._cells.labels and self._cells.dates
-        ):  # Most rows start their date with a digit, and have one in their id.
-            day, label = cell_at(self._cells.dates[0]), cell_at(self._cells.labels[0])
+        if self._signs.identifiers and self._signs.dates:
+            # Most rows start their date with a digit, and have one in their id. They need no closer look.
+            day, label = cell_at(self._signs.dates[0]), cell_at(self._signs.identifiers[0])
             is_full = (
-                (day >= "0") & (day < ":") & pl.any_horizontal(cell_at(n).is_not_null() for n in self._cells.amounts)
+                (day >= "0") & (day < ":") & pl.any_horizontal(cell_at(n).is_not_null() for n in self._signs.amounts)
             )
             ends_in_digit = label.cast(pl.Binary).bin.get(-1, null_on_oob=True).is_between(ord("0"), ord("9"))
             if frame.select((is_full & ends_in_digit).all(ignore_nulls=False)).collect().item():
@@ -214,32 +105,33 @@ class Body:
                 frame = frame.filter(~(is_full & is_id).fill_null(False)).collect().lazy()
         nothing = "|".join(re.sub(r"([.^$*+?()\[\]{}|\\])", r"\\\1", word) for word in self._feed.placeholders)
         has_name = [
-            matches([n], "[[:alnum:]]") & ~matches([n], rf"(?i)^\s*(?:{nothing})\s*$") for n in self._cells.labels
+            matches([n], "[[:alnum:]]") & ~matches([n], rf"(?i)^\s*(?:{nothing})\s*$") for n in self._signs.identifiers
         ]
         names = (
-            pl.when(has).then(~matches([n], LABEL_OR_WORD)) for n, has in zip(self._cells.labels, has_name, strict=True)
+            pl.when(has).then(~matches([n], LABEL_OR_WORD))
+            for n, has in zip(self._signs.identifiers, has_name, strict=True)
         )
         frame = frame.with_columns(
-            dated=self._cells.is_dated(),
-            priced=matches(self._cells.amounts, AMOUNT_LIKE),
+            dated=self._signs.is_dated(),
+            priced=matches(self._signs.amounts, AMOUNT_LIKE),
             named=pl.coalesce(*names, False),
-            labelled=matches([n for n in self._cells.all if n not in self._cells.amounts], LABEL_OR_WORD),
+            labelled=matches([n for n in self._signs.all if n not in self._signs.amounts], LABEL_OR_WORD),
         )
         dated, priced, named, labelled = map(pl.col, ("dated", "priced", "named", "labelled"))
         frame = frame.with_columns(doubtful=~dated | ~priced | (~named & labelled))
         # A total with a date and no label can only be the last of the rows.
-        is_bare = ~pl.col("doubtful") & ~named & ~pl.all_horizontal(True, *map(_is_filled, self._cells.others))
+        is_bare = ~pl.col("doubtful") & ~named & ~pl.all_horizontal(True, *map(_is_filled, self._signs.others))
         suspects = frame.filter(pl.col("doubtful") | is_bare).collect()
         # Beside a description of its own, a word such as Balance is the payment's type or source.
-        is_described = matches(self._cells.descriptions, r"\p{L}") & ~matches(self._cells.descriptions, HEADING)
-        is_labelled_first = matches(self._cells.labels, LABEL_OR_WORD) | matches(self._cells.all, LABEL)
+        is_described = matches(self._signs.descriptions, r"\p{L}") & ~matches(self._signs.descriptions, HEADING)
+        is_labelled_first = matches(self._signs.identifiers, LABEL_OR_WORD) | matches(self._signs.all, LABEL)
         suspects = suspects.filter(~(dated & priced & labelled & is_described & ~is_labelled_first))
         is_last = pl.col("position") == pl.col("position").filter(~pl.col("doubtful")).max().over("file")
         return suspects.filter(pl.col("doubtful") | is_last) if suspects.height else None
 
     def _frame(self, lines: Lines) -> pl.LazyFrame:
         chunk = lines.chunk
-        rows = chunk.rows.rename(dict(zip(self._names, map(str, self._cells.all), strict=True)))
+        rows = chunk.rows.rename(dict(zip(self._names, map(str, self._signs.all), strict=True)))
         return (
             rows.lazy()
             .with_row_index("position")
@@ -251,7 +143,7 @@ class Body:
         )
 
     def _payments(self) -> Iterator[pl.LazyFrame]:
-        """The lines that are beyond doubt."""
+        """Go through the lines that are beyond doubt."""
         for lines in self._lines():
             frame, suspects = self._frame(lines), self._suspects(lines)
             if suspects is not None:
@@ -259,10 +151,10 @@ class Body:
             yield frame
 
     @cached
-    def _bodies(self) -> pl.DataFrame:
+    def _payment_spans(self) -> pl.DataFrame:
         """For each file: where its payments start and end, how many fill each column, and the outer two's cells."""
-        position, cells = pl.col("position"), {n: cell_at(n) for n in self._cells.others}
-        sums = {"count": pl.len(), **{f"filled {n}": matches([n], r"\S").sum() for n in cells}}
+        position, cells = pl.col("position"), {n: cell_at(n) for n in self._signs.others}
+        sums = {"payments": pl.len(), **{f"filled {n}": matches([n], r"\S").sum() for n in cells}}
         firsts = {"first": position.first(), **{f"first {n}": cell.first() for n, cell in cells.items()}}
         lasts = {"last": position.last(), **{f"last {n}": cell.last() for n, cell in cells.items()}}
         parts = [frame.group_by("file").agg(**sums, **firsts, **lasts).collect() for frame in self._payments()]
@@ -275,22 +167,22 @@ class Body:
         return pl.concat(each.filter("doubtful", "priced")["position"] for each in found)
 
     def _figures(self, lines: pl.DataFrame) -> pl.DataFrame:
-        """Each line's amounts, with the groups that a total might be of."""
+        """Give each line's amounts, with the groups that a total might be of."""
         return lines.select(
             "file",
             section=self._section_ends.search_sorted(lines["position"]),
-            currency=pl.coalesce(*(cell_at(n).str.strip_chars() for n in self._cells.currencies), pl.lit("")),
-            **{f"amount {n}": _roughly(lines[str(n)]) for n in self._cells.amounts},
+            currency=pl.coalesce(*(cell_at(n).str.strip_chars() for n in self._signs.currencies), pl.lit("")),
+            **{f"amount {n}": _parse_roughly(lines[str(n)]) for n in self._signs.amounts},
         )
 
     @cached
     def _sums(self) -> pl.DataFrame:
-        columns = {"file", "position", *map(str, self._cells.amounts + self._cells.currencies)}
+        columns = {"file", "position", *map(str, self._signs.amounts + self._signs.currencies)}
         parts = (self._figures(frame.select(columns).collect()).with_columns(rows=1) for frame in self._payments())
         return pl.concat(part.group_by("file", "section", "currency").sum() for part in parts)
 
-    def _rows_added_up(self, lines: pl.DataFrame) -> pl.Series:
-        """How many rows each line is the total of: its section's or, below the table, its currency's or all."""
+    def _count_rows_added_up(self, lines: pl.DataFrame) -> pl.Series:
+        """Count the rows that each line is the total of: its section's or, below the table, its currency's or all."""
         own, counts = self._figures(lines), []
         amounts = [name for name in own.columns if name.startswith("amount")]
         is_among = (~lines["doubtful"]).cast(pl.Int32)  # Such a line is in the sums itself.
@@ -308,62 +200,86 @@ class Body:
         parts = []
         for suspects in map(self._suspects, self._lines()):
             if suspects is not None:
-                breaks = self._at_sight(suspects).filter("skip").join(self._bodies, on="file")
+                breaks = self._judge_alone(suspects).filter("skip").join(self._payment_spans, on="file")
                 parts.append(breaks.filter(pl.col("position") > pl.col("last")).select("file", gap="position"))
         return pl.concat(parts).group_by("file").min()
 
-    def _at_sight(self, suspects: pl.DataFrame) -> pl.DataFrame:
-        """With `skip` for the lines that need no comparing with the rest of their file."""
-        numbers = (matches([n], IDENTIFIER) & matches([n], "[0-9]") for n in self._cells.labels)
+    def _judge_alone(self, suspects: pl.DataFrame) -> pl.DataFrame:
+        """Skip the lines that need no comparing with the rest of their file."""
+        numbers = (matches([n], IDENTIFIER) & matches([n], "[0-9]") for n in self._signs.identifiers)
         return suspects.with_columns(
-            empty=~matches(self._cells.all, r"[^\s\x1a\x00]") & pl.col("unsplit").is_null(),
+            empty=~matches(self._signs.all, r"[^\s\x1a\x00]") & pl.col("unsplit").is_null(),
             numbered=pl.col("named") & pl.any_horizontal(False, *numbers),
-        ).with_columns(skip=pl.col("empty") | self._cells.is_summary(), reject=False)
+        ).with_columns(skip=pl.col("empty") | self._signs.is_summary(), reject=False)
 
-    def _judged(self, suspects: pl.DataFrame) -> pl.DataFrame:
-        """With `empty`, `skip` and `reject` for each suspect."""
-        dated, priced, named, labelled, doubtful = map(pl.col, ("dated", "priced", "named", "labelled", "doubtful"))
-        lines = self._at_sight(suspects)
+    def _judge(self, suspects: pl.DataFrame) -> pl.DataFrame:
+        """Give each suspect its verdict. The first row that fits decides.
+
+        | The line                                                       | Example                     | Verdict |
+        | -------------------------------------------------------------- | --------------------------- | ------- |
+        | is empty, repeats the header, or is plainly a summary          | `,Closing balance,70.00`    | skip    |
+        | has neither a date nor an amount, nor the rest of a payment    | `,continued text,`          | skip    |
+        | is a caption, a balance or an afterword outside the table      | `Printed by Ann,,`          | skip    |
+        | adds up the rows above, and has another sign of a total        | `,,30.00`                   | skip    |
+        | adds up the rows above, and has no other sign                  | `2026-03-31,,30.00`         | reject  |
+        | is `worded`, and is outside, lacks a cell or has a full label  | `2026-03-31,Total,5.00`     | reject  |
+        | is anything else                                               | `2026-03-02,Rent,`          | row     |
+        """
+        lines = self._judge_alone(suspects)
         if lines["skip"].all():
             return lines
+        return self._judge_by_sums(self._judge_by_place(self._place(lines)))
 
-        position, numbered = pl.col("position"), pl.col("numbered")
-        others_count = pl.col("count").fill_null(0) - (~doubtful).cast(pl.Int64)
+    def _place(self, lines: pl.DataFrame) -> pl.DataFrame:
+        """Add the columns that compare a line with the payments of its file."""
+        position = pl.col("position")
         lacks = (
-            ~matches([n], r"\S") & (pl.col(f"filled {n}").fill_null(0) == others_count) for n in self._cells.others
+            ~matches([n], r"\S") & (pl.col(f"filled {n}").fill_null(0) == _count_other_payments())
+            for n in self._signs.others
         )
-        lines = lines.join(self._bodies, on="file", how="left", maintain_order="left").with_columns(
-            lacks=pl.sum_horizontal(pl.lit(0), *lacks),  # How many of the cells that every payment has.
+        return lines.join(self._payment_spans, on="file", how="left", maintain_order="left").with_columns(
+            lacks=pl.sum_horizontal(pl.lit(0), *lacks),
             above=(position < pl.col("first")).fill_null(False),
             below=(position >= pl.col("last")).fill_null(True),
-            worded=dated & priced & labelled & ~named,
+            worded=pl.col("dated") & pl.col("priced") & pl.col("labelled") & ~pl.col("named"),
         )
-        below, is_worded, has_label = pl.col("below"), pl.col("worded"), matches(self._cells.all, LABEL)
-        is_outside, is_lacking = pl.col("above") | below, pl.col("lacks") > 0
-        is_hollow = (pl.col("lacks") > pl.when(matches(self._cells.all, BALANCE)).then(0).otherwise(1)) & (
-            others_count > 1
-        )
-        is_no_row = self._cells.is_remark() | self._cells.is_caption() | self._cells.repeats_balance()
-        is_no_row |= is_worded & is_outside & (is_hollow | (has_label & (others_count > 0)))
-        is_unpriced = is_outside & ~named & ~matches(self._cells.amounts, r"\S")
-        is_no_row |= labelled & pl.when(dated).then(is_unpriced).otherwise(is_lacking & ~numbered)
+
+    def _is_hollow(self) -> pl.Expr:
+        """Whether a line lacks two cells that every payment has, or one if it says just `Balance`."""
+        may_lack = pl.when(matches(self._signs.all, BALANCE)).then(0).otherwise(1)
+        return (pl.col("lacks") > may_lack) & (_count_other_payments() > 1)
+
+    def _judge_by_place(self, lines: pl.DataFrame) -> pl.DataFrame:
+        """Skip the lines that are no rows by where they stand and what they lack."""
+        dated, named, labelled, numbered, below = map(pl.col, ("dated", "named", "labelled", "numbered", "below"))
+        is_outside, has_label = pl.col("above") | below, matches(self._signs.all, LABEL)
+        is_no_row = self._signs.is_remark() | self._signs.is_caption() | self._signs.repeats_balance()
+        is_no_row |= pl.col("worded") & is_outside & (self._is_hollow() | (has_label & (_count_other_payments() > 0)))
+        is_unpriced = is_outside & ~named & ~matches(self._signs.amounts, r"\S")
+        is_no_row |= labelled & pl.when(dated).then(is_unpriced).otherwise((pl.col("lacks") > 0) & ~numbered)
         lines = lines.with_columns(skip=pl.col("skip") | is_no_row)
-        if lines.select((doubtful & below & ~pl.col("skip")).any()).item():
+        if lines.select((pl.col("doubtful") & below & ~pl.col("skip")).any()).item():
             lines = lines.join(self._gaps, on="file", how="left", maintain_order="left")
-            lines = lines.with_columns(skip=pl.col("skip") | self._cells.is_afterword())
+            lines = lines.with_columns(skip=pl.col("skip") | self._signs.is_afterword())
+        return lines
 
-        fewest = self._cells.fewest_rows_in_total()
-        lines = lines.with_columns(fewest=pl.when(~pl.col("skip") & priced & (fewest <= others_count)).then(fewest))
-        added = pl.lit(self._rows_added_up(lines) if lines["fewest"].is_not_null().any() else 0)
-        adds_up = (pl.col("fewest") <= added).fill_null(False)
-        is_total = pl.when(is_worded).then((added > 1) | below | is_lacking | has_label).otherwise(doubtful | is_hollow)
-        lines = lines.with_columns(skip=pl.col("skip") | (adds_up & is_total))
-        is_either = adds_up | (is_worded & (is_outside | is_lacking | has_label))
-        return lines.with_columns(reject=~pl.col("skip") & is_either)
+    def _judge_by_sums(self, lines: pl.DataFrame) -> pl.DataFrame:
+        """Skip the lines that add up others, and reject those that may be a total as well as a payment."""
+        skip, worded, below = map(pl.col, ("skip", "worded", "below"))
+        min_rows = self._signs.min_rows_in_total()
+        may_be_total = ~skip & pl.col("priced") & (min_rows <= _count_other_payments())
+        lines = lines.with_columns(min_rows=pl.when(may_be_total).then(min_rows))
+        added = pl.lit(self._count_rows_added_up(lines) if lines["min_rows"].is_not_null().any() else 0)
+        adds_up = (pl.col("min_rows") <= added).fill_null(False)
+        stands_out = below | (pl.col("lacks") > 0) | matches(self._signs.all, LABEL)
+        is_total = pl.when(worded).then((added > 1) | stands_out).otherwise(pl.col("doubtful") | self._is_hollow())
+        lines = lines.with_columns(skip=skip | (adds_up & is_total))
+        return lines.with_columns(reject=~skip & (adds_up | (worded & (pl.col("above") | stands_out))))
 
-    def _without_others(self, lines: Lines, judged: pl.DataFrame) -> Chunk:
+    def _apply_verdicts(self, lines: Lines, judged: pl.DataFrame) -> Chunk:
+        """Take the skipped lines out of the chunk and list them, and mark the rejected ones as malformed."""
         chunk = lines.chunk
-        cells = pl.concat_str([cell_at(n).fill_null("") for n in self._cells.all], separator=self._separator)
+        cells = pl.concat_str([cell_at(n).fill_null("") for n in self._signs.all], separator=self._separator)
         judged = judged.with_columns(
             index=pl.col("position") - lines.start,
             text=pl.coalesce("unsplit", cells.str.strip_chars_end(self._separator)),
@@ -391,14 +307,18 @@ class Body:
         )
 
 
+def _count_other_payments() -> pl.Expr:
+    return pl.col("payments").fill_null(0) - (~pl.col("doubtful")).cast(pl.Int64)
+
+
 def _is_filled(cell: int) -> pl.Expr:
     return cell_at(cell).str.len_bytes().fill_null(0) > 0
 
 
-def _roughly(text: pl.Series) -> pl.Series:
-    """Amounts as floats, only to see whether a line adds up others. One like 1,234 counts as a whole number."""
-    written = parse_amounts(text, 4)
-    units = written["units"]
-    if "comma_units" in written.columns:
-        units = written["comma_units"].zip_with((written["comma_units"].abs() > units.abs()).fill_null(False), units)
+def _parse_roughly(text: pl.Series) -> pl.Series:
+    """Read amounts as floats, only to see whether a line adds up others. One like 1,234 counts as whole."""
+    parsed = parse_amounts(text, 4)
+    units = parsed["units"]
+    if "comma_units" in parsed.columns:
+        units = parsed["comma_units"].zip_with((parsed["comma_units"].abs() > units.abs()).fill_null(False), units)
     return units.fill_null(0) / 1e4

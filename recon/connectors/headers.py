@@ -1,4 +1,4 @@
-"""Headers as people and banks write them: finding the header line, and a column in it."""
+"""Finds the header line of a text file or a sheet, and a column in it, however people and banks have typed them."""
 
 import functools
 import re
@@ -9,31 +9,36 @@ from collections.abc import Iterable, Sequence
 from recon.feeds.feed import Feed
 from recon.parsing.text_dates import DATE_LIKE
 
-MOST_TITLE_LINES = 200
+MAX_TITLE_LINES = 200
 
+_MAX_NAME_LENGTH = 200
 _DATE = DATE_LIKE + r"[^;|\t]{0,24}$"
 _NUMBER = r"\W{0,3}\d[\d.,' ]*\W{0,3}"
+
+Score = tuple[int, int]  # How well a line serves as the header. The higher is the better.
 
 
 @functools.lru_cache(4096)
 def folded(name: str) -> str:
+    """Bring a name to the form in which names are compared: in lower case, with single spaces."""
     return " ".join(unicodedata.normalize("NFKC", name).replace("\ufeff", "").casefold().split())
 
 
 def find_header(name: str, headers: Iterable[str]) -> str | None:
-    """The one header that is `name`, but for case, spacing and characters that were lost on the way."""
+    """Find the one header that is `name`, apart from case, spacing and letters that an earlier program lost."""
     headers = list(headers)
     if name in headers:
         return name
     found = [header for header in headers if folded(header) == folded(name)]
     if not found and not name.isascii():
-        found = [header for header in headers if _is_garbled(folded(header), folded(name))]
+        found = [header for header in headers if _has_lost_letters(folded(header), folded(name))]
     return found[0] if len(found) == 1 else None
 
 
-def _is_garbled(header: str, name: str) -> bool:
+def _has_lost_letters(header: str, name: str) -> bool:
+    """Whether the header is the name with the replacement character, U+FFFD, in place of its accented letters."""
     return len(header) == len(name) and all(
-        written == meant or (not meant.isascii() and written == "\ufffd") or (meant in "£¥" and written in "łąјґฃฅ")
+        written == meant or (written == "\ufffd" and not meant.isascii())
         for written, meant in zip(header, name, strict=True)
     )
 
@@ -44,50 +49,74 @@ def is_value(cell: str) -> bool:
 
 
 class HeaderFinder:
-    """The columns by which a feed's header line is known."""
+    """Knows a feed's header line by the columns that the feed names."""
 
     def __init__(self, feed: Feed) -> None:
-        self.has_header = feed.has_header
+        self._has_header = feed.has_header
         self._needed = feed.columns_of("date", *feed.amount_fields)
         self._names = list(dict.fromkeys(self._needed + feed.columns_of("reference", "direction")))
 
     def is_header(self, cells: Sequence[str]) -> bool:
         """Whether a line has every column, so that no other need be looked at."""
-        return self._found(cells) == len(self._names)
+        return self._count_names(cells) == len(self._names)
 
-    def has_needed(self, names: Sequence[str]) -> bool:
+    def has_date_and_amount(self, names: Sequence[str]) -> bool:
         return all(find_header(name, names) is not None for name in self._needed)
 
-    def best_header(self, lines: Sequence[Sequence[str]]) -> tuple[tuple[int, ...], int]:
-        """How well the likeliest header line fits, for comparing separators and sheets, and its index."""
-        if not self.has_header:
-            is_date = re.compile(_DATE).match
-            widths = Counter(len(cells) for cells in lines if len(cells) > 1 and any(map(is_date, cells)))
-            width, count = max(
-                widths.items(), key=lambda pair: pair[::-1], default=(max(map(len, lines), default=0), 0)
-            )
-            return (count, width), next((n for n, cells in enumerate(lines) if len(cells) == width), 0)
+    def find_best_line(self, lines: Sequence[Sequence[str]]) -> tuple[Score, int]:
+        """Give the score of the likeliest header, for comparing separators and sheets, and its index.
+
+        For a feed without a header, it is the first row instead.
+        """
+        if not self._has_header:
+            return _find_first_row(lines)
         best, index = (0, 0), 0
         for number, cells in enumerate(lines):
-            found, filled = self._found(cells), sum(bool(cell.strip()) for cell in cells)
-            if found == len(self._names):
-                return (found, filled * 2), number
-            # One name alone may be a title's label, or a word in a payment. Values rank below two words, above one.
-            has_values = any(is_value(cell) or re.match(DATE_LIKE, cell) for cell in cells)
-            fit = (found, filled * 2) if found > 1 else (0, min(filled * 2, 3) if has_values else filled * 2)
-            if fit > best:
-                best, index = fit, number
+            score = self._score(cells)
+            if score[0] == len(self._names):
+                return score, number
+            if score > best:
+                best, index = score, number
         return best, index
 
-    def _found(self, cells: Sequence[str]) -> int:
-        spelt = {folded(cell) for cell in cells if len(cell) < 200}
+    def _score(self, cells: Sequence[str]) -> Score:
+        """Score a line by the feed's names in it, and then by its filled cells, at two points each.
+
+        | Line, for a feed with date, amount and reference | Score  | Why                                            |
+        | ------------------------------------------------ | ------ | ---------------------------------------------- |
+        | `Date;Amount;Reference;Text`                     | (3, 8) | It has every name.                             |
+        | `Date;Amount;Ref`                                | (2, 6) | The error can then list the real header.       |
+        | `Tag;Betrag;Text`                                | (0, 6) | So it can here.                                |
+        | `Date;March`                                     | (0, 4) | One name alone may be the label of a title.    |
+        | `02.03.2026;1,50;Rent`                           | (0, 3) | A line with values ranks below any two words.  |
+        """
+        names, points = self._count_names(cells), 2 * sum(bool(cell.strip()) for cell in cells)
+        if names > 1 or names == len(self._names):
+            return names, points
+        has_values = any(is_value(cell) or re.match(DATE_LIKE, cell) for cell in cells)
+        return 0, min(points, 3) if has_values else points
+
+    def _count_names(self, cells: Sequence[str]) -> int:
+        headers = {folded(cell) for cell in cells if len(cell) < _MAX_NAME_LENGTH}
         return sum(
-            folded(name) in spelt or (not name.isascii() and bool(find_header(name, spelt))) for name in self._names
+            folded(name) in headers or (not name.isascii() and bool(find_header(name, headers))) for name in self._names
         )
 
 
-def column_names(cells: Sequence[str]) -> tuple[str, ...]:
-    """Headers without stray spaces. A blank one is `column_N`; ones that repeat get `_1`, `_2`..., as neither is it."""
+def _find_first_row(lines: Sequence[Sequence[str]]) -> tuple[Score, int]:
+    """Find the first line that is as wide as most lines with a date. Its score is their number and their width."""
+    is_date = re.compile(_DATE).match
+    widths = Counter(len(cells) for cells in lines if len(cells) > 1 and any(map(is_date, cells)))
+    widest = max(map(len, lines), default=0)
+    count, width = max(((count, width) for width, count in widths.items()), default=(0, widest))
+    return (count, width), next((number for number, cells in enumerate(lines) if len(cells) == width), 0)
+
+
+def name_columns(cells: Sequence[str]) -> tuple[str, ...]:
+    """Make distinct names from a header's cells: ` Net  Amount ,,Fee,Fee` gives Net Amount, column_1, Fee_1, Fee_2.
+
+    Neither of two equal headers keeps the plain name, so that a feed has to say which it means.
+    """
     names = [" ".join(cell.replace("\ufeff", "").split()) or f"column_{number}" for number, cell in enumerate(cells)]
     counts, taken = Counter(names), set(names)
     for position, name in enumerate(names):

@@ -1,4 +1,4 @@
-"""The bytes of a text file, wherever it is and however it is packed, as UTF-8."""
+"""Gives the text of a file as UTF-8, wherever the file is and however it is packed or encoded."""
 
 import gzip
 import io
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, cast
 
-import numpy as np
+import chardet
 import polars as pl
 
 from recon.connectors.base import polars_options
@@ -17,32 +17,30 @@ from recon.feeds.feed import Feed
 from recon.paths import Location, is_url, redact_url
 from recon.scratch import ScratchFolder
 
-HEAD_BYTES = 1 << 18  # The header must lie within these. A file that is no longer is read together with others.
+MAX_HEAD_BYTES = 2**18  # The header must lie within these.
 
+_BLOCK_BYTES = 2**18
 _GZIP = b"\x1f\x8b"
-_SAMPLE_BYTES = 1 << 14
-_ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1258))),
-    *("gb18030", "big5"),
-)
+# A few accented names cannot tell one code page from another: given more to choose from, chardet takes Núñez for
+# Polish, Russian or Chinese. Other code pages need the encoding option.
+_DETECTED_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 class TextFile:
     def __init__(self, path: str, feed: Feed, temp_dir: Location | None) -> None:
         self.path, self.name, self._feed, self._temp_dir = path, redact_url(path), feed, temp_dir
         self.encoding = feed.encoding or "utf-8"
-        self._needs_copy = False
+        self._needs_copy = is_url(path)  # Polars scans only local, unpacked UTF-8 whose lines end in \n or \r\n.
 
     def head(self) -> tuple[bytes, bool]:
-        """The first lines, with `\\n` or `\\r\\n` after each, and whether they are the whole file."""
-        with self._explained():
+        """Read the first lines as UTF-8, each ending in `\\n` or `\\r\\n`, and say whether they are the whole file."""
+        with self._translate_errors():
             if is_url(self.path):
-                return _joined(self._remote_lines().head(1000).collect())[:HEAD_BYTES], False
+                return _join_lines(self._scan_remote_lines().head(1000).collect())[:MAX_HEAD_BYTES], False
             with self._open() as file:
-                data = file.read(HEAD_BYTES + 1)
-            is_whole = len(data) <= HEAD_BYTES
-            self.encoding = self._feed.encoding or _encoding_of(data)
+                data = file.read(MAX_HEAD_BYTES + 1)
+            is_whole = len(data) <= MAX_HEAD_BYTES
+            self.encoding = self._feed.encoding or _detect_encoding(data)
             if self.encoding != "utf-8" or not data.isascii():
                 data = data.decode(self.encoding, "strict" if is_whole else "ignore").removeprefix("\ufeff").encode()
             if b"\r" in data and data.count(b"\r", 0, -1) != data.count(b"\r\n"):
@@ -52,21 +50,21 @@ class TextFile:
 
     @contextmanager
     def as_utf8(self) -> Iterator[str]:
-        """The path of the whole text, for Polars to scan: the file itself, or a scratch copy. Call `head` first."""
-        with self._explained():
+        """Give a path for Polars to scan: the file's own, or that of a scratch copy. Call `head` first."""
+        with self._translate_errors():
             if self._feed.encoding is None and not is_url(self.path):
-                self.encoding = _encoding_of(self._telling_bytes())
-            if self.encoding in ("utf-8", "utf-8-sig") and not self._needs_copy and not is_url(self.path):
+                self.encoding = _detect_encoding(self._read_past_ascii())
+            if self.encoding in ("utf-8", "utf-8-sig") and not self._needs_copy:
                 yield self.path
                 return
             with ScratchFolder(self._temp_dir) as scratch:
                 with open(scratch.path / "text", "w", encoding="utf-8", newline="") as copy:
                     if is_url(self.path):
-                        for lines in self._remote_lines().collect_batches():
-                            copy.buffer.write(_joined(lines))
+                        for lines in self._scan_remote_lines().collect_batches():
+                            copy.buffer.write(_join_lines(lines))
                     else:
                         with io.TextIOWrapper(self._open(), self.encoding) as text:
-                            shutil.copyfileobj(text, copy, 1 << 20)
+                            shutil.copyfileobj(text, copy, _BLOCK_BYTES)
                 yield copy.name
 
     def _open(self) -> BinaryIO:
@@ -77,19 +75,20 @@ class TextFile:
         self._needs_copy = True
         return cast(BinaryIO, gzip.open(self.path))
 
-    def _telling_bytes(self) -> bytes:
-        """The first block that is not plain ASCII, however far into the file; with the next, so that no word is cut."""
+    def _read_past_ascii(self) -> bytes:
+        """Read the first block that is not plain ASCII, however far down, and the next, so that no letter is cut."""
         with self._open() as file:
-            while block := file.read(HEAD_BYTES):
-                if not block.isascii() or (file.tell() == len(block) and b"\0" in block):
-                    return block + file.read(_SAMPLE_BYTES)
+            while block := file.read(_BLOCK_BYTES):
+                is_first = file.tell() == len(block)  # Further down, a zero byte is padding and no sign of UTF-16.
+                if not (_is_plain_ascii(block) if is_first else block.isascii()):
+                    return block + file.read(_BLOCK_BYTES)
         return b""
 
-    def _remote_lines(self) -> pl.LazyFrame:
+    def _scan_remote_lines(self) -> pl.LazyFrame:
         return pl.scan_lines(self.path, glob=False, storage_options=polars_options(self._feed))
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except UnicodeError:
@@ -98,16 +97,16 @@ class TextFile:
             raise ReconError(f"{self.name} is cut short or damaged ({first_line(error)}). Fetch it again.") from None
 
 
-def _encoding_of(data: bytes) -> str:
-    if data.isascii() and b"\0" not in data:
+def _detect_encoding(data: bytes) -> str:
+    if _is_plain_ascii(data):
         return "utf-8"
-    import chardet
-
-    # The detector reads only so much, so it starts near the first byte that tells encodings apart.
-    start = max(int((np.frombuffer(data, np.uint8) > 127).argmax()) - 256, 0) & ~3
-    found = chardet.detect(data[start : start + _SAMPLE_BYTES], include_encodings=_ENCODINGS)["encoding"]
-    return (found or "utf-8").lower()
+    found = chardet.detect(data, max_bytes=len(data), include_encodings=_DETECTED_ENCODINGS, no_match_encoding=None)
+    return (found["encoding"] or "utf-8").lower()
 
 
-def _joined(lines: pl.DataFrame) -> bytes:
+def _is_plain_ascii(data: bytes) -> bool:
+    return data.isascii() and b"\0" not in data  # In UTF-16, every other byte of such text is 0.
+
+
+def _join_lines(lines: pl.DataFrame) -> bytes:
     return lines.write_csv(include_header=False, quote_style="never").removeprefix("\ufeff").encode()

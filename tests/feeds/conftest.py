@@ -11,13 +11,3 @@ def file(tmp_path):
         return path
 
     return write
-
-
-@pytest.fixture(params=["small", "large"])
-def any_size(request, monkeypatch):
-    """Small files are parsed together from memory, and large ones are scanned; both must read alike."""
-    if request.param == "large":
-        from recon.connectors.text import TextFile
-
-        head = TextFile.head
-        monkeypatch.setattr(TextFile, "head", lambda self: (head(self)[0], False))

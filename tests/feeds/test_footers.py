@@ -75,7 +75,7 @@ def test_footers(file, table, line):
         (PLAIN, "02.03.2026,Daily total,30.00"),
     ],
 )
-def test_lines_among_the_rows(file, any_size, table, line):
+def test_lines_among_the_rows(file, thresholds, table, line):
     reading = with_line(file, table, line, 3)
     assert (amounts(reading), skipped(reading)) == (AMOUNTS, {4: line})
     assert reading.accepted["row"].to_list() == [0, 1, 2, 3]
@@ -156,14 +156,14 @@ def test_a_type_called_balance(file):
     assert amounts(reading) == ["2"]
 
 
-def test_subtotals_of_sections(file, any_size):
+def test_subtotals_of_sections(file, thresholds):
     lines = ["account,reference,amount,date", ",A1,1,2026-03-02", ",A2,2,2026-03-02", "Total for Checking,,3"]
     lines += [",A3,4,2026-03-02", " , *  ,4,   ", ",**,7"]
     reading = read(file(*lines))
     assert (amounts(reading), list(skipped(reading))) == (["1", "2", "4"], [4, 6, 7])
 
 
-def test_totals_by_currency(file, any_size):
+def test_totals_by_currency(file, thresholds):
     rows = ["A1,1,EUR,2026-03-02", "A2,2,USD,2026-03-02", "A3,4,EUR,2026-03-02", ",5,EUR", ",2,USD"]
     assert amounts(read(file("reference,amount,currency,date", *rows))) == ["1", "2", "4"]
 
@@ -173,7 +173,7 @@ def test_an_empty_line_makes_no_payment_a_footer(file, line):
     assert amounts(read(file("date,text,amount", "2026-03-02,Tea,1", "", line), reference=None)) == ["1", None]
 
 
-def test_notes_after_an_empty_line(file, any_size):
+def test_notes_after_an_empty_line(file, thresholds):
     notes = ["Overdraft limit,,500.00", "Account number,12345678", "31/03/2026 10:15 page 1"]
     reading = read(file("date,reference,amount", "2026-03-02,A1,1", "", *notes, ",A2,2"))
     assert (amounts(reading), list(skipped(reading).values())) == (["1", None], notes)
@@ -187,7 +187,7 @@ def test_two_bad_cells_are_still_a_payment(file):
     assert with_line(file, PLAIN, ",Coffee,abc,", 3).rejected.height == 1
 
 
-def test_empty_lines_are_nothing(file, any_size):
+def test_empty_lines_are_nothing(file, thresholds):
     reading = read(file(BARE[0], "", *BARE[1:3], "  ", ",,", *BARE[3:], "", "\x1a"))
     assert (amounts(reading), skipped(reading)) == (AMOUNTS, {})
 
