@@ -7,10 +7,11 @@ import os
 from pathlib import Path
 
 from recon.errors import ReconError
-from recon.reports import Finding, Report, write_report
-from recon.reports import diagnose as diagnose_subject
-from recon.reports.explanation import Explanation
-from recon.reports.explanation import explain as explain_subject
+from recon.reports.diagnose import diagnose as diagnose_subject
+from recon.reports.explain import Explanation
+from recon.reports.explain import explain as explain_subject
+from recon.reports.findings import Finding
+from recon.reports.report import Report, write_report
 
 
 def report(what: object, path: str | os.PathLike[str]) -> Report:

@@ -19,7 +19,7 @@ from recon.monitoring.alerts import Alerts
 from recon.monitoring.fingerprint import fingerprint
 from recon.monitoring.monitor import RunMonitor
 from recon.monitoring.record import RunRecord, count_into
-from recon.reports import diagnose
+from recon.reports.diagnose import diagnose
 from recon.results.deferred import Once
 from recon.results.publish import publish
 from recon.schema import Side

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from recon.options import validate_options
-from recon.reports import check_report_path, write_report
+from recon.reports.report import check_report_path, write_report
 from recon.stages import stage
 
 

@@ -13,7 +13,7 @@ from recon.feeds.feed import Feed
 from recon.jobs.outputs import Output
 from recon.monitoring.record import RunRecord
 from recon.paths import is_location, is_url
-from recon.reports import diagnose
+from recon.reports.diagnose import diagnose
 from recon.results.output import sink
 from recon.results.publish import publish
 from recon.results.tables import SKIPPED_LINES, write_summary

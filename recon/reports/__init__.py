@@ -1,6 +1,5 @@
-"""For the person who works the exceptions: reports, explanations and diagnosis."""
+"""Serves the person who works the exceptions, with reports, explanations and diagnosis.
 
-from recon.reports.diagnosis import Finding, diagnose
-from recon.reports.report import Report, check_report_path, write_report
-
-__all__ = ["Finding", "Report", "check_report_path", "diagnose", "write_report"]
+`report` writes a page (`html`) or a workbook (`excel`) from the figures in `overview`. `explain` says why one row
+ended where it did, and `diagnose` looks for a cause that many breaks share. All of them only read a run's tables.
+"""

@@ -1,5 +1,7 @@
-"""The figures that the page and the workbook both show."""
+"""Works out the figures that the page and the workbook both show."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import PurePath
 
@@ -7,58 +9,157 @@ import polars as pl
 from polars import col
 
 from recon.display import format_label
-from recon.parallel import together
-from recon.reports.balance import Balance
-from recon.reports.diagnosis import diagnose
+from recon.errors import first_line
+from recon.reports.diagnose import diagnose
+from recon.reports.findings import Finding
 from recon.reports.subjects import OfStore, Subject
 from recon.results.outcomes import OutcomeCounts
 from recon.schema import SIDES
 
-# Each with the most days that it takes.
+# Each band but the last has the greatest age that it takes.
 _AGE_BANDS = {"Up to 3 days": 3, "4 to 7 days": 7, "8 to 30 days": 30, "31 to 90 days": 90, "Over 90 days": None}
+# Each standing of a row has a heading in the table of rows, and another in the table of money.
+_HEADINGS = {
+    "matched": ("Matched", "Absorbed in matches"),
+    "unmatched": ("Unmatched", "In open cases"),
+    "pending": ("Pending", "Pending"),
+    "written_off": ("Written off", "Written off"),
+    "accepted": ("Accepted", "Accepted"),
+}
 
 
-class Overview:
-    def __init__(self, subject: Subject) -> None:
-        self.subject = subject
-        self.outcomes = OutcomeCounts.of(subject.summary, subject.setup)
-        self.balance, self.findings, parts = together(
-            lambda: Balance.of(subject), lambda: diagnose(subject), lambda: _case_parts(subject)
-        )
-        # A case in several currencies counts once, under that of its largest part.
-        self.cases: pl.DataFrame = parts.filter("is_largest").drop("is_largest", "source", "target")
-        self.by_type = _totals(parts, col("case_type"))
-        self.by_age = None
-        if subject.has_statuses:
-            band = pl.sum_horizontal(col("age_days") > days for days in _AGE_BANDS.values() if days)
-            self.by_age = _totals(parts, band.cast(pl.UInt8).cat.to(pl.Enum(list(_AGE_BANDS))).alias("age"))
+@dataclass(frozen=True)
+class Proof:
+    """The proof, laid out for a reader. The columns of its tables are named as they are shown."""
+
+    failure: str | None
+    rows: pl.DataFrame  # It has a line for each side, which says where that side's rows went.
+    money: pl.DataFrame  # It has a line for each currency, the commonest first, which explains the difference.
 
     @property
-    def particulars(self) -> dict[str, str]:
-        """What the report is of. Files are named without their folders, which are nobody else's business."""
-        named = {format_label(side): PurePath(self.subject.feed(side).name).name[:200] for side in SIDES}
-        if isinstance(self.subject, OfStore):
-            named["As of"] = str(self.subject.store.as_of)
-        named["Written"] = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
-        return {name: text for name, text in named.items() if text}
+    def totals_agree(self) -> bool:
+        return (self.money["Target − source"] == 0).all()
 
 
-def _totals(parts: pl.DataFrame, by: pl.Expr) -> pl.DataFrame:
-    sums = col("source", "target", "size", "difference").sum()
-    totals = parts.group_by(by, "currency").agg(col("is_largest").sum().alias("cases"), sums)
-    return totals.sort(totals.columns[:2])
+@dataclass(frozen=True, kw_only=True)
+class Overview:
+    """What a report says, whichever form it takes."""
+
+    tables: Subject
+    header_fields: dict[str, str]
+    counts: OutcomeCounts
+    proof: Proof
+    findings: Sequence[Finding]
+    cases: pl.DataFrame  # It has one row for each open case, the largest first.
+    by_type: pl.DataFrame  # These are the open cases' totals by type and currency.
+    by_age: pl.DataFrame | None  # These are the same by age, if the rows have one.
+    notes: list[str]  # They say what is left out already.
 
 
-def _case_parts(subject: Subject) -> pl.DataFrame:
-    """One row for each case and currency. Its `size` is the money on its larger side, whatever the signs."""
-    age = ["age_days"] if subject.has_statuses else []
-    rows = subject.cases(["case_id", "case_type", "currency", "side", "amount", "difference", *age])
-    amounts = {side: pl.when(col("side") == side).then("amount").otherwise(0) for side in SIDES}
-    rows = rows.with_columns(**amounts, **{f"gross_{side}": amount.abs() for side, amount in amounts.items()})
-    sums = col(*SIDES, "gross_source", "gross_target", "difference").sum()
-    parts = rows.group_by("case_id", "currency").agg(col("case_type").first(), sums, *(col(name).max() for name in age))
-    parts = parts.with_columns(size=pl.max_horizontal("gross_source", "gross_target"))
-    ordered = parts.drop("gross_source", "gross_target").sort(
-        "size", "case_id", "currency", descending=[True, False, False]
+def build_overview(tables: Subject, findings: Sequence[Finding] | None = None) -> Overview:
+    """Work out a report's figures. The tables are diagnosed unless their `findings` are given."""
+    proof, parts = _lay_out_proof(tables), _split_cases_by_currency(tables)
+    notes = []
+    if findings is None:
+        try:
+            findings = diagnose(tables)
+        except (Exception, pl.exceptions.PanicException) as error:  # Findings are hints, and the rest stands without.
+            findings = []
+            notes.append(f"Likely causes are left out, since the search for them failed: {first_line(error)}.")
+    return Overview(
+        tables=tables,
+        header_fields=_list_header_fields(tables),
+        counts=OutcomeCounts.of(tables.summary, tables.setup),
+        proof=proof,
+        findings=findings,
+        cases=parts.filter("is_largest").drop("is_largest", "source", "target"),
+        by_type=_add_up_cases(parts, col("case_type")),
+        by_age=_add_up_cases(parts, _age_band()) if tables.has_statuses else None,
+        notes=notes,
     )
-    return ordered.collect().with_columns(is_largest=col("case_id").is_first_distinct())
+
+
+def _list_header_fields(tables: Subject) -> dict[str, str]:
+    """Say what the report is of. Files are named without their folders, which are nobody else's business."""
+    fields = {format_label(side): PurePath(tables.feed(side).name).name[:200] for side in SIDES}
+    if isinstance(tables, OfStore):
+        fields["As of"] = str(tables.store.as_of)
+    fields["Written"] = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
+    return {name: text for name, text in fields.items() if text}
+
+
+def _lay_out_proof(tables: Subject) -> Proof:
+    proof = tables.prove()
+    present = {"matched", "unmatched", *proof.totals["outcome"]}
+    headings = {outcome: pair for outcome, pair in _HEADINGS.items() if outcome in present}
+
+    def total(name: str, **where: str) -> pl.Expr:
+        return col(name).filter(**where).sum()
+
+    rows = proof.totals.group_by(Side="side").agg(
+        *(total("rows", outcome=outcome).alias(heading) for outcome, (heading, _) in headings.items()),
+        total("rows", outcome="rejected").alias("Rejected"),
+        col("rows").sum().alias("All rows"),
+    )
+    valid = proof.totals.filter(col("outcome") != "rejected")
+    if tables.has_statuses:
+        valid = _move_partners_to_open_cases(valid, tables.pending_partners)
+    source, target = total("amount", side="source"), total("amount", side="target")
+    money = valid.group_by(Currency="currency").agg(
+        source.alias("Source total"),
+        target.alias("Target total"),
+        (target - source).alias("Target − source"),
+        *(total("difference", outcome=outcome).alias(heading) for outcome, (_, heading) in headings.items()),
+        col("rows").sum(),
+    )
+    money = money.sort("rows", "Currency", descending=[True, False]).drop("rows")
+    return Proof(proof.failure, rows.sort("Side"), money)
+
+
+def _move_partners_to_open_cases(totals: pl.DataFrame, partners: pl.DataFrame) -> pl.DataFrame:
+    """Count the money of a pending row with the open case that it belongs to, as the list of cases does."""
+    moved = partners.select("side", "currency", "amount", rows=pl.lit(0, pl.Int64))
+    entries = [
+        moved.with_columns(outcome=pl.lit("unmatched")),
+        moved.with_columns(-col("amount"), outcome=pl.lit("pending")),
+    ]
+    signed = pl.when(col("side") == "target").then("amount").otherwise(-col("amount"))
+    return pl.concat([totals, *entries], how="diagonal").with_columns(difference=signed)
+
+
+def _split_cases_by_currency(tables: Subject) -> pl.DataFrame:
+    """Give one row for each open case and currency, the largest first.
+
+    Its `size` is the money on its larger side, whatever the signs. A case in several currencies is counted once, where
+    `is_largest` is true.
+
+        source rows    target rows   currency   source   target   size   is_largest
+        100, -30 EUR   60 EUR        EUR        70       60       130    true
+        10 EUR         11 USD        USD        0        11       11     true
+                                     EUR        10       0        10     false
+    """
+    ages = ["age_days"] if tables.has_statuses else []
+    rows = tables.cases(["case_id", "case_type", "currency", "side", "amount", "difference", *ages])
+    source, target = (pl.when(col("side") == side).then("amount").otherwise(0) for side in SIDES)
+    rows = rows.with_columns(source=source, target=target, gross_source=source.abs(), gross_target=target.abs())
+    parts = rows.group_by("case_id", "currency").agg(
+        col("case_type").first(),
+        col("source", "target", "gross_source", "gross_target", "difference").sum(),
+        *(col(name).max() for name in ages),
+    )
+    parts = parts.with_columns(size=pl.max_horizontal("gross_source", "gross_target"))
+    parts = parts.drop("gross_source", "gross_target")
+    largest_first = parts.sort("size", "case_id", "currency", descending=[True, False, False]).collect()
+    return largest_first.with_columns(is_largest=col("case_id").is_first_distinct())
+
+
+def _age_band() -> pl.Expr:
+    bands_passed = pl.sum_horizontal(col("age_days") > days for days in _AGE_BANDS.values() if days)
+    return bands_passed.replace_strict(dict(enumerate(_AGE_BANDS)), return_dtype=pl.Enum(list(_AGE_BANDS))).alias("age")
+
+
+def _add_up_cases(parts: pl.DataFrame, group: pl.Expr) -> pl.DataFrame:
+    totals = parts.group_by(group, "currency").agg(
+        col("is_largest").sum().alias("cases"), col("source", "target", "size", "difference").sum()
+    )
+    return totals.sort(totals.columns[:2])

@@ -1,41 +1,46 @@
 """Writes a report, whole or not at all."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from recon.errors import ReconError
+from recon.paths import Location, is_url
+from recon.reports.excel import write_workbook
+from recon.reports.findings import Finding
+from recon.reports.html import write_page
+from recon.reports.overview import build_overview
 from recon.reports.subjects import opened
 from recon.results.output import staged
+
+_WRITERS = {".html": write_page, ".htm": write_page, ".xlsx": write_workbook}
 
 
 @dataclass(frozen=True)
 class Report:
+    """A report that has been written."""
+
     path: Path
-    proof_failure: str | None  # None when the proof holds.
-    notes: list[str]  # What the file leaves out or holds differently, as it says itself.
+    proof_failure: str | None  # It is None when the proof holds.
+    notes: list[str]  # They say what the file leaves out or holds differently, as the file itself does.
 
 
-def check_report_path(path: str | os.PathLike[str]) -> Path:
+def check_report_path(path: Location) -> Path:
     """Raise unless `path` can name a report. A job asks before it runs."""
-    if "://" in os.fspath(path):
+    if is_url(path):
         raise ReconError("A report is written to a local file, not to a URL.")
-    if Path(path).suffix.lower() not in (".html", ".htm", ".xlsx"):
+    if Path(path).suffix.lower() not in _WRITERS:
         raise ReconError(f"A report's name must end in .html or .xlsx, and {os.fspath(path)!r} does not.")
     return Path(path).expanduser()
 
 
-def write_report(what: object, path: str | os.PathLike[str]) -> Report:
-    """Report on a Result, its Tables, a Store or an output folder: a page or a workbook, as `path` ends."""
-    # Every run imports this package for the diagnosis, and few write a report.
-    from recon.reports.overview import Overview
-    from recon.reports.page import write_page
-    from recon.reports.workbook import write_workbook
-
+def write_report(what: object, path: Location, findings: Sequence[Finding] | None = None) -> Report:
+    """Write a page or a workbook, as `path` ends. A job that has diagnosed the tables already passes its `findings`."""
     file = check_report_path(path)
-    write = write_workbook if file.suffix.lower() == ".xlsx" else write_page
-    with opened(what) as subject:
-        overview = Overview(subject)
-        with staged(file.parent, [file.name], subject.input_paths) as scratch:
+    write = _WRITERS[file.suffix.lower()]
+    with opened(what) as tables:
+        overview = build_overview(tables, findings)
+        with staged(file.parent, [file.name], tables.input_paths) as scratch:
             notes = write(overview, scratch / file.name)
-    return Report(file, overview.balance.failure, notes)
+    return Report(file, overview.proof.failure, notes)

@@ -11,7 +11,7 @@ from polars import col
 
 import recon
 from benchmarks.workloads import books
-from recon.reports.diagnosis import references
+from recon.reports import diagnose
 from tests.ledgers import ledger
 from tests.random_books import crowded_books
 
@@ -176,7 +176,7 @@ def test_a_bank_that_rests_at_weekends_has_no_absent_day():
 
 
 def test_many_missing_rows_give_an_estimate_that_says_so(monkeypatch):
-    monkeypatch.setattr(references, "_MOST_ROWS", 500)
+    monkeypatch.setattr(diagnose, "MAX_REFERENCE_ROWS", 500)
     source = TIDY.with_columns(amount=Decimal("9.99"))
     finding = only(recon.diagnose(recon.reconcile(source, source.with_columns(reference="X" + reference))))
     assert finding["message"].startswith("About ")

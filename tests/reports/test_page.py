@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import recon
-from recon.reports.page import cases
+from recon.reports import html
 from tests.ledgers import ledger
 from tests.random_books import crowded_books
 from tests.reports.looking import lines, listed, texts
@@ -82,7 +82,7 @@ def test_a_cause_is_shown_with_its_setting(page_of):
 
 
 def test_what_is_left_out_is_said(page_of, monkeypatch):
-    monkeypatch.setattr(cases, "MOST_CASES", 4)
+    monkeypatch.setattr(html, "MAX_CASES", 4)
     source = ledger(*(f"y{n} Y{n} {1000 + n} 0 JPY" for n in range(9)), "e E 1 0", *["h HOT 2 0"] * 30)
     page = page_of(recon.reconcile(source, ledger()))
     assert listed(page) == ["y8", "y7", "h", "e"]

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import recon
-from recon.reports.workbook import sheets, xlsx
+from recon.reports import excel
 from tests.ledgers import ledger
 from tests.reports.looking import column, front, values
 
@@ -71,7 +71,7 @@ def test_what_a_number_cell_would_change_is_text_and_the_summary_says_so(book_of
 
 
 def test_rows_beyond_a_sheet_go_on_the_next(book_of, demo, monkeypatch):
-    monkeypatch.setattr(xlsx, "MOST_ROWS", 6)
+    monkeypatch.setattr(excel, "MAX_SHEET_ROWS", 6)
     book = book_of(demo)
     parts = [values(book[name], "id") for name in ("Exceptions", "Exceptions 2", "Exceptions 3")]
     assert [len(part) for part in parts] == [5, 5, 4]
@@ -80,7 +80,7 @@ def test_rows_beyond_a_sheet_go_on_the_next(book_of, demo, monkeypatch):
 
 
 def test_too_many_rows_are_refused(demo, tmp_path, monkeypatch):
-    monkeypatch.setattr(sheets, "MOST_EXCEPTIONS", 10)
+    monkeypatch.setattr(excel, "MAX_EXCEPTIONS", 10)
     with pytest.raises(recon.ReconError, match="more than the 10 that a workbook takes"):
         recon.report(demo, tmp_path / "report.xlsx")
     assert list(tmp_path.iterdir()) == []

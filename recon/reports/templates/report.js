@@ -23,6 +23,12 @@ function money(text) {
   return fraction ? `${grouped}.${fraction.replace(/0+$/, "").padEnd(2, "0")}` : grouped;
 }
 
+// A ledger's "no date" may lie in any year, such as -0001 or +10000, or be a count of days where no calendar reaches.
+function dayNumber(text) {
+  const parts = /^([+-]?\d+)-(\d+)-(\d+)$/.exec(text);
+  return parts ? new Date(0).setUTCFullYear(parts[1], parts[2] - 1, parts[3]) / 86400000 : parseInt(text, 10);
+}
+
 function asRow([id, reference, date, amount, currency, note, ...scope]) {
   const [description] = scope.splice(data.by.length);
   return { id, reference, date, amount, currency, note, scope, description };
@@ -31,12 +37,12 @@ const cases = data.cases.map((given, rank) => {
   const source = (given.source ?? []).map(asRow);
   const target = (given.target ?? []).map(asRow);
   const rows = [...source, ...target];
-  const dates = rows.map((row) => row.date).sort();
+  const days = rows.map((row) => dayNumber(row.date));
   const reference = rows.find((row) => row.reference)?.reference ?? "";
-  return { ...given, rank, source, target, rows, reference, first: dates[0], last: dates.at(-1) };
+  return { ...given, rank, source, target, rows, reference, firstDay: Math.min(...days), lastDay: Math.max(...days) };
 });
 
-// As references are matched: whatever the case, spaces, dashes and slashes. Amounts, with or without commas.
+// A search ignores case, spaces, dashes and slashes, as matching does. It also ignores the commas in an amount.
 const folded = (text) => text.toUpperCase().replace(/[\s/,-]/g, "") || text.trim();
 function haystack(found) {
   found.text ??= [found.case_id, found.case_type, label(found.case_type), found.difference]
@@ -51,12 +57,12 @@ const ORDERS = {
   largest: () => 0,
   smallest: (a, b) => b.rank - a.rank,
   difference: (a, b) => Math.abs(b.difference) - Math.abs(a.difference),
-  oldest: (a, b) => b.age_days - a.age_days || collator.compare(a.first, b.first),
-  newest: (a, b) => a.age_days - b.age_days || collator.compare(b.last, a.last),
+  oldest: (a, b) => b.age_days - a.age_days || a.firstDay - b.firstDay,
+  newest: (a, b) => a.age_days - b.age_days || b.lastDay - a.lastDay,
   reference: (a, b) => collator.compare(a.reference, b.reference),
 };
 
-// The fields to mark: those in which the two sides disagree.
+// Says which fields to mark, because the two sides disagree in them.
 function differing(found) {
   if (!found.source.length || !found.target.length) return {};
   const varies = (name) => distinct(found.rows.map((row) => row[name])).length > 1;
@@ -65,7 +71,7 @@ function differing(found) {
   return { currency, amount, date: varies("date") && !amount && !currency };
 }
 
-function rowCells(row, differs) {
+function rowColumns(row, differs) {
   const marked = (name, text) => (differs[name] ? element("mark", name, text) : text);
   const currency = row.currency && element("span", "code", marked("currency", row.currency));
   const description = row.description ? element("div", "description", row.description) : null;
@@ -77,11 +83,11 @@ function rowCells(row, differs) {
   ];
 }
 
-function sideCells(found, side, line, lines, differs) {
+function sideColumns(found, side, line, lines, differs) {
   const rows = found[side];
-  if (line < rows.length) return rowCells(rows[line], differs);
+  if (line < rows.length) return rowColumns(rows[line], differs);
   if (line > rows.length) return [];
-  const more = (found[`${side}s`] ?? 0) - rows.length;
+  const more = (found[`${side}_count`] ?? 0) - rows.length;
   const text = more ? `and ${count(more)} more` : line ? "" : `No open ${side} row`;
   return [Object.assign(element("td", "first none", text), { colSpan: 4, rowSpan: lines - line })];
 }
@@ -93,7 +99,7 @@ function heading(found) {
   if (found.rows.length > 1 && Number(found.difference) !== 0 && !differing(found).currency) {
     details.unshift(`Difference ${found.difference[0] === "-" ? "" : "+"}${money(found.difference)}`);
   } else if (found.case_type === "date_mismatch") {
-    const days = Math.round((Date.parse(found.last) - Date.parse(found.first)) / 86400000);
+    const days = found.lastDay - found.firstDay;
     details.unshift(`${count(days)} ${days === 1 ? "day" : "days"} apart`);
   }
   details.push(...data.by.map((name, n) => `${name}: ${found.rows[0].scope[n] ?? "none"}`));
@@ -103,11 +109,11 @@ function heading(found) {
 
 function caseBody(found) {
   const differs = differing(found);
-  const lines = Math.max(...["source", "target"].map((side) => found[side].length + (found[`${side}s`] > found[side].length)));
+  const lines = Math.max(...["source", "target"].map((side) => found[side].length + (found[`${side}_count`] > found[side].length)));
   const body = element("tbody");
   for (let line = 0; line < lines; line++) {
     const first = line ? null : Object.assign(heading(found), { rowSpan: lines });
-    body.append(element("tr", "", first, ...["source", "target"].flatMap((side) => sideCells(found, side, line, lines, differs))));
+    body.append(element("tr", "", first, ...["source", "target"].flatMap((side) => sideColumns(found, side, line, lines, differs))));
   }
   return body;
 }

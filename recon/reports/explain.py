@@ -1,0 +1,360 @@
+"""Says what became of a reference or a row, and why, by putting the rules' own questions to its rows again."""
+
+import textwrap
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Any, Literal
+
+import polars as pl
+from polars import col
+
+from recon.display import escape_controls, format_count, format_label, format_table, format_value
+from recon.errors import ReconError
+from recon.matching.presets import rules_from_tables
+from recon.matching.reversal import Reversal
+from recon.matching.rule import Rule
+from recon.reports.subjects import OfStore, Subject, opened
+from recon.reports.wording import TYPE_MEANINGS, as_text, flatten_decisions, format_dates
+from recon.schema import OTHER_SIDE, SIDES, TYPES
+
+MAX_ITEMS = 10  # This many cases are explained, and as many matches.
+MAX_ROWS_PRINTED = 30
+MAX_CANDIDATES = 5
+MAX_CANDIDATE_SEARCHES = 3  # Each search reads all the open rows.
+_MAX_HINTS = 5
+_MAX_KEYLESS_ROWS = 1000  # A placeholder such as N/A may be the reference of millions.
+
+# A candidate's distance is counted in percent of the amount. These are what other differences weigh in that unit.
+_DAY_DISTANCE = 0.2
+_SIGN_DISTANCE = 2.0
+_SCOPE_DISTANCE = 5.0
+_REFERENCE_DISTANCE = 20.0
+_MAX_DISTANCE = 40.0
+_MIN_CITED_CHARACTERS = 4  # A shorter key turns up inside others by chance.
+
+_FIRST_COLUMNS = ("side", "id", "reference", "date", "amount", "currency")
+_SAID_ELSEWHERE = {"key", "match_id", "rule", "case_id", "case_type", "counterpart_id", "days_apart", "difference"}
+
+RowsByTable = dict[str, pl.DataFrame]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Item:
+    """What became of one match, one case, or some rejected rows."""
+
+    kind: Literal["match", "case", "rejected"]
+    id: int | None = None  # This is the `match_id` or the `case_id`.
+    outcome: str  # This is the rule's name, the case's type, or "rejected".
+    headline: str
+    rows: pl.DataFrame
+    rules: dict[str, str] = field(default_factory=dict)  # Each rule's verdict on the rows is here, in order.
+    phases: list[str] = field(default_factory=list)  # These phases of the cascade typed the rows.
+    candidates: pl.DataFrame | None = None  # These are the nearest open rows, with how each `differs`.
+
+    def __str__(self) -> str:
+        parts = [_format_rows(self.rows)]
+        if self.rules:
+            parts.append(format_table(["Rule", "Verdict"], list(self.rules.items())))
+        if self.phases:
+            parts.append("\n".join(self.phases))
+        if self.candidates is not None and self.candidates.height:
+            parts.append(f"Nearest open rows\n{_format_rows(self.candidates)}")
+        elif self.candidates is not None:
+            parts.append("No open row is near.")
+        return _format_section(self.headline, parts)
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """All that is known about a reference or a row, as data and as text."""
+
+    accounts: list[Item]  # Cases come first, then matches, then rejected rows.
+    left_out: int = 0  # The reference has this many further matches and cases.
+    history: dict[str, pl.DataFrame] = field(default_factory=dict)  # A store adds decisions and earlier versions.
+
+    def __str__(self) -> str:
+        sections = [str(item) for item in self.accounts]
+        for title, rows in self.history.items():
+            sections.append(_format_section(title, [_format_rows(rows, hidden=set())]))
+        if self.left_out:
+            sections.append(
+                f"{self.left_out:,} more matches and cases are left out. Ask for a row's id to see its own."
+            )
+        return "\n\n".join(sections)
+
+    __repr__ = __str__  # A notebook or a prompt then shows the text.
+
+
+def explain(what: object, sought: str | int) -> Explanation:
+    """Explain a reference in any spelling, a row's id, or `#` and a case's id."""
+    with opened(what) as tables:
+        return _explain(tables, sought)
+
+
+def _explain(tables: Subject, sought: str | int) -> Explanation:
+    if isinstance(sought, bool) or not isinstance(sought, str | int):
+        raise ReconError(f"Give a reference or an id, as text or a whole number, not {sought!r}.")
+    text = str(sought).encode(errors="replace").decode()  # A shell can pass bytes that are no text.
+    found = _find_rows(tables, text)
+    rules = rules_from_tables(tables.setup.rules) if tables.setup else []
+    legs = found["matches"].with_columns(tables.key())
+    cases, case_count = _split_groups(found["exceptions"], "case_id", text)
+    matches, match_count = _split_groups(legs, "match_id", text)
+
+    items = []
+    for number, rows in enumerate(cases):
+        candidates = _find_candidates(tables, rows) if number < MAX_CANDIDATE_SEARCHES else None
+        items.append(_explain_case(tables, rules, rows, legs, candidates))
+    items += [_explain_match(rules, rows) for rows in matches]
+    rejected = found["rejected"]
+    if rejected.height:
+        headline = f"Rejected: {format_count(rejected.height, 'row')} could not be read."
+        items.append(Item(kind="rejected", outcome="rejected", headline=headline, rows=rejected))
+    left_out = case_count - len(cases) + match_count - len(matches)
+    return Explanation(items, left_out, _find_history(tables, found))
+
+
+# Finding the rows.
+
+
+def _find_rows(tables: Subject, text: str) -> RowsByTable:
+    """Find the rows that `text` is the reference or id of, or failing that, the cases that it names."""
+    keys = [tables.feed(side).keys_of(pl.Series([text]))[0] for side in SIDES]
+    keys = [key for key in keys if key]
+    found = tables.lookup(keys, [text])
+    if _is_empty(found):
+        found = _find_cases(tables, text)
+    if _is_empty(found):
+        raise ReconError(f"No row has the reference or id {text!r}.{_suggest_references(tables, keys)}")
+    return found
+
+
+def _is_empty(found: RowsByTable) -> bool:
+    return all(rows.is_empty() for rows in found.values())
+
+
+def _find_cases(tables: Subject, text: str) -> RowsByTable:
+    """Find the case that `text` numbers, or those with it as a reference that gives no key, and their keys' matches."""
+    is_meant = col("reference") == text
+    if text.startswith("#"):
+        is_meant |= col("case_id").cast(pl.String) == text[1:]
+    meant = tables.table("exceptions", ["reference", "case_id"]).filter(is_meant).head(_MAX_KEYLESS_ROWS).collect()
+    rows = tables.table("exceptions").filter(col("case_id").is_in(meant["case_id"].implode())).collect()
+    return tables.lookup(rows["key"].drop_nulls().unique().to_list(), []) | {"exceptions": rows}
+
+
+def _suggest_references(tables: Subject, keys: list[str]) -> str:
+    if not keys:
+        return ""
+    alike = tables.unsettled(["reference", "key"]).filter(col("key").str.contains(keys[0], literal=True))
+    references = alike.head(_MAX_HINTS).collect()["reference"].unique(maintain_order=True)
+    return f" These open references contain it: {', '.join(map(repr, references))}." if len(references) else ""
+
+
+def _split_groups(rows: pl.DataFrame, group: str, sought_id: str) -> tuple[list[pl.DataFrame], int]:
+    """Return the rows of the first few matches or cases, and how many there are. Those with the id come first."""
+    is_sought = (as_text("id", rows.schema["id"]) == sought_id).fill_null(False)
+    groups = rows.group_by(group).agg(is_sought=is_sought.any()).sort("is_sought", group, descending=[True, False])
+    first = [rows.filter(col(group) == id).sort("side", "row") for id in groups[group].head(MAX_ITEMS)]
+    return first, groups.height
+
+
+def _find_history(tables: Subject, found: RowsByTable) -> dict[str, pl.DataFrame]:
+    """Return a store's decisions on the rows found, and their earlier versions, under the titles to be printed."""
+    if not isinstance(tables, OfStore):
+        return {}
+    rows = pl.concat([table.select("side", col("id").cast(pl.String)) for table in found.values()])
+    names_a_row = [
+        col(side).list.eval(pl.element().is_in(rows.filter(side=side)["id"].implode())).list.any() for side in SIDES
+    ]
+    decisions = tables.store.decisions.filter(pl.any_horizontal(names_a_row)).collect()
+    history = {"Decisions": flatten_decisions(decisions), "Earlier versions": found["history"]}
+    return {title: rows for title, rows in history.items() if rows.height}
+
+
+# Matches and cases.
+
+
+def _explain_match(rules: Sequence[Rule], rows: pl.DataFrame) -> Item:
+    id, name = rows["match_id"][0], rows["rule"][0]
+    names = [rule.name for rule in rules]
+    verdicts = {}
+    if name in names:  # Otherwise it was made by hand, or by a rule that a store's job no longer has.
+        position = names.index(name)
+        verdicts = {str(rule.name): _ask_why_not(rule, rows) for rule in rules[:position]}
+        verdicts[name] = f"matched: {rules[position]!r}"[:200]
+    maker = "by hand" if name == "manual" else f"by the rule {name}"
+    headline = f"Match {id}: made {maker}.{_describe_difference(rows)}"
+    return Item(kind="match", id=id, outcome=name, headline=headline, rows=rows, rules=verdicts)
+
+
+def _explain_case(
+    tables: Subject, rules: Sequence[Rule], rows: pl.DataFrame, legs: pl.DataFrame, candidates: pl.DataFrame | None
+) -> Item:
+    id, case_type = rows["case_id"][0], rows["case_type"][0]
+    status = _describe_status(rows) if tables.has_statuses else ""
+    headline = f"Case {id}: {case_type}.{status}{_describe_difference(rows)}"
+    if rows["side"].n_unique() == 1:
+        other = OTHER_SIDE[rows["side"][0]]
+        their_legs = legs.filter(side=other).drop_nulls("key")
+        if their_legs.join(rows, on=["key", *tables.by], how="semi", nulls_equal=True).height:
+            headline += f" Every {other} row with this reference is already matched."
+    types = rows["type"].unique().sort()
+    return Item(
+        kind="case",
+        id=id,
+        outcome=case_type,
+        headline=headline,
+        rows=rows,
+        rules={str(rule.name): _judge_case(rule, rows, candidates, tables.by) for rule in rules},
+        phases=[f"Phase {TYPES.index(name) + 1}, {name}: {TYPE_MEANINGS[name]}." for name in types],
+        candidates=None if candidates is None else _add_how_each_differs(candidates, rows, tables.by),
+    )
+
+
+def _judge_case(rule: Rule, rows: pl.DataFrame, candidates: pl.DataFrame | None, by: Sequence[str]) -> str:
+    """Give one rule's verdict on a case.
+
+    the case has   the rule                      the verdict is
+    both sides     only links                    that it never matches
+    both sides     is any other                  the rule's own, on the case's rows
+    one side       is keyed, or is a Reversal    the rule's own, on the case's rows
+    one side       looks beyond the reference    the rule's own, against the nearest candidate
+    """
+    if rows["side"].n_unique() == 2:
+        return "only links rows into a case, and never matches them" if rule.link else _ask_why_not(rule, rows)
+    if rule.is_keyed or isinstance(rule, Reversal):
+        return _ask_why_not(rule, rows)
+    if candidates is None or candidates.is_empty():
+        return "no partner found"
+    nearest = candidates.head(1)
+    against = f"against {format_value(str(_spell_dates(nearest)['id'][0]))}"
+    for name in by:
+        if not nearest[name].equals(rows[name].head(1)):
+            return f"{against}: {name} differs"
+    return f"{against}: {_ask_why_not(rule, pl.concat([rows, nearest], how='diagonal'))}"
+
+
+def _ask_why_not(rule: Rule, rows: pl.DataFrame) -> str:
+    if not rows["date"].is_between(date.min, date.max).all():  # The rules word their verdicts from Python's dates.
+        return "no verdict: a date lies outside the years 1 to 9999"
+    return rule.why_not(rows.filter(side="source"), rows.filter(side="target"))
+
+
+def _describe_difference(rows: pl.DataFrame) -> str:
+    differences = rows.filter(col("difference") != 0).select("difference", "currency").rows()
+    listed = ", ".join(f"{format_value(amount)} {currency or ''}".strip() for amount, currency in differences)
+    return f" Target minus source is {listed}." if listed else ""
+
+
+def _describe_status(case: pl.DataFrame) -> str:
+    statuses = set(case["status"])
+    if "open" in statuses:
+        age = max(case["age_days"])
+        return f" Open, and first seen {format_count(age, 'day')} ago." if age else " Open, and new."
+    if "pending" in statuses:
+        return " Pending: a partner may still come."
+    return f" {format_label(statuses.pop())}."
+
+
+# Candidates.
+
+
+def _find_candidates(tables: Subject, case: pl.DataFrame) -> pl.DataFrame:
+    """Find the open rows of other cases that come nearest to being the partner of this case's largest row.
+
+    Against INV-1234 for 100.00, rows of the other side lie at these distances, and count up to 40:
+
+        reference      amount    days apart   distance
+        PAY-INV-1234   98.50     0            1.5
+        INV-1234       700.00    10           21 + 2: no gap in amounts weighs more than 21
+        INV-1243       100.00    1            20 + 0.2
+        Y              -100.00   0            20 + 2
+        X              700.00    0            20 + 21, which is too far
+    """
+    ours, scope = _find_largest_row(case), ["currency", *tables.by]
+    columns = ["side", "id", "row", "reference", "key", "date", "amount", *scope, "case_id", *tables.described]
+    others = tables.unsettled(columns).filter(
+        col("side") == OTHER_SIDE[ours["side"][0]], col("case_id") != ours["case_id"][0]
+    )
+
+    our_amount, their_amount = float(ours["amount"][0]), col("amount").cast(pl.Float64)
+    percent_apart = (their_amount.abs() - abs(our_amount)).abs() * 100 / (abs(our_amount) or 1)
+    days_apart = (col("date").to_physical().cast(pl.Int64) - ours["date"].to_physical()[0]).abs()
+    is_in_other_scope = pl.any_horizontal(col(name).ne_missing(pl.lit(ours[name]).first()) for name in scope)
+    distance = (
+        percent_apart.clip(upper_bound=_REFERENCE_DISTANCE + 1)
+        + (days_apart * _DAY_DISTANCE).clip(upper_bound=_MAX_DISTANCE / 3)
+        + pl.when(their_amount * our_amount < 0).then(_SIGN_DISTANCE).otherwise(0)
+        + pl.when(_is_related(ours["key"][0])).then(0).otherwise(_REFERENCE_DISTANCE)
+        + pl.when(is_in_other_scope).then(_SCOPE_DISTANCE).otherwise(0)
+    )
+    near = others.with_columns(recon_distance=distance).filter(col("recon_distance") <= _MAX_DISTANCE)
+    order = ["recon_distance", "row"]
+    return near.bottom_k(MAX_CANDIDATES, by=order).sort(order).drop("recon_distance").collect()
+
+
+def _find_largest_row(case: pl.DataFrame) -> pl.DataFrame:
+    return case.sort(col("amount").abs(), descending=True, maintain_order=True).head(1)
+
+
+def _is_related(our_key: str | None) -> pl.Expr:
+    """Say whether a row's key is ours, holds ours, or is held in ours."""
+    key = col("key")
+    if our_key is None or len(our_key) < _MIN_CITED_CHARACTERS:
+        return (key == pl.lit(our_key, pl.String)).fill_null(False)
+    is_cited = pl.lit(our_key).str.contains(key, literal=True) & (key.str.len_bytes() >= _MIN_CITED_CHARACTERS)
+    return (key.str.contains(our_key, literal=True) | is_cited).fill_null(False)
+
+
+def _add_how_each_differs(candidates: pl.DataFrame, case: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
+    scope = ["currency", *by]
+    both = pl.concat([rows.select("key", "amount", "date", *scope) for rows in (_find_largest_row(case), candidates)])
+    ours, *theirs = _spell_dates(both.with_columns(col("date").to_physical())).to_dicts()
+    differs = [_describe_how_row_differs(row, ours, scope) for row in theirs]
+    name = "recon_differs" if "differs" in by else "differs"
+    return candidates.with_columns(pl.Series(name, differs, pl.String))
+
+
+def _describe_how_row_differs(theirs: dict[str, Any], ours: dict[str, Any], scope: list[str]) -> str:
+    ways = []
+    if ours["key"] is None or theirs["key"] != ours["key"]:
+        ways.append("reference")
+    ways += [name for name in scope if theirs[name] != ours[name]]
+    gap = theirs["amount"] - ours["amount"]
+    if gap and theirs["amount"] == -ours["amount"]:
+        ways.append("sign")
+    elif gap:
+        ways.append(f"amount {'+' if gap > 0 else ''}{format_value(gap)}")
+    days = theirs["date"] - ours["date"]
+    if days:
+        ways.append(f"{format_count(abs(days), 'day')} {'later' if days > 0 else 'earlier'}")
+    return ", ".join(ways)
+
+
+# Text.
+
+
+def _spell_dates(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.with_columns(format_dates(col(pl.Date)))
+
+
+def _format_section(headline: str, parts: Sequence[str]) -> str:
+    return "\n\n".join([escape_controls(headline), *(textwrap.indent(part, "  ") for part in parts)])
+
+
+def _format_rows(rows: pl.DataFrame, hidden: Set[str] = _SAID_ELSEWHERE) -> str:
+    """Lay out the first rows as a table, without the columns that are `hidden` or empty."""
+    first_rows = rows.head(MAX_ROWS_PRINTED)
+    names = [name for name in dict.fromkeys([*_FIRST_COLUMNS, *rows.columns]) if name in rows.columns]
+    names = [name for name in names if name not in hidden and first_rows[name].count()]
+    values = _spell_dates(first_rows.select(names)).with_columns(
+        pl.selectors.integer().cast(pl.String),  # Ids and row numbers are copied, and so get no thousands marks.
+        pl.selectors.float().round(4),
+        pl.selectors.binary().bin.encode("hex"),
+    )
+    text = format_table([escape_controls(format_label(name)) for name in names], values.rows())
+    if rows.height > first_rows.height:
+        text += f"\nand {rows.height - first_rows.height:,} more rows"
+    return text
