@@ -3,11 +3,15 @@
 import shutil
 from datetime import date
 
+import openpyxl
 import polars as pl
 import pytest
 
 import recon
+from recon.reports import overview
+from recon.reports.report import write_report
 from tests.ledgers import ROOT, command, ledger
+from tests.reports.looking import front, values
 
 
 @pytest.fixture
@@ -80,14 +84,29 @@ def test_a_job_diagnoses_and_reports_as_it_runs(tmp_path):
             assert "In 9 pairs" in shown and "[target] minor_digits = 2" in shown
 
 
-@pytest.mark.parametrize("name", ["place", "prefix", "size", "source", "status", "age_days", "len", "a b"])
+SCOPES = "place prefix cut size source target status age_days len cases count values rank json differs is_missing 0"
+
+
+@pytest.mark.parametrize("name", [*SCOPES.split(), "a b"])
 def test_a_scope_may_have_any_name(name, tmp_path):
     source = ledger(*(f"s{n} R{n} {n + 1} 0" for n in range(9)), **{name: ["north"] * 9})
     recon.reconcile(source, source.with_columns(reference="X" + pl.col("reference")), by=name).write_parquet(tmp_path)
     assert [finding["count"] for finding in recon.diagnose(tmp_path)] == [9]
     assert recon.report(tmp_path, tmp_path / "report.html").path.read_text().count('"north"') == 18
     assert recon.report(tmp_path, tmp_path / "report.xlsx").proof_failure is None
+    assert values(openpyxl.load_workbook(tmp_path / "report.xlsx")["Exceptions"], name) == ["north"] * 18
     assert "north" in str(recon.explain(tmp_path, "R1"))
+    assert set(recon.explain(tmp_path, "R1").accounts[0].candidates[name]) == {"north"}
+
+
+@pytest.mark.parametrize("name", ["size", "source", "len", "cases", "count", "differs"])
+def test_so_may_a_scope_of_a_store(name, store, book_of, tmp_path):
+    source = ledger(*(f"s{n} R{n} {n + 1} 0" for n in range(9)), **{name: ["north"] * 9})
+    store.add(source, source.with_columns(reference="X" + pl.col("reference")), by=name, as_of="2026-04-01")
+    assert [finding["count"] for finding in recon.diagnose(store)] == [9]
+    assert recon.report(store, tmp_path / "report.html").path.read_text().count('"north"') == 18
+    assert values(book_of(store)["Exceptions"], name) == ["north"] * 18
+    assert "north" in str(recon.explain(store, "R1"))
 
 
 @pytest.mark.parametrize("ids", [[b"\xff\x00", b"a"], [1.5, None], [date(2026, 1, 1)] * 2, [True, False], [None, None]])
@@ -107,3 +126,25 @@ def test_a_report_never_replaces_a_workbook_that_was_read(tmp_path, store):
     for what in (tmp_path / "out", store):
         with pytest.raises(recon.ReconError, match="overwrite the input"):
             recon.report(what, statement)
+
+
+@pytest.mark.parametrize("error", [OverflowError, pl.exceptions.PanicException])
+def test_a_diagnosis_that_fails_costs_a_report_only_its_causes(demo, tmp_path, monkeypatch, error):
+    def fail(_):
+        raise error("out of range")
+
+    monkeypatch.setattr(overview, "diagnose", fail)
+    note = "Likely causes are left out, since the search for them failed: out of range."
+    page, book = (recon.report(demo, tmp_path / name) for name in ("report.html", "report.xlsx"))
+    assert page.notes == book.notes == [note]
+    assert note in page.path.read_text() and "INV-1006" in page.path.read_text()
+    assert (note,) in front(openpyxl.load_workbook(book.path))
+
+
+def test_findings_that_are_given_are_not_worked_out_again(tmp_path):
+    source = ledger(*(f"s{n} R{n} {n + 1} 0" for n in range(9)))
+    tables = recon.reconcile(source, source.with_columns(-pl.col("amount"))).tables()
+    given = {"cause": "day_shift", "count": 9, "message": "Known already.", "setting": None}
+    pages = [write_report(tables, tmp_path / "r.html", findings).path.read_text() for findings in (None, [], [given])]
+    assert ["opposite signs" in page for page in pages] == [True, False, False]
+    assert "Known already." in pages[2]

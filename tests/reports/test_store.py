@@ -7,6 +7,7 @@ import pytest
 
 import recon
 from benchmarks.workloads import books
+from recon import tuning
 from tests.ledgers import DAY_ZERO, command, ledger
 from tests.reports.looking import front, lines, listed, texts, values
 
@@ -126,3 +127,13 @@ def test_ordinary_nights_raise_none_until_a_missed_delivery_is_overdue(tmp_path)
         store.add(source.filter(date=night), target.filter(date=night), as_of=night)
         said += [(night.day, finding["message"][:40]) for finding in recon.diagnose(store)]
     assert said == [(12, "The target has no rows dated 2026-01-08,")]
+
+
+def test_a_store_with_many_open_rows_has_only_its_last_days_searched_for_gaps(tmp_path, thresholds):
+    store = recon.Store(tmp_path)
+    for number in (0, 30):
+        store.add(ledger(*(f"s{number}-{n} R{number}-{n} 1 {number}" for n in range(6))), as_of=day(number + 5))
+    (finding,) = recon.diagnose(store)
+    is_many = tuning.DIAGNOSE_ALL_OPEN_UP_TO_ROWS < 12
+    assert ("dated 2026-03-31," if is_many else "dated 2026-03-01, 2026-03-31,") in finding["message"]
+    assert finding["count"] == (6 if is_many else 12)

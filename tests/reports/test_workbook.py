@@ -1,5 +1,9 @@
 """The Excel report, read back by two independent readers."""
 
+import os
+import subprocess
+import sys
+import tempfile
 from datetime import date, datetime
 from decimal import Decimal
 
@@ -9,11 +13,11 @@ import pytest
 
 import recon
 from recon.reports import excel
-from tests.ledgers import ledger
+from tests.ledgers import ROOT, ledger
 from tests.reports.looking import column, front, values
 
 
-def test_sheets_have_typed_cells_filters_and_frozen_headers(book_of, demo):
+def test_sheets_have_typed_cells_filters_and_frozen_headers(book_of, demo, thresholds):
     book = book_of(demo)
     assert book.sheetnames == ["Summary", "Exceptions", "Rejected", "Outcomes"]
     sheet = book["Exceptions"]
@@ -37,6 +41,8 @@ def test_users_text_stays_text(book_of, tmp_path):
         "{=1}",
         "a\x01\r\nb\uffff",
         "_x0041_x0042_",
+        "_x0041\x01",
+        "<r><t>x</t></r>",
         "http://x",
         "😀",
     ]
@@ -50,7 +56,7 @@ def test_users_text_stays_text(book_of, tmp_path):
     )
 
 
-def test_what_a_number_cell_would_change_is_text_and_the_summary_says_so(book_of):
+def test_what_a_number_cell_would_change_is_text_and_the_summary_says_so(book_of, thresholds):
     source = ledger(
         "a A 123456789012345.67 0",
         "b B 1234567890123.45 0",
@@ -70,7 +76,7 @@ def test_what_a_number_cell_would_change_is_text_and_the_summary_says_so(book_of
         assert words in str(front(book))
 
 
-def test_rows_beyond_a_sheet_go_on_the_next(book_of, demo, monkeypatch):
+def test_rows_beyond_a_sheet_go_on_the_next(book_of, demo, monkeypatch, thresholds):
     monkeypatch.setattr(excel, "MAX_SHEET_ROWS", 6)
     book = book_of(demo)
     parts = [values(book[name], "id") for name in ("Exceptions", "Exceptions 2", "Exceptions 3")]
@@ -91,3 +97,53 @@ def test_rejected_rows_and_empty_books(book_of):
     book = book_of(recon.reconcile(ledger("a A 1 0", amount=["=oops"]), ledger("b B 0.0001 0")))
     assert values(book["Rejected"], "value") == ["=oops"]
     assert Decimal(str(values(book["Exceptions"], "amount")[0])) == Decimal("0.0001")
+
+
+def test_every_slice_of_rows_is_written_and_its_altered_cells_counted(book_of, thresholds):
+    ids = [10**16 + 1 + n if n % 2 else n for n in range(8)]
+    source = ledger(*(f"s R{n} {20 - n} 0" for n in range(8)), id=ids)
+    book = book_of(recon.reconcile(source, source.clear()))
+    assert values(book["Exceptions"], "id") == [str(id) if id > 10**16 else id for id in ids]
+    assert "round them to 15 digits: 4." in str(front(book))
+
+
+@pytest.mark.parametrize(("scale", "money"), [(0, "#,##0"), (1, "#,##0.0"), (2, "#,##0.00"), (4, "#,##0.00##")])
+def test_formats_and_widths(book_of, scale, money):
+    source = ledger("s A 1234567890 0", reference=["x" * 80])
+    sheet = book_of(recon.reconcile(source, source.clear(), scale=scale))["Exceptions"]
+    amount, day, reference = (column(sheet, name)[0] for name in ("amount", "date", "reference"))
+    assert (amount.number_format, day.number_format) == (money, r"yyyy\-mm\-dd")
+    assert [sheet.column_dimensions[cell.column_letter].width for cell in (amount, reference)] == [20, 50]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+def test_temporary_files_are_private_and_go_when_writing_is_interrupted(demo, tmp_path, monkeypatch):
+    modes = []
+
+    def interrupt(_):
+        files = [path for path in tmp_path.rglob("*") if path.is_file()]
+        modes.extend((path.parent.stat().st_mode & 0o777, path.stat().st_mode & 0o777) for path in files)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "not to be used"))
+    monkeypatch.setattr(excel, "_list_headlines", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        recon.report(demo, tmp_path / "report.xlsx")
+    assert modes == [(0o700, 0o600)] * 4
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a limit on the size of files")
+@pytest.mark.parametrize("rows", [2, 500])  # The limit is met as the file is packed, or among the rows.
+def test_a_full_disk_gets_a_message_and_leaves_the_earlier_report(tmp_path, rows):
+    source = ledger(*(f"s{n} R{n} 1 0" for n in range(rows)))
+    recon.reconcile(source, source.clear()).write_parquet(tmp_path / "out")
+    (report := tmp_path / "report.xlsx").write_text("earlier")
+    code = (
+        "import resource, sys; from recon.cli import main; "
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000)); sys.exit(main())"
+    )
+    arguments = [sys.executable, "-B", "-c", code, "report", tmp_path / "out", "-o", report]
+    done = subprocess.run(arguments, cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, "Cannot write to" in done.stderr, "Traceback" in done.stderr) == (1, True, False)
+    assert (sorted(path.name for path in tmp_path.iterdir()), report.read_text()) == (["out", report.name], "earlier")
