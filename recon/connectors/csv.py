@@ -241,7 +241,12 @@ def _check_quotes(records: _Records, files: Sequence[_File], layout: CsvLayout) 
     rows = spans_lines.to_series().arg_true()
     if rows.is_empty():
         return
-    text = records.cells[rows].select(_join_cells(layout)).to_series()
+    # A separator in a cell of one line was quoted on purpose, and is not counted.
+    cell = pl.all()
+    tidy = (
+        pl.when(cell.str.contains("\n")).then(cell).otherwise(cell.str.replace_all(layout.separator, "", literal=True))
+    )
+    text = records.cells[rows].select(tidy).select(_join_cells(layout)).to_series()
     if records.too_long is not None:
         text = records.too_long.gather(rows).fill_null(text)
 

@@ -181,5 +181,7 @@ def test_two_stray_quotes_do_not_swallow_the_rows_between(file, thresholds, betw
     header, last = "id,description,reference,amount,date", '3,monitor 27",C,50.00,2026-03-03'
     with pytest.raises(ReconError, match="opens a quote on line 2"):
         read(file(header, '1,"Joes bar,A,10.00,2026-03-02', *between, last))
+    with pytest.raises(ReconError, match="opens a quote on line 2"):
+        read(file(header, '"1,a","Joes bar,A,10.00,2026-03-02', *between, '3,27",C,"1,050.00",2026-03-03'))
     memo = read(file(header, '1,"Paid 2026-03-02, 2026-03-03, 2026-03-04,', 'with thanks",A,10.00,2026-03-02'))
     assert memo.accepted["reference"].to_list() == ["A"]
