@@ -1,8 +1,10 @@
-"""Rules as plain tables, the way job files write them and runs remember them."""
+"""The built-in lists of rules, and rules as plain tables: the way job files write them and stores remember them."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from recon.batch.row_arrays import MAX_RULES
 from recon.errors import ReconError, suggest_names
@@ -24,7 +26,7 @@ DEFAULT_RULES: tuple[Rule, ...] = (
 
 _UP_TO_LAST_DIGIT = r"^(?:.*\d|.+)"  # A reversal often has its original's reference, with letters added.
 
-# Strongest evidence first. Rows whose amounts differ are only linked, so no money is absorbed.
+# The strongest evidence comes first. Rows whose amounts differ are only linked, so no money is absorbed.
 NARRATIVE_RULES: tuple[Rule, ...] = (
     *DEFAULT_RULES,
     Similar(shared="digits", days=60, name="cited"),
@@ -37,10 +39,11 @@ NARRATIVE_RULES: tuple[Rule, ...] = (
     Subset(days=7, min_score=0.999, name="unnamed_sum"),
 )
 PRESETS = {"default": DEFAULT_RULES, "narrative": NARRATIVE_RULES}
+RULE_KINDS: dict[str, type[Rule]] = {rule.kind: rule for rule in (Pair, Group, Reversal, Similar, Subset)}
 
 
 def rules_from(rules: Sequence[Rule] | str | None) -> tuple[Rule, ...]:
-    """The rules to run, each with a name of its own."""
+    """Read the `rules` option as the rules to run, each with a name of its own."""
     if rules is None:
         return DEFAULT_RULES
     if isinstance(rules, str):
@@ -52,7 +55,7 @@ def rules_from(rules: Sequence[Rule] | str | None) -> tuple[Rule, ...]:
     if len(rules) > MAX_RULES:
         raise ReconError(f"{len(rules)} rules are more than the limit of {MAX_RULES}.")
     named = [
-        rule if rule.name else dataclasses.replace(rule, name=f"{type(rule).__name__.lower()}_{number}")
+        rule if rule.name else dataclasses.replace(rule, name=f"{rule.kind}_{number}")
         for number, rule in enumerate(rules, 1)
     ]
     # Rule names and types share the `outcome` column of the summary.
@@ -64,17 +67,18 @@ def rules_from(rules: Sequence[Rule] | str | None) -> tuple[Rule, ...]:
     return tuple(named)
 
 
-RULE_KINDS: dict[str, type[Rule]] = {kind.__name__.lower(): kind for kind in (Pair, Group, Reversal, Similar, Subset)}
-
-
 def rules_from_tables(tables: Sequence[object]) -> list[Rule]:
-    """A table whose kind is a preset's name stands for all of that preset's rules."""
-    return [rule for number, table in enumerate(tables, 1) for rule in _rules(table, f"rule {number}")]
+    """Build rules from tables. A table whose kind is a preset's name stands for all of that preset's rules."""
+    return [rule for number, table in enumerate(tables, 1) for rule in _read_table(table, f"rule {number}")]
 
 
 def rules_to_tables(rules: Sequence[Rule]) -> list[dict[str, Any]]:
-    """Fit for JSON. An expression becomes its text, which describes the rule but cannot run it."""
-    return [{"kind": type(rule).__name__.lower(), **_plain(rule.options)} for rule in rules]
+    """Write rules as tables that are fit for JSON, with only the options that differ from their defaults.
+
+    Stores compare these tables to see whether the rules have changed, so the same rule must always give the same table.
+    An expression becomes its text, which describes the rule but cannot run it.
+    """
+    return [{"kind": rule.kind, **_to_json_value(rule.options)} for rule in rules]
 
 
 def rules_without_rates(rules: Sequence[Rule]) -> list[dict[str, Any]]:
@@ -82,7 +86,7 @@ def rules_without_rates(rules: Sequence[Rule]) -> list[dict[str, Any]]:
     return [table | {"rates": []} if "rates" in table else table for table in rules_to_tables(rules)]
 
 
-def _rules(table: object, where: str) -> Sequence[Rule]:
+def _read_table(table: object, where: str) -> Sequence[Rule]:
     if not isinstance(table, dict):
         raise ReconError(f"{where} must be a [[rules]] table.")
     kind = str(table.get("kind", ""))
@@ -94,11 +98,14 @@ def _rules(table: object, where: str) -> Sequence[Rule]:
     return [build_options(RULE_KINDS[kind], {key: value for key, value in table.items() if key != "kind"}, where)]
 
 
-def _plain(value: Any) -> Any:
+def _to_json_value(value: Any) -> Any:
+    """Turn an option into tables, lists, whole numbers and text. A float becomes text, so that it stays exact."""
+    if isinstance(value, np.generic):  # A table such as a fee's may still hold NumPy's numbers.
+        value = value.item()
     if dataclasses.is_dataclass(value):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items() if item is not None}
+        return {key: _to_json_value(item) for key, item in value.items() if item is not None}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_to_json_value(item) for item in value]
     return value if isinstance(value, bool | int) else str(value)

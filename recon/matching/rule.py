@@ -1,10 +1,12 @@
-"""What every rule has in common."""
+"""What all rules have in common: their options, the matches they return, and their reasons for not matching."""
 
+import dataclasses
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from datetime import date
-from typing import Any
+from decimal import Decimal
+from typing import Any, ClassVar
 
 import numpy as np
 import polars as pl
@@ -12,20 +14,31 @@ from numpy.typing import NDArray
 
 from recon.batch.arrays import Ints, Mask
 from recon.batch.batch import Batch
-from recon.matching.keys import Key, keys_from
-from recon.matching.window import Calendar, Days, Window
+from recon.display import format_value
+from recon.errors import ReconError
+from recon.matching.amounts import Fee, Limits, Rates, RateTable, Tolerance
+from recon.matching.keys import Key, On, parse_keys
+from recon.matching.window import Calendar, CalendarOption, Days, Window
 from recon.options import validate_options
 from recon.parallel import cached
-from recon.schema import Side
+from recon.schema import CURRENCY, Side
 
 NO_ROWS: Ints = np.zeros(0, np.int64)
+NO_OTHER_SIDE = "no row on the other side"
+_MAX_ROWS_EXPLAINED = 12  # On each side. Every pair of them is looked at.
 
 
 @dataclass(frozen=True)
 class Matches:
-    """Matches by position: each row of a match, beside the match's first leg.
+    """Matches, as the position of each leg beside the position of its match's first leg.
 
-    The first leg need not be listed under `leg`. `evidence` has one value for each leg listed.
+    A match of the rows 0 and 5, and one of the rows 1, 6 and 7, are:
+
+        first_leg   0  1  1
+        leg         5  6  7
+
+    A first leg may be listed as a leg too, but need not be. `evidence` holds further columns of the `matches` table,
+    such as `score`, with one value for each leg listed.
     """
 
     first_leg: Ints
@@ -33,31 +46,39 @@ class Matches:
     evidence: dict[str, NDArray[Any]] = field(default_factory=dict)
 
     @classmethod
-    def of_pairs(cls, one: Ints, other: Ints, **evidence: NDArray[Any]) -> "Matches":
-        return cls(np.minimum(one, other), np.maximum(one, other), evidence)
+    def of_pairs(cls, one: Ints, other: Ints) -> "Matches":
+        """Make a match of each pair of positions, whichever of the two comes first."""
+        return cls(np.minimum(one, other), np.maximum(one, other))
 
     @classmethod
     def of_groups(cls, groups: Batch, **evidence: NDArray[Any]) -> "Matches":
-        return cls(np.minimum.reduceat(groups.position, groups.starts).take(groups.code), groups.position, evidence)
+        """Make a match of each group."""
+        first_legs = np.minimum.reduceat(groups.position, groups.starts)
+        return cls(first_legs.take(groups.code), groups.position, evidence)
 
     @classmethod
     def concat(cls, parts: Sequence["Matches"]) -> "Matches":
-        parts = [part for part in parts if len(part.first_leg)]
-        if len(parts) < 2:
-            return parts[0] if parts else cls(NO_ROWS, NO_ROWS)
-        evidence = {name: np.concatenate([part.evidence[name] for part in parts]) for name in parts[0].evidence}
-        return cls(np.concatenate([p.first_leg for p in parts]), np.concatenate([p.leg for p in parts]), evidence)
+        parts = [part for part in parts if len(part.leg)]
+        if not parts:
+            return cls(NO_ROWS, NO_ROWS)
+        if len(parts) == 1:
+            return parts[0]
+        return cls(
+            np.concatenate([part.first_leg for part in parts]),
+            np.concatenate([part.leg for part in parts]),
+            {name: np.concatenate([part.evidence[name] for part in parts]) for name in parts[0].evidence},
+        )
 
     def where(self, is_kept: Mask) -> "Matches":
-        return Matches(self.first_leg[is_kept], self.leg[is_kept], {k: v[is_kept] for k, v in self.evidence.items()})
-
-
-On = str | pl.Expr | Key | Mapping[str, Any]
+        """Keep the marked legs."""
+        evidence = {name: values[is_kept] for name, values in self.evidence.items()}
+        return Matches(self.first_leg[is_kept], self.leg[is_kept], evidence)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Rule(ABC):
-    """
+    """One way to find matches among the rows that earlier rules have left.
+
     Args:
         name: Shown as `rule` in the matches.
         days: How far apart rows may be: a number, a pair (earliest, latest) of target day minus source day,
@@ -68,9 +89,12 @@ class Rule(ABC):
         link: Puts the rows into one case instead of matching them.
     """
 
+    # Job files and stores call a rule by its kind, and its options by the names of its fields. Neither may change.
+    kind: ClassVar[str]
+
     name: str | None = None
     days: Days = 0
-    calendar: str | Sequence[date | str] | Set[date] | Calendar | Mapping[str, Any] | None = None
+    calendar: CalendarOption | None = None
     on: On | Sequence[On] | None = None
     link: bool = False
 
@@ -79,14 +103,21 @@ class Rule(ABC):
         _ = self.window, self.keys  # A bad option fails here, not in the middle of a run.
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.options.items())})"
+        options = ", ".join(f"{name}={value!r}" for name, value in self.options.items())
+        return f"{type(self).__name__}({options})"
 
     @property
     def options(self) -> dict[str, Any]:
-        """Those that differ from the default."""
-        given = ((field, getattr(self, field.name)) for field in self.__dataclass_fields__.values())
-        options = {f.name: value for f, value in given if type(value) is not type(f.default) or value != f.default}
-        return options | ({"calendar": Calendar.of(self.calendar)} if isinstance(self.calendar, Mapping | Set) else {})
+        """The options that differ from their defaults."""
+        options = {}
+        for option in dataclasses.fields(self):
+            value = getattr(self, option.name)
+            # The types are compared first, because `!=` on an expression or a frame gives no truth value.
+            if type(value) is not type(option.default) or value != option.default:
+                options[option.name] = value
+        if isinstance(self.calendar, Mapping | Set):  # A set has no order, and a `holidays` object fills as it is used.
+            options["calendar"] = Calendar.of(self.calendar)
+        return options
 
     @cached
     def window(self) -> Window:
@@ -94,39 +125,48 @@ class Rule(ABC):
 
     @cached
     def keys(self) -> list[Key]:
-        return keys_from(self.on)
+        """The keys that `on` gives. There are none if the rule uses the feed's own."""
+        return parse_keys(self.on)
+
+    @property
+    def has_pattern(self) -> bool:
+        """Whether a key is taken from text by a pattern, so that one row may be in several groups."""
+        return any(key.has_pattern for key in self.keys)
 
     @abstractmethod
-    def find(self, open_rows: Batch) -> Matches:
-        """The matches among the open rows, which come grouped by key and scope."""
+    def find(self, unmatched: Batch) -> Matches:
+        """Find matches among the unmatched rows, which come grouped by key and scope.
+
+        A rule marks no row as matched; the engine does. It may leave a note on the rows that it could not decide.
+        """
 
     @abstractmethod
     def why_not(self, sources: pl.DataFrame, targets: pl.DataFrame) -> str:
-        """Why these few rows of the row tables are no match under this rule, as a phrase."""
+        """Say in a phrase why these few rows of the result tables are no match under this rule."""
 
     def last_partner_day(self, day: Ints, is_target: bool) -> Ints:
-        """For rows of these days: the last day on which a partner may be dated.
+        """Return, for rows of these days, the last day on which a partner may be dated.
 
-        A row waits that long before it counts as an exception. So a rule without a limit gives no time
+        In a store, a row waits that long before it counts as an exception. So a rule without a limit gives no time
         at all: its rows would otherwise wait for ever.
         """
         if self.days == "any" or self.link:
             return day
-        return np.maximum((self.window.reversed() if is_target else self.window).last(day), day)
+        return np.maximum(self.window.seen_from(is_target).last_day(day), day)
 
     @property
     def is_keyed(self) -> bool:
-        """Whether the rule's result for a key depends on that key's rows alone."""
+        """Whether the rule's result for one of the feed's keys depends on that key's rows alone."""
         return not self.keys
 
     @property
     def is_exact(self) -> bool:
-        """Whether each of its matches is in one currency and balances."""
+        """Whether each of its matches is in one currency and has no difference."""
         return True
 
     @property
     def evidence(self) -> tuple[str, ...]:
-        """The names of further columns of `matches` that the rule fills."""
+        """The names of the further columns of `matches` that the rule fills."""
         return ()
 
     @property
@@ -135,5 +175,151 @@ class Rule(ABC):
         return []
 
     def columns(self, side: Side) -> dict[str, str | pl.Expr]:
-        """Further columns that the rule needs read from a side, by the names it knows them by."""
+        """Return the further columns that must be read from a side, under the names by which the rule knows them."""
         return {key.name: key.column(side) for key in self.keys if key.name}
+
+    def _why_keys_differ(self, sources: pl.DataFrame, targets: pl.DataFrame) -> str | None:
+        if not self.is_keyed or "key" not in sources.columns or "key" not in targets.columns:
+            return None
+        keys = pl.concat([sources["key"], targets["key"]])
+        if keys.has_nulls():
+            return "no reference to match on"
+        return "references differ" if keys.n_unique() > 1 else None
+
+    def _remaining_reason(self, reason: str) -> str:
+        """Word the reason for rows whose dates and amounts fit. The tables lack the `on` columns, which may differ."""
+        if not self.keys:
+            return reason
+        return f"{', '.join(map(str, self.keys))} differs, or {reason}"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class AmountRule(Rule):
+    """A rule that works out from a source's amount what the target's should be, and may allow a deviation from that.
+
+    Args:
+        tolerance: How far the target may be from the amount expected: a number, or a pair (lowest, highest)
+            of target minus expected. A rule that links may take `"any"`.
+        percent: The same, as a percentage of the amount expected. Given both, both must hold.
+        fee: Expected to be deducted from each source row.
+        rates: A table of `base`, `quote`, `rate` and optionally `date`, through which currencies are compared.
+    """
+
+    tolerance: Limits | None = None
+    percent: Limits | None = None
+    fee: Fee | Mapping[str, Any] | None = None
+    rates: RateTable | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _ = self.tolerance_bounds, self.expected_fee, self.exchange_rates
+        if self.tolerance == "any" and not self.link:
+            raise ReconError("tolerance='any' would absorb any difference. Use it with link, or give a limit.")
+
+    @cached
+    def tolerance_bounds(self) -> Tolerance | None:
+        """`tolerance` and `percent` together, or None if neither is given."""
+        return Tolerance.of(self.tolerance, self.percent)
+
+    @cached
+    def expected_fee(self) -> Fee | None:
+        return Fee.of(self.fee)
+
+    @cached
+    def exchange_rates(self) -> Rates | None:
+        return None if self.rates is None else Rates.of(self.rates)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        options = super().options
+        if self.exchange_rates:
+            options["rates"] = self.rate_rows
+        return options
+
+    @property
+    def rate_rows(self) -> list[dict[str, str]]:
+        return self.exchange_rates.rows if self.exchange_rates else []
+
+    @property
+    def needs_equal_amounts(self) -> bool:
+        return not (self.tolerance_bounds or self.expected_fee or self.exchange_rates)
+
+    @property
+    def is_exact(self) -> bool:
+        return self.link or self.needs_equal_amounts
+
+    @property
+    def evidence(self) -> tuple[str, ...]:
+        return ("exchange_difference",) if self.exchange_rates else ()
+
+    def expected_amount(self, amount: Ints, day: Ints, currency: Ints, into: Ints, scale: int) -> tuple[Ints, Mask]:
+        """Convert source amounts `into` their targets' currencies, and deduct the fee.
+
+        Also returns where the two can be compared at all: where the currencies are equal, or have a rate.
+        """
+        is_comparable = currency == into
+        if self.exchange_rates:
+            amount, is_comparable = self.exchange_rates.convert(amount, day, currency, into)
+        if self.expected_fee:
+            amount = self.expected_fee.deduct_from(amount, scale)
+        return amount, is_comparable
+
+    def allowed_range(self, expected: Ints, scale: int) -> tuple[Ints, Ints]:
+        """Return the lowest and the highest amount that a target may have."""
+        return self.tolerance_bounds.around(expected, scale) if self.tolerance_bounds else (expected, expected)
+
+    def amount_fits(self, expected: Ints, amount: Ints, scale: int) -> Mask:
+        """Mark the target amounts that are near enough to the amounts expected."""
+        if not self.tolerance_bounds:
+            return amount == expected
+        lowest, highest = self.allowed_range(expected, scale)
+        return (amount >= lowest) & (amount <= highest)
+
+    def _why_amounts_differ(self, sources: pl.DataFrame, targets: pl.DataFrame) -> str | None:
+        dtype = sources["amount"].dtype
+        assert isinstance(dtype, pl.Decimal)
+        rows = pl.concat([side["amount", "currency", "date"] for side in (sources, targets)])
+        amount = rows["amount"].to_physical().cast(pl.Int64).to_numpy()
+        day = rows["date"].to_physical().to_numpy()
+        currency = rows["currency"].cast(CURRENCY).to_physical().fill_null(0).to_numpy()
+        into = np.full_like(currency, currency[-1])
+        expected, is_comparable = self.expected_amount(amount, day, currency, into, dtype.scale)
+        if not is_comparable.all():
+            currencies = " and ".join(rows["currency"].unique(maintain_order=True))
+            return f"no rate between {currencies}" if self.exchange_rates else f"currencies differ: {currencies}"
+
+        # The totals are Python's integers, which cannot wrap.
+        wanted, found = sum(expected[: sources.height].tolist()), sum(amount[sources.height :].tolist())
+        if wanted == found:
+            return None
+        if max(abs(wanted), abs(found)) < 2**63 and self.amount_fits(
+            np.array([wanted]), np.array([found]), dtype.scale
+        ):
+            return None
+
+        what = "amounts" if rows.height == 2 else "totals"
+        sign = "+" if found > wanted else ""
+        reason = f"{what} differ by {sign}{format_value(Decimal(found - wanted).scaleb(-dtype.scale))}"
+        if self.expected_fee:
+            reason += " after the fee"
+        elif self.exchange_rates:
+            reason += " after conversion"
+        return f"{reason}, beyond the tolerance" if self.tolerance_bounds else reason
+
+
+def explain_closest_pair(
+    sources: pl.DataFrame, targets: pl.DataFrame, reasons_of: Callable[[pl.DataFrame, pl.DataFrame], list[str | None]]
+) -> str:
+    """Give the reasons against the source and target that have the fewest. The text is empty if some pair has none."""
+    pairs = itertools.product(_likeliest_rows(sources, targets), _likeliest_rows(targets, sources))
+    reasons = [list(filter(None, reasons_of(source, target))) for source, target in pairs]
+    if not reasons:
+        return NO_OTHER_SIDE
+    fewest = min(reasons, key=len)
+    return "; ".join(fewest)
+
+
+def _likeliest_rows(rows: pl.DataFrame, other_side: pl.DataFrame) -> list[pl.DataFrame]:
+    """Pick a few rows, each as a frame of its own, starting with those whose amount the other side has."""
+    is_unlike = ~pl.col("amount").is_in(other_side["amount"].implode())
+    return list(rows.sort(is_unlike, maintain_order=True).head(_MAX_ROWS_EXPLAINED).iter_slices(1))

@@ -1,187 +1,270 @@
-"""One source row against one target row, without a shared reference."""
+"""The rule that matches one source row with one target row without a shared key, by amount, day and text.
+
+It works in rounds of three steps:
+
+1. Each token **proposes** pairs among the rows that have it. With `shared="nothing"`, so does one more token, of
+   weight 0, that every row has.
+2. The pairs that are clearly the strongest of both their rows are chosen (`mutual_best.py`).
+3. Those that reach `min_score` are matched. That takes rivals away from other rows, which the next round may decide.
+
+Without a tolerance, a token proposes the rows of one amount that are clearly each other's nearest in days, at the
+strength of its weight. So text decides first, and days only among rows with the same text. For these rows of 80.00:
+
+| Row | Day | Text            | Proposed in round 1                   | Result                          |
+| --- | --- | --------------- | ------------------------------------- | ------------------------------- |
+| S1  | 0   | Harbour Freight | With T2 by HARB and HARBOURF, at 7.7  | Matched with T2 in round 1      |
+| S2  | 3   | Rent            | Not at all, as T1 and T2 are as near  | Matched with T1 in round 2      |
+| T1  | 2   | CARD 12         | Not at all, as S1 and S2 are as near  |                                 |
+| T2  | 5   | HARBOUR FRE     | With S1                               |                                 |
+
+With a tolerance, a token proposes all rows whose amounts and days are near enough, and a pair's strength is that of
+all its evidence together.
+"""
 
 from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from recon.batch.arrays import Ints, in_long_run, run_starts, sort_order
 from recon.batch.batch import Batch
+from recon.batch.row_arrays import RowArrays
 from recon.errors import ReconError
-from recon.matching.amounts import Number, capped_sum
-from recon.matching.candidates import Boxes, Candidates, Points
-from recon.matching.chance import USUAL_SPREAD, Odds, chance_of_amount, rows_per_day, score_of, widest_deviation
-from recon.matching.clear import MARGIN_BITS, Proposals, clearly_nearest, clearly_strongest
-from recon.matching.comparing import AmountRule
-from recon.matching.reasons import for_closest_pair
-from recon.matching.rule import NO_ROWS, Matches
-from recon.matching.scored import Scored
-from recon.matching.tokens import Clues, Floats, Lexicon, narrowed
+from recon.matching.amounts import Number, saturating_add
+from recon.matching.mutual_best import MARGIN_BITS, Proposals, find_mutually_nearest, find_mutually_strongest
+from recon.matching.range_search import Boxes, Points, RangeSearch
+from recon.matching.rule import NO_ROWS, AmountRule, Matches, explain_closest_pair
+from recon.matching.scoring import (
+    USUAL_AMOUNT_SPREAD,
+    Chances,
+    Floats,
+    ScoredRule,
+    chance_of_amount,
+    other_side_rows_per_day,
+    score_of,
+    widest_deviation,
+)
+from recon.matching.token_index import TokenGroups, TokenIndex, keep_rows
 from recon.parallel import parallel_map
 
-MOST_CANDIDATES_PER_CLUE = 16
-_LEAST_FOR_A_SPREAD = 4
-_ROUNDS = 4  # A match takes rivals away from other rows, which may then be clear.
-# Where each row has a better clue that points elsewhere, they probably name different parties.
-_MOST_CONTRADICTION_BITS = 8.0
+MAX_CANDIDATES_PER_TOKEN = 16  # Under a tolerance, a token that gives a source more proposes none of them.
+_MAX_ROUNDS = 4
+_MAX_CONTRADICTION_BITS = 8.0
+_MIN_ROWS_FOR_A_SPREAD = 4
+_MIN_SPREAD = 0.05
+
+_WHY_TOO_WEAK = {
+    "digits": "no rare digits in common",
+    "text": "too little text in common",
+    "nothing": "too weak a likeness",
+}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Similar(Scored, AmountRule):
+class Similar(ScoredRule, AmountRule):
     """Matches rows of equal amount and near date that are each other's clear choice. Matches carry a `score`.
 
-    The rarest clue that two rows share in reference and description decides; among equals, the nearer date.
+    The rarest token that two rows share in reference and description decides; among equals, the nearer date.
     """
+
+    kind: ClassVar[str] = "similar"
 
     min_score: Number = 0.8
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.keys or self.exchange:
+        if self.keys or self.exchange_rates:
             raise ReconError("Similar takes neither on nor rates. Use Pair where rows share a key.")
 
-    def find(self, open_rows: Batch) -> Matches:
-        search = _Search(self, open_rows)
-        found: list[Matches] = []
-        while len(found) < _ROUNDS and (not found or len(found[-1].first_leg)):
-            found.append(search.round())
-        open_rows.arrays.add_note(search.tied, "ambiguous")
+    def find(self, unmatched: Batch) -> Matches:
+        arrays, index, is_unmatched = unmatched.arrays, TokenIndex.of(unmatched), unmatched.as_mask()
+        # Only under shared="nothing" can a pair share no token, which is when this weight is used.
+        expected_weight = index.expected_weight(is_unmatched) if self.shared == "nothing" else index.best_weight
+        token_groups = index.select_groups(is_unmatched, self.shared)
+        amount = self._amounts_to_compare(arrays)
+
+        found = []
+        for _ in range(_MAX_ROUNDS):
+            scope_groups = Batch.by_scope(arrays, is_unmatched)
+            scope_group = np.zeros(arrays.valid_rows, np.uint32)
+            scope_group[scope_groups.position] = scope_groups.code
+            rows_per_day = other_side_rows_per_day(scope_groups)
+            proposers = list(token_groups)
+            if self.shared == "nothing":
+                proposers.append(TokenGroups(scope_groups, np.zeros(len(scope_groups), np.float32)))
+
+            this_round = _Round(self, arrays, index, amount, expected_weight, scope_group, rows_per_day)
+            choose = this_round.choose_near_amounts if self.tolerance_bounds else this_round.choose_equal_amounts
+            pairs, chance, tied = choose(proposers)
+            scores_enough = chance <= self.max_chance
+            if not scores_enough.any():
+                break
+            pairs = pairs.where(scores_enough)
+            found.append(Matches(pairs.source, pairs.target, {"score": score_of(chance[scores_enough])}))
+            is_unmatched[pairs.source] = is_unmatched[pairs.target] = False
+            token_groups = keep_rows(token_groups, is_unmatched)
+        arrays.add_note(tied, "ambiguous")  # Only the last round's ties are still ties.
         return Matches.concat(found)
 
+    def _amounts_to_compare(self, arrays: RowArrays) -> Ints:
+        """Return, by position, the amount expected of each source and the actual amount of each target."""
+        amount = arrays.amount[: arrays.valid_rows]
+        if not self.expected_fee:
+            return amount
+        sources, targets = np.split(amount, [arrays.source_rows])
+        return np.concatenate([self.expected_fee.deduct_from(sources, arrays.scale), targets])
+
     def why_not(self, sources: pl.DataFrame, targets: pl.DataFrame) -> str:
-        def faults(source: pl.DataFrame, target: pl.DataFrame) -> list[str | None]:
-            return [self.why_amounts_differ(source, target), self.window.why_not(source["date"][0], target["date"][0])]
+        def reasons_of(source: pl.DataFrame, target: pl.DataFrame) -> list[str | None]:
+            return [self._why_amounts_differ(source, target), self.window.why_not(source["date"][0], target["date"][0])]
 
-        weak = {"digits": "no rare digits in common", "text": "too little text in common"}.get(
-            self.shared, "too weak a likeness"
-        )
-        return for_closest_pair(sources, targets, faults) or f"{weak}, or another row fits about as well"
+        reasons = explain_closest_pair(sources, targets, reasons_of)
+        return reasons or f"{_WHY_TOO_WEAK[self.shared]}, or another row fits about as well"
 
 
-class _Search:
-    def __init__(self, rule: Similar, open_rows: Batch) -> None:
-        self.rule, self.arrays, self.lexicon = rule, open_rows.arrays, Lexicon.of(open_rows)
-        self.is_open = open_rows.as_mask()
-        self.telling = self.lexicon.telling(self.is_open) if rule.shared == "nothing" else self.lexicon.strongest
-        self.clues = self.lexicon.among(self.is_open, rule.shared)
-        self.ledger = np.zeros(self.arrays.valid_rows, np.uint32)
-        self.tied: Ints = NO_ROWS
-        amount, sources = self.arrays.amount[: self.arrays.valid_rows], self.arrays.source_rows
-        if rule.expected_fee:
-            amount = np.concatenate(
-                [rule.expected_fee.deducted_from(amount[:sources], self.arrays.scale), amount[sources:]]
-            )
-        self.amount = amount  # Of sources, the amount expected.
+class _Choice(NamedTuple):
+    """The pairs that a round chose, the chance of each, and the positions of the rows that tied."""
 
-    def round(self) -> Matches:
-        ledgers = Batch.by_scope(self.arrays, self.is_open)
-        self.density = rows_per_day(ledgers)
-        self.ledger[ledgers.position] = ledgers.code
-        clues = list(self.clues)
-        if self.rule.shared == "nothing":  # The clue that all rows have.
-            clues.append(Clues(ledgers, np.zeros(len(ledgers), np.float32)))
-        pairs, chance = self._near_amounts(clues) if self.rule.slack else self._equal_amounts(clues)
-        is_likely = chance <= self.rule.most_chance
-        pairs = pairs.where(is_likely)
-        self.is_open[pairs.source] = self.is_open[pairs.target] = False
-        if len(pairs.source):
-            self.clues = narrowed(self.clues, self.is_open)
-        return Matches(pairs.source, pairs.target, {"score": score_of(chance[is_likely])})
+    pairs: Proposals
+    chance: Chances
+    tied: Ints
 
-    def _equal_amounts(self, clues: list[Clues]) -> tuple[Proposals, Odds]:
-        """Each clue proposes the clearly nearest rows among those that share it and an amount."""
-        shared = np.zeros(self.arrays.valid_rows, np.float32)  # The best clue shared with any row of that amount.
-        parts = parallel_map(self._nearest_with_clue, clues)
-        for _, position, weight, _ in parts:
-            np.maximum.at(shared, position, weight)
-        proposals = _joined([part[0] for part in parts])
-        rivalled = np.maximum(shared.take(proposals.source), shared.take(proposals.target)) - MARGIN_BITS
-        pairs, tied = clearly_strongest(proposals.where(proposals.strength > rivalled), self.arrays.valid_rows)
-        self.tied = np.concatenate([tied, *(part[3] for part in parts)])
-        return pairs, self._chance(pairs)
 
-    def _nearest_with_clue(self, clues: Clues) -> tuple[Proposals, Ints, Floats, Ints]:
-        clues = clues.bare()
-        position = clues.rows.position
-        ledger, amount, day = self.ledger.take(position), self.amount.take(position), self.arrays.day.take(position)
-        order = sort_order(clues.rows.code, ledger, amount, day)
-        is_start = clues.rows.is_start | run_starts(ledger.take(order), amount.take(order))
-        order, is_start = order[in_long_run(is_start)], is_start[in_long_run(is_start)]
-        groups, weight = Batch(self.arrays, position.take(order), is_start), clues.weight.take(order)
-        source, target, tied = clearly_nearest(is_start, groups.is_target, day.take(order), self.rule.window)
-        has_both = ((groups.count(groups.is_target) > 0) & (groups.count(~groups.is_target) > 0)).take(groups.code)
-        proposals = Proposals(groups.position.take(source), groups.position.take(target), weight.take(source))
-        return proposals, groups.position[has_both], weight[has_both], groups.position.take(tied)
+class _NearestByToken(NamedTuple):
+    """What one slice of tokens says about rows of equal amounts."""
 
-    def _near_amounts(self, clues: list[Clues]) -> tuple[Proposals, Odds]:
-        """Each clue proposes all rows that share it and are near enough to count, if only as rivals."""
-        parts = parallel_map(self._near_with_clue, clues)
-        proposals = _joined([part[0] for part in parts])
-        chance = self._chance(proposals)
-        pairs, self.tied = clearly_strongest(
-            proposals._replace(strength=-np.log2(chance, dtype=np.float32)), self.arrays.valid_rows
-        )
-        if self.rule.link:  # Equal amounts were for the rules that match to decide.
+    proposals: Proposals
+    tied: Ints
+    # The rows that share a token and an amount with any row of the other side, each beside that token's weight.
+    sharing: Ints
+    sharing_weight: Floats
+
+
+@dataclass(frozen=True)
+class _Round:
+    """One round of the search. Its arrays are indexed by position."""
+
+    rule: Similar
+    arrays: RowArrays
+    index: TokenIndex
+    amount: Ints  # For a source, this is the amount expected.
+    expected_weight: Floats
+    scope_group: Ints
+    rows_per_day: Floats  # Of the other side's rows that are still unmatched.
+
+    def choose_equal_amounts(self, proposers: list[TokenGroups]) -> _Choice:
+        parts = parallel_map(self._propose_nearest_days, proposers)
+        proposals = Proposals.concat([part.proposals for part in parts])
+
+        # A rare token may propose nothing, because its rows tie or are too far apart. It still shows where a row's
+        # partner is, so a much commoner token must not pair that row with another.
+        best_shared = np.zeros(self.arrays.valid_rows, np.float32)
+        for part in parts:
+            np.maximum.at(best_shared, part.sharing, part.sharing_weight)
+        best_of_either = np.maximum(best_shared.take(proposals.source), best_shared.take(proposals.target))
+        proposals = proposals.where(proposals.strength > best_of_either - MARGIN_BITS)
+
+        pairs, tied = find_mutually_strongest(proposals, self.arrays.valid_rows)
+        return _Choice(pairs, self._estimate_chance(pairs), np.concatenate([tied, *(part.tied for part in parts)]))
+
+    def _propose_nearest_days(self, tokens: TokenGroups) -> _NearestByToken:
+        """Split each token's rows by scope group and amount, and propose those that are mutually nearest."""
+        tokens = tokens.without_cache()
+        position = tokens.rows.position
+        scope_group, amount = self.scope_group.take(position), self.amount.take(position)
+        day = self.arrays.day.take(position)
+        order = sort_order(tokens.rows.code, scope_group, amount, day)
+        is_start = tokens.rows.is_start | run_starts(scope_group.take(order), amount.take(order))
+        has_company = in_long_run(is_start)
+        order, is_start = order[has_company], is_start[has_company]
+
+        position, weight = position.take(order), tokens.weight.take(order)
+        groups = Batch(self.arrays, position, is_start)
+        source, target, tied = find_mutually_nearest(is_start, groups.is_target, day.take(order), self.rule.window)
+        proposals = Proposals(position.take(source), position.take(target), weight.take(source))
+        has_both_sides = (groups.count(groups.is_target) > 0) & (groups.count(~groups.is_target) > 0)
+        is_sharing = has_both_sides.take(groups.code)
+        return _NearestByToken(proposals, position.take(tied), position[is_sharing], weight[is_sharing])
+
+    def choose_near_amounts(self, proposers: list[TokenGroups]) -> _Choice:
+        parts = parallel_map(self._propose_near_amounts, proposers)
+        proposals = Proposals.concat([proposals for proposals, _ in parts])
+        strength = -np.log2(self._estimate_chance(proposals), dtype=np.float32)
+        pairs, tied = find_mutually_strongest(proposals._replace(strength=strength), self.arrays.valid_rows)
+        if self.rule.link:  # Rows of equal amounts were for the rules that match to decide, and those said no.
             pairs = pairs.where(self.amount.take(pairs.source) != self.amount.take(pairs.target))
+
+        # A source has reached the limit only if no rarer token gave it a proposal.
         is_over_limit = np.zeros(self.arrays.valid_rows, bool)
-        is_over_limit[np.concatenate([NO_ROWS, *(part[1] for part in parts)])] = True
+        is_over_limit[np.concatenate([NO_ROWS, *(over_limit for _, over_limit in parts)])] = True
         is_over_limit[proposals.source] = False
         self.arrays.add_note(np.flatnonzero(is_over_limit), "limit_reached")
-        return pairs, np.exp2(-pairs.strength, dtype=np.float64)
+        return _Choice(pairs, np.exp2(-pairs.strength, dtype=np.float64), tied)
 
-    def _near_with_clue(self, clues: Clues) -> tuple[Proposals, Ints]:
-        clues = clues.bare()
-        rows, window = clues.rows, self.rule.window
-        source, target = rows.position[~rows.is_target], rows.position[rows.is_target]
-        amount, day, weight = (
-            self.amount.take(source),
-            self.arrays.day.take(source),
-            _beyond_amounts(clues)[~rows.is_target],
-        )
-        lowest, highest = self.rule.allowed(amount, self.arrays.scale)
-        odds = self.rule.most_chance * np.exp2(weight + MARGIN_BITS) / np.maximum(self.density.take(source), 1e-9)
-        reach = widest_deviation(amount, odds)
-        lowest, highest = np.maximum(lowest, capped_sum(amount, -reach)), np.minimum(highest, capped_sum(amount, reach))
-        candidates = Candidates(
-            Points(
-                [rows.code[rows.is_target], self.ledger.take(target)],
-                self.arrays.day.take(target),
-                self.amount.take(target),
-            ),
-            Boxes(
-                [rows.code[~rows.is_target], self.ledger.take(source)],
-                window.first(day),
-                window.last(day),
-                lowest,
-                highest,
-            ),
-            window.width,
-        )
-        is_within_limit = candidates.counts <= MOST_CANDIDATES_PER_CLUE
-        box, point = candidates.listed(is_within_limit)
+    def _propose_near_amounts(self, tokens: TokenGroups) -> tuple[Proposals, Ints]:
+        """Propose all rows of a token that are near enough to count. Also return the sources that have too many."""
+        tokens = tokens.without_cache()
+        rows, window, is_target = tokens.rows, self.rule.window, tokens.rows.is_target
+        source, target = rows.position[~is_target], rows.position[is_target]
+        amount, day = self.amount.take(source), self.arrays.day.take(source)
+        weight = _discount_for_like_amounts(tokens)[~is_target]
+
+        # The tolerance is narrowed to the amounts that could reach min_score, or come within the margin of a pair that
+        # does. So a common token looks only at very near amounts, which keeps it within the limit.
+        rows_per_day = np.maximum(self.rows_per_day.take(source), 1e-9)
+        reach = widest_deviation(amount, self.rule.max_chance * np.exp2(weight + MARGIN_BITS) / rows_per_day)
+        lowest, highest = self.rule.allowed_range(amount, self.arrays.scale)
+        lowest = np.maximum(lowest, saturating_add(amount, -reach))
+        highest = np.minimum(highest, saturating_add(amount, reach))
+
+        source_group = [rows.code[~is_target], self.scope_group.take(source)]
+        target_group = [rows.code[is_target], self.scope_group.take(target)]
+        points = Points(target_group, self.arrays.day.take(target), self.amount.take(target))
+        boxes = Boxes(source_group, window.first_day(day), window.last_day(day), lowest, highest)
+        in_range = RangeSearch.locate(points, boxes, window.width)
+        is_within_limit = in_range.count() <= MAX_CANDIDATES_PER_TOKEN
+        box, point = in_range.list_points(is_within_limit)
         return Proposals(source.take(box), target.take(point), weight.take(box)), source[~is_within_limit]
 
-    def _chance(self, pairs: Proposals) -> Odds:
-        source, target, strength = pairs
+    def _estimate_chance(self, pairs: Proposals) -> Chances:
+        """Estimate how many unrelated targets would fit each source as well, where `strength` is the token's weight.
+
+        It is the product of these factors. The example is 125.00 on both sides, 2 days apart, and scores 0.9938.
+
+        | Factor                                            | Example                                |
+        | ------------------------------------------------- | -------------------------------------- |
+        | The chance that one amount is as close            | 0.002                                  |
+        | The days that are as near                         | 5, from -2 to +2                       |
+        | The other side's rows on each day                 | 10                                     |
+        | The chance that one row has the token             | 1/64, for a weight of 6                |
+        | A penalty if both rows have a rarer token as well | 4, if the lesser of those weighs 7     |
+        """
+        source, target, weight = pairs
+        amount, target_amount = self.amount.take(source), self.amount.take(target)
+        as_close = chance_of_amount(amount, target_amount - amount, self.arrays.scale)
+        as_recurring = np.where(target_amount == amount, self.index.amount_frequency.take(source), 0)
         days = 2.0 * np.abs(self.arrays.day.take(target) - self.arrays.day.take(source)) + 1
-        amount = self.amount.take(source)
-        chance = chance_of_amount(amount, self.amount.take(target) - amount, self.arrays.scale)
-        chance = np.maximum(chance, self.lexicon.amount_share.take(source) * (self.amount.take(target) == amount))
-        elsewhere = np.minimum(self.lexicon.strongest.take(source), self.lexicon.strongest.take(target))
-        elsewhere = np.where(strength != 0, elsewhere, np.minimum(self.telling.take(source), self.telling.take(target)))
-        contradiction = np.clip(2 * (elsewhere - strength), 0, _MOST_CONTRADICTION_BITS)
-        return chance * days * self.density.take(source) * np.exp2(contradiction - strength)
+
+        # Where each row has a rarer token that points elsewhere, the two probably name different parties.
+        best = np.minimum(self.index.best_weight.take(source), self.index.best_weight.take(target))
+        expected = np.minimum(self.expected_weight.take(source), self.expected_weight.take(target))
+        elsewhere = np.where(weight != 0, best, expected)
+        contradiction = np.clip(2 * (elsewhere - weight), 0, _MAX_CONTRADICTION_BITS)
+        unrelated_rows = np.maximum(as_close, as_recurring) * days * self.rows_per_day.take(source)
+        return unrelated_rows * np.exp2(contradiction - weight)
 
 
-def _beyond_amounts(clues: Clues) -> Floats:
-    """A clue's weight, less what it says about amounts: rows that say "payroll" are all of a size."""
-    code, size = clues.rows.code, np.log(np.maximum(np.abs(clues.rows.amount), 1))
+def _discount_for_like_amounts(tokens: TokenGroups) -> Floats:
+    """Return each token's weight, less what it already says about amounts.
+
+    Rows that say "payroll" are all of about one size, so among them a near amount is no further evidence. A token loses
+    one bit for each halving of its amounts' spread below the usual one.
+    """
+    code, log_size = tokens.rows.code, np.log(np.maximum(np.abs(tokens.rows.amount), 1))
     rows = np.bincount(code)
-    spread = np.sqrt(np.bincount(code, (size - (np.bincount(code, size) / rows).take(code)) ** 2) / rows)
-    bits = np.where(rows >= _LEAST_FOR_A_SPREAD, np.log2(USUAL_SPREAD / np.clip(spread, 0.05, USUAL_SPREAD)), 0)
-    return clues.weight - bits.astype(np.float32).take(code)
-
-
-def _joined(parts: list[Proposals]) -> Proposals:
-    empty = Proposals(NO_ROWS.astype(np.uint32), NO_ROWS.astype(np.uint32), np.zeros(0, np.float32))
-    return Proposals(*map(np.concatenate, zip(empty, *parts, strict=True)))
+    mean = np.bincount(code, log_size) / rows
+    spread = np.sqrt(np.bincount(code, (log_size - mean.take(code)) ** 2) / rows)
+    bits = np.log2(USUAL_AMOUNT_SPREAD / np.clip(spread, _MIN_SPREAD, USUAL_AMOUNT_SPREAD))
+    discount = np.where(rows >= _MIN_ROWS_FOR_A_SPREAD, bits, 0).astype(np.float32)
+    return tokens.weight - discount.take(code)

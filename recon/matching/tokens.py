@@ -1,252 +1,169 @@
-"""Clues: pieces of a row's reference and description that rows of the other side have too.
+"""Cuts a row's reference and description into tokens: short pieces that its partner's text may have too.
 
-A clue is a run of digits other than a year, or the 4, 8 or 12 letters from the start of a word on, ignoring spaces. So
-names still share clues when they are cut short, run together, reordered or misspelt near the end. A
-clue's weight is its rarity in the books themselves, in bits; no language or vocabulary is assumed.
+For a row of 2026 that reads `INV-004711 Müller Bäckerei 2026`:
+
+| Kind         | Is                                                   | Tokens                       |
+| ------------ | ---------------------------------------------------- | ---------------------------- |
+| `digits`     | A run of 3 or more digits, but not the year or month | 4711                         |
+| `letters_4`  | The first 4 letters of a word                        | MULL, BACK                   |
+| `letters_8`  | 8 letters from the start of a word on, across words  | INVMULLE, MULLERBA, BACKEREI |
+| `letters_12` | 12 letters, likewise                                 | INVMULLERBAC, MULLERBACKER   |
+| `short_word` | A word of exactly 3 letters                          | INV                          |
+
+So a bank's `MULLERBACK` shares MULL and MULLERBA with it. Names still share tokens when they are cut short, run
+together, reordered or misspelt near the end. No language or vocabulary is assumed.
+
+No token ever exists as a string. All the text is one array of bytes, from which eight at a time are read as a number.
+What comes out is **entries**: numbers that hold a token's hash above a row's position, so that one plain sort brings
+together the rows of each token.
+
+    | 33 bits: the token's hash | 31 bits: the row's position |
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import groupby
-from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from recon import tuning
-from recon.batch.arrays import Ints, Mask, in_long_run, run_starts, sort_in_place
-from recon.batch.batch import Batch
-from recon.batch.row_arrays import UNMATCHED, RowArrays
-from recon.matching.chance import amount_share
-from recon.parallel import parallel_map, together
+from recon.batch.arrays import Ints, Mask, run_starts
 
-Words = NDArray[np.uint64]
-Floats = NDArray[np.float32]
+Bytes = NDArray[np.uint8]
+UInt64s = NDArray[np.uint64]
 
-MOST_TEXT_CHARACTERS = 200
-_LEAST_WEIGHT = 1.5
-_UNSEEN_ROWS = 50  # In a handful of rows, nothing is known to be common.
-_LEAST_OF_A_KIND, _FEW = 8, 0.1
-_POSITION_BITS = 31
-_SPREAD = np.uint64(0x9E3779B97F4A7C15)
-_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
+MAX_TEXT_CHARACTERS = 200  # Of the reference, and of the description.
+POSITION_BITS = 31
+_MIN_DIGITS = 3
+_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio. It stirs all bits into the upper ones.
+_LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)  # Masks that keep 0 to 8 bytes.
 
 
-@dataclass(frozen=True)
-class Clues:
-    """Rows grouped by clue; a row is in the group of each clue it has."""
-
-    rows: Batch
-    weight: Floats  # Beside each of those rows.
-
-    @classmethod
-    def joined(cls, parts: Sequence["Clues"]) -> "Clues":
-        if len(parts) == 1:
-            return parts[0]
-        return cls(Batch.concat([part.rows for part in parts]), np.concatenate([part.weight for part in parts]))
-
-    def where(self, is_kept: Mask) -> "Clues":
-        return Clues(self.rows.where(is_kept), self.weight[is_kept])
-
-    def bare(self) -> "Clues":
-        """Without the values that its rows have gathered, which would take several times their memory."""
-        return Clues(Batch(self.rows.arrays, self.rows.position, self.rows.is_start), self.weight)
+class Tokens(NamedTuple):
+    entries: dict[str, UInt64s]  # By kind.
+    first_word: UInt64s  # For each row, up to 4 letters of its first word, or 0 if it has none.
 
 
-class Lexicon:
-    """The clues of the rows that were open when a rule first read text."""
-
-    def __init__(self, open_rows: Batch) -> None:
-        self._columns = columns = open_rows.arrays
-        is_open = open_rows.as_mask()
-        self.position = np.flatnonzero(is_open)
-        self.amount_share, _ = together(
-            lambda: amount_share(Batch.by_scope(columns, is_open)), lambda: self._read(is_open), rows=len(open_rows)
-        )
-
-    def _read(self, is_open: Mask) -> None:
-        columns = self._columns
-        rows = [int(side.sum()) + _UNSEEN_ROWS for side in np.split(is_open, [columns.source_rows])]
-        pieces = parallel_map(
-            lambda piece: _clues_in(piece[0], columns.day.take(piece[0]), piece[1]), _texts(columns, is_open)
-        )
-        self._first_words = np.concatenate([np.zeros(0, np.uint64), *(piece.pop() for piece in pieces)])
-        kinds = [[piece.pop(0) for piece in pieces] for _ in range(5)]
-        digits, *letters, short_words = [_shared(columns, kind, rows) for kind in kinds]
-        # By the least that a rule must accept as `shared` to see them. A word of three letters is as often
-        # "Ltd" as a name, so it can break a tie but is not enough by itself.
-        self._clues = {"digits": digits, "text": [part for kind in letters for part in kind], "nothing": short_words}
-        # How telling a row's best clue is, whoever shares it.
-        self.strongest: Floats = np.zeros(columns.valid_rows, np.float32)
-        for clues in (*digits, *self._clues["text"]):
-            np.maximum.at(self.strongest, clues.rows.position, clues.weight)
-
-    @classmethod
-    def of(cls, open_rows: Batch) -> "Lexicon":
-        if cls not in open_rows.arrays.rule_cache:
-            open_rows.arrays.rule_cache[cls] = cls(open_rows)
-        lexicon: Lexicon = open_rows.arrays.rule_cache[cls]
-        return lexicon
-
-    def telling(self, is_open: Mask) -> Floats:
-        """By position: how strong a clue a row can be expected to share with its partner.
-
-        Rows of one side that start with the same word are of a kind: cheques, card payments, deposits.
-        The matches so far show which kinds name their partner.
-        """
-        is_matched, telling = ~is_open.take(self.position), self.strongest.copy()
-        if is_matched.sum() > _FEW * len(is_matched):
-            words = pl.Series(2 * self._first_words + (self.position >= self._columns.source_rows))
-            kind = words.rank("dense").to_numpy()
-            rows, matched = np.bincount(kind).take(kind), np.bincount(kind, is_matched).take(kind)
-            telling[self.position[(rows >= _LEAST_OF_A_KIND) & (matched > rows / 2)]] = np.inf
-            telling[self.position[(rows >= _LEAST_OF_A_KIND) & (matched < _FEW * rows)]] = 0
-        return telling
-
-    def among(self, is_open: Mask, shared: str) -> list[Clues]:
-        """The clues of open rows, in slices of whole groups. Those of rows that are matched are dropped for good."""
-        is_unmatched = self._columns.state[: self._columns.valid_rows] == UNMATCHED
-        kinds = list(self._clues)[: list(self._clues).index(shared) + 1]
-        if np.count_nonzero(is_unmatched[self.position]) < len(self.position):
-            self._clues |= {kind: narrowed(self._clues[kind], is_unmatched) for kind in kinds}
-        clues = [part.bare() for kind in kinds for part in self._clues[kind]]
-        return clues if np.array_equal(is_open, is_unmatched) else narrowed(clues, is_open)
+def extract_tokens(position: Ints, day: Ints, texts: pl.DataFrame) -> Tokens:
+    """Find the tokens of some rows, of which there is at least one. `texts` has their columns of text."""
+    symbols, row_ends = _to_symbols(texts)
+    digits = _extract_digits(symbols, row_ends, position, day)
+    letters = _extract_letters(symbols, row_ends, position)
+    return Tokens({"digits": digits, **letters.entries}, letters.first_word)
 
 
-def narrowed(parts: list[Clues], is_open: Mask) -> list[Clues]:
-    """Without the rows that are not open, and the clues that only one side is left with. Short slices are joined."""
+def _to_symbols(texts: pl.DataFrame) -> tuple[Bytes, Ints]:
+    """Return all the text with one byte for each character, and the index of the last byte of each row.
 
-    def of(clues: Clues) -> Clues:
-        clues = clues.bare().where(is_open.take(clues.rows.position))
-        rows = clues.rows
-        # Positions ascend within a group, so one that has both sides starts with a source and ends with a target.
-        ends = np.append(rows.starts[1:], len(rows))[: len(rows.starts)] - 1
-        has_both = ~rows.is_target.take(rows.starts) & rows.is_target.take(ends)
-        return clues.where(has_both.take(rows.code)).bare()
+    Digits stay, letters become upper-case bytes from `A` up, and everything else becomes 0. Every row ends in a 0.
+    """
+    parts = [pl.col(name).fill_null("").str.head(MAX_TEXT_CHARACTERS) for name in texts.columns]
+    text = texts.select(pl.concat_str(*parts, pl.lit(""), separator=" ")).to_series()
+    is_ascii = text.str.len_bytes().sum() == text.str.len_chars().sum()
+    if not is_ascii:  # Accents are dropped, and of the other characters beyond ASCII only letters are kept.
+        text = text.str.to_uppercase().str.normalize("NFKD").str.replace_all(r"\p{M}", "")
+        text = text.str.replace_all(r"[^\p{L}\x00-\x7f]", " ")
 
-    parts = [clues for clues in parallel_map(of, parts) if len(clues.rows)]
-    place = np.cumsum([len(clues.rows) for clues in parts]) // tuning.TOKEN_SLICE_TOKENS
-    stretches = ([clues for _, clues in its] for _, its in groupby(zip(place, parts, strict=True), itemgetter(0)))
-    return list(map(Clues.joined, stretches))
+    array = text.to_arrow()
+    _, offset_buffer, data_buffer = array.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int64, len(array) + 1, 8 * array.offset)
+    data = np.frombuffer(data_buffer, np.uint8)[offsets[0] : offsets[-1]]
+    ends_row = np.zeros(len(data), bool)
+    ends_row[offsets[1:] - offsets[0] - 1] = True
+    if data.max() > 127:  # A character of several bytes is known by its last, which is 128 or more.
+        ends_character = np.append((data[1:] & 0xC0) != 0x80, True)
+        data, ends_row = data[ends_character], ends_row[ends_character]
 
-
-def _texts(columns: RowArrays, is_open: Mask) -> list[tuple[Ints, pl.DataFrame]]:
-    pieces: list[tuple[Ints, pl.DataFrame]] = []
-    for frame, first in zip(columns.input.valid, (0, columns.source_rows), strict=True):
-        is_wanted = is_open[first : first + frame.height]
-        text = frame.select(name for name in ("reference", "description") if name in frame).filter(pl.Series(is_wanted))
-        position = np.flatnonzero(is_wanted) + first
-        pieces += [
-            (position[n : n + tuning.TOKEN_SLICE_ROWS], text.slice(n, tuning.TOKEN_SLICE_ROWS))
-            for n in range(0, text.height, tuning.TOKEN_SLICE_ROWS)
-        ]
-    return pieces
+    # Arithmetic on bytes is five times as quick as looking each one up.
+    upper = data - _is_in_range(data, "a", 26).view(np.uint8) * np.uint8(ord("a") - ord("A"))
+    is_kept = _is_in_range(upper, "A", 26) | _is_in_range(data, "0", 10) | (data > 127)
+    return upper * is_kept.view(np.uint8), np.flatnonzero(ends_row)
 
 
-def _clues_in(position: Ints, day: Ints, texts: pl.DataFrame) -> list[Words]:
-    """For each kind of clue, words that hold a clue's hash above a row's position. Last, each row's first word."""
-    symbols, ends_row = _symbols(texts)
-    row_ends = np.flatnonzero(ends_row)
+def _extract_digits(symbols: Bytes, row_ends: Ints, position: Ints, day: Ints) -> UInt64s:
+    """Return the entries of the runs of digits, of which the last 16 count.
 
-    def packed(hashed: Words, row: Ints) -> Words:
-        return (hashed * _SPREAD) >> _POSITION_BITS << _POSITION_BITS | position.take(row).view(np.uint64)
+    | Text       | Tokens            | Why                                                          |
+    | ---------- | ----------------- | ------------------------------------------------------------ |
+    | 004711     | 4711              | Leading zeros are often dropped or added.                    |
+    | 9900123456 | 9900123456 123456 | A long number is often cited by its last six digits.         |
+    | 9900000012 | 9900000012        | Its end has under four digits after the zeros, so is common. |
+    | 202603     |                   | It is a month near the row's own date.                       |
+    | 47         |                   | It is too short.                                             |
+    """
+    start, length = _find_runs(_is_in_range(symbols, "0", 10))
+    end, length = (start + length)[length >= _MIN_DIGITS], length[length >= _MIN_DIGITS]
+    row = np.searchsorted(row_ends, end)
 
-    start, length = _runs((symbols - np.uint8(ord("0"))) < 10)
-    end, length = (start + length)[length >= 3], length[length >= 3]
-    # Read backwards from its end, and with the digit 0 as zero bits, a number is the same without leading zeros.
-    digits = _words(np.concatenate([np.zeros(16, np.uint8), symbols & 15]), ">u8")
-    low = digits[end + 8].astype(np.uint64) & _BYTES.take(np.minimum(length, 8))
-    high = digits[end].astype(np.uint64) & _BYTES.take(np.clip(length - 8, 0, 8))
-    row, tail = np.searchsorted(row_ends, end), low & _BYTES[6]
-    whole = low + (high * _SPREAD >> 7)
-    is_long = whole != tail  # A long number is often cited by its end.
-    kinds = [
-        np.concatenate(
-            [
-                packed(whole, row)[(whole > 0) & ~_is_period(whole, day.take(row))],
-                packed(tail, row)[is_long & (tail > _BYTES[3])],
-            ]
-        )
-    ]
+    # Each digit's value takes one byte, with the last digit lowest: 4711 is 0x04070101, whatever zeros lead it.
+    # With 16 bytes of padding in front, index `end` reads from 16 digits before the end, and `end + 8` from 8.
+    eight_digits = _view_eight_bytes(np.concatenate([np.zeros(16, np.uint8), symbols & 15]), ">u8")
+    low = eight_digits[end + 8].astype(np.uint64) & _LOW_BYTES.take(np.minimum(length, 8))
+    high = eight_digits[end].astype(np.uint64) & _LOW_BYTES.take(np.clip(length - 8, 0, 8))
+    whole, last_six = _combine(low, high), low & _LOW_BYTES[6]
 
-    is_letter = symbols >= ord("A")
-    start, length = _runs(is_letter)
-    row, place = np.searchsorted(row_ends, start), np.cumsum(length) - length
-    letters = _words(np.append(symbols[is_letter], np.zeros(16, np.uint8)), "<u8")
-    left = np.cumsum(np.bincount(row, length)).astype(np.int64).take(row) - place
-    head = letters[place]
-    kinds.append(packed(head & _BYTES[4], row)[length >= 4])
-    kinds.append(packed(head, row)[left >= 8])
-    kinds.append(packed(head + ((letters[place + 8] & _BYTES[4]) * _SPREAD >> 7), row)[left >= 12])
-    kinds.append(packed(head & _BYTES[3], row)[length == 3])
-    first_words, is_first = np.zeros(len(position), np.uint64), run_starts(row)
-    first_words[row[is_first]] = head[is_first] & _BYTES.take(np.minimum(length[is_first], 4))
-    return [*kinds, first_words]
+    row_position = position.take(row)
+    has_whole = (whole > 0) & ~_is_year_or_month(whole, day.take(row))
+    has_last_six = (whole != last_six) & (last_six > _LOW_BYTES[3])
+    return np.concatenate([_pack(whole, row_position)[has_whole], _pack(last_six, row_position)[has_last_six]])
 
 
-def _is_period(digits: Words, day: Ints) -> Mask:
-    """Whether numbers, a digit to a byte, are a year near their row's (2026) or a month of it (202603)."""
+def _is_year_or_month(digits: UInt64s, day: Ints) -> Mask:
+    """Mark the numbers, at a digit to a byte, that are a year (2026) or a month (202603) near their row's day."""
     is_period = np.zeros(len(digits), bool)
-    rows = np.flatnonzero((digits >> 24 == 2) | (digits >> 40 == 2))
+    rows = np.flatnonzero((digits >> 24 == 2) | (digits >> 40 == 2))  # These have 4 or 6 digits, and start with a 2.
     value = digits.take(rows).astype("<u8").view(np.uint8).reshape(-1, 8) @ 10 ** np.arange(8)
-    year = np.where(value > 9999, np.where(value % 100 <= 12, value // 100, 0), value)
+    year_of_month = np.where(value % 100 <= 12, value // 100, 0)
+    year = np.where(value > 9999, year_of_month, value)
     is_period[rows] = np.abs(year - 1970 - day.take(rows) // 365.25) <= 1
     return is_period
 
 
-def _symbols(texts: pl.DataFrame) -> tuple[NDArray[np.uint8], Mask]:
-    """All text as one byte for each character: letters from `A` up, digits, and the rest below."""
-    parts = [pl.col(name).fill_null("").str.head(MOST_TEXT_CHARACTERS) for name in texts.columns]
-    text = texts.select(pl.concat_str(*parts, pl.lit(""), separator=" ")).to_series()
-    if text.str.len_bytes().sum() != text.str.len_chars().sum():
-        text = text.str.to_uppercase().str.normalize("NFKD").str.replace_all(r"\p{M}", "")
-        text = text.str.replace_all(r"[^\p{L}\x00-\x7f]", " ")
-    _, offsets, data = (array := text.to_arrow()).buffers()
-    offsets = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
-    data = np.frombuffer(data, np.uint8)[offsets[0] : offsets[-1]]
-    ends_row = np.zeros(len(data), bool)
-    ends_row[offsets[1:] - offsets[0] - 1] = True
-    if data.max() > 127:  # The last byte of a character stands for it.
-        is_last = np.append((data[1:] & 0xC0) != 0x80, True)
-        data, ends_row = data[is_last], ends_row[is_last]
-    # Arithmetic on bytes is five times as quick as looking each one up.
-    upper = data - ((data - np.uint8(ord("a"))) < 26).view(np.uint8) * np.uint8(32)
-    is_kept = ((upper - np.uint8(ord("A"))) < 26) | ((data - np.uint8(ord("0"))) < 10) | (data > 127)
-    return upper * is_kept.view(np.uint8), ends_row
+def _extract_letters(symbols: Bytes, row_ends: Ints, position: Ints) -> Tokens:
+    """Return the entries of the four kinds of token that are made of letters, and each row's first word."""
+    is_letter = symbols >= ord("A")
+    word_start, word_length = _find_runs(is_letter)
+    row = np.searchsorted(row_ends, word_start)
+
+    # With all else squeezed out, a token can run on into the next word. It must not run on into the next row.
+    eight_letters = _view_eight_bytes(np.append(symbols[is_letter], np.zeros(16, np.uint8)), "<u8")
+    start = np.cumsum(word_length) - word_length
+    letters_left = np.cumsum(np.bincount(row, word_length)).astype(np.int64).take(row) - start
+    first_eight = eight_letters[start]
+    first_twelve = _combine(first_eight, eight_letters[start + 8] & _LOW_BYTES[4])
+
+    row_position = position.take(row)
+    entries = {
+        "letters_4": _pack(first_eight & _LOW_BYTES[4], row_position)[word_length >= 4],
+        "letters_8": _pack(first_eight, row_position)[letters_left >= 8],
+        "letters_12": _pack(first_twelve, row_position)[letters_left >= 12],
+        "short_word": _pack(first_eight & _LOW_BYTES[3], row_position)[word_length == 3],
+    }
+    first_word, is_first = np.zeros(len(position), np.uint64), run_starts(row)
+    first_word[row[is_first]] = first_eight[is_first] & _LOW_BYTES.take(np.minimum(word_length[is_first], 4))
+    return Tokens(entries, first_word)
 
 
-def _runs(is_in: Mask) -> tuple[Ints, Ints]:
-    """The start and length of each run of True. The text ends in a space, so every run ends."""
-    edges = np.flatnonzero(np.diff(is_in, prepend=False))
+def _pack(token: UInt64s, position: Ints) -> UInt64s:
+    """Make entries of tokens and the positions of their rows."""
+    return (token * _HASH_MULTIPLIER) >> POSITION_BITS << POSITION_BITS | position.view(np.uint64)
+
+
+def _combine(eight_bytes: UInt64s, further_bytes: UInt64s) -> UInt64s:
+    """Fold a token of more than eight bytes into one number. One that has no further bytes stays as it is."""
+    return eight_bytes + (further_bytes * _HASH_MULTIPLIER >> 7)
+
+
+def _is_in_range(data: Bytes, first: str, count: int) -> Mask:
+    """Mark the `count` characters from `first` on. Lower ones wrap round to high values, so one comparison does it."""
+    return (data - np.uint8(ord(first))) < count
+
+
+def _find_runs(is_inside: Mask) -> tuple[Ints, Ints]:
+    """Return the start and the length of each run of True. The last value must be False."""
+    edges = np.flatnonzero(np.diff(is_inside, prepend=False))
     return edges[::2], edges[1::2] - edges[::2]
 
 
-def _words(data: NDArray[np.uint8], dtype: str) -> Words:
-    """The eight bytes from each place on, as one number."""
+def _view_eight_bytes(data: Bytes, dtype: str) -> UInt64s:
+    """Return a view whose element `i` is the bytes from `i` to `i + 7` as one number. Nothing is copied."""
     return np.ndarray((len(data) - 7,), dtype, data, strides=(1,))
-
-
-def _shared(columns: RowArrays, pieces: list[Words], rows: list[int]) -> list[Clues]:
-    """The clues that both sides have and that are not everywhere, in slices of whole groups."""
-    words = np.concatenate([np.zeros(0, np.uint64), *pieces], out=np.empty(sum(map(len, pieces)), np.uint64))
-    pieces.clear()
-    sort_in_place(words)
-    clues = words[:: tuning.TOKEN_SLICE_TOKENS] >> _POSITION_BITS << _POSITION_BITS
-    cuts = np.unique(np.searchsorted(words, clues))
-
-    def of(words: Words) -> Clues:
-        words = words[run_starts(words)]
-        words = words[in_long_run(run_starts(words >> _POSITION_BITS))]
-        groups = Batch(
-            columns, (words & (2**_POSITION_BITS - 1)).astype(np.uint32), run_starts(words >> _POSITION_BITS)
-        )
-        targets = groups.count(groups.is_target)
-        sources = np.diff(groups.starts, append=len(groups)) - targets
-        # The pair in question accounts for one row a side, so a clue that only it has is rarer than it looks.
-        weight = -np.log2(np.maximum((sources - 0.75) / rows[0], (targets - 0.75) / rows[1])).astype(np.float32)
-        is_telling = (sources > 0) & (targets > 0) & (weight >= _LEAST_WEIGHT)
-        kept = Clues(groups, weight.take(groups.code)).where(is_telling.take(groups.code))
-        return Clues(Batch(columns, np.asarray(kept.rows.position), kept.rows.is_start), np.asarray(kept.weight))
-
-    return parallel_map(of, np.split(words, cuts[1:]))

@@ -1,20 +1,25 @@
-"""How far apart in time rows may be."""
+"""How far apart in time rows may be, in days or in business days."""
 
 import copy
 import functools
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 from typing import Any, Literal
 
 import numpy as np
+from pydantic import InstanceOf
 
 from recon.batch.arrays import Ints, Mask
 from recon.errors import ReconError, require
 from recon.options import build_options, validate_options
 
+MAX_DAYS = 4_000_000  # More than lie between the years 1 and 9999.
+_HOLIDAY_YEARS = range(1990, 2071)
 _WEEK = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
-HOLIDAY_YEARS = range(1990, 2071)
+
+Days = int | tuple[int, int] | Literal["any"]
+_Holiday = InstanceOf[date] | str  # A datetime is a date too, though pydantic would not take it for one.
 
 
 @dataclass(frozen=True)
@@ -26,20 +31,21 @@ class Calendar:
         weekend: Days of the week, as in `["Fri", "Sat"]`.
     """
 
-    holidays: str | Sequence[date | str] = ()
+    holidays: str | Sequence[_Holiday] = ()
     weekend: Sequence[str] = ("Sat", "Sun")
 
     def __post_init__(self) -> None:
         validate_options(self)
-        self.for_numpy()
+        self.to_numpy()  # An unknown name fails here, not in the middle of a run.
 
     @classmethod
     def of(cls, option: Any) -> "Calendar | None":
+        """Read a rule's `calendar`, in any of its forms."""
         if option is None or isinstance(option, Calendar):
             return option
         if hasattr(option, "expand"):  # An object of the holidays library, which fills in a year when asked about it.
             holidays = copy.deepcopy(option)
-            for year in HOLIDAY_YEARS:
+            for year in _HOLIDAY_YEARS:
                 _ = date(year, 1, 1) in holidays
             return cls(sorted(holidays), [_WEEK[day] for day in sorted(holidays.weekend)])
         if isinstance(option, Set):
@@ -48,28 +54,32 @@ class Calendar:
             return build_options(cls, dict(option), "calendar")
         return cls() if option == "weekdays" else cls(option)
 
-    def for_numpy(self) -> np.busdaycalendar:
+    def to_numpy(self) -> np.busdaycalendar:
         entries = (self.holidays,) if isinstance(self.holidays, str) else tuple(self.holidays)
-        return _for_numpy(entries, frozenset(day.lower()[:3] for day in self.weekend))
+        return _build_numpy_calendar(entries, frozenset(day.lower()[:3] for day in self.weekend))
+
+
+CalendarOption = str | Sequence[_Holiday] | Set[date] | Calendar | Mapping[str, Any]
 
 
 @functools.lru_cache(maxsize=64)
-def _for_numpy(entries: tuple[date | str, ...], weekend: frozenset[str]) -> np.busdaycalendar:
+def _build_numpy_calendar(entries: tuple[date | str, ...], weekend: frozenset[str]) -> np.busdaycalendar:
     if not weekend < set(_WEEK):
         raise ReconError(f"weekend takes some days of the week, as in ['Sat', 'Sun'], not {sorted(weekend)}.")
-    holidays = [f"{day:%Y-%m-%d}" for entry in entries for day in _holidays(entry)]
+    holidays = [f"{day:%Y-%m-%d}" for entry in entries for day in _list_holidays(entry)]
     return np.busdaycalendar([day not in weekend for day in _WEEK], np.array(holidays, "datetime64[D]"))
 
 
-def _holidays(entry: date | str) -> list[date]:
+def _list_holidays(entry: date | str) -> list[date]:
+    """List the days that one entry of `holidays` stands for: itself, or all holidays of the place that it names."""
     if isinstance(entry, date):
         return [entry]
     try:
         if entry[:1].isdigit():
-            return [date.fromisoformat(entry)]
+            return [datetime.fromisoformat(entry).date()]
         library = require("holidays", "holidays", f"The calendar {entry!r}")
         place, _, region = entry.upper().partition("-")
-        return list(library.country_holidays(place, subdiv=region or None, years=HOLIDAY_YEARS))
+        return list(library.country_holidays(place, subdiv=region or None, years=_HOLIDAY_YEARS))
     except (ValueError, NotImplementedError):
         raise ReconError(
             f"{entry!r} is neither a date (YYYY-MM-DD) nor a calendar. Use 'weekdays', a country such as 'US' "
@@ -77,14 +87,22 @@ def _holidays(entry: date | str) -> list[date]:
         ) from None
 
 
-MOST_DAYS = 4_000_000  # More than lie between the years 1 and 9999.
-
-Days = int | tuple[int, int] | Literal["any"]
-
-
 @dataclass(frozen=True)
 class Window:
-    """The gaps allowed, as target day minus source day. A day off counts as the next business day."""
+    """The gaps allowed between two rows, as target day minus source day.
+
+    With a calendar, gaps are counted in business days, and a day off counts as the next business day. Either way, a
+    row's window is one unbroken range of ordinary days, so the searches need know nothing of calendars. With `days=1`
+    and `calendar="weekdays"`:
+
+    | Source | Counts as | `first_day`                  | `last_day` |
+    | ------ | --------- | ---------------------------- | ---------- |
+    | Thu 5  | Thu 5     | Wed 4                        | Fri 6      |
+    | Fri 6  | Fri 6     | Thu 5                        | Mon 9      |
+    | Sat 7  | Mon 9     | Fri 6                        | Tue 10     |
+    | Mon 9  | Mon 9     | Fri 6                        | Tue 10     |
+    | Tue 10 | Tue 10    | Sat 7, which counts as Mon 9 | Wed 11     |
+    """
 
     earliest: int
     latest: int
@@ -93,10 +111,10 @@ class Window:
     @classmethod
     def of(cls, days: Days, calendar: Calendar | None) -> "Window":
         if days == "any":
-            return cls(-MOST_DAYS, MOST_DAYS)
+            return cls(-MAX_DAYS, MAX_DAYS)
         earliest, latest = (-days, days) if isinstance(days, int) else days
-        if not -MOST_DAYS <= earliest <= latest <= MOST_DAYS:
-            raise ReconError(f"days must be from 0 to {MOST_DAYS:,}, or a pair (earliest, latest), not {days!r}.")
+        if not -MAX_DAYS <= earliest <= latest <= MAX_DAYS:
+            raise ReconError(f"days must be from 0 to {MAX_DAYS:,}, or a pair (earliest, latest), not {days!r}.")
         return cls(earliest, latest, calendar)
 
     def __str__(self) -> str:
@@ -106,48 +124,60 @@ class Window:
     def width(self) -> int:
         return self.latest - self.earliest + 1
 
-    def reversed(self) -> "Window":
-        """As seen from the target."""
-        return Window(-self.latest, -self.earliest, self.calendar)
+    def seen_from(self, is_target: bool) -> "Window":
+        """Return the window in which a row of one side looks for its partner. A target's is the mirror image."""
+        return Window(-self.latest, -self.earliest, self.calendar) if is_target else self
 
-    def first(self, day: Ints) -> Ints:
-        """The first day on which a partner may be dated."""
-        return self._moved(day, self.earliest - 1) + 1
+    def first_day(self, day: Ints) -> Ints:
+        """Return the first day on which a partner may be dated.
 
-    def last(self, day: Ints) -> Ints:
-        return self._moved(day, self.latest)
+        That is the day after the last one that is too early, which takes in the days off that follow that one.
+        """
+        return self._add_days(day, self.earliest - 1) + 1
+
+    def last_day(self, day: Ints) -> Ints:
+        """Return the last day on which a partner may be dated."""
+        return self._add_days(day, self.latest)
 
     def holds(self, source_day: Ints, target_day: Ints) -> Mask:
-        return (target_day >= self.first(source_day)) & (target_day <= self.last(source_day))
+        return (target_day >= self.first_day(source_day)) & (target_day <= self.last_day(source_day))
 
-    def rank(self, source_day: Ints, target_day: Ints) -> Ints:
-        """Orders gaps as 0, +1, -1, +2, -2, ...: in business days if there is a calendar, then in days."""
-        rank = _gap_order(np.subtract(target_day, source_day, dtype=np.int64))
+    def rank_gaps(self, source_day: Ints, target_day: Ints) -> Ints:
+        """Return numbers that order gaps as 0, +1, -1, +2, -2 and so on.
+
+        With a calendar, the gap in business days comes first, and the gap in ordinary days breaks ties.
+        """
+        rank = _rank_gap(np.subtract(target_day, source_day, dtype=np.int64))
         if self.calendar is None:
             return rank
-        start, end = (self._moved(day, 0).astype("datetime64[D]") for day in (source_day, target_day))
-        return rank + (_gap_order(np.busday_count(start, end, busdaycal=self.calendar.for_numpy())) << 30)
+        start, end = (self._add_days(day, 0).astype("datetime64[D]") for day in (source_day, target_day))
+        business_gap = np.busday_count(start, end, busdaycal=self.calendar.to_numpy())
+        return rank + (_rank_gap(business_gap) << 30)
 
     def why_not(self, source: date, target: date) -> str | None:
+        """Say how two dates miss the window, or return None if they do not."""
         gap, unit = (target - source).days, "day"
         if self.calendar:
-            days = self.calendar.for_numpy()
-            start, end = (np.busday_offset(day, 0, "forward", busdaycal=days) for day in (source, target))
-            gap, unit = int(np.busday_count(start, end, busdaycal=days)), "business day"
+            calendar = self.calendar.to_numpy()
+            start, end = (np.busday_offset(day, 0, "forward", busdaycal=calendar) for day in (source, target))
+            gap, unit = int(np.busday_count(start, end, busdaycal=calendar)), "business day"
         if self.earliest <= gap <= self.latest:
             return None
-        direction = "apart" if self.earliest == -self.latest else "later" if gap >= 0 else "earlier"
+        direction = "later" if gap >= 0 else "earlier"
+        if self.earliest == -self.latest:
+            direction = "apart"
         return f"{abs(gap)} {unit}{'' if abs(gap) == 1 else 's'} {direction}, window {self}"
 
-    def _moved(self, day: Ints, count: int) -> Ints:
+    def _add_days(self, day: Ints, count: int) -> Ints:
+        """Move days on by `count`. With a calendar, each first moves to a business day, and then by business days."""
         if self.calendar is None or not len(day):
             return day + count
         # Books have far fewer days than rows, so each day is looked up once.
         lowest = day.min()
-        span = np.arange(lowest, day.max() + 1).astype("datetime64[D]")
-        moved = np.busday_offset(span, count, "forward", busdaycal=self.calendar.for_numpy())
+        all_days = np.arange(lowest, day.max() + 1).astype("datetime64[D]")
+        moved = np.busday_offset(all_days, count, "forward", busdaycal=self.calendar.to_numpy())
         return moved.astype(np.int32).take(day - lowest)
 
 
-def _gap_order(gap: Ints) -> Ints:
+def _rank_gap(gap: Ints) -> Ints:
     return 2 * np.abs(gap) - (gap > 0)
