@@ -7,11 +7,13 @@ from itertools import combinations
 import pytest
 
 import recon
-from recon import Group, Key, Pair, Reversal, Similar, Subset, tuning
+from recon import Group, Key, Pair, Reversal, Similar, Subset
 from tests import reference
 from tests.ledgers import DAY_ZERO
 from tests.random_books import crowded_books
 from tests.reference import grouped, sides
+
+pytestmark = pytest.mark.usefixtures("thresholds")
 
 SEEDS = range(25)
 HOLIDAYS = [DAY_ZERO + timedelta(day) for day in (3, 8, 9)]
@@ -130,6 +132,9 @@ CASES = {
     ),
     "on a column": (Pair(days=3, on="reference"), lambda rows: reference.pairs(rows, -3, 3)),
     "on a pattern": (Pair(days=3, on=Key(target_pattern="^.+$")), lambda rows: reference.pairs(rows, -3, 3)),
+    "later only": (Pair(days=(2, 5)), lambda rows: reference.pairs(rows, 2, 5)),
+    "sum": (Group(days=1), lambda rows: reference.sums(rows, 1)),
+    "sum on a column": (Group(days=1, on="reference"), lambda rows: reference.sums(rows, 1)),
     "reversal": (Reversal(days=4), lambda rows: reversals(rows, 4)),
     "batch": (Group(days="any", many_to_many=True, tolerance=Decimal(1)), lambda rows: batches(rows, 1)),
     "subset": (Subset(on=Key(), days=2, size=3), lambda rows: subsets(rows, 2, 3)),
@@ -142,8 +147,7 @@ def legs_of(result):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_rule(case, monkeypatch):
-    monkeypatch.setattr(tuning, "CANDIDATE_STRETCH", 7)
+def test_rule(case):
     rule, brute_force = CASES[case]
     found = 0
     for seed in range(150) if case == "subset" else SEEDS:

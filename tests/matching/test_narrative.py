@@ -8,6 +8,8 @@ from benchmarks.workloads import narratives
 from recon import Similar, Subset
 from tests.ledgers import exceptions, ledger, matches
 
+pytestmark = pytest.mark.usefixtures("thresholds")
+
 
 def described(*lines):
     """Each line is `id amount day: description`."""
