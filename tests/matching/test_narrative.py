@@ -103,6 +103,15 @@ def test_a_subset_search_says_what_it_found(amounts, matched, note):
     assert exceptions(result, "note").get("t") == note
 
 
+def test_many_pools_of_one_size_are_all_searched():
+    """With tiny thresholds, they are too many to be summed at one time."""
+    parts = {"a": 10, "b": 25, "stray": 3}
+    source = ledger(*(f"{name}{n} K{n} {amount + n} 0" for n in range(50) for name, amount in parts.items()))
+    target = ledger(*(f"t{n} K{n} {35 + 2 * n} 1" for n in range(50)))
+    result = recon.reconcile(source, target, rules=[Subset(on=recon.Key())])
+    assert set(matches(result)) == {f"a{n}+b{n}+t{n}" for n in range(50)}
+
+
 def test_a_receipt_that_two_deposits_need_goes_to_neither():
     result = recon.reconcile(
         ledger("s1 _ 10 0", "s2 _ 21 0", "s3 _ 35 0"), ledger("t1 _ 31 0", "t2 _ 45 0"), rules=[Subset()]

@@ -22,7 +22,7 @@ from tests.reference import grouped, rows_of, sides
 WORDS = [
     *("Harbour Freight", "HARBOURFREIGHT", "Harbour Foods", "Müller Bäckerei", "MULLERBACK", "Quarry Lane", "quarry"),
     *("IBM", "DHL", "Ltd", "of", "4711", "004711", "chq4712", "9900123456", "123456", "9900000012", "12", "000"),
-    *("2026", "202603", "2031", "202699"),
+    *("2026", "202603", "2031", "202699", "HARBOURF", "Harbour Freig", "Harbinger", "QUARRYLA", "Quarter"),
 ]
 KINDS = {"digits": {"digits"}, "text": {"digits", "letters"}, "nothing": {"digits", "letters", "short"}}
 
@@ -115,7 +115,7 @@ def similar(texts, shared, days):
 @pytest.mark.parametrize("shared", KINDS)
 def test_similar(shared, thresholds):
     found = 0
-    for seed in range(30):
+    for seed in range(60):
         rng = random.Random(seed)
         source, target = random_side(rng), random_side(rng)
         rows = rows_of(source, "source") + rows_of(target, "target")
