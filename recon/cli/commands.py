@@ -15,7 +15,7 @@ from recon.engine.settings import Settings
 from recon.errors import ReconError
 from recon.feeds.feed import Feed
 from recon.jobs import Job, Output, load_to_run
-from recon.jobs.proposal import job_text, propose
+from recon.jobs.propose import format_job_file, propose
 from recon.review import explain, report
 from recon.schema import SIDES
 
@@ -43,7 +43,7 @@ def write_job_file(options: argparse.Namespace) -> int:
         raise ReconError(f"{path} exists already. Choose another name with --out, or replace it with --force.")
 
     proposals = propose(options.source, options.target)
-    text = job_text(proposals, path.parent.resolve())
+    text = format_job_file(proposals, path.parent.resolve())
     print(escape_controls(text, keep_lines=True), end="")
     if should_save:
         path.parent.mkdir(parents=True, exist_ok=True)

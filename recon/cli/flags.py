@@ -62,14 +62,14 @@ def _spell_flag(name: str) -> str:
 def _choose_syntax(name: str, annotation: Any) -> _Syntax:
     """Choose how to read a flag, from the annotation of its field. Feed checks the value afterwards.
 
-    | Annotation       | Example                 | Value             |
-    | ---------------- | ----------------------- | ----------------- |
-    | `Column`         | `--currency none`       | `None`            |
-    | `Literal[1, -1]` | `--sign -1`             | `-1`              |
-    | `Sequence[str]`  | `--placeholders N/A,-`  | `["N/A", "-"]`    |
-    | `bool`           | `--has-header no`       | `False`           |
-    | `int`            | `--minor-digits 2`      | `2`               |
-    | `str`            | `--timezone Asia/Tokyo` | `"Asia/Tokyo"`    |
+    | Annotation       | Example                 | Value          |
+    | ---------------- | ----------------------- | -------------- |
+    | `Column`         | `--currency none`       | `None`         |
+    | `Literal[1, -1]` | `--sign -1`             | `-1`           |
+    | `Sequence[str]`  | `--placeholders N/A,-`  | `["N/A", "-"]` |
+    | `bool`           | `--has-header no`       | `False`        |
+    | `int`            | `--minor-digits 2`      | `2`            |
+    | `str`            | `--timezone Asia/Tokyo` | `"Asia/Tokyo"` |
     """
     if name == "separator":
         return _Syntax("CHARACTER|tab", _parse_separator)
