@@ -33,7 +33,7 @@ def ratio(name, ours, bare, rounds=5):
 
 def reading(data, rows):
     def read():
-        assert Reader(Feed(data), "target", 4, {}).read().accepted.height == rows
+        assert Reader(Feed(data), "target", 4, {}).read_all().valid.height == rows
 
     return read
 

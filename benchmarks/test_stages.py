@@ -9,11 +9,11 @@ from benchmarks import workloads
 from benchmarks.conftest import SIZES
 from recon.batch import interning
 from recon.batch.batch import Batch
-from recon.batch.row_arrays import UNMATCHED, RowArrays
+from recon.batch.row_arrays import UNMATCHED, EngineInput, RowArrays
 from recon.engine import cascade
-from recon.engine.matching import match
-from recon.engine.settings import Settings
-from recon.execution.plan import Plan, books_of, read
+from recon.engine.run import match
+from recon.engine.settings import OutputSchema, Settings
+from recon.execution.execute import Plan
 from recon.matching.presets import DEFAULT_RULES
 
 pytestmark = pytest.mark.parametrize("size", SIZES)
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.parametrize("size", SIZES)
 @functools.lru_cache(maxsize=1)
 def books(workload, size):
     frames = workloads.books(size) if workload == "books" else workloads.leftovers(size, shuffled=True)[:2]
-    return books_of(read(Plan.of(*frames, Settings.of()).readers))
+    return EngineInput([reader.read_all().valid for reader in Plan.check(*frames, Settings.from_options()).readers])
 
 
 def batch_of(workload, size):
@@ -41,27 +41,27 @@ def test_interning(timed, size, step):
     timed("intern", step, size, len(keys), steps[step])
 
 
-@pytest.mark.parametrize("step", ["situations", *cascade.BY_VALUES, "whole"])
+@pytest.mark.parametrize("step", ["truth table", *cascade.BY_VALUES, "whole"])
 def test_cascade(timed, size, step):
-    """The phases on counts have no time of their own: a row finds them all under its situation."""
+    """The phases on counts have no time of their own: a row finds them all on its line of the truth table."""
     batch = batch_of("leftovers", size)
     state = batch.state
-    couples = cascade.couples(batch, cascade.situations(batch, state == UNMATCHED), state)
+    pairs = cascade.find_one_to_one(batch, cascade.find_truth_table_lines(batch, state == UNMATCHED), state)
 
     def whole():
         batch.arrays.state.fill(UNMATCHED)
-        cascade.cascade(batch)
+        cascade.run_cascade(batch)
 
     def phase():
-        cascade.materialised({step: cascade.BY_VALUES[step]}, cascade.values_of(batch, couples))
+        cascade.apply_phases({step: cascade.BY_VALUES[step]}, cascade.gather_values(batch, pairs))
 
-    steps = {"situations": lambda: cascade.situations(batch, state == UNMATCHED), "whole": whole}
+    steps = {"truth table": lambda: cascade.find_truth_table_lines(batch, state == UNMATCHED), "whole": whole}
     timed("cascade", step, size, len(batch), steps.get(step, phase))
 
 
 @pytest.mark.parametrize("number", range(len(DEFAULT_RULES)))
 def test_rule(timed, size, number):
-    batch, rule = batch_of("books", size), DEFAULT_RULES[number]
-    match(batch, DEFAULT_RULES[:number])
+    rule, schema = DEFAULT_RULES[number], OutputSchema(Settings.from_options(), pl.Int64(), {})
+    batch = Batch.by_key(match(books("books", size), schema, DEFAULT_RULES[:number]).arrays)
     open_rows = batch.where(batch.state == UNMATCHED)
     timed("rule", rule.name, size, len(batch), lambda: [rule.find(keys) for keys in open_rows.slices()])

@@ -3,7 +3,7 @@
 Importing recon runs no Polars query and starts no thread, so a process may still fork afterwards.
 """
 
-from recon.api import classify, reconcile
+from recon.api import classify, diagnose, explain, reconcile, report
 from recon.connectors.postgres import Postgres
 from recon.errors import ReconError
 from recon.feeds.feed import Feed
@@ -19,7 +19,6 @@ from recon.matching.subset import Subset
 from recon.matching.window import Calendar
 from recon.monitoring.alerts import Alerts
 from recon.results.result import Result
-from recon.review import diagnose, explain, report
 from recon.store.decisions import Decision
 from recon.store.store import Store
 from recon.version import __version__

@@ -1,24 +1,41 @@
-"""The two calls: `reconcile` and `classify`."""
+"""The public calls: `reconcile` and `classify`, and `report`, `explain` and `diagnose` for working the exceptions.
+
+The last three take a `Result`, a `Store`, or the path of an output folder, a store or a job file.
+"""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 
 import polars as pl
 
 from recon.batch.interning import Interning
 from recon.batch.row_arrays import EngineInput
+from recon.engine import run as engine
 from recon.engine.settings import Settings
 from recon.engine.tables import EngineResult
-from recon.errors import ReconError
+from recon.errors import ReconError, translate_errors
 from recon.execution.budget import Resources
-from recon.execution.execute import execute
-from recon.execution.plan import Plan, check_currencies, open_reader, read
-from recon.feeds.reader import FeedRows, Reader
+from recon.execution.execute import Plan, check_currencies, execute, open_reader
+from recon.feeds.reader import Reader
+from recon.jobs.job_file import locate_results
+from recon.lazy import defer_query
 from recon.matching.rule import Rule
-from recon.results.deferred import Once, deferred
+from recon.parallel import cached, parallel_map
+from recon.paths import is_url
+from recon.reports.diagnose import diagnose as diagnose_tables
+from recon.reports.explain import Explanation
+from recon.reports.explain import explain as explain_tables
+from recon.reports.findings import Finding
+from recon.reports.report import Report, write_report
+from recon.results.one_off import FolderTables
 from recon.results.result import Result
+from recon.results.tables import Tables
 from recon.schema import SIDES, Side
+from recon.store.store import Store
 
 
 def reconcile(
@@ -29,6 +46,7 @@ def reconcile(
     by: Sequence[str] | str | None = None,
     scale: int = 4,
     interning: Interning = "auto",
+    keep_unused_columns: bool = True,
     memory_limit: str | int | None = None,
     executor: Executor | None = None,
     temp_dir: str | os.PathLike[str] | None = None,
@@ -38,17 +56,24 @@ def reconcile(
     Args:
         source: The ledger: a `Feed`, a Polars frame, an Arrow stream, or a path or glob.
         target: The bank's or processor's side, likewise.
-        rules: Run in order, each on the rows still open. By default, `recon.DEFAULT_RULES`.
+        rules: Run in order, each on the rows still unmatched. By default, `recon.DEFAULT_RULES`.
         by: Columns of both sides that scope everything: rows that differ there never meet.
         scale: The decimals that amounts are held to. A row with more is rejected, never rounded.
         interning: `"categorical"` always interns keys by casting them. The result is the same.
+        keep_unused_columns: Whether `result.source` and `result.target` have the columns that no field uses.
+            Without them, a wide input is read much faster.
         memory_limit: Bytes, or a size such as `"4GB"`; by default, the memory available. Larger work is partitioned.
         executor: Runs the partitions, for instance on a cluster.
         temp_dir: Where partitions are kept; with an executor, storage that its workers share.
     """
     resources = Resources(memory_limit=memory_limit, executor=executor, temp_dir=temp_dir)
-    plan = Plan.of(source, target, Settings.of(rules, by, scale, interning), temp_dir)
-    return Result(plan, lambda: execute(plan, resources, keep_input=True))
+    plan = Plan.check(source, target, Settings.from_options(rules, by, scale, interning), temp_dir)
+    schemas = []
+    for reader in plan.readers:
+        used = None if keep_unused_columns else reader.columns_used()
+        schemas.append(pl.Schema({name: it for name, it in reader.input_schema.items() if not used or name in used}))
+    kept = [schema.names() for schema in schemas]
+    return Result(lambda: execute(plan, resources, kept), plan.schema, schemas, plan.files)
 
 
 def classify(
@@ -61,7 +86,7 @@ def classify(
     scale: int = 4,
     interning: Interning = "auto",
 ) -> pl.LazyFrame:
-    """The exceptions table for rows that your own matcher left over. An unreadable row is an error.
+    """Return the exceptions table for rows that your own matcher left over. An unreadable row is an error.
 
     Args:
         source: The source's unmatched rows, in any form that `reconcile` takes.
@@ -69,37 +94,86 @@ def classify(
         matched_source: The source's matched rows, which show splits, consolidations and repeats.
         matched_target: The target's matched rows.
     """
-    settings = Settings.of([], by, scale, interning)
-    plan = Plan.of(source, target, settings)
+    settings = Settings.from_options([], by, scale, interning)
+    plan = Plan.check(source, target, settings)
     matched: dict[Side, Reader] = {}
     if matched_source is not None:
         matched["source"] = open_reader(matched_source, "source", settings, "matched source")
-    if matched_target is not None:
-        is_same = matched_target is matched_source
-        matched["target"] = (
-            matched["source"] if is_same else open_reader(matched_target, "target", settings, "matched target")
-        )
-    readers = list(dict.fromkeys([*plan.readers, *matched.values()]))
-    check_currencies(readers)
-
-    def run() -> EngineResult:
-        rows = {reader: _all_accepted(reader, reading) for reader, reading in zip(readers, read(readers), strict=True)}
-        accepted = [rows[reader] for reader in plan.readers]
-        before = [rows[matched[side]] if side in matched else accepted[0].clear() for side in SIDES] if matched else []
-        return EngineResult(EngineInput(accepted), plan.layout, before)
-
-    outcome = Once(run)
-    return deferred(
-        plan.layout.schema("exceptions"), lambda columns: outcome().table("exceptions", columns), lambda: outcome().rows
-    )
+    if matched_target is not None and matched_target is matched_source:
+        matched["target"] = matched["source"]
+    elif matched_target is not None:
+        matched["target"] = open_reader(matched_target, "target", settings, "matched target")
+    check_currencies([*plan.readers, *matched.values()])
+    run = _Classification(plan, matched)
+    return defer_query(plan.schema.columns("exceptions"), lambda columns: run.result.table("exceptions", columns))
 
 
-def _all_accepted(reader: Reader, reading: FeedRows) -> pl.DataFrame:
-    if reading.rejected.is_empty():
-        return reading.accepted
-    first = reading.rejected.row(0, named=True)
+@dataclass
+class _Classification:
+    """A call of `classify`, which runs once, on the first collect."""
+
+    plan: Plan
+    matched: dict[Side, Reader]
+
+    @cached
+    def result(self) -> EngineResult:
+        readers = list(dict.fromkeys([*self.plan.readers, *self.matched.values()]))
+        rows = dict(zip(readers, parallel_map(_read_valid_rows, readers), strict=True))
+        unmatched = [rows[reader] for reader in self.plan.readers]
+        history = [rows[self.matched[side]] if side in self.matched else unmatched[0].clear() for side in SIDES]
+        return engine.classify(engine.match(EngineInput(unmatched), self.plan.schema), engine.History(history))
+
+
+def _read_valid_rows(reader: Reader) -> pl.DataFrame:
+    with reader.watch():
+        rows = reader.read_all()
+    if rows.rejected.is_empty():
+        return rows.valid
+    first = rows.rejected.row(0, named=True)
     raise ReconError(
-        f"{reader.where} has {reading.rejected.height:,} unreadable row(s). The first is row {first['row']}, where "
+        f"{reader.where} has {rows.rejected.height:,} unreadable row(s). The first is row {first['row']}, where "
         f"{first['column']!r} is {first['value']!r}: {first['reason']}. Mend or drop them, or use recon.reconcile, "
         "which sets them aside."
     )
+
+
+def report(what: object, path: str | os.PathLike[str]) -> Report:
+    """Write a self-contained page or an Excel workbook, as `path` ends in `.html` or `.xlsx`."""
+    with open_tables(what) as tables:
+        return write_report(tables, path)
+
+
+def explain(what: object, reference_or_id: str | int) -> Explanation:
+    """Return the rows concerned, what each rule made of them, the phase that typed them, and the nearest candidates."""
+    with open_tables(what) as tables:
+        return explain_tables(tables, reference_or_id)
+
+
+def diagnose(what: object) -> list[Finding]:
+    """Return the causes that many breaks share, each with its count and the setting that mends it."""
+    with open_tables(what) as tables:
+        return diagnose_tables(tables)
+
+
+@contextmanager
+def open_tables(what: object) -> Iterator[Tables]:
+    """Give the tables of whatever a caller has. Within the block, a table that cannot be read gives a clear error."""
+    where = f" in {what}" if isinstance(what, str | os.PathLike) else ""
+    advice = "Restore the files, or run the job again."
+    with translate_errors(lambda reason: f"Cannot read the tables{where}: {reason}. {advice}"):
+        yield _find_tables(what)
+
+
+def _find_tables(what: object) -> Tables:
+    if isinstance(what, Result | Store):
+        return what.tables()
+    if not isinstance(what, str | os.PathLike):
+        raise ReconError(f"Give a Result, a Store, an output folder or a job file, not a {type(what).__name__}.")
+    place, is_store = what, Store.is_at(what)
+    if Path(what).suffix.lower() == ".toml":  # A job file stands for what its last run left. It is not run.
+        place, is_store = locate_results(what)
+        if not is_url(place) and not os.path.exists(place):
+            raise ReconError(f"{what} has not been run: there is no {place}. Run it with `recon run`.")
+    if is_url(place):
+        raise ReconError("Reports read a local folder, not a URL. Copy the tables to one.")
+    return Store(place).tables() if is_store else FolderTables(Path(place).expanduser())

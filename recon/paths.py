@@ -15,6 +15,7 @@ from recon.errors import ReconError
 
 Location = str | os.PathLike[str]
 
+_USER = re.compile(r"^[^/@]*:[^?]*@|^[^/]*@")  # The user and password of a URL, even if that has a raw / or ? in it.
 _PUBLIC_OPTIONS = ("region", "allow", "retries")  # Storage options with these words in their names hold no secret.
 
 
@@ -143,7 +144,7 @@ def redact_url(location: str) -> str:
     if not is_url(location):
         return location
     scheme, _, rest = location.partition("://")
-    return f"{scheme}://{rest.partition('?')[0].rpartition('@')[2]}"
+    return f"{scheme}://{_USER.sub('', rest).partition('?')[0]}"
 
 
 def hide_secrets(text: str, url: str, storage_options: Mapping[str, str] | None = None) -> str:

@@ -42,6 +42,7 @@ SKIPPED: Dtypes = {"file": pl.String(), "line": pl.Int64(), "text": pl.String()}
 
 # All feeds share one mapping, so that equal currencies have equal codes. The tables show them as text.
 CURRENCY = pl.Categorical(pl.Categories("currency", namespace="recon"))
+_CURRENCY_IN_USE = pl.Series([None], dtype=CURRENCY)  # Polars forgets a mapping when its last column goes.
 
 PLACEHOLDERS = ("NOTPROVIDED", "NONREF", "N/A", "NULL")  # References that mean "none".
 MAX_DECIMALS = 18

@@ -4,12 +4,17 @@ import os
 import shutil
 import sqlite3
 import tempfile
+import uuid
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+import polars as pl
+
 from recon.errors import ReconError
+from recon.parallel import cached
 from recon.paths import Location
 
 _LOCK, _OWNED = "owner.lock", "owner.started"
@@ -31,30 +36,41 @@ def acquire_lock(path: Path, wait_s: float = 0) -> sqlite3.Connection:
 
 
 class ScratchFolder:
-    """A folder that only its owner can open. It goes with `remove`, with this object, or when the process exits.
+    """A folder that only its owner can open. It is made on first use, and goes with `remove` or with this object.
 
     A process that is killed can remove nothing. Its folders go when the next one is made in the same place.
     """
 
     def __init__(self, temp_dir: Location | None) -> None:
-        home = Path(tempfile.gettempdir() if temp_dir is None else temp_dir).expanduser().absolute()
+        self._temp_dir = temp_dir
+        self.remove: Callable[[], object] = lambda: None
+
+    @cached
+    def path(self) -> Path:
+        home = Path(tempfile.gettempdir() if self._temp_dir is None else self._temp_dir).expanduser().absolute()
         try:
             home.mkdir(parents=True, exist_ok=True)
             _remove_abandoned(home)
-            self.path = Path(tempfile.mkdtemp(prefix="recon-", dir=home))
+            path = Path(tempfile.mkdtemp(prefix="recon-", dir=home))
         except OSError as error:
             raise ReconError(f"Cannot keep temporary files in {home}: {error.strerror}. Set temp_dir.") from None
         lock = None
         with suppress(sqlite3.Error, OSError):  # On a disk without locks, the folder is never taken for abandoned.
-            lock = acquire_lock(self.path / _LOCK)
-            (self.path / _OWNED).touch()
-        self.remove = weakref.finalize(self, _remove, self.path, lock, os.getpid())
+            lock = acquire_lock(path / _LOCK)
+            (path / _OWNED).touch()
+        self.remove = weakref.finalize(self, _remove, path, lock, os.getpid())
+        return path
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.remove()
+
+
+def name_new_file(folder: Path, suffix: str) -> Path:
+    """Return a path that nothing has used, so that a second attempt at a task cannot spoil the files of the first."""
+    return folder / f"{uuid.uuid4().hex}.{suffix}"
 
 
 def _remove(folder: Path, lock: sqlite3.Connection | None, owner: int) -> None:
@@ -74,3 +90,8 @@ def _remove_abandoned(home: Path) -> None:
             if (folder / _OWNED).exists():
                 acquire_lock(folder / _LOCK).close()
                 shutil.rmtree(folder, ignore_errors=True)
+
+
+def scan_own_files(paths: Path | list[Path]) -> pl.LazyFrame:
+    """Scan Parquet files that recon has written, in a folder whose name may look like a glob or a Hive partition."""
+    return pl.scan_parquet(paths, glob=False, hive_partitioning=False)

@@ -10,18 +10,20 @@ from tests.tiny import TINY
 
 # From the bottom up. A package may import only from the layers below its own.
 LAYERS = [
-    {"errors", "version", "schema", "parallel", "stages", "display", "tuning"},
-    {"options", "markup", "references", "paths", "scratch"},
+    {"errors", "version", "schema", "stages", "display", "tuning", "lazy"},
+    {"options", "parallel", "paths"},
+    {"references", "scratch"},
     {"parsing", "connectors", "feeds"},
     {"batch"},
     {"matching"},
     {"engine"},
-    {"results", "execution"},
+    {"results"},
+    {"execution"},
     {"monitoring"},
-    {"store", "api"},
+    {"store"},
     {"reports"},
     {"jobs"},
-    {"review"},
+    {"api"},
     {"cli"},
     {"__init__", "__main__"},
 ]

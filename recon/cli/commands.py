@@ -8,15 +8,16 @@ from datetime import date
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
+from recon.api import explain, report
 from recon.cli.flags import add_feed_flags, feed_options
 from recon.cli.output import EXIT_DONE, EXIT_NEEDS_ATTENTION, format_summary, show_progress
 from recon.display import escape_controls
 from recon.engine.settings import Settings
 from recon.errors import ReconError
 from recon.feeds.feed import Feed
-from recon.jobs import Job, Output, load_to_run
+from recon.jobs.job import Job, load_to_run
+from recon.jobs.job_file import Output
 from recon.jobs.propose import format_job_file, propose
-from recon.review import explain, report
 from recon.schema import SIDES
 
 # The flags of `recon run`, by the part of a job that they set. The last two kinds override a job file.
@@ -99,7 +100,9 @@ def _build_job(options: argparse.Namespace) -> Job:
     with _treat_errors_as_usage(options.parser):
         source = Feed(options.source, **feed_options(options, "source"))
         target = Feed(options.target, **feed_options(options, "target"))
-        return Job(source, target, Settings.of(**_select_given(options, _SETTINGS_FLAGS)), Output(options.out))
+        return Job(
+            source, target, Settings.from_options(**_select_given(options, _SETTINGS_FLAGS)), Output(options.out)
+        )
 
 
 def _override_job(job: Job, options: argparse.Namespace) -> Job:

@@ -11,7 +11,8 @@ from contextlib import contextmanager
 import polars as pl
 
 from recon.display import escape_controls, format_count, format_label, format_percent, format_table
-from recon.jobs import Job, RunRecord
+from recon.jobs.job import Job
+from recon.monitoring.record import RunRecord
 from recon.paths import redact_url
 from recon.stages import log
 

@@ -5,7 +5,7 @@ import json
 
 from recon.cli.output import EXIT_DONE, EXIT_FAILED, format_decisions, format_runs, print_error
 from recon.display import format_count
-from recon.jobs import store_of
+from recon.jobs.job import open_store
 from recon.schema import SIDES
 from recon.store.decisions import Decision
 
@@ -63,7 +63,7 @@ def number(text: str) -> int:
 
 def decide(options: argparse.Namespace) -> int:
     """Make one decision or a file of them, and print their entries in the log. The action `log` prints them all."""
-    store = store_of(options.job)
+    store = open_store(options.job)
     if options.action == "log":
         entries = store.decisions.collect()
     elif options.action == "from":
@@ -84,7 +84,7 @@ def add_runs_arguments(parser: argparse.ArgumentParser) -> None:
 def print_runs(options: argparse.Namespace) -> int:
     if options.last is not None and options.last < 1:
         options.parser.error("--last takes a number from 1 up")
-    records = store_of(options.job).records
+    records = open_store(options.job).records
     if options.last is not None:
         records = records[-options.last :]
     if options.json:
@@ -95,7 +95,7 @@ def print_runs(options: argparse.Namespace) -> int:
 
 
 def verify_store(options: argparse.Namespace) -> int:
-    store = store_of(options.job).pinned()
+    store = open_store(options.job).pinned()
     faults = store.verify()
     for fault in faults:
         print_error(fault)

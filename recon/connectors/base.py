@@ -1,36 +1,86 @@
-"""Neighbouring files of one format and layout, which are read in one go."""
+"""The one way in: a `Connector` gives the rows of a frame, of files or of a database as `Chunk`s."""
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from recon.errors import ReconError, first_line
+from recon import tuning
+from recon.errors import translate_errors
 from recon.feeds.feed import Feed
 from recon.schema import SKIPPED
 
 Convention = tuple[str, str]  # Such as ("separator", ";").
 
+_SAMPLE_ROWS = 1000
+
+
+class Size(NamedTuple):
+    """How many rows there are, and how many bytes their values take in memory."""
+
+    rows: int
+    bytes: int
+
+    @classmethod
+    def of_frame(cls, frame: pl.DataFrame) -> "Size":
+        return cls(frame.height, int(frame.estimated_size()))
+
+    @classmethod
+    def of_scan(cls, scan: pl.LazyFrame) -> "Size":
+        """Count the rows of a plain scan of typed files, and take their width from samples."""
+        count = scan.select(pl.len()).collect().item()
+        starts = [0, count // 2, max(count - _SAMPLE_ROWS, 0)] if count >= tuning.SAMPLE_THRICE_FROM_ROWS else [0]
+        sample = cls.total(cls.of_frame(scan.slice(start, _SAMPLE_ROWS).collect()) for start in starts)
+        return cls(count, sample.bytes * count // max(sample.rows, 1))
+
+    @classmethod
+    def total(cls, sizes: Iterable["Size"]) -> "Size":
+        return cls(*map(sum, zip((0, 0), *sizes, strict=True)))
+
 
 @dataclass(frozen=True)
 class Chunk:
+    """Some rows as a connector found them, before their amounts and dates are read."""
+
     rows: pl.DataFrame
-    files: Sequence[str] = ("",)  # Names for messages. Conventions are settled for each.
+    files: Sequence[str] = ("",)  # Names for messages. Formats are inferred for each file.
     file: NDArray[np.integer] | None = None  # Each row's index in `files`, where there are several.
     flaws: pl.DataFrame | None = None  # `value` and `reason` for each row; null unless its whole line is in doubt.
     skipped: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=SKIPPED))
     conventions: frozenset[Convention] = frozenset()
 
+    @classmethod
+    def concat(cls, chunks: Sequence["Chunk"]) -> "Chunk":
+        if len(chunks) == 1:
+            return chunks[0]
+        numbers: dict[str, int] = {}
+        renumbered = [[numbers.setdefault(name, len(numbers)) for name in chunk.files] for chunk in chunks]
+        file = flaws = None
+        if len(numbers) > 1:
+            parts = zip(renumbered, chunks, strict=True)
+            file = np.concatenate([np.array(new, np.uint32)[chunk.file_of_rows()] for new, chunk in parts])
+        if any(chunk.flaws is not None for chunk in chunks):
+            flaws = pl.concat(no_flaws(chunk.rows.height) if chunk.flaws is None else chunk.flaws for chunk in chunks)
+        return cls(
+            pl.concat(chunk.rows for chunk in chunks),
+            list(numbers),
+            file,
+            flaws,
+            pl.concat(chunk.skipped for chunk in chunks),
+            frozenset().union(*(chunk.conventions for chunk in chunks)),
+        )
+
     def file_of_rows(self) -> NDArray[np.integer]:
         return np.zeros(self.rows.height, np.uint32) if self.file is None else self.file
 
     def by_row(self, of_files: pl.Series, row: pl.Series, first_row: int) -> pl.Series:
-        """From a value for each file, one for each of some rows, where the chunk's first is numbered `first_row`."""
+        """Spread a value for each file over some rows, given their numbers and the number of the chunk's first."""
         if self.file is None:
             return of_files.new_from_index(0, len(row))
         return of_files.gather(self.file.take(row.to_numpy() - first_row))
@@ -39,13 +89,14 @@ class Chunk:
         return self if rows is self.rows else dataclasses.replace(self, rows=rows)
 
     def slices(self, rows: int) -> Iterator["Chunk"]:
+        """Cut the chunk into ones of at most so many rows. The first carries the skipped lines."""
         for start in range(0, self.rows.height or 1, rows):
             yield dataclasses.replace(
                 self,
                 rows=self.rows.slice(start, rows),
                 file=None if self.file is None else self.file[start : start + rows],
                 flaws=None if self.flaws is None else self.flaws.slice(start, rows),
-                skipped=pl.DataFrame(schema=SKIPPED) if start else self.skipped,
+                skipped=self.skipped.clear() if start else self.skipped,
             )
 
 
@@ -53,83 +104,92 @@ def no_flaws(rows: int) -> pl.DataFrame:
     return pl.DataFrame(schema={"value": pl.String, "reason": pl.String}).clear(rows)
 
 
-def joined(chunks: Sequence[Chunk]) -> Chunk:
-    if len(chunks) == 1:
-        return chunks[0]
-    numbers: dict[str, int] = {}
-    file = [
-        np.array([numbers.setdefault(name, len(numbers)) for name in chunk.files], np.uint32)[chunk.file_of_rows()]
-        for chunk in chunks
-    ]
-    flaws = None
-    if any(chunk.flaws is not None for chunk in chunks):
-        flaws = pl.concat(no_flaws(chunk.rows.height) if chunk.flaws is None else chunk.flaws for chunk in chunks)
-    return Chunk(
-        pl.concat(chunk.rows for chunk in chunks),
-        list(numbers),
-        np.concatenate(file) if len(numbers) > 1 else None,
-        flaws,
-        pl.concat(chunk.skipped for chunk in chunks),
-        frozenset().union(*(chunk.conventions for chunk in chunks)),
-    )
-
-
 class Connector(ABC):
-    name: str = ""  # For messages; never a secret.
-    rows: int | None = None  # Where it is known without reading.
-    has_plain_numbers = True  # Whether text such as 1.234 is always a database's plain number, never a thousand.
+    """Where a feed's rows come from. A new kind needs only `schema` and `chunks`."""
+
+    name: str = ""  # For messages, so it never holds a secret.
+    has_plain_numbers = False  # Text such as 1.234 is always a database's plain number, never a thousand.
+    has_headers = False  # The columns are named by a line that someone may have typed.
+    is_streamed = True  # `chunks` reads ahead, which takes far more memory than a slice that is read at once.
 
     @abstractmethod
-    def scan(self) -> pl.LazyFrame:
-        """The rows, in a repeatable order."""
-
-    def scan_as_text(self) -> pl.LazyFrame:
-        """The same, perhaps with text for Categoricals. While a scan has one, Polars holds every value ever read."""
-        return self.scan()
-
     def schema(self) -> pl.Schema:
-        """The columns, without reading rows."""
-        return self.scan().collect_schema()
+        """Return the columns, without reading rows."""
 
-    def collect(self, columns: list[str] | None) -> pl.DataFrame:
-        """The rows, with all columns or at least those named."""
-        return (self.scan() if columns is None else self.scan().select(pl.selectors.by_name(columns))).collect()
+    @abstractmethod
+    def chunks(self, columns: list[str] | None, rows: int | None = None, by_file: bool = False) -> Iterator[Chunk]:
+        """Yield the rows in order, with all columns or at least those named.
 
-    def rows_on_disk(self) -> float:
-        """About how many rows it has, if it is typed files that can be read again a column at a time. Otherwise 0."""
-        return 0
+        `rows` is about how many a chunk should have. Without it, the caller will hold them all, and any size will do.
+        `by_file` asks for each row's file.
+        """
+
+    def estimate(self, columns: list[str] | None) -> Size | None:
+        """Return about how large the rows are.
+
+        None says that only reading can tell, and that it may be done only once.
+        """
+        return None
+
+    def split(self, count: int, by_row: bool, by_file: bool) -> Sequence["Connector"]:
+        """Return up to `count` connectors that give these rows between them, in order, cut only where allowed."""
+        return [self]
 
     def files(self) -> list[str]:
-        """Those that it is known to read, so that no output takes their place."""
+        """Return the paths and URLs that it reads. Rows that are not in files can be reached only by this process."""
         return []
 
-    def blame(self) -> str:
-        """The name of the part that a failed read stumbled on."""
+    def bytes_on_disk(self) -> int | None:
+        """Return the length of its files, if all of its rows are in local files of the user's."""
+        return None
+
+    def snapshot(self) -> pl.LazyFrame | None:
+        """Return the rows, if they are held already where nothing can change them."""
+        return None
+
+    def check_columns(self, columns: Iterable[str], side: str) -> None:  # noqa: B027
+        """Raise unless all rows have these columns of the schema, in types that go together."""
+
+    def watch(self) -> AbstractContextManager[None]:
+        """Take the rows as they are when the block begins, and raise if they have changed when it ends."""
+        return nullcontext()
+
+    def culprit(self) -> str:
+        """Return the name of the part that a failed read stumbled on."""
         return self.name
 
-    @contextmanager
-    def explained(self, side: str) -> Iterator[None]:
+    def hide_secrets(self, text: str) -> str:
+        return text
+
+    def translate_errors(self, side: str) -> AbstractContextManager[None]:
         """Within the block, a read that fails says what it failed on."""
-        try:
-            yield
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-            part = self.blame()
-            raise ReconError(f"Cannot read the {side}{f' ({part})' if part else ''}: {first_line(error)}") from None
+
+        def describe(reason: str) -> str:
+            part = self.culprit()
+            return f"Cannot read the {side}{f' ({part})' if part else ''}: {self.hide_secrets(reason)}"
+
+        return translate_errors(describe)
 
 
 class FileGroup(ABC):
-    has_headers = False  # Whether its columns are named by a line that someone may have typed.
+    """Neighbouring files of one format and layout, which are read in one go."""
+
+    has_headers = False  # The columns are named by a line that someone may have typed.
 
     def __init__(self, paths: list[str], schema: pl.Schema) -> None:
         self.paths, self.schema = paths, schema
 
     def absorbs(self, other: "FileGroup") -> bool:
-        """Take over the next part's files, if they can be read with these."""
+        """Take over the next group's files if they can be read with these, and say whether they could."""
         return False
 
     @abstractmethod
     def chunks(self, columns: list[str] | None, rows: int | None, by_file: bool) -> Iterator[Chunk]:
-        """At least the `columns` named, about `rows` at a time or all at once. `by_file` asks for each row's file."""
+        """Yield the rows, as `Connector.chunks` does."""
+
+    def scan(self, categoricals_as_text: bool = False) -> pl.LazyFrame | None:
+        """Return a scan that can be counted and sliced without reading, if the format has one."""
+        return None
 
 
 def polars_options(feed: Feed) -> dict[str, str] | None:

@@ -1,57 +1,70 @@
-"""Which format a file has: a local one by its content, a URL by its ending.
+"""The file formats: how each is known, opened and sized. A new format is one more entry in `FORMATS`."""
 
-The modules for text and workbooks are loaded on first use, so that a run on typed files does not wait for them.
-"""
+import math
+import os
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import polars as pl
-import pyarrow as pa
 
-from recon.connectors.base import FileGroup, polars_options
+from recon.connectors.base import FileGroup, Size, polars_options
+from recon.connectors.csv import Delimited, head_of
+from recon.connectors.excel import Sheet
 from recon.connectors.headers import HeaderFinder
-from recon.connectors.parquet import ArrowStream, Columnar
-from recon.errors import ReconError, first_line
+from recon.connectors.json_lines import JsonLines
+from recon.connectors.parquet import ArrowStreamFile, TypedFiles
+from recon.connectors.text import TextFile
+from recon.errors import ReconError
 from recon.feeds.feed import Feed
 from recon.paths import Location, is_url, redact_url
 
 _JSON_LINES = (".jsonl", ".ndjson")
-_TEXT = (".csv", ".tsv", ".txt", ".psv", *_JSON_LINES)
-_IPC = (".arrow", ".ipc", ".feather")
-_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_SAMPLE_BYTES = 1 << 18
+_CELL_BYTES = 16  # Polars adds this much to each value of text.
+_PACKED_ROW_BYTES = 20  # A guess, on the low side, for formats whose rows cannot be counted without reading them.
 
 
-def parts_of(path: str, feed: Feed, temp_dir: Location | None) -> list[FileGroup]:
-    """One part, unless the path is a glob of text files in an object store."""
+@dataclass(frozen=True)
+class FileFormat:
+    """A local file's format is known by its first bytes, and a URL's by its ending."""
+
+    first_bytes: tuple[bytes, ...]
+    endings: tuple[str, ...]
+    open: Callable[[str, Feed, Location | None], list[FileGroup]]  # Gives one group, except for a glob of URLs.
+    estimate: Callable[[str, int], Size]  # From a local path and the number of its columns.
+
+
+def find_format(path: str) -> FileFormat:
     name = redact_url(path).lower().removesuffix(".gz")
     if is_url(path):
-        if name.endswith(_WORKBOOKS):
-            raise ReconError(f"{redact_url(path)}: workbooks are read from disk only. Download it first.")
-        if not name.endswith(_TEXT):
-            return [Columnar(path, feed, is_parquet=not name.endswith(_IPC))]
-        return [_text(url, feed, temp_dir) for url in _urls(path, feed)]
+        return next((format for format in FORMATS if name.endswith(format.endings)), PARQUET)
     with open(path, "rb", buffering=0) as file:
         start = file.read(8)
-    if start.startswith((b"PAR1", b"ARROW1")) or name.endswith(".parquet"):
-        return [Columnar(path, feed, is_parquet=not start.startswith(b"ARROW1"))]
-    if start.startswith(b"\xff\xff\xff\xff") or name.endswith(_IPC):
-        try:
-            return [ArrowStream(path)]
-        except pa.ArrowException as error:
-            raise pl.exceptions.ComputeError(first_line(error)) from None
-    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        from recon.connectors.excel import Sheet
-
-        return [Sheet(path, feed, HeaderFinder(feed))]
-    return [_text(path, feed, temp_dir)]
+    # A typed file that is cut short should be called damaged, and not be tried as text.
+    by_name = next((format for format in (PARQUET, ARROW_FILE) if name.endswith(format.endings)), TEXT)
+    return next((format for format in FORMATS if start.startswith(format.first_bytes)), by_name)
 
 
-def _text(path: str, feed: Feed, temp_dir: Location | None) -> FileGroup:
-    from recon.connectors.csv import Delimited, head_of
-    from recon.connectors.json_lines import JsonLines
-    from recon.connectors.text import TextFile
+def open_file(path: str, feed: Feed, temp_dir: Location | None) -> list[FileGroup]:
+    return find_format(path).open(path, feed, temp_dir)
 
+
+def _open_workbook(path: str, feed: Feed, _: Location | None) -> list[FileGroup]:
+    if is_url(path):
+        raise ReconError(f"{redact_url(path)}: workbooks are read from disk only. Download it first.")
+    return [Sheet(path, feed, HeaderFinder(feed))]
+
+
+def _open_text(path: str, feed: Feed, temp_dir: Location | None) -> list[FileGroup]:
+    return [_open_one_text(each, feed, temp_dir) for each in (_expand_url(path, feed) if is_url(path) else [path])]
+
+
+def _open_one_text(path: str, feed: Feed, temp_dir: Location | None) -> FileGroup:
     file = TextFile(path, feed, temp_dir)
     data, is_whole = file.head()
-    if (start := data[:64].lstrip()).startswith((b"%PDF", b"<?xml", b"<!DOCTYPE", b"<html", b"[{", b"[\n", b"[\r")):
+    start = data[:64].lstrip()
+    if start.startswith((b"%PDF", b"<?xml", b"<!DOCTYPE", b"<html", b"[{", b"[\n", b"[\r")):
         kind = "PDF" if start[:1] == b"%" else "XML or HTML" if start[:1] == b"<" else "a JSON array"
         raise ReconError(f"{file.name} is {kind}. Export it as CSV, Excel, JSON Lines or Parquet.")
     is_named_json = file.name.lower().removesuffix(".gz").endswith(_JSON_LINES)
@@ -60,10 +73,50 @@ def _text(path: str, feed: Feed, temp_dir: Location | None) -> FileGroup:
     return Delimited(file, head_of(data, file.name, feed, HeaderFinder(feed)), len(data) if is_whole else None, feed)
 
 
-def _urls(url: str, feed: Feed) -> list[str]:
+def _expand_url(url: str, feed: Feed) -> list[str]:
     if not any(wildcard in redact_url(url) for wildcard in "*["):
         return [url]
     lines = pl.scan_lines(url, storage_options=polars_options(feed), include_file_paths="path")
-    if not (urls := lines.select("path").unique().collect()["path"].sort().to_list()):
+    urls = lines.select("path").unique().collect()["path"].sort().to_list()
+    if not urls:
         raise ReconError(f"No file matches {redact_url(url)}. Check the path, or wait for the delivery.")
     return urls
+
+
+def _estimate_packed(path: str, columns: int) -> Size:
+    length = os.path.getsize(path)
+    rows = length // _PACKED_ROW_BYTES
+    return Size(rows, length + rows * columns * _CELL_BYTES)
+
+
+def _estimate_text(path: str, columns: int) -> Size:
+    """Count the lines at the start of the file, and take the rest to be alike."""
+    length = os.path.getsize(path)
+    with open(path, "rb") as file:
+        sample = file.read(_SAMPLE_BYTES)
+    if sample.startswith(b"\x1f\x8b"):
+        unpacker = zlib.decompressobj(wbits=31)
+        packed, sample = len(sample), unpacker.decompress(sample, _SAMPLE_BYTES)
+        length = length * len(sample) // max(packed - len(unpacker.unconsumed_tail) - len(unpacker.unused_data), 1)
+    rows = math.ceil(max(sample.count(b"\n"), sample.count(b"\r"), 1) * length / max(len(sample), 1))
+    return Size(rows, length + rows * columns * _CELL_BYTES)
+
+
+PARQUET = FileFormat(
+    (b"PAR1",),
+    (".parquet",),
+    lambda path, feed, _: [TypedFiles(path, feed, is_parquet=True)],
+    lambda path, _: Size.of_scan(pl.scan_parquet(path, glob=False)),
+)
+ARROW_FILE = FileFormat(
+    (b"ARROW1",),
+    (".arrow", ".ipc", ".feather"),
+    lambda path, feed, _: [TypedFiles(path, feed, is_parquet=False)],
+    lambda path, _: Size.of_scan(pl.scan_ipc(path, glob=False)),
+)
+ARROW_STREAM = FileFormat((b"\xff\xff\xff\xff",), (), lambda path, *_: [ArrowStreamFile(path)], _estimate_packed)
+WORKBOOK = FileFormat(
+    (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"), (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), _open_workbook, _estimate_packed
+)
+TEXT = FileFormat((), (".csv", ".tsv", ".txt", ".psv", *_JSON_LINES), _open_text, _estimate_text)
+FORMATS = (PARQUET, ARROW_FILE, ARROW_STREAM, WORKBOOK, TEXT)

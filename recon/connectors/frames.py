@@ -1,23 +1,29 @@
-"""Frames and Arrow streams as sources."""
+"""Connectors for data that the caller hands over: Polars frames and queries, pandas frames and Arrow streams."""
 
+import math
 import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
 
-from recon.connectors.base import Connector
-from recon.connectors.scans import files_named, rows_scanned
+from recon.connectors.base import Chunk, Connector, Size
 from recon.errors import ReconError, first_line
-from recon.paths import normalize_location
+from recon.parallel import cached
+from recon.scratch import scan_own_files
 
 # Two relations of one DuckDB connection cannot be streamed at the same time.
 _one_stream_at_a_time = threading.Lock()
 
 
-def in_memory(data: Any) -> Connector:
-    if isinstance(data, pl.DataFrame | pl.LazyFrame):
-        return Frame(data)
+def connect_to_data(data: Any) -> Connector:
+    """Return the connector for anything that is not a path."""
+    if isinstance(data, pl.DataFrame):
+        return Frame(data.clone())
+    if isinstance(data, pl.LazyFrame):
+        return Query(data)
     try:
         if type(data).__module__.partition(".")[0] == "pandas" and hasattr(data, "columns"):
             return Frame(pl.from_pandas(data))
@@ -33,40 +39,80 @@ def in_memory(data: Any) -> Connector:
 
 
 class Frame(Connector):
-    has_plain_numbers = False
+    """Rows in memory."""
 
-    def __init__(self, frame: pl.DataFrame | pl.LazyFrame) -> None:
-        self._frame = frame.clone()
-        self.rows = frame.height if isinstance(frame, pl.DataFrame) else None
+    is_streamed = False
 
-    def scan(self) -> pl.LazyFrame:
-        return self._frame.lazy()
+    def __init__(self, rows: pl.DataFrame, name: str = "") -> None:
+        self._rows, self.name = rows, name
 
     def schema(self) -> pl.Schema:
-        return self._frame.collect_schema()
+        return self._rows.schema
 
-    def collect(self, columns: list[str] | None) -> pl.DataFrame:
-        return self._frame if isinstance(self._frame, pl.DataFrame) else super().collect(columns)
+    def chunks(self, columns: list[str] | None, rows: int | None = None, by_file: bool = False) -> Iterator[Chunk]:
+        yield Chunk(self._rows, [self.name])
 
-    def rows_on_disk(self) -> float:
-        return rows_scanned(self.scan())
+    def estimate(self, columns: list[str] | None) -> Size:
+        return Size.of_frame(self._rows if columns is None else self._rows[columns])
 
-    def files(self) -> list[str]:
-        return (
-            [str(normalize_location(path)) for path in files_named(self._frame)]
-            if isinstance(self._frame, pl.LazyFrame)
-            else []
-        )
+    def split(self, count: int, by_row: bool, by_file: bool) -> Sequence[Connector]:
+        cuts = _cut(self._rows.height, count if by_row else 1)
+        return [Frame(self._rows.slice(*cut), self.name) for cut in cuts]
+
+    def snapshot(self) -> pl.LazyFrame:
+        return self._rows.lazy()
+
+
+class Query(Connector):
+    """A LazyFrame. recon does not look inside it, so it may be slow, or give other rows each time that it is run."""
+
+    def __init__(self, query: pl.LazyFrame, name: str = "") -> None:
+        self._query, self.name = query, name
+
+    def schema(self) -> pl.Schema:
+        return self._query.collect_schema()
+
+    def chunks(self, columns: list[str] | None, rows: int | None = None, by_file: bool = False) -> Iterator[Chunk]:
+        query = self._select(columns)
+        for frame in query.collect_batches(chunk_size=rows) if rows and self.is_streamed else [query.collect()]:
+            yield Chunk(frame, [self.name])
+
+    def _select(self, columns: list[str] | None) -> pl.LazyFrame:
+        return self._query if columns is None else self._query.select(pl.selectors.by_name(columns))
+
+
+class Scan(Query):
+    """A plain scan of typed files that recon has made itself, and so knows that it can count and slice."""
+
+    def estimate(self, columns: list[str] | None) -> Size:
+        return Size.of_scan(self._select(columns))
+
+    def split(self, count: int, by_row: bool, by_file: bool) -> Sequence[Connector]:
+        if not by_row:
+            return [self]
+        height = self._query.select(pl.len()).collect().item()
+        return [_Slice(self._query.slice(*cut), self.name) for cut in _cut(height, count)]
+
+
+class _Slice(Query):
+    is_streamed = False
+
+
+class Copy(Scan):
+    """Another connector's rows, written to a Parquet file in the run's scratch folder."""
+
+    def __init__(self, path: Path, name: str) -> None:
+        super().__init__(scan_own_files(path), name)
+
+    def snapshot(self) -> pl.LazyFrame:
+        return self._query
 
 
 class Stream(Connector):
-    """An Arrow stream, drained on first use: it may not be readable twice."""
-
-    has_plain_numbers = False
+    """An Arrow stream. It is drained on first use, because it may not be readable twice."""
 
     def __init__(self, data: Any) -> None:
-        self._rows: pl.DataFrame | None = None
-        if hasattr(data, "limit"):  # A query: opening it now would run it.
+        if hasattr(data, "limit"):  # It is a query, and opening it now would run it.
             self._data, schema = data, pa.table(data.limit(0)).schema
         else:
             self._data = data if isinstance(data, pa.Table) else pa.RecordBatchReader.from_stream(data)
@@ -76,11 +122,19 @@ class Stream(Connector):
     def schema(self) -> pl.Schema:
         return self._schema
 
-    def scan(self) -> pl.LazyFrame:
+    def chunks(self, columns: list[str] | None, rows: int | None = None, by_file: bool = False) -> Iterator[Chunk]:
+        yield Chunk(self._rows, [self.name])
+
+    @cached
+    def _rows(self) -> pl.DataFrame:
         with _one_stream_at_a_time:
-            if self._rows is None:
-                try:
-                    self._rows = pl.DataFrame(pa.table(self._data))
-                except Exception as error:  # Whatever its producer raises; the reader says which side it was.
-                    raise OSError(first_line(error)) from None
-        return self._rows.lazy()
+            try:
+                return pl.DataFrame(pa.table(self._data))
+            except Exception as error:  # Its producer may raise anything. The reader will say which side it was.
+                raise OSError(first_line(error)) from None
+
+
+def _cut(rows: int, count: int) -> list[tuple[int, int]]:
+    """Return the start and length of up to `count` slices. There is always one."""
+    length = max(math.ceil(rows / count), 1)
+    return [(start, length) for start in range(0, max(rows, 1), length)]

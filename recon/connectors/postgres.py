@@ -1,6 +1,5 @@
 """A PostgreSQL table or query as a source, read through ADBC in one read-only transaction."""
 
-import copy
 import hashlib
 import re
 import time
@@ -8,15 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import unquote
 
 import polars as pl
 import pyarrow as pa
-from polars.io.plugins import register_io_source
 
-from recon.connectors.base import Connector
+from recon.connectors.base import Chunk, Connector
 from recon.errors import ReconError, first_line, require, suggest_names
 from recon.parallel import cached
+from recon.paths import hide_secrets
 
 APPLICATION = "recon reader"
 Position = dict[str, Any]
@@ -131,7 +129,7 @@ def literal(text: str) -> str:
 _CONNECT_TIMEOUT_S = 30
 _AS_THEY_ARE = {"bool", "int2", "int4", "int8", "float4", "float8", "text", "varchar", "bytea"}
 _MAY_BE_INFINITE = {"date", "timestamp", "timestamptz"}
-_URI = re.compile(r"postgres(?:ql)?://(?:[^@/:]*(?::(?P<password>[^@/]*))?@)?[^@]*")
+_URI = re.compile(r"postgres(?:ql)?://(?:[^@/:]*(?::[^@/]*)?@)?[^@]*")
 
 
 class Postgres(Connector):
@@ -144,10 +142,12 @@ class Postgres(Connector):
         watermark: The column that grows when a row is written. A store then asks only for what has changed.
     """
 
+    has_plain_numbers = True
+
     def __init__(
         self, uri: str, *, table: str | None = None, query: str | None = None, watermark: str | None = None
     ) -> None:
-        if not isinstance(uri, str) or not (parts := _URI.fullmatch(uri)):
+        if not isinstance(uri, str) or not _URI.fullmatch(uri):
             raise ReconError(
                 "uri must look like postgresql://user:password@host/database, with any @ or / in the password "
                 "written as %40 or %2F."
@@ -157,7 +157,6 @@ class Postgres(Connector):
         if not all(isinstance(option, str | None) for option in (table, query, watermark)):
             raise ReconError("table, query and watermark must be text.")
         self._uri, self._table, self._query, self.watermark = uri, table, query, watermark
-        self._secrets = [parts["password"] or "", *re.findall(r"password=([^&]*)", uri)]
         self.name = f"PostgreSQL table {table}" if table else "PostgreSQL query"
         self._is_incremental, self._read_as = False, ""
         self._before: Position | None = None
@@ -171,31 +170,23 @@ class Postgres(Connector):
 
         `read_as` stands for how rows are read. When it changes, all are given: some may have been passed over.
         """
-        later = copy.copy(self)
-        vars(later).pop("_relation", None)  # The table may have been altered since.
+        # This is a new connector, because the table may have been altered since.
+        later = Postgres(self._uri, table=self._table, query=self._query, watermark=self.watermark)
         later._is_incremental, later._before, later._read_as = True, position, read_as
         return later
 
     def schema(self) -> pl.Schema:
         return self._relation.schema
 
-    def scan(self) -> pl.LazyFrame:
-        def source(columns: list[str] | None, predicate: pl.Expr | None, rows: int | None, _: object) -> Iterator[Any]:
-            for batch in self._batches(columns, rows):
-                yield batch if predicate is None else batch.filter(predicate)
-
-        return register_io_source(source, schema=self.schema())
-
-    def _batches(self, columns: list[str] | None, limit: int | None) -> Iterator[pl.DataFrame]:
+    def chunks(self, columns: list[str] | None, rows: int | None = None, by_file: bool = False) -> Iterator[Chunk]:
+        """Yield the rows as the driver hands them over, about 16 MB at a time."""
         relation = self._relation
         with self._cursor() as cursor:
             condition, position = begin(cursor, relation, self._before, self._is_incremental)
             listed = _listed(relation.types, columns or list(relation.types))
-            cursor.execute(
-                f"SELECT {listed} FROM {relation.sql} WHERE {condition} LIMIT {'ALL' if limit is None else limit}"
-            )
+            cursor.execute(f"SELECT {listed} FROM {relation.sql} WHERE {condition}")
             with cursor.fetch_record_batch() as batches:
-                yield from map(pl.DataFrame, batches)
+                yield from (Chunk(pl.DataFrame(batch), [self.name]) for batch in batches)
         # Should it be read twice, the earlier position is the one that loses nothing.
         self.position = self.position or position
 
@@ -236,20 +227,18 @@ class Postgres(Connector):
         except driver.Error as error:
             # Other complaints are about the URI itself, and quote it.
             said = re.search(r"(connection to server|could not translate host).*", str(error))
-            reason = self._without_secrets(said[0]) if said else "the uri is not valid"
+            reason = self.hide_secrets(said[0]) if said else "the uri is not valid"
             raise ReconError(f"Cannot connect to read the {self.name}: {reason}. Check the uri.") from None
         try:
             with connection, connection.cursor() as cursor:
                 cursor.execute(f"SET application_name = {literal(APPLICATION)}")
                 yield cursor
         except (driver.Error, pa.ArrowException, OSError) as error:
-            reason = self._without_secrets(first_line(error)).rpartition("ERROR:")[2].strip()
+            reason = self.hide_secrets(first_line(error)).rpartition("ERROR:")[2].strip()
             raise ReconError(f"Cannot read the {self.name}: {reason}") from None
 
-    def _without_secrets(self, text: str) -> str:
-        for secret in filter(None, self._secrets):
-            text = re.sub(rf"(?<!\w)({re.escape(secret)}|{re.escape(unquote(secret))})(?!\w)", "***", text)
-        return text
+    def hide_secrets(self, text: str) -> str:
+        return hide_secrets(text, self._uri)
 
 
 def _described(cursor: Any, name: str) -> tuple[str, ...] | None:

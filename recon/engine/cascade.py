@@ -1,9 +1,11 @@
 """The cascade: eight phases, of which the first that fits a row gives it its type.
 
-Per key, `ns` and `nt` count the open source and target rows; `ls` and `lt` count open plus matched.
+For each key, `ns` and `nt` count the unmatched source and target rows; `ls` and `lt` count unmatched plus matched.
+Each phase is a named lazy expression, and its mask is written into the `state` column wherever that is still 0.
 """
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -14,74 +16,7 @@ from polars import col
 from recon.batch.arrays import Ints, Mask
 from recon.batch.batch import Batch
 from recon.batch.row_arrays import UNMATCHED, type_state
-from recon.engine.cases import Cases, Couples
-from recon.parallel import parallel_map
-
-Operands = dict[str, NDArray[Any]]  # The columns that phases are written over.
-
-
-def _every_situation() -> Operands:
-    """The cascade tells only none, one and several apart, so 2 stands for several."""
-    repeats, ns, nt, matched_sources, matched_targets, is_target = np.indices((2, 3, 3, 3, 3, 2)).reshape(6, -1)
-    counts = {"ns": ns, "nt": nt, "ls": ns + matched_sources, "lt": nt + matched_targets}
-    return {"is_target": is_target == 1, "repeats_a_match": repeats == 1, **counts}
-
-
-# All that can be said of a row from its side, its key's counts, and whether it repeats a matched row.
-SITUATIONS = _every_situation()
-_FIRST_REPEAT = int(SITUATIONS["repeats_a_match"].argmax())
-_MAY_REPEAT = (SITUATIONS["ns"] + SITUATIONS["nt"] == 1) & (SITUATIONS["ls"] + SITUATIONS["lt"] > 1)
-_IS_ONE_A_SIDE = (SITUATIONS["ns"] == 1) & (SITUATIONS["nt"] == 1)
-
-
-def situations(batch: Batch, is_open: Mask) -> Ints:
-    """For each row, its place in `SITUATIONS`."""
-    is_target = batch.is_target.view(np.uint8)
-    # Four tallies to a key: open sources, open targets, matched sources, matched targets.
-    tally = np.zeros(4 * (int(batch.code[-1]) + 1 if len(batch) else 0), np.uint32)
-    place = np.left_shift(batch.code, 2, dtype=np.intp)
-    place += is_target + 2 * (~is_open).view(np.uint8)
-    np.add.at(tally, place, np.uint32(1))
-    digits = (tally > 0).view(np.uint8) + (tally > 1).view(np.uint8)
-    # A place in `SITUATIONS` has these as digits in base 3, and then the side.
-    of_key = 2 * (27 * digits[::4] + 9 * digits[1::4] + 3 * digits[2::4] + digits[3::4])
-    place >>= 2
-    situation = np.add(of_key.take(place), is_target, out=place)
-    situation[_repeating(batch, is_open, _MAY_REPEAT.take(situation))] += _FIRST_REPEAT
-    return situation
-
-
-def _repeating(batch: Batch, is_open: Mask, has_one_open_row: Mask) -> Ints:
-    """Each key's only open row, where a matched row of its side has its currency, amount and day."""
-    if not len(lone := np.flatnonzero(has_one_open_row & is_open)):
-        return lone
-    matched = np.flatnonzero(has_one_open_row & ~is_open)
-    lone = lone.take(np.searchsorted(batch.code.take(lone), batch.code.take(matched)))
-    columns, ours, theirs = batch.arrays, batch.position.take(lone), batch.position.take(matched)
-    is_same = batch.is_target.take(lone) == batch.is_target.take(matched)
-    for values in (columns.amount, columns.day, columns.currency):
-        is_same &= values.take(ours) == values.take(theirs)
-    return lone[is_same]
-
-
-def couples(batch: Batch, situation: Ints, state: Ints) -> Couples:
-    """The keys that have one source row and one target row, both still unclassified."""
-    left = np.flatnonzero((state == UNMATCHED) & _IS_ONE_A_SIDE.take(situation))
-    code = batch.code.take(left)
-    first = np.flatnonzero(code[1:] == code[:-1])
-    return Couples(left.take(first), left.take(first + 1))
-
-
-def values_of(batch: Batch, couple: Couples) -> Operands:
-    """For each couple: the source's amount, currency and day, and the target's."""
-    values: Operands = {}
-    for prefix, rows in zip(("", "target_"), couple, strict=True):
-        position = batch.position.take(rows)
-        values |= {prefix + name: getattr(batch.arrays, name).take(position) for name in ("amount", "currency", "day")}
-    return values
-
-
-_AS_WRITTEN = pl.QueryOptFlags.none()  # Planning would take longer than these expressions do.
+from recon.engine.cases import OneToOne
 
 is_target = col("is_target")
 is_source = ~is_target
@@ -92,7 +27,7 @@ BY_COUNTS = {
     "split_payment": is_source & (col("ls") == 1) & (col("lt") > 1),
     "consolidated_payment": is_target & (col("lt") == 1) & (col("ls") > 1),
 }
-# These see couples: a key's one source row and one target row, both still unclassified.
+# These two see a key's one source row beside its one target row, where neither has a type yet.
 BY_VALUES = {
     "amount_mismatch": (col("amount") != col("target_amount")) | (col("currency") != col("target_currency")),
     "date_mismatch": col("day") != col("target_day"),
@@ -102,35 +37,101 @@ THE_REST = {
     "missing_in_source": is_target,
 }
 
-
-def classify(batch: Batch) -> Cases:
-    """Write a type into `state` wherever it is still open."""
-    slices = batch.slices()
-    return Cases(slices, parallel_map(cascade, slices))
+Operands = dict[str, NDArray[Any]]  # The columns that phases are written over.
 
 
-def cascade(batch: Batch) -> Couples:
-    """Run the phases in order. Returns the positions of the mismatches."""
-    state, (by_counts, the_rest) = batch.state, _by_situation()
-    situation = situations(batch, state == UNMATCHED)
-    state += by_counts.take(situation) * (state == UNMATCHED)
-    couple = couples(batch, situation, state)
-    mismatch = state[couple.source] = state[couple.target] = materialised(BY_VALUES, values_of(batch, couple))
-    state += the_rest.take(situation) * (state == UNMATCHED)
+def run_cascade(batch: Batch) -> OneToOne:
+    """Write a type into `state` for every unmatched row of the batch. Return the positions of the mismatches."""
+    state, (by_counts, the_rest) = batch.state, _types_by_line()
+    line = find_truth_table_lines(batch, state == UNMATCHED)
+    state += by_counts.take(line) * (state == UNMATCHED)
+    pairs = find_one_to_one(batch, line, state)
+    mismatch = apply_phases(BY_VALUES, gather_values(batch, pairs))
+    state[pairs.source] = state[pairs.target] = mismatch
+    state += the_rest.take(line) * (state == UNMATCHED)
     batch.arrays.state[batch.position] = state
-    return Couples(*(batch.position.take(side[mismatch != UNMATCHED]) for side in couple))
+    return OneToOne(*(batch.position.take(side[mismatch != UNMATCHED]) for side in pairs))
+
+
+def apply_phases(phases: dict[str, pl.Expr], rows: Operands) -> NDArray[np.uint8]:
+    """Return, for each row, the state byte of the first phase that fits it, or 0 if none does."""
+    operands = pl.DataFrame([pl.Series(name, values) for name, values in rows.items()])
+    state = np.full(operands.height, UNMATCHED, np.uint8)
+    for mask in operands.lazy().select(**phases).collect(engine="in-memory"):
+        state += (mask.to_numpy() & (state == UNMATCHED)).view(np.uint8) * np.uint8(type_state(mask.name))
+    return state
+
+
+# The phases on counts tell only none, one and several apart. So there are just 324 things that can be true of a row,
+# and the truth table has a line for each. The phases run once on that table, and every row looks its own line up,
+# which is four times as fast as running them on all rows. The axes are: whether the row repeats a match; its key's
+# unmatched sources, unmatched targets, matched sources and matched targets, with 2 for several; and its side.
+_AXES = (2, 3, 3, 3, 3, 2)
+
+
+def _build_truth_table() -> Operands:
+    repeats, ns, nt, matched_sources, matched_targets, side = np.indices(_AXES).reshape(len(_AXES), -1)
+    counts = {"ns": ns, "nt": nt, "ls": ns + matched_sources, "lt": nt + matched_targets}
+    return {"is_target": side == 1, "repeats_a_match": repeats == 1, **counts}
+
+
+TRUTH_TABLE = _build_truth_table()
+_LINES_PER_STEP = [math.prod(_AXES[axis + 1 :]) for axis in range(len(_AXES))]  # 162, 54, 18, 6, 2, 1
+_MAY_REPEAT = (TRUTH_TABLE["ns"] + TRUTH_TABLE["nt"] == 1) & (TRUTH_TABLE["ls"] + TRUTH_TABLE["lt"] > 1)
+_IS_ONE_TO_ONE = (TRUTH_TABLE["ns"] == 1) & (TRUTH_TABLE["nt"] == 1)
 
 
 @functools.cache
-def _by_situation() -> list[NDArray[np.uint8]]:
-    """There are few situations, so these phases run once, and each row looks up its own."""
-    return [materialised(phases, SITUATIONS) for phases in (BY_COUNTS, THE_REST)]
+def _types_by_line() -> list[NDArray[np.uint8]]:
+    return [apply_phases(phases, TRUTH_TABLE) for phases in (BY_COUNTS, THE_REST)]
 
 
-def materialised(phases: dict[str, pl.Expr], rows: Operands) -> NDArray[np.uint8]:
-    """The state that the phases give open rows: each mask is written where the state is still open."""
-    facts = pl.DataFrame([pl.Series(name, values) for name, values in rows.items()])
-    state = np.full(facts.height, UNMATCHED, np.uint8)
-    for mask in facts.lazy().select(**phases).collect(engine="in-memory", optimizations=_AS_WRITTEN):
-        state += (mask.to_numpy() & (state == UNMATCHED)).view(np.uint8) * np.uint8(type_state(mask.name))
-    return state
+def find_truth_table_lines(batch: Batch, is_unmatched: Mask) -> Ints:
+    """Return each row's line in the truth table.
+
+    For an unpaid invoice against three part payments, the key's counts are 1, 2, 0, 0. The invoice is then on line
+    1 * 54 + 2 * 18 = 90, which says `split_payment`, and each payment is on line 91, which says `duplicate_in_target`.
+    """
+    is_target = batch.is_target.view(np.uint8)
+    keys = int(batch.code[-1]) + 1 if len(batch) else 0
+    counter = np.left_shift(batch.code, 2, dtype=np.intp)  # Each key has four counters, in the order of the axes.
+    counter += is_target + 2 * (~is_unmatched).view(np.uint8)
+    counts = np.zeros(4 * keys, np.uint32)
+    np.add.at(counts, counter, np.uint32(1))
+    capped = (counts > 0).view(np.uint8) + (counts > 1).view(np.uint8)
+    line_of_key = functools.reduce(np.add, (capped[axis::4] * _LINES_PER_STEP[1 + axis] for axis in range(4)))
+    counter >>= 2
+    line = np.add(line_of_key.take(counter), is_target, out=counter)
+    line[_find_repeats(batch, is_unmatched, _MAY_REPEAT.take(line))] += _LINES_PER_STEP[0]
+    return line
+
+
+def _find_repeats(batch: Batch, is_unmatched: Mask, has_one_unmatched_row: Mask) -> Ints:
+    """Find each key's only unmatched row, where a matched row of its side has its currency, amount and day."""
+    lone = np.flatnonzero(has_one_unmatched_row & is_unmatched)
+    if not len(lone):
+        return lone
+    matched = np.flatnonzero(has_one_unmatched_row & ~is_unmatched)
+    lone = lone.take(np.searchsorted(batch.code.take(lone), batch.code.take(matched)))
+    arrays, ours, theirs = batch.arrays, batch.position.take(lone), batch.position.take(matched)
+    is_same = batch.is_target.take(lone) == batch.is_target.take(matched)
+    for values in (arrays.amount, arrays.day, arrays.currency):
+        is_same &= values.take(ours) == values.take(theirs)
+    return lone[is_same]
+
+
+def find_one_to_one(batch: Batch, line: Ints, state: Ints) -> OneToOne:
+    """Find the keys that have one source row and one target row left, neither of which has a type yet."""
+    left = np.flatnonzero((state == UNMATCHED) & _IS_ONE_TO_ONE.take(line))
+    code = batch.code.take(left)
+    first = np.flatnonzero(code[1:] == code[:-1])
+    return OneToOne(left.take(first), left.take(first + 1))
+
+
+def gather_values(batch: Batch, pairs: OneToOne) -> Operands:
+    """Return the source's amount, currency and day for each pair, and beside them the target's."""
+    values: Operands = {}
+    for prefix, rows in zip(("", "target_"), pairs, strict=True):
+        position = batch.position.take(rows)
+        values |= {prefix + name: getattr(batch.arrays, name).take(position) for name in ("amount", "currency", "day")}
+    return values

@@ -8,107 +8,114 @@ import polars as pl
 
 from recon.batch.arrays import Ints, Mask, in_long_run, to_nullable
 from recon.batch.batch import Batch
-from recon.batch.row_arrays import FIRST_TYPE, LINKED, NOTES, type_state
+from recon.batch.row_arrays import FIRST_TYPE, LINKED, NOTES, BothSides, type_state
 from recon.parallel import cached, parallel_map
+from recon.schema import TYPE
 
 
-class Couples(NamedTuple):
-    """Source rows, each beside its target row."""
+class OneToOne(NamedTuple):
+    """Source rows, each beside the one target row of its key."""
 
     source: Ints
     target: Ints
 
 
 class Cases:
-    """A case is the unmatched rows of one key. What is returned here runs over the exceptions, by position."""
+    """A case is the unmatched rows of one key or link. Every column here has one value for each exception, in order."""
 
-    def __init__(self, slices: Sequence[Batch], mismatches: Sequence[Couples]) -> None:
-        self._slices, self._columns = slices, slices[0].arrays
-        self._mismatches = Couples(*map(np.concatenate, zip(*mismatches, strict=True)))
+    def __init__(self, slices: Sequence[Batch], mismatches: Sequence[OneToOne], rejected: Sequence[BothSides]) -> None:
+        self._slices, self._arrays, self._rejected = slices, slices[0].arrays, rejected
+        self._mismatches = OneToOne(*map(np.concatenate, zip(*mismatches, strict=True)))
 
     @cached
     def is_exception(self) -> Mask:
-        """Over all accepted rows."""
-        return self._columns.state[: self._columns.valid_rows] < LINKED
+        """Marks the exceptions among all valid rows."""
+        return self._arrays.state[: self._arrays.valid_rows] < LINKED
 
     @cached
     def position(self) -> Ints | slice:
-        """Picks the exceptions out of a column over all positions."""
-        return slice(self._columns.valid_rows) if self.is_exception.all() else np.flatnonzero(self.is_exception)
+        """Picks the exceptions out of an array over all positions."""
+        return slice(self._arrays.valid_rows) if self.is_exception.all() else np.flatnonzero(self.is_exception)
 
     @cached
-    def _shared(self) -> list[Batch]:
-        """The cases of several rows. A row on its own is its case's lead, and gives it its type."""
+    def _larger_cases(self) -> list[Batch]:
+        """The cases that have several rows. A row on its own is its case's first row, and gives the case its type."""
 
-        def of(keys: Batch) -> Batch:
+        def keep_larger(keys: Batch) -> Batch:
             cases = keys.where(keys.state < LINKED)
             rows = np.flatnonzero(in_long_run(cases.is_start))
             return cases.take(rows, cases.is_start.take(rows))
 
-        return parallel_map(of, self._slices)
+        return parallel_map(keep_larger, self._slices)
 
     @cached
-    def lead(self) -> Ints:
+    def first_row(self) -> Ints:
         """The position of the first row of each exception's case."""
-        lead = self._columns.first_leg
-        for cases in self._shared:
-            lead[cases.position] = cases.position.take(cases.starts).astype(lead.dtype).take(cases.code)
-        return lead[self.position]
+        first = np.arange(self._arrays.valid_rows, dtype=np.uint32)
+        for cases in self._larger_cases:
+            first[cases.position] = cases.position.take(cases.starts).astype(first.dtype).take(cases.code)
+        return first[self.position]
 
-    def type(self) -> Ints:
-        return self._columns.state[self.position] - FIRST_TYPE
+    def type(self) -> pl.Series:
+        return _name_types(self._arrays.state[self.position])
 
-    def case_type(self) -> Ints:
-        """A split or a consolidation if a row has that type; else the earliest phase."""
-        case_state = self._columns.state.copy()
-        for cases in self._shared:
+    def case_type(self) -> pl.Series:
+        """A case is a split or a consolidation if one of its rows is. Otherwise it has its rows' earliest phase."""
+        case_state = self._arrays.state.copy()
+        for cases in self._larger_cases:
             state = cases.state
-            # Duplicates come first in the cascade, but beside these two they are only the payment's legs.
-            is_telling = (state == type_state("split_payment")) | (state == type_state("consolidated_payment"))
-            earliest = np.minimum.reduceat(state + (~is_telling).view(np.uint8) * np.uint8(128), cases.starts)
-            case_state[cases.position] = (earliest & 127).take(cases.code)
-        return case_state[self.position] - FIRST_TYPE
+            # Duplicates come first in the cascade, but beside these two types they are only the parts of a payment.
+            is_preferred = (state == type_state("split_payment")) | (state == type_state("consolidated_payment"))
+            rank = state + (~is_preferred).view(np.uint8) * np.uint8(128)
+            case_state[cases.position] = (np.minimum.reduceat(rank, cases.starts) & 127).take(cases.code)
+        return _name_types(case_state[self.position])
 
     @cached
-    def _slot(self) -> pl.Series:
-        """Each exception's place among the mismatches' sources and then their targets; else null."""
-        position = np.concatenate(self._mismatches)
-        slot, is_mismatch = np.zeros(self._columns.valid_rows, np.uint32), np.zeros(self._columns.valid_rows, bool)
-        slot[position], is_mismatch[position] = np.arange(len(position)), True
-        return to_nullable(slot[self.position], is_mismatch[self.position])
+    def _mismatch_index(self) -> pl.Series:
+        """Each exception's index among the mismatches' source rows and then their target rows; null for the others."""
+        position, rows = np.concatenate(self._mismatches), self._arrays.valid_rows
+        index, is_mismatch = np.zeros(rows, np.uint32), np.zeros(rows, bool)
+        index[position], is_mismatch[position] = np.arange(len(position)), True
+        return to_nullable(index[self.position], is_mismatch[self.position])
 
     def counterpart_id(self, dtype: pl.DataType) -> pl.Series:
         source, target = self._mismatches
-        ids = [self._columns.gather_ids(1, target), self._columns.gather_ids(0, source)]
-        return pl.concat([side.cast(dtype) for side in ids], rechunk=True).gather(self._slot)
+        ids = [self._arrays.gather_ids(1, target), self._arrays.gather_ids(0, source)]
+        return pl.concat([side.cast(dtype) for side in ids], rechunk=True).gather(self._mismatch_index)
 
     def days_apart(self) -> pl.Series:
-        source, target = (self._columns.day.take(position) for position in self._mismatches)
-        return pl.Series(np.tile(target - source, 2)).gather(self._slot)
+        source, target = (self._arrays.day.take(position) for position in self._mismatches)
+        return pl.Series(np.tile(target - source, 2)).gather(self._mismatch_index)
 
     def note(self) -> pl.Series:
-        columns = self._columns
+        """Add what classification has seen to the notes that the rules left, and return the one that each row shows."""
+        arrays = self._arrays
         for keys in self._slices:
             is_matched = keys.state > LINKED
             if ((is_matched[1:] != is_matched[:-1]) & ~keys.is_start[1:]).any():
-                columns.add_note(keys.groups_with(is_matched).position, "already_matched")
-        self._note_rejected_counterparts()
+                arrays.add_note(keys.groups_with(is_matched).position, "already_matched")
+        for rejected in self._rejected:
+            self._note_rejected_counterparts(rejected)
         source, target = self._mismatches
-        amount = columns.amount.take(source)
+        amount = arrays.amount.take(source)
         for note, applies in (
-            ("sign_flipped", (amount == -columns.amount.take(target)) & (amount != 0)),
-            ("currency_differs", columns.currency.take(source) != columns.currency.take(target)),
+            ("sign_flipped", (amount == -arrays.amount.take(target)) & (amount != 0)),
+            ("currency_differs", arrays.currency.take(source) != arrays.currency.take(target)),
         ):
-            columns.add_note(np.concatenate([source[applies], target[applies]]), note)
-        note_of = columns.note[self.position]
+            arrays.add_note(np.concatenate([source[applies], target[applies]]), note)
+        note_of = arrays.note[self.position]
         return to_nullable(note_of - 1, note_of > 0).cat.to(pl.Enum(NOTES))
 
-    def _note_rejected_counterparts(self) -> None:
-        columns = self._columns
-        scoped_key = [pl.col("key"), *(pl.col(name).cast(dtype) for name, dtype in columns.by.items())]
-        for side, rejected in enumerate(reversed(columns.input.rejected)):
-            if rejected["key"].count():
-                rows = columns.input.valid[side].lazy().select(scoped_key).with_row_index("row")
-                keys = rejected.lazy().select(scoped_key).drop_nulls("key")
-                hits = rows.join(keys, on=["key", *columns.by], how="semi", nulls_equal=True).collect()["row"]
-                columns.add_note(hits.to_numpy() + side * columns.source_rows, "counterpart_rejected")
+    def _note_rejected_counterparts(self, rejected: BothSides) -> None:
+        arrays = self._arrays
+        scoped_key = [pl.col("key"), *(pl.col(name).cast(dtype) for name, dtype in arrays.by.items())]
+        for side, of_other_side in enumerate(reversed(rejected)):
+            if of_other_side["key"].count():
+                rows = arrays.input.valid[side].lazy().select(scoped_key).with_row_index("row")
+                keys = of_other_side.lazy().select(scoped_key).drop_nulls("key")
+                hits = rows.join(keys, on=["key", *arrays.by], how="semi", nulls_equal=True).collect()["row"]
+                arrays.add_note(hits.to_numpy() + side * arrays.source_rows, "counterpart_rejected")
+
+
+def _name_types(state: Ints) -> pl.Series:
+    return pl.Series(state - FIRST_TYPE).cat.to(TYPE)

@@ -1,172 +1,254 @@
-"""The tables of a partitioned run: Parquet files in the scratch folder, in the order of an in-memory run."""
+"""A one-off run on inputs that do not fit in memory, or that are given to workers.
 
-import dataclasses
-import itertools
+| Step      | A task takes                  | And leaves on disk                                              |
+| --------- | ----------------------------- | --------------------------------------------------------------- |
+| Partition | One split of a feed           | Each chunk's rows, in a block for each partition of the keys    |
+| Match     | One partition                 | Its results, in a block for each chunk that the rows came from  |
+| Gather    | What rules across keys need   | The same                                                        |
+| Write     | One table                     | A Parquet file, put in the order of the input a chunk at a time |
+
+Tasks go from files to files, so they run on threads here or on a cluster alike.
+"""
+
+import math
 import os
-import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
+from recon import tuning
+from recon.batch.arrays import sort_order
 from recon.batch.row_arrays import EngineInput
-from recon.engine.settings import OutputSchema, Table
+from recon.connectors.base import Size
+from recon.engine.run import classify, match, postpone_unfinished_keys
+from recon.engine.settings import OutputSchema
 from recon.engine.tables import EngineResult
-from recon.engine.totals import added_up, check_proof, in_order
-from recon.errors import ReconError
-from recon.execution.assembly import BatchEnds, Pieces, assemble, set_aside
-from recon.execution.blocks import Piece, remove_pieces, scan, write_pieces
-from recon.execution.budget import Budget, Resources
-from recon.execution.partition import Lot, Partition, frames_of, key_hashes
-from recon.execution.spill import Partitioned
-from recon.execution.workers import Task, open_workers
-from recon.results.config import RunConfig
-from recon.results.tables import Tables, write_summary
-from recon.schema import SIDES, TYPES, Side
+from recon.engine.totals import Totals
+from recon.execution.blocks import SpillBlock, read_blocks, remove_blocks, reorder, write_blocks
+from recon.execution.budget import MIN_PARTITIONS, Budget, peak_bytes
+from recon.execution.spill import Partition, hash_partition, read_in_chunks, split_oversized
+from recon.execution.workers import Workers, while_wanted
+from recon.feeds.reader import FeedRows, Reader
+from recon.lazy import stream_frames
+from recon.parallel import prefetch
+from recon.results.parquet import TABLE_KEY, write_parquet
+from recon.schema import CURRENCY, ROW_TABLES, TableName, as_money
+from recon.scratch import name_new_file, scan_own_files
 from recon.stages import stage
 
-
-def keyed_pass(partition: Partition, layout: OutputSchema, folder: Path) -> tuple[EngineResult, list[Lot]]:
-    """The outcome of the keys that are final here, and the leftovers.
-
-    Where a rule crosses keys, a key is final only if the rules before that one close it. Other keys are left
-    over whole, matched rows and all, so that the last pass needs no state: it finds the same matches again.
-    """
-    books, rules = partition.load(), layout.settings.rules
-    keyed = tuple(itertools.takewhile(lambda rule: rule.is_keyed, rules))
-    if len(keyed) == len(rules):
-        return EngineResult(books, layout), []
-
-    so_far = dataclasses.replace(layout, settings=dataclasses.replace(layout.settings, rules=keyed))
-    unmatched = EngineResult(books, so_far).table("exceptions", ["side", "row"]).collect()
-    frames = frames_of(books)
-    # If two keys share a hash, a closed one is left over too, which does no harm.
-    hashes = [key_hashes(rows, layout.by) for rows in frames]
-    open_keys = pl.concat(
-        hashes[number].gather(frames[number]["row"].search_sorted(unmatched.filter(side=side)["row"]))
-        for number, side in enumerate(SIDES)
-    )
-    is_left = [keys.is_in(open_keys.implode()) for keys in hashes]
-    left = enumerate(map(pl.DataFrame.filter, frames, is_left))
-    lots = [Lot(frame, piece) for frame, rows in left for piece in write_pieces(rows, [rows.height], folder).values()]
-    closed = [rows.filter(~mask) for rows, mask in zip(frames, is_left, strict=True)]
-    return EngineResult(EngineInput(closed[:2], closed[2:]), layout), lots
+ChunkEnds = Sequence[Sequence[int]]  # For each side, the row before which each of its chunks ended.
 
 
-def gathered(leftovers: Partition, layout: OutputSchema, budget: Budget) -> EngineResult:
-    rules = layout.settings.rules
-    budget.check_crossing(next(rule for rule in rules if not rule.is_keyed), leftovers.size.under(rules))
-    return EngineResult(leftovers.load(), layout)
+@dataclass(frozen=True)
+class SpilledFeeds:
+    """Both feeds on disk. Every key, within its scope, is whole in one of the partitions."""
+
+    partitions: Sequence[Partition]
+    feeds: Sequence[FeedRows]  # Without their rows.
+    snapshots: Sequence[pl.LazyFrame | None]
+    chunk_ends: ChunkEnds
+    chunks: Sequence[Partition]  # The valid rows again, by the chunk that they were read in; the source's come first.
 
 
-_ROW_TABLES: tuple[Table, ...] = ("matches", "exceptions", "rejected")
-_SUMMARY_ROWS_AT_A_TIME = 500_000
+class _SpilledChunk(NamedTuple):
+    feed: FeedRows  # Without its rows.
+    blocks: Sequence[SpillBlock]
+    snapshot: Path | None
 
 
-class _Part(NamedTuple):
-    """What one pass adds to the tables."""
+class _PassResult(NamedTuple):
+    """What one pass of the engine adds to the tables."""
 
-    rows: Mapping[Table, Pieces]
-    summary: Sequence[Piece]
-    differences: pl.DataFrame  # One row for each currency.
-    leftovers: Sequence[Lot]
+    tables: Mapping[TableName, Sequence[SpillBlock]]  # The number of a block is that of its chunk.
+    totals: Sequence[SpillBlock]
+    postponed: Sequence[SpillBlock]
 
 
-class OnDisk(Tables):
-    def __init__(self, partitions: Partitioned, resources: Resources) -> None:
-        self.plan, self.readings, self._snapshots = partitions.plan, partitions.readings, partitions.snapshots
-        layout, workers = self.plan.layout, partitions.workers
-        with stage("match"):
-            parts = _run(partitions)
-        with stage("write"):
-            self._summary = _summed(parts, layout)
-            shared = (partitions.batches, layout, workers.folder, workers.executor is None)
-            tasks = [partial(assemble, name, [part.rows[name] for part in parts], *shared) for name in _ROW_TABLES]
-            self._files = dict(zip(_ROW_TABLES, workers.run(tasks, partitions.budget.lanes), strict=True))
-            remove_pieces(workers.folder)
-        self._differences = pl.concat([part.differences for part in parts])
-        self._resources, self.temp_dir = resources, partitions.scratch.path
-        self._scratch, partitions.is_kept = partitions.scratch, True  # The files now live as long as this does.
+def spill_feeds(
+    readers: Sequence[Reader],
+    sizes: Sequence[Size],
+    kept: Sequence[Sequence[str]],
+    schema: OutputSchema,
+    budget: Budget,
+    workers: Workers,
+) -> SpilledFeeds:
+    """Stream both feeds into hash partitions by key, and keep a snapshot of the columns `kept`."""
+    whole, tasks, is_streamed = Size.total(sizes), [], False
+    for side, (reader, size) in enumerate(zip(readers, sizes, strict=True)):
+        if reader.looks_across_rows:  # Reading takes about half of what a whole pass does.
+            advice = "Raise the memory limit, or work out that column beforehand."
+            what = f"{reader.where} has an expression that looks at other rows, and"
+            budget.check_fits(what, size.rows, peak_bytes(size) // 2, advice)
+        rows = budget.chunk_rows(size, whole)
+        splits = reader.split(max(math.ceil(size.rows / rows), MIN_PARTITIONS), workers.executor is not None)
+        is_streamed |= any(split.connector.is_streamed for split in splits)
+        to_copy = kept[side] if reader.connector.snapshot() is None else ()
+        shared = (side, rows, to_copy, schema, budget.count_partitions(whole), workers.folder)
+        tasks.append([partial(_spill_split, split, *shared) for split in splits])
+    done = workers.run([*tasks[0], *tasks[1]], budget.stream_slots if is_streamed else budget.worker_slots)
 
-    def table(self, name: Table, columns: Sequence[str] | None = None) -> pl.LazyFrame:
-        rows = self._summary.lazy() if name == "summary" else scan([self._files[name]])
-        return rows if columns is None else rows.select(columns)
+    feeds, snapshots, chunk_ends, blocks_by_chunk = [], [], [], []
+    for reader, columns, splits_done in zip(readers, kept, (done[: len(tasks[0])], done[len(tasks[0]) :]), strict=True):
+        ends = [0]
+        for split_chunks in splits_done:
+            first_row = ends[-1]
+            for chunk in split_chunks:
+                ends.append(ends[-1] + chunk.feed.rows + chunk.feed.rows_filtered)
+                blocks_by_chunk.append([block._replace(first_row=first_row) for block in chunk.blocks])
+        chunks = [chunk for split_chunks in splits_done for chunk in split_chunks]
+        copies = [chunk.snapshot for chunk in chunks if chunk.snapshot]
+        feeds.append(FeedRows.concat([chunk.feed for chunk in chunks]))
+        snapshots.append(scan_own_files(copies) if copies else reader.connector.snapshot() if columns else None)
+        chunk_ends.append(ends[1:])
 
-    def input(self, side: Side) -> pl.LazyFrame:
-        rows = self._snapshots[SIDES.index(side)]
-        assert rows is not None, "Only runs that keep their input offer it."
-        given, held = self.plan.readers[SIDES.index(side)].input_schema, rows.collect_schema()
-        # Categoricals may have been read as text.
-        return rows.with_columns(
-            pl.selectors.by_name(name).cast(given[name]) for name, dtype in held.items() if dtype != given[name]
+    blank = EngineInput([feed.valid for feed in feeds], [feed.rejected for feed in feeds])
+    has_row_ids = ["id" not in reader.fields for reader in readers]
+    everything = Partition([block for blocks in blocks_by_chunk for block in blocks], blank, has_row_ids)
+    partitions = split_oversized(everything.by_number() or [everything], schema.by, budget, workers)
+    by_chunk = [everything.with_blocks(it for it in blocks if it.frame < 2) for blocks in blocks_by_chunk]
+    return SpilledFeeds(partitions, feeds, snapshots, chunk_ends, by_chunk)
+
+
+def _spill_split(
+    reader: Reader, side: int, rows: int, kept: Sequence[str], schema: OutputSchema, partitions: int, folder: Path
+) -> list[_SpilledChunk]:
+    def spill(chunk: FeedRows) -> _SpilledChunk:
+        snapshot = None
+        if chunk.input is not None:
+            snapshot = name_new_file(folder, "parquet")
+            chunk.input.write_parquet(snapshot, compression="lz4", statistics=False)
+        frames = ((side, chunk.valid), (2 + side, chunk.rejected))
+        return _SpilledChunk(
+            chunk.without_rows(), hash_partition(frames, "key", schema.by, partitions, folder), snapshot
         )
 
-    def write(self, folder: Path) -> None:
-        with stage("write"):
-            self._prove()
-            write_summary(self._summary, RunConfig.of(self.plan), folder)
-            for name, path in self._files.items():
-                self._hand_over(path, folder / f"{name}.parquet")
-
-    def delegate(self, task: Task[None]) -> None:
-        with open_workers(self._resources, self.temp_dir) as workers:
-            workers.run([task])
-
-    def _hand_over(self, path: Path, destination: Path) -> None:
-        # A link costs nothing, but a caller who keeps the result could change it through the output.
-        if any(snapshot is None for snapshot in self._snapshots):
-            try:
-                return os.link(path, destination)
-            except OSError:
-                pass  # Another file system.
-        shutil.copyfile(path, destination)
-
-    def _prove(self) -> None:
-        read = {side: reading.rows for side, reading in zip(SIDES, self.readings, strict=True)}
-        check_proof(self._summary, self._differences, read)
-        outcome = pl.col("outcome")
-        counted = (~outcome.is_in([*TYPES, "rejected"]), outcome.is_in(TYPES), outcome == "rejected")
-        for name, is_counted in zip(_ROW_TABLES, counted, strict=True):
-            written = self.table(name).select(pl.len()).collect().item()
-            if written != (expected := self._summary.filter(is_counted)["rows"].sum()):
-                raise ReconError(f"The proof failed: {name} should have {expected:,} rows, but has {written:,}.")
+    with closing(read_in_chunks(reader, rows, kept)) as chunks:
+        wanted = while_wanted(chunks)
+        return list(prefetch(spill, wanted, threads=1) if reader.connector.is_streamed else map(spill, wanted))
 
 
-def _run(partitions: Partitioned) -> list[_Part]:
-    layout, budget, workers, ends = partitions.plan.layout, partitions.budget, partitions.workers, partitions.batch_ends
-    parts: list[_Part] = []
-    for is_large, lanes in ((False, budget.lanes), (True, 1)):
-        chosen = [partition for partition in partitions if (partition.size.need > budget.lane) is is_large]
-        parts += workers.run([partial(_run_one, one, layout, ends, workers.folder) for one in chosen], lanes)
-    if lots := [lot for part in parts for lot in part.leftovers]:
-        leftovers = partitions.partitions[0].of(lots)
-        parts += workers.run([partial(_run_leftovers, leftovers, layout, budget, ends, workers.folder)])
-    return parts
+def run_partitions(
+    spilled: SpilledFeeds, schema: OutputSchema, budget: Budget, workers: Workers
+) -> tuple[dict[TableName, Path], Totals]:
+    """Run the engine on every partition, and return the Parquet file of each row table, with the totals."""
+    shared = (schema, spilled.chunk_ends, workers.folder)
+    results: list[_PassResult] = []
+    with stage("match"):
+        for is_large, slots in ((False, budget.worker_slots), (True, 1)):
+            chosen = [it for it in spilled.partitions if (peak_bytes(it.size) > budget.max_slot) is is_large]
+            results += workers.run([partial(_run_keyed_pass, partition, *shared) for partition in chosen], slots)
+        postponed = spilled.partitions[0].with_blocks(block for result in results for block in result.postponed)
+        crossing = schema.settings.first_crossing_rule
+        if crossing is not None and postponed.blocks:
+            budget.check_crossing(crossing, postponed.size)
+            results += workers.run([partial(_run_last_pass, postponed, *shared)])
+    with stage("write"):
+        totals = _add_up_totals([block for result in results for block in result.totals], schema)
+        tasks = []
+        for name in ROW_TABLES:
+            blocks = [block for result in results for block in result.tables[name]]
+            tasks.append(
+                partial(_assemble, name, blocks, spilled.chunks, schema, workers.folder, workers.executor is None)
+            )
+        files = dict(zip(ROW_TABLES, workers.run(tasks, budget.worker_slots), strict=True))
+        remove_blocks(workers.folder)
+    return files, totals
 
 
-def _run_one(partition: Partition, layout: OutputSchema, ends: BatchEnds, folder: Path) -> _Part:
-    return _kept(*keyed_pass(partition, layout, folder), ends, folder)
+def _run_keyed_pass(partition: Partition, schema: OutputSchema, ends: ChunkEnds, folder: Path) -> _PassResult:
+    matching = match(partition.load(), schema, schema.settings.keyed_rules)
+    postponed: list[SpillBlock] = []
+    if schema.settings.first_crossing_rule is not None:
+        matching, later = postpone_unfinished_keys(matching)
+        for frame, rows in enumerate([*later.valid, *later.rejected]):
+            postponed += write_blocks(rows, [rows.height], folder, frame)
+    return _spill_results(classify(matching), ends, folder)._replace(postponed=postponed)
 
 
-def _run_leftovers(leftovers: Partition, layout: OutputSchema, budget: Budget, ends: BatchEnds, folder: Path) -> _Part:
-    return _kept(gathered(leftovers, layout, budget), [], ends, folder)
+def _run_last_pass(postponed: Partition, schema: OutputSchema, ends: ChunkEnds, folder: Path) -> _PassResult:
+    return _spill_results(classify(match(postponed.load(), schema)), ends, folder)
 
 
-def _kept(outcome: EngineResult, leftovers: Sequence[Lot], ends: BatchEnds, folder: Path) -> _Part:
-    differences = outcome.differences().group_by("currency").agg(pl.col("difference").sum())
-    summary = list(write_pieces(outcome.summary, [outcome.summary.height], folder).values())
-    return _Part(
-        {name: set_aside(outcome, name, ends, folder) for name in _ROW_TABLES}, summary, differences, leftovers
-    )
+def _spill_results(result: EngineResult, ends: ChunkEnds, folder: Path) -> _PassResult:
+    """Write a pass's tables, cut where the chunks of the input ended, so that one chunk can be sorted at a time."""
+    tables = {}
+    for name in ROW_TABLES:
+        columns = [it for it in result.schema.columns(name) if it not in _columns_on_disk(result.schema, name)]
+        rows = result.table(name, columns, coded=name == "matches").collect(engine="in-memory")
+        sources = int((rows["side"] == "source").sum())
+        source, target = (pl.Series(side, dtype=pl.Int64) for side in ends)
+        cuts = [*rows["row"][:sources].search_sorted(source), *(rows["row"][sources:].search_sorted(target) + sources)]
+        tables[name] = write_blocks(rows, cuts, folder)
+    return _PassResult(tables, write_blocks(result.totals.frame, [result.totals.frame.height], folder), [])
 
 
-def _summed(parts: Sequence[_Part], layout: OutputSchema) -> pl.DataFrame:
-    summary = pl.DataFrame(schema=layout.schema("summary"))
-    rows_added_up = 0
-    for piece in (piece for part in parts for piece in part.summary):
-        summary = pl.concat([summary, piece.read()])
-        if summary.height > 2 * rows_added_up + _SUMMARY_ROWS_AT_A_TIME:
-            rows_added_up = (summary := added_up(summary)).height
-    return in_order(added_up(summary))
+def _columns_on_disk(schema: OutputSchema, name: TableName) -> list[str]:
+    """Most rows match, so `matches` takes these columns from the partitions rather than have them written twice."""
+    return ["id", "reference", "amount", "currency", "date", *schema.by] if name == "matches" else []
+
+
+def _add_up_totals(blocks: Sequence[SpillBlock], schema: OutputSchema) -> Totals:
+    """With many scopes, the totals of all partitions may be too much to hold, so they are added up as they come."""
+    parts, rows = [Totals.empty(schema.columns("summary"))], 0
+    for block in blocks:
+        parts.append(Totals(read_blocks([block])))
+        rows += block.size.rows
+        if rows > parts[0].frame.height + tuning.TOTALS_ROWS_AT_A_TIME:
+            parts, rows = [Totals.add_up(parts)], 0
+    return Totals.add_up(parts)
+
+
+def _assemble(
+    name: TableName,
+    blocks: Sequence[SpillBlock],
+    chunks: Sequence[Partition],
+    schema: OutputSchema,
+    folder: Path,
+    is_only_attempt: bool,
+) -> Path:
+    """Put one table back in the order of the input, and write it as one Parquet file."""
+    dtypes = schema.columns(name)
+    held_as = {"amount": pl.Int64(), "currency": CURRENCY}
+    on_disk = {column: held_as.get(column, dtypes[column]) for column in _columns_on_disk(schema, name)}
+
+    def fetch(results: Partition) -> list[tuple[pl.DataFrame, pl.Series]]:
+        """Return the frames that stand side by side in one chunk of the table, each with the order of its rows."""
+        found = read_blocks(results.blocks)
+        row = found["row"].to_numpy()
+        order = sort_order(row)
+        if not on_disk:
+            return [(found, pl.Series(order, dtype=pl.UInt32))]
+        chunk = chunks[results.blocks[0].number]
+        given = chunk.read(chunk.blocks, ["row", *on_disk])
+        if is_only_attempt:  # The table then grows into the room that the partitions give up.
+            os.unlink(chunk.blocks[0].path)
+        given_row = given["row"].to_numpy()
+        first = given_row.min()
+        index = np.empty(int(given_row.max() - first) + 1, np.uint32)  # From a row's number to its index in `given`.
+        index[given_row - first] = np.arange(given.height, dtype=np.uint32)
+        given = pl.DataFrame([given[column].cast(dtype) for column, dtype in on_disk.items()])
+        return [(found, pl.Series(order, dtype=pl.UInt32)), (given, pl.Series(index.take(row.take(order) - first)))]
+
+    # Fetching a chunk takes about twice as long as writing it.
+    fetched = while_wanted(prefetch(fetch, chunks[0].with_blocks(blocks).by_number(), threads=2))
+
+    def in_order() -> Iterator[pl.DataFrame]:
+        step = tuning.OUTPUT_ROW_GROUP_ROWS
+        for parts in fetched:
+            for start in range(0, len(parts[0][1]), step):
+                yield pl.DataFrame([it for frame, order in parts for it in reorder(frame, order[start : start + step])])
+            del parts
+
+    rows = pl.LazyFrame(schema=dtypes)
+    if blocks:
+        rows = stream_frames({**blocks[0].schema, **on_disk}, in_order())
+        rows = rows.with_columns(as_money(pl.col("amount"), schema.settings.scale)) if on_disk else rows
+    path = name_new_file(folder, "parquet")
+    write_parquet(rows.select(*dtypes), path, dtypes, metadata={TABLE_KEY: name})
+    return path

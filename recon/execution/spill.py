@@ -1,175 +1,143 @@
-"""Streams both feeds into hash partitions by key."""
+"""The one spill: rows go to partitions on disk by a hash of one column. One-off runs and stores both use it."""
 
 import dataclasses
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections import defaultdict
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
-from recon.connectors.frames import Frame
-from recon.engine.settings import OutputSchema
-from recon.errors import ReconError
-from recon.execution.blocks import Piece, new_file, scan
-from recon.execution.budget import Budget, Resources, Size
-from recon.execution.partition import Lot, Partition, deal
-from recon.execution.plan import Plan, books_of
-from recon.execution.scratch import Scratch
-from recon.execution.shares import Input, Share, joined
-from recon.execution.sizing import Weighed, reading_from, weigh
-from recon.execution.workers import Workers, open_workers, while_wanted
-from recon.feeds.inference import Misread
+from recon import tuning
+from recon.batch.interning import as_text
+from recon.batch.row_arrays import EngineInput
+from recon.connectors.base import Size
+from recon.execution.blocks import SpillBlock, read_blocks, reorder, write_blocks
+from recon.execution.budget import Budget, peak_bytes
+from recon.execution.workers import Workers
 from recon.feeds.reader import FeedRows, Reader
-from recon.stages import stage
+
+_SEED = 0x5EED  # This is not the engine's seed, or the engine's hashes would be alike within a partition.
+_MAX_KEY_SHOWN = 80
+
+Scopes = Mapping[str, pl.DataType]
 
 
-@dataclass
-class Partitioned:
-    """Both feeds on disk. Iterating gives the partitions; every key, within its scope, is whole in one of them."""
-
-    plan: Plan
-    partitions: Sequence[Partition]
-    readings: Sequence[FeedRows]  # Each side's count, details and skipped lines. Their frames are empty.
-    snapshots: Sequence[pl.LazyFrame | None]  # The caller's rows, with `keep_input`.
-    batch_ends: Sequence[Sequence[int]]  # For each side, the row before which each batch ended.
-    batches: Sequence[Partition]  # The accepted rows again, grouped by those batches.
-    budget: Budget
-    workers: Workers
-    scratch: Scratch
-    is_kept: bool = False  # Set by whoever holds on to `scratch` after the block.
-
-    def __iter__(self) -> Iterator[Partition]:
-        return iter(self.partitions)
+def read_in_chunks(reader: Reader, rows: int, kept: Sequence[str] = ()) -> Generator[FeedRows, None, None]:
+    """Yield a feed about so many rows at a time. A stream is read in smaller pieces, which are joined again."""
+    pieces: list[FeedRows] = []
+    for piece in reader.read(min(rows, tuning.STREAM_CHUNK_ROWS) if reader.connector.is_streamed else rows, kept):
+        pieces.append(piece)
+        if sum(it.rows + it.rows_filtered for it in pieces) >= rows:
+            yield FeedRows.concat([pieces.pop(0) for _ in range(len(pieces))])
+    if pieces:
+        yield FeedRows.concat(pieces)
 
 
-@contextmanager
-def partitioned(plan: Plan, resources: Resources, keep_input: bool = False) -> Iterator[Partitioned]:
-    """Spill the feeds. The files go when the block ends."""
-    plan = weigh(plan, resources, keep_input)
-    scratch, is_kept = Scratch(resources.temp_dir), False
-    try:
-        with open_workers(resources, scratch.path) as workers:
-            with stage("partition"):
-                partitions = _spill(plan, resources, keep_input, workers, scratch)
-            yield partitions
-        is_kept = partitions.is_kept
-    finally:
-        if not is_kept:
-            scratch.remove()
+def hash_partition(
+    frames: Iterable[tuple[int, pl.DataFrame]], column: str, by: Scopes, count: int, folder: Path, seed: int = 0
+) -> list[SpillBlock]:
+    """Write frames into `count` partitions, so that rows that agree on `column` and `by` share one. Order is kept.
+
+    Each frame comes with its number in the engine's input, which its blocks remember.
+    """
+    blocks = []
+    for frame, rows in frames:
+        if rows.height:
+            number = (_hash_rows(rows, column, by, seed) % count).cast(pl.UInt16).to_numpy()
+            order = pl.Series(np.argsort(number, kind="stable"), dtype=pl.UInt32)
+            blocks += write_blocks(reorder(rows, order), np.bincount(number).cumsum().tolist(), folder, frame)
+    return blocks
 
 
-class _Batch(NamedTuple):
-    """What is remembered of a batch once it is on disk."""
+def _hash_rows(rows: pl.DataFrame, column: str, by: Scopes, seed: int = 0) -> pl.Series:
+    """A row without a value in the column meets no other, so it may go anywhere."""
+    hashes = rows[column].hash(_SEED + seed)
+    for name, dtype in by.items():
+        # The engine compares scopes as text. The codes of a Categorical would differ between workers.
+        hashes = (hashes ^ as_text(rows[name].cast(dtype)).hash(_SEED)).hash(_SEED)
+    if rows[column].has_nulls():
+        hashes = hashes.zip_with(rows[column].is_not_null(), rows["row"].hash(_SEED + seed))
+    return hashes
 
-    reading: FeedRows  # With empty frames.
-    accepted: dict[int, Piece]  # By partition.
-    rejected: dict[int, Piece]
-    input: Path | None
+
+@dataclass(frozen=True)
+class Partition:
+    """Rows on disk that can go through the engine together."""
+
+    blocks: Sequence[SpillBlock]
+    blank: EngineInput  # It has no rows, but gives the columns.
+    has_row_ids: Sequence[bool] = (False, False)  # For each side, whether its ids are its row numbers.
 
     @property
-    def span(self) -> int:
-        """How many row numbers it uses up."""
-        return self.reading.rows + self.reading.details.get("rows_filtered", 0)
+    def size(self) -> Size:
+        return Size.total(block.size for block in self.blocks)
+
+    def with_blocks(self, blocks: Iterable[SpillBlock]) -> "Partition":
+        return dataclasses.replace(self, blocks=list(blocks))
+
+    def by_number(self) -> list["Partition"]:
+        """Sort the blocks of a `hash_partition` into their partitions."""
+        numbered = defaultdict(list)
+        for block in self.blocks:
+            numbered[block.number].append(block)
+        return [self.with_blocks(numbered[number]) for number in sorted(numbered)]
+
+    def load(self) -> EngineInput:
+        frames = []
+        for frame, blank in enumerate([*self.blank.valid, *self.blank.rejected]):
+            blocks = [block for block in self.blocks if block.frame == frame]
+            rows = self.read(blocks) if blocks else blank
+            # Blocks ascend, except where they have been gathered from many partitions.
+            frames.append(rows if rows["row"].is_sorted() else reorder(rows, rows["row"].arg_sort()))
+        return EngineInput(frames[:2], frames[2:])
+
+    def read(self, blocks: Sequence[SpillBlock], columns: Sequence[str] | None = None) -> pl.DataFrame:
+        """Read blocks of one frame, with their real row numbers. `columns` must include `row` and `id`."""
+        rows = read_blocks(blocks, columns)
+        if not any(block.first_row for block in blocks):
+            return rows
+        row = rows["row"] + pl.Series(np.repeat([it.first_row for it in blocks], [it.size.rows for it in blocks]))
+        return rows.with_columns(row=row, id=row if self.has_row_ids[blocks[0].frame % 2] else "id")
+
+    def split(self, by: Scopes, budget: Budget, folder: Path, seed: int) -> list["Partition"]:
+        """Partition the rows again under another hash. Raises if one key alone is too large."""
+        self._check_largest_key(by, budget)
+        count = budget.count_partitions(self.size)
+        return self.with_blocks(hash_partition(self._read_in_steps(budget), "key", by, count, folder, seed)).by_number()
+
+    def _read_in_steps(self, budget: Budget) -> Iterator[tuple[int, pl.DataFrame]]:
+        for frame in range(4):
+            blocks = [block for block in self.blocks if block.frame == frame]
+            step = np.cumsum([peak_bytes(block.size) for block in blocks]) // budget.partition_bytes(self.size)
+            for number in np.unique(step):
+                yield frame, self.read([blocks[index] for index in np.flatnonzero(step == number)])
+
+    def _check_largest_key(self, by: Scopes, budget: Budget) -> None:
+        """Try the commonest key of the largest block. If another is to blame, it will stand out after the split."""
+        sample = self.read([max(self.blocks, key=lambda block: peak_bytes(block.size))]).drop_nulls("key")
+        if sample.is_empty():
+            return
+        hashes = _hash_rows(sample, "key", by)
+        suspect = hashes.mode()[:1]
+        its_rows = (rows.filter(_hash_rows(rows, "key", by) == suspect) for _, rows in self._read_in_steps(budget))
+        size = Size.total(map(Size.of_frame, its_rows))
+        budget.check_fits(
+            f"The key {sample['key'].filter(hashes == suspect)[0][:_MAX_KEY_SHOWN]!r} has",
+            size.rows,
+            peak_bytes(size),
+            "Raise the memory limit; or, if it stands for 'no reference', add it to the feed's placeholders.",
+        )
 
 
-def _spill(plan: Weighed, resources: Resources, keep_input: bool, workers: Workers, scratch: Scratch) -> Partitioned:
-    stamps = _stamps(plan)
-    inputs = [Input.of(*side, workers, keep_input) for side in zip(plan.readers, plan.sizes, strict=True)]
-    layout, whole, budget = plan.layout, Size.total(side.size for side in inputs), Budget.of(resources)
-    lots: list[list[Lot]] = [[] for _ in range(budget.partitions(whole))]
-
-    readings, snapshots, batch_ends, by_batch = [], [], [], []
-    for number, shares in enumerate(_spill_sides(inputs, layout, len(lots), budget, workers, keep_input)):
-        ends = [0]
-        for share in shares:
-            first_row = ends[-1]
-            for batch in share:
-                ends.append(ends[-1] + batch.span)
-                accepted = {place: Lot(number, piece, first_row) for place, piece in batch.accepted.items()}
-                rejected = {place: Lot(2 + number, piece, first_row) for place, piece in batch.rejected.items()}
-                by_batch.append(list(accepted.values()))
-                for place, lot in (*accepted.items(), *rejected.items()):
-                    lots[place].append(lot)
-        batches = [batch for share in shares for batch in share]
-        kept = [batch.input for batch in batches if batch.input]
-        readings.append(joined([batch.reading for batch in batches] or [_blank(inputs[number].reader)]))
-        snapshots.append(scan(kept) if kept else inputs[number].snapshot if keep_input else None)
-        batch_ends.append(ends[1:])
-        inputs[number].check_count(ends[-1])
-    for path, stamp in _stamps(plan).items():
-        if stamp != stamps[path]:
-            raise ReconError(f"{path} changed while it was being read. Run again once it is complete.")
-
-    blank = books_of(readings)
-    numbered = ["id" not in reader.fields for reader in plan.readers]
-    nothing = Partition([], blank, numbered)
-    partitions, as_read = within(budget, list(map(nothing.of, lots)), layout, workers), list(map(nothing.of, by_batch))
-    return Partitioned(plan, partitions, readings, snapshots, batch_ends, as_read, budget, workers, scratch)
-
-
-def _stamps(plan: Plan) -> dict[str, tuple[int, int] | None]:
-    """A file is opened once for each share, so all of them must find the same file."""
-    found = {path: os.stat(path) if os.path.exists(path) else None for path in plan.input_paths}
-    return {path: (status.st_size, status.st_mtime_ns) if status else None for path, status in found.items()}
-
-
-def _spill_sides(
-    inputs: Sequence[Input], layout: OutputSchema, partitions: int, budget: Budget, workers: Workers, keep_input: bool
-) -> list[list[list[_Batch]]]:
-    """For each side and each of its shares, the batches."""
-    step, sides = budget.batch(Size.total(side.size for side in inputs)), []
-    for side in inputs:
-        side.check_can_stream(budget)
-        rows = max(step * side.size.rows // max(side.size.need, 1), 1)
-        shares = side.shares(rows, workers.executor is not None, keep_input)
-        sides.append([partial(_spill_share, share, rows, layout, partitions, workers.folder) for share in shares])
-    lanes = budget.lanes if all(side.can_be_sliced for side in inputs) else budget.streams
-    spilled = workers.run([*sides[0], *sides[1]], lanes)
-    return [spilled[: len(sides[0])], spilled[len(sides[0]) :]]
-
-
-def _spill_share(share: Share, rows: int, layout: OutputSchema, partitions: int, folder: Path) -> list[_Batch]:
-    def spilled(in_one_pass: bool) -> Iterator[_Batch]:
-        with closing(share.readings(rows, in_one_pass)) as readings:
-            for reading in while_wanted(readings):
-                yield _spill_batch(reading, layout, partitions, folder)
-
-    batches = []
-    with suppress(Misread):  # Most files are written at their end as at their start.
-        for batch in spilled(in_one_pass=True):
-            batches.append(batch)
-        return batches
-    for path in {piece.path for batch in batches for piece in (*batch.accepted.values(), *batch.rejected.values())}:
-        os.unlink(path)
-    return list(spilled(in_one_pass=False))
-
-
-def _spill_batch(reading: FeedRows, layout: OutputSchema, partitions: int, folder: Path) -> _Batch:
-    frames, path = (reading.accepted, reading.rejected), None
-    if reading.input is not None:
-        reading.input.write_parquet(path := new_file(folder, "parquet"), compression="lz4", statistics=False)
-    # New frames, because `clear` would keep the buffers alive.
-    accepted, rejected = (pl.DataFrame(schema=frame.schema) for frame in frames)
-    emptied = dataclasses.replace(reading, accepted=accepted, rejected=rejected, input=None)
-    dealt = [deal(frame, layout, partitions, folder) for frame in frames]
-    return _Batch(emptied, dealt[0], dealt[1], path)
-
-
-def _blank(reader: Reader) -> FeedRows:
-    """The columns of a feed that has no rows."""
-    return reading_from(reader, Frame(pl.DataFrame(schema=reader.input_schema))).read()
-
-
-def within(budget: Budget, partitions: list[Partition], layout: OutputSchema, workers: Workers) -> list[Partition]:
-    """Split again whatever has come out too large: busy keys may have met, or later rows been wider than the first."""
+def split_oversized(partitions: list[Partition], by: Scopes, budget: Budget, workers: Workers) -> list[Partition]:
+    """Split whatever has come out too large: busy keys may have met, or later rows been wider than the first."""
     seed = 0
-    while large := [partition for partition in partitions if partition.size.need > budget.most]:
+    while large := [partition for partition in partitions if peak_bytes(partition.size) > budget.max_pass]:
         seed += 1
-        parts = workers.run([partial(partition.split, layout, budget, workers.folder, seed) for partition in large])
-        partitions = [partition for partition in partitions if partition.size.need <= budget.most]
+        parts = workers.run([partial(partition.split, by, budget, workers.folder, seed) for partition in large])
+        partitions = [partition for partition in partitions if peak_bytes(partition.size) <= budget.max_pass]
         partitions += [partition for part in parts for partition in part]
     return partitions

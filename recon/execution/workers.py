@@ -1,6 +1,7 @@
-"""Runs tasks: on threads here, or through an executor. Tasks take and return names of files, never rows."""
+"""Runs tasks, on threads here or through an executor. Tasks take and return the names of files, never rows."""
 
 import functools
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, as_completed
@@ -13,7 +14,7 @@ from typing import TypeVar
 import polars as pl
 import pyarrow as pa
 
-from recon.errors import ReconError, first_line, require
+from recon.errors import ReconError, first_line, require, translate_errors
 from recon.execution.budget import Resources
 from recon.stages import log, time_stages
 from recon.version import __version__
@@ -22,43 +23,93 @@ T = TypeVar("T")
 Task = Callable[[], T]
 
 _CONNECT_TIMEOUT_S = 15
-_given_up: ContextVar[threading.Event | None] = ContextVar("recon_given_up", default=None)  # Set within a task.
+_IMPORTED_BY_PROCESS = os.getpid()
+
+# Within a task, this is an event that is set once nobody waits for the task any more.
+_given_up: ContextVar[threading.Event | None] = ContextVar("recon_given_up", default=None)
+# Tasks overlap, so their own stages would flicker in the progress display.
 log.addFilter(lambda record: not (_given_up.get() and hasattr(record, "stage")))
 
 
 @dataclass(frozen=True)
 class Workers:
+    """Whoever runs a partitioned run's tasks, and the folder that they share."""
+
     folder: Path
     executor: Executor | None = None
 
-    def run(self, tasks: Sequence[Task[T]], lanes: int = 1) -> list[T]:
-        """Each task's result. `lanes` is how many run at once here; an executor decides that for itself."""
+    def run(self, tasks: Sequence[Task[T]], slots: int = 1) -> list[T]:
+        """Return each task's result. `slots` is how many run at once here; an executor decides that for itself."""
         if self.executor is not None:
-            return self._run_elsewhere(self.executor, tasks)
+            with _blaming_workers():
+                return _collect(self.executor.submit(_attempt_elsewhere, it, self.folder, _versions()) for it in tasks)
         # This thread only waits, so that it can take a signal at once.
         given_up = threading.Event()
-        with ThreadPoolExecutor(lanes, "recon-lane") as threads:
+        with ThreadPoolExecutor(slots, "recon-task") as threads:
             try:
-                results = _results(threads.submit(_attempt, task, self.folder, given_up) for task in tasks)
+                results = _collect(threads.submit(_attempt, task, self.folder, given_up) for task in tasks)
             finally:
                 given_up.set()
         pa.default_memory_pool().release_unused()
         return results
 
-    def _run_elsewhere(self, executor: Executor, tasks: Sequence[Task[T]]) -> list[T]:
+
+@contextmanager
+def open_workers(resources: Resources, folder: Path) -> Iterator[Workers]:
+    """Connect to the scheduler if there is one. An executor whose workers are forked is passed over.
+
+    Polars hangs in a process that was forked from one in which it has run. Such workers are on this machine, where
+    threads do the same work.
+    """
+    if resources.scheduler is not None:
+        distributed = require("distributed", "cluster", "A scheduler")
         try:
-            return _results(executor.submit(_attempt_elsewhere, task, self.folder, _fingerprint()) for task in tasks)
-        except ReconError:
-            raise
-        except Exception as error:
-            raise ReconError(
-                f"The workers could not finish a task ({type(error).__name__}: {first_line(error)}). Check that they "
-                "are running, have recon installed, and have the memory limit free for each of their threads."
-            ) from error
+            client = distributed.Client(resources.scheduler, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
+        except (OSError, ValueError, TypeError) as error:
+            raise ReconError(f"Cannot reach the Dask scheduler: {first_line(error)}. Check its address.") from None
+        with client:
+            yield Workers(folder, client.get_executor(pure=False))
+        return
+    executor = resources.executor
+    with _blaming_workers():
+        if executor is not None and executor.submit(_is_forked_from, os.getpid()).result():
+            log.info("The executor forks its workers, in which Polars cannot run. Its tasks run on threads instead.")
+            executor = None
+    yield Workers(folder, executor)
 
 
-def _results(submitted: Iterable[Future[T]]) -> list[T]:
-    """In order. The first failure cancels the rest."""
+def while_wanted(items: Iterable[T]) -> Iterator[T]:
+    """Wrap the loop of a long task, so that it stops soon after Ctrl-C or another task's failure."""
+    given_up = _given_up.get()  # It is asked for now, because Polars may iterate on a thread of its own.
+
+    def check(item: T) -> T:
+        if given_up is not None and given_up.is_set():
+            raise CancelledError
+        return item
+
+    return map(check, items)
+
+
+def _is_forked_from(coordinator: int) -> bool:
+    """A forked worker finds the modules that its parent imported. Any other has imported them itself."""
+    return os.getpid() not in (coordinator, _IMPORTED_BY_PROCESS) and os.getppid() == coordinator
+
+
+@contextmanager
+def _blaming_workers() -> Iterator[None]:
+    try:
+        yield
+    except ReconError:
+        raise
+    except Exception as error:
+        raise ReconError(
+            f"The workers could not finish a task ({type(error).__name__}: {first_line(error)}). Check that they "
+            "are running, have recon installed, and have the memory limit free for each of their threads."
+        ) from error
+
+
+def _collect(submitted: Iterable[Future[T]]) -> list[T]:
+    """Return the results in order. The first failure cancels the rest."""
     futures: list[Future[T]] = []
     try:
         futures.extend(submitted)
@@ -70,51 +121,23 @@ def _results(submitted: Iterable[Future[T]]) -> list[T]:
             future.cancel()
 
 
-def while_wanted(items: Iterable[T]) -> Iterator[T]:
-    """For the loop of a long task, so that it stops soon after Ctrl-C or another task's failure."""
-    given_up = _given_up.get()  # Asked now, because Polars may iterate on a thread of its own.
-
-    def checked(item: T) -> T:
-        if given_up is not None and given_up.is_set():
-            raise CancelledError
-        return item
-
-    return map(checked, items)
-
-
-@contextmanager
-def open_workers(resources: Resources, folder: Path) -> Iterator[Workers]:
-    if resources.scheduler is None:
-        yield Workers(folder, resources.executor)
-        return
-    distributed = require("distributed", "cluster", "A scheduler")
-    try:
-        client = distributed.Client(resources.scheduler, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
-    except (OSError, ValueError, TypeError) as error:
-        raise ReconError(f"Cannot reach the Dask scheduler: {first_line(error)}. Check its address.") from None
-    with client:
-        yield Workers(folder, client.get_executor(pure=False))
-
-
 def _attempt(task: Task[T], folder: Path, given_up: threading.Event) -> T:
-    # Tasks overlap, so their own stages would flicker in the progress and add up to more than the run took.
+    def describe(reason: str) -> str:
+        return f"Cannot use the temporary files in {folder.parent}: {reason}. Free some space there, or set temp_dir."
+
     token = _given_up.set(given_up)
     try:
-        with time_stages():
+        # The task's stages are timed apart, or they would add up to more than the run took.
+        with time_stages(), translate_errors(describe):
             return task()
-    except OSError as error:
-        raise ReconError(
-            f"Cannot use the temporary files in {folder.parent}: {error.strerror or first_line(error)}. "
-            "Free some space there, or set temp_dir."
-        ) from None
     finally:
         _given_up.reset(token)
 
 
-def _attempt_elsewhere(task: Task[T], folder: Path, fingerprint: tuple[str, ...]) -> T:
-    if _fingerprint() != fingerprint:
+def _attempt_elsewhere(task: Task[T], folder: Path, versions: tuple[str, ...]) -> T:
+    if _versions() != versions:
         raise ReconError(
-            f"A worker has {', '.join(_fingerprint())}, but this process has {', '.join(fingerprint)}. "
+            f"A worker has {', '.join(_versions())}, but this process has {', '.join(versions)}. "
             "They would partition keys differently. Use the same versions and kind of processor everywhere."
         )
     if not folder.is_dir():
@@ -123,6 +146,6 @@ def _attempt_elsewhere(task: Task[T], folder: Path, fingerprint: tuple[str, ...]
 
 
 @functools.cache
-def _fingerprint() -> tuple[str, ...]:
+def _versions() -> tuple[str, ...]:
     hashes = pl.Series(["key" * length for length in range(20)]).hash().bitwise_xor()
     return f"recon {__version__}", f"Polars {pl.__version__}", f"hash {hashes!s}"

@@ -2,65 +2,47 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from datetime import date
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from recon.engine.settings import Settings
 from recon.errors import ReconError
-from recon.execution.budget import Resources
-from recon.execution.execute import execute
-from recon.execution.plan import Plan
+from recon.execution.execute import Plan, execute
 from recon.feeds.feed import Feed
-from recon.jobs.outputs import Output
-from recon.monitoring.alerts import Alerts
+from recon.jobs.job_file import JobOptions, locate_results, read_alerts, read_job_file
 from recon.monitoring.fingerprint import fingerprint
 from recon.monitoring.monitor import RunMonitor
-from recon.monitoring.record import RunRecord, count_into
+from recon.monitoring.record import RunRecord
+from recon.paths import covers, is_location, is_url, list_locations
 from recon.reports.diagnose import diagnose
-from recon.results.deferred import Once
-from recon.results.publish import publish
-from recon.schema import Side
+from recon.reports.findings import Finding
+from recon.reports.report import write_report
+from recon.results.sinks import ParquetSink
+from recon.results.tables import Tables
+from recon.schema import SIDES
 from recon.stages import stage
-
-if TYPE_CHECKING:  # Imported late, so that a one-off run does not wait for it.
-    from recon.store.store import Store
-
-
-@dataclass(frozen=True)
-class State:
-    path: str
-    watermarks: Mapping[Side, str] = field(default_factory=dict)  # The columns that order the versions of a row.
+from recon.store.catalogue import Catalogue
+from recon.store.run import IncrementalRun
+from recon.store.run_log import RunLog
+from recon.store.store import Store
 
 
 @dataclass(frozen=True)
-class Job:
-    """Incremental if it has a `state`."""
-
-    source: Feed
-    target: Feed
-    settings: Settings
-    output: Output = field(default_factory=Output)
-    resources: Resources = field(default_factory=Resources)
-    state: State | None = None
-    alerts: Alerts = field(default_factory=Alerts)
-    name: str = "recon"  # In alerts and metrics.
+class Job(JobOptions):
+    """Two feeds, how they are matched and where the results go. A job that has a `state` is incremental."""
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Job":
         """Read a job file. Its paths are relative to the file, and `${NAME}` reads the environment."""
-        from recon.jobs.job_file import load_job
-
-        return load_job(Path(path).expanduser())
+        return read_job_file(path, cls)
 
     @property
-    def store(self) -> "Store":
+    def store(self) -> Store:
         if self.state is None:
             raise ReconError("This job has no [state], so it keeps no store.")
-        from recon.store.store import Store
-
         return Store(self.state.path)
 
     def run(
@@ -74,8 +56,9 @@ class Job:
         """Reconcile and write the output. If this raises, earlier output and state are untouched.
 
         Args:
-            as_of: The day that decides which rows are pending; by default, today. For a job with a state.
+            as_of: For a job with a state, the day that decides which rows are pending; by default, today.
             source: Data to read in place of the job's own, such as a frame. The job's columns still apply.
+            target: Likewise.
             feed_changed: The feeds' columns are laid out differently now, but their rows mean the same.
         """
         given = ((self.source, source), (self.target, target))
@@ -83,11 +66,8 @@ class Job:
         if self.state is None:
             if as_of is not None or feed_changed:
                 raise ReconError("An as-of date or a changed feed concerns a store, and this job has no [state].")
-            return self._run_once(*feeds)
-        from recon.jobs.store_outputs import StoreOutputs
-        from recon.store.run import IncrementalRun
-
-        night = IncrementalRun(
+            return self._run_once(feeds)
+        run = IncrementalRun(
             feeds=feeds,
             settings=self.settings,
             watermarks=self.state.watermarks,
@@ -96,20 +76,87 @@ class Job:
             resources=self.resources,
             feed_changed=feed_changed,
         )
-        return night.run(self.store.path, self.name, StoreOutputs(self.output, feeds))
+        return self._run_on_store(run, feeds)
 
-    def _run_once(self, source: Feed, target: Feed) -> RunRecord:
-        if self.output.path is None:
+    def _run_once(self, feeds: Sequence[Feed]) -> RunRecord:
+        sink = self.output.sink
+        if sink is None:
             raise ReconError("A job needs a path in [output] or in [state].")
-        record = RunRecord(fingerprint=fingerprint([source, target], self.settings))
-        watch = RunMonitor(self.alerts, record, None, self.name)
-        with watch.running():
-            plan = Plan.of(source, target, self.settings, self.resources.temp_dir)
-            tables = Once(lambda: execute(plan, self.resources, keep_input=False))
-            publish(tables, self.output.path, plan.input_paths, self.output.storage_options)
-            with stage("diagnose"):
-                count_into(record, tables())
-                record.diagnoses = [dict(finding) for finding in diagnose(tables())]
-            watch.attempt("report", lambda: self.output.write_reports(tables()))
-            watch.finish()
+        record = RunRecord(fingerprint=fingerprint(feeds, self.settings))
+        monitor = RunMonitor(self.alerts, record, None, self.name)
+        with monitor.watch():
+            monitor.start()
+            plan = Plan.check(feeds[0], feeds[1], self.settings, self.resources.temp_dir)
+            with sink.open(plan.files) as write:
+                tables = execute(plan, self.resources)
+                write(tables)
+                totals = tables.totals
+                record.rows_read, record.rows_rejected = totals.rows(), totals.rows("rejected")
+                record.rows_new = record.rows_read - record.rows_rejected
+                record.feeds = {side: rows.describe() for side, rows in zip(SIDES, tables.inputs.feeds, strict=True)}
+                record.count_work(totals.rows_by_rule(), opened=totals.rows("open"))
+                record.count_books(totals, tables.count_cases())
+            self._review(monitor, tables)
         return record
+
+    def _run_on_store(self, run: IncrementalRun, feeds: Sequence[Feed]) -> RunRecord:
+        sink = self.output.sink
+        with run.stage(self.store.path, self.name) as staged:
+            if sink is None:
+                staged.commit()
+            else:
+                _check_not_delivered(sink, feeds)
+                # Writing may well fail, so it comes before the commit.
+                # In a folder, the files take their names after it.
+                with sink.open(staged.inputs) as write:
+                    write(staged.tables)
+                    staged.commit()
+            self._review(staged.monitor, staged.tables)
+        return staged.monitor.record
+
+    def _review(self, monitor: RunMonitor, tables: Tables) -> None:
+        """Diagnose and report on a run whose results are safe. Nothing here can fail it."""
+        findings: list[Finding] = []
+        with stage("diagnose"):
+            monitor.attempt("diagnosis", lambda: findings.extend(diagnose(tables)))
+        monitor.record.diagnoses = [dict(finding) for finding in findings]
+        for path in self.output.reports:
+            with stage("report"):
+                monitor.attempt("report", partial(write_report, tables, path, findings))
+        monitor.finish()
+        monitor.save()
+
+
+def load_to_run(path: str | os.PathLike[str]) -> Job:
+    """Load a job.
+
+    One that cannot be loaded, as for want of a variable, is a failed run: it alerts and leaves a record.
+    """
+    try:
+        return Job.load(path)
+    except ReconError as error:
+        alerts = run_log = None
+        with suppress(ReconError):
+            alerts = read_alerts(path)
+        with suppress(ReconError):
+            store = open_store(path)
+            run_log = RunLog(Catalogue(store.path)) if Store.is_at(store.path) else None
+        record = RunRecord()
+        with ExitStack() as locks, RunMonitor(alerts, record, run_log, Path(path).stem).watch():
+            if run_log is not None:
+                locks.enter_context(run_log.begin(record))
+            raise error
+
+
+def open_store(path: str | os.PathLike[str]) -> Store:
+    """Return the store of a job file, or the one in a folder."""
+    place, is_store = locate_results(path) if Path(path).suffix.lower() == ".toml" else (path, True)
+    if not is_store:
+        raise ReconError(f"{path} has no [state], so it keeps no store.")
+    return Store(place)
+
+
+def _check_not_delivered(sink: ParquetSink, feeds: Sequence[Feed]) -> None:
+    for location in (it for feed in feeds if is_location(feed.data) for it in list_locations(feed.data)):
+        if not is_url(location) and any(covers(location, path) for path in sink.files.values()):
+            raise ReconError(f"The next run would read the output as a delivery, from {location}. Move it.")

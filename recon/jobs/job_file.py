@@ -1,14 +1,14 @@
-"""Reads a TOML job file."""
+"""What a job is made of, and reading that from a TOML job file."""
 
 import os
 import re
 import tomllib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 import polars as pl
 
@@ -18,18 +18,14 @@ from recon.engine.settings import Settings
 from recon.errors import ReconError, first_line, suggest_names
 from recon.execution.budget import Resources
 from recon.feeds.feed import Feed
-from recon.jobs.job import Job, State
-from recon.jobs.outputs import Output
 from recon.matching.presets import rules_from_tables
 from recon.monitoring.alerts import Alerts
-from recon.monitoring.monitor import RunMonitor
-from recon.monitoring.record import RunRecord
-from recon.options import build_options, check_keys
-from recon.paths import is_url
-from recon.schema import SIDES
-
-if TYPE_CHECKING:  # Imported late, so that a one-off run does not wait for it.
-    from recon.store.store import Store
+from recon.options import build_options, check_keys, validate_options
+from recon.paths import Location, is_url
+from recon.reports.report import check_report_path
+from recon.results.parquet import DEFAULT_COMPRESSION, Compression
+from recon.results.sinks import ParquetSink
+from recon.schema import SIDES, Side
 
 _SETTINGS = ("by", "scale", "interning")
 _RESOURCES = ("memory_limit", "scheduler", "temp_dir")
@@ -39,55 +35,82 @@ _CAN_BE_OFF = ("reference", "currency", "id", "description")  # TOML has no None
 _NO_PLACE = "the table [output] is missing, or its path. Only a job with a [state] can do without."
 
 
-def load_job(path: Path) -> Job:
-    with _opened(path) as table:
-        return _job(_resolved(table), path.parent.resolve(), path.stem)
+@dataclass(frozen=True)
+class Output:
+    """Where a job writes its tables and its reports."""
+
+    path: str | None = None
+    storage_options: Mapping[str, str] | None = field(default=None, repr=False)
+    report: str | Sequence[str] = ()
+    compression: Compression = DEFAULT_COMPRESSION
+
+    def __post_init__(self) -> None:
+        validate_options(self)
+        for path in self.reports:
+            check_report_path(path)
+
+    @property
+    def sink(self) -> ParquetSink | None:
+        return None if self.path is None else ParquetSink(self.path, self.storage_options, self.compression)
+
+    @property
+    def reports(self) -> Sequence[str]:
+        return [self.report] if isinstance(self.report, str) else self.report
 
 
-def load_to_run(path: str | os.PathLike[str]) -> Job:
-    """A job that cannot be loaded, as for want of a variable, is a failed run: it alerts and leaves a record."""
-    try:
-        return load_job(file := Path(path).expanduser())
-    except ReconError as error:
-        from recon.store.catalogue import Catalogue
-        from recon.store.run_log import RunLog
+@dataclass(frozen=True)
+class State:
+    """The folder of a job's store, and for each side the column that orders the versions of a row."""
 
-        alerts = journal = None
-        with suppress(ReconError), _opened(file) as table:
-            alerts = _alerts(_resolved(table.get("alerts", {})), file.parent.resolve())
-        with suppress(ReconError):
-            if (store := store_of(file)).is_at(store.path):
-                journal = RunLog(Catalogue(store.path))
-        with RunMonitor(alerts, RunRecord(), journal, file.stem).running():
-            raise error
+    path: str
+    watermarks: Mapping[Side, str] = field(default_factory=dict)
 
 
-def results_of(path: str | os.PathLike[str]) -> "Store | str":
-    """A job file's store or, if it has none, its output folder. The job's secrets need not be in the environment."""
-    with _opened(file := Path(path).expanduser()) as table:
+@dataclass(frozen=True)
+class JobOptions:
+    """All that a job file says."""
+
+    source: Feed
+    target: Feed
+    settings: Settings
+    output: Output = field(default_factory=Output)
+    resources: Resources = field(default_factory=Resources)
+    state: State | None = None
+    alerts: Alerts = field(default_factory=Alerts)
+    name: str = "recon"  # In alerts and metrics.
+
+
+J = TypeVar("J", bound=JobOptions)
+
+
+def read_job_file(path: Location, kind: type[J]) -> J:
+    file = Path(path).expanduser()
+    with _open_file(file) as table:
+        return _build_job(kind, _resolve(table), file.parent.resolve(), file.stem)
+
+
+def read_alerts(path: Location) -> Alerts:
+    """Read just the `[alerts]` of a job file, whatever is wrong with the rest."""
+    file = Path(path).expanduser()
+    with _open_file(file) as table:
+        return _build_alerts(_resolve(table.get("alerts", {})), file.parent.resolve())
+
+
+def locate_results(path: Location) -> tuple[str, bool]:
+    """Return a job's store or else its output folder, and whether it is a store. The feeds' secrets are not needed."""
+    file = Path(path).expanduser()
+    with _open_file(file) as table:
         if "state" in table:
-            from recon.store.store import Store
-
-            return Store(_state_path(_resolved(table["state"]), file.parent.resolve()))
+            return _locate_state(_resolve(table["state"]), file.parent.resolve()), True
         output = table.get("output")
         if not isinstance(output, dict) or "path" not in output:
             raise ReconError(_NO_PLACE)
-        return _located(_resolved(output["path"]), file.parent.resolve())
-
-
-def store_of(path: str | os.PathLike[str]) -> "Store":
-    """The store of a job file, or the one in a folder."""
-    from recon.store.store import Store
-
-    found = results_of(path) if Path(path).suffix.lower() == ".toml" else Store(path)
-    if not isinstance(found, Store):
-        raise ReconError(f"{path} has no [state], so it keeps no store.")
-    return found
+        return _locate(_resolve(output["path"]), file.parent.resolve()), False
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[dict[str, Any]]:
-    """The file's tables. An error within the block names the file."""
+def _open_file(path: Path) -> Iterator[dict[str, Any]]:
+    """Give the file's tables. An error within the block names the file."""
     try:
         table = tomllib.loads(path.read_text("utf-8-sig"), parse_float=Decimal)
     except OSError as error:
@@ -100,40 +123,40 @@ def _opened(path: Path) -> Iterator[dict[str, Any]]:
         raise ReconError(f"{path}: {error}") from None
 
 
-def _job(table: dict[str, Any], home: Path, name: str) -> Job:
+def _build_job(kind: type[J], table: dict[str, Any], home: Path, name: str) -> J:
     check_keys(table, (*_TABLES, *_SETTINGS, *_RESOURCES), "the top level")
     for side in SIDES:
         if not isinstance(table.get(side), dict):
             raise ReconError(f"the table [{side}] is missing.")
     if "temp_dir" in table:
-        table["temp_dir"] = _located(table["temp_dir"], home)
-    source, target = (_feed(table[side], f"[{side}]", home) for side in SIDES)
+        table["temp_dir"] = _locate(table["temp_dir"], home)
+    source, target = (_build_feed(table[side], f"[{side}]", home) for side in SIDES)
     output = build_options(Output, table.get("output", {}), "[output]")
     state = None
     if "state" in table:
         watermarks = {side: table[side]["watermark"] for side in SIDES if "watermark" in table[side]}
-        state = State(_state_path(table["state"], home), watermarks)
+        state = State(_locate_state(table["state"], home), watermarks)
     elif output.path is None:
         raise ReconError(_NO_PLACE)
     if isinstance(rules := table.get("rules"), list):
-        rules = rules_from_tables([_with_rates(rule, home) for rule in rules])
-    return Job(
+        rules = rules_from_tables([_read_rates(rule, home) for rule in rules])
+    return kind(
         source=source,
         target=target,
-        settings=Settings.of(rules, **{key: table[key] for key in _SETTINGS if key in table}),
+        settings=Settings.from_options(rules, **{key: table[key] for key in _SETTINGS if key in table}),
         output=replace(
             output,
-            path=None if output.path is None else _located(output.path, home),
-            report=[_located(path, home) for path in output.reports],
+            path=None if output.path is None else _locate(output.path, home),
+            report=[_locate(path, home) for path in output.reports],
         ),
         resources=Resources(**{key: table[key] for key in _RESOURCES if key in table}),
         state=state,
-        alerts=_alerts(table.get("alerts", {}), home),
+        alerts=_build_alerts(table.get("alerts", {}), home),
         name=name,
     )
 
 
-def _feed(table: dict[str, Any], where: str, home: Path) -> Feed:
+def _build_feed(table: dict[str, Any], where: str, home: Path) -> Feed:
     own = [name for name in Feed.__dataclass_fields__ if name != "data"]
     check_keys(table, ["path", *_DATABASE, "watermark", *own], where)
     options = {key: None if table[key] is False and key in _CAN_BE_OFF else table[key] for key in own if key in table}
@@ -143,7 +166,7 @@ def _feed(table: dict[str, Any], where: str, home: Path) -> Feed:
     if bool(paths) == bool(database) or (database and "uri" not in database):
         raise ReconError(f"{where} needs either the key 'path', or 'uri' with 'table' or 'query'.")
     if paths:
-        data = [_located(path, home) for path in (paths if isinstance(paths, list) else [paths])]
+        data = [_locate(path, home) for path in (paths if isinstance(paths, list) else [paths])]
         return build_options(Feed, options, where, data=data)
     try:
         postgres = Postgres(**database, watermark=table.get("watermark"))
@@ -152,16 +175,16 @@ def _feed(table: dict[str, Any], where: str, home: Path) -> Feed:
     return build_options(Feed, options, where, data=postgres)
 
 
-def _alerts(table: object, home: Path) -> Alerts:
+def _build_alerts(table: object, home: Path) -> Alerts:
     alerts = build_options(Alerts, table, "[alerts]")
-    return replace(alerts, prometheus=alerts.prometheus and _located(alerts.prometheus, home))
+    return replace(alerts, prometheus=alerts.prometheus and _locate(alerts.prometheus, home))
 
 
-def _with_rates(rule: object, home: Path) -> object:
-    """With the file that it names for its rates read in. A CSV file is read as text, so that they stay exact."""
+def _read_rates(rule: object, home: Path) -> object:
+    """Read in the file that a rule names for its rates. A CSV file is read as text, so that they stay exact."""
     if not isinstance(rule, dict) or not isinstance(rule.get("rates"), str):
         return rule
-    if is_url(path := _located(rule["rates"], home)):
+    if is_url(path := _locate(rule["rates"], home)):
         raise ReconError("rates needs a file on a local disk, not a URL.")
     rates = read_table(Path(path), "rates")
     named = [name.strip().lower() for name in rates.columns]
@@ -171,38 +194,38 @@ def _with_rates(rule: object, home: Path) -> object:
     return rule | {"rates": rates.filter(pl.any_horizontal(pl.all().is_not_null()))}
 
 
-def _state_path(table: object, home: Path) -> str:
+def _locate_state(table: object, home: Path) -> str:
     if isinstance(table, dict):
         check_keys(table, ["path"], "[state]")
-    path = _located(build_options(State, table, "[state]").path, home)
+    path = _locate(build_options(State, table, "[state]").path, home)
     if is_url(path):
         raise ReconError("[state] needs a folder on a local disk, not a URL.")
     return path
 
 
-def _located(path: object, home: Path) -> str:
+def _locate(path: object, home: Path) -> str:
     if not isinstance(path, str):
         raise ReconError(f"a path must be text, not {path!r}.")
     return path if is_url(path) else os.path.normpath(home / Path(path).expanduser())
 
 
-def _resolved(value: Any) -> Any:
-    """With `${NAME}` read from the environment, and `{ sql = "..." }` made an expression."""
+def _resolve(value: Any) -> Any:
+    """Read each `${NAME}` from the environment, and make each `{ sql = "..." }` an expression."""
     if isinstance(value, str):
-        return re.sub(r"\$\{(\w+)\}", _from_environment, value)
+        return re.sub(r"\$\{(\w+)\}", _read_variable, value)
     if isinstance(value, list):
-        return [_resolved(item) for item in value]
+        return [_resolve(item) for item in value]
     if not isinstance(value, dict):
         return value
     if value.keys() != {"sql"}:
-        return {key: _resolved(item) for key, item in value.items()}
+        return {key: _resolve(item) for key, item in value.items()}
     try:
-        return pl.sql_expr(str(_resolved(value["sql"])))
+        return pl.sql_expr(str(_resolve(value["sql"])))
     except pl.exceptions.PolarsError as error:
         raise ReconError(f"{value['sql']!r} is not a SQL expression: {first_line(error)}") from None
 
 
-def _from_environment(found: re.Match[str]) -> str:
+def _read_variable(found: re.Match[str]) -> str:
     if found[1] not in os.environ:
         raise ReconError(f"the environment variable {found[1]} is not set.")
     return os.environ[found[1]]

@@ -306,7 +306,7 @@ def _try_reading(proposal: Proposal, side: Side) -> pl.DataFrame | None:
         return None
     try:
         reader = Reader(Feed(proposal.sample.path, **options), side, _TRIAL_SCALE, {})
-        with contextlib.closing(reader.batches(MAX_SAMPLE_ROWS)) as chunks:
+        with contextlib.closing(reader.read(MAX_SAMPLE_ROWS)) as chunks:
             feed_rows = next(chunks, None)
     except ReconError as error:
         remedy = next((option for option in _REMEDIES if f"{option} " in str(error)), _WHOLE_FEED)
@@ -317,7 +317,7 @@ def _try_reading(proposal: Proposal, side: Side) -> pl.DataFrame | None:
 
     formats = "; ".join(
         f"{name.replace('_', ' ')} {' or '.join(map(repr, values))}"
-        for name, values in feed_rows.details["conventions"].items()
+        for name, values in feed_rows.describe()["conventions"].items()
     )
     proposal.remarks.append(f"Read {feed_rows.rows:,} rows as a trial" + (f", with {formats}." if formats else "."))
     if feed_rows.rejected.height:
@@ -325,7 +325,7 @@ def _try_reading(proposal: Proposal, side: Side) -> pl.DataFrame | None:
         cell = "a blank cell" if first["value"] is None else repr(first["value"])
         doubt = f"{feed_rows.rejected.height:,} row(s) would be rejected, as for {cell}: {first['reason']}."
         proposal.doubts[_WHOLE_FEED] = doubt
-    return feed_rows.accepted
+    return feed_rows.valid
 
 
 def _compare_amounts(source: Proposal, target: Proposal, source_rows: pl.DataFrame, target_rows: pl.DataFrame) -> None:

@@ -130,7 +130,7 @@ def read_sample(path: str) -> Sample:
         lacks_header = bool(files.schema()) and files.has_headers and any(map(is_value, files.schema()))
         if lacks_header:
             files = Files(Feed(path, has_header=False))
-        rows = files.scan().head(MAX_SAMPLE_ROWS).collect()
+        rows = _read_first_rows(files)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise ReconError(f"Cannot read {redact_url(path)}: {first_line(error)}") from None
     rows = pl.DataFrame([column for column in rows if _can_be_text(column.dtype)])
@@ -139,6 +139,15 @@ def read_sample(path: str) -> Sample:
         for column in rows.head(_MAX_PROFILED_ROWS)
     }
     return Sample(path, not lacks_header, rows, cells)
+
+
+def _read_first_rows(files: Files) -> pl.DataFrame:
+    parts = [pl.DataFrame(schema=files.schema())]
+    for chunk in files.chunks(None, MAX_SAMPLE_ROWS):
+        parts.append(chunk.rows)
+        if sum(part.height for part in parts) >= MAX_SAMPLE_ROWS:
+            break
+    return pl.concat(parts).head(MAX_SAMPLE_ROWS)
 
 
 def _can_be_text(dtype: pl.DataType) -> bool:

@@ -1,41 +1,59 @@
-"""When to alert, and whom."""
+"""When to alert and whom, and the metrics that let others alert."""
 
 import hashlib
 import math
+import os
 import statistics
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from decimal import Decimal
+from pathlib import Path
 from typing import Any, Literal
 
-from recon.errors import ReconError, require
+from recon.errors import ReconError, first_line, require
+from recon.monitoring.record import RunRecord
 from recon.options import validate_options
 from recon.stages import log
 
-TRAILING_RUNS = 14
+_TRAILING_RUNS = 14
 _DEVIATIONS = 3.5
 _NOISE_KNOWN_FROM_RUNS = 5
 _DOUBLING_COUNTS_FROM = 50
 _ROWS_PER_CASE = 2  # Exceptions come in cases, so their count varies more than one of lone events would.
 
+# Receivers limit the length of a message, each differently. One that refuses the first is offered the second.
+_MESSAGE_LENGTHS = (1000, 140)
+
+_METRICS = {
+    "rows_read": "Rows that the last run read.",
+    "rows_matched": "Rows that the last run matched.",
+    "rows_rejected": "Rows that the last run rejected.",
+    "exceptions_new": "Rows that became exceptions in the last run.",
+    "exceptions_closed": "Exceptions that the last run closed.",
+    "exceptions_open": "Exceptions that are open.",
+    "rows_pending": "Unmatched rows that the rules may yet match.",
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Alerts:
-    """
+    """When a job raises alerts, and where they go.
+
     Args:
         notify: Apprise URLs. Without any, alerts still show in the run record, the log and the exit code.
         max_duration_s: A run that lasts longer alerts, while it is still running.
         exceptions: When new exceptions alert: `"beyond_noise"`, or whenever they are `"above_average"`.
         max_silence_days: A feed that brings nothing new for longer alerts.
-        prometheus: A text file for node_exporter, rewritten after each run.
+        prometheus: A text file for node_exporter, which is rewritten after each run.
     """
 
     notify: str | Sequence[str] = field(default=(), repr=False)
     max_duration_s: float | Decimal = 720
     exceptions: Literal["beyond_noise", "above_average"] = "beyond_noise"
     max_silence_days: int = 3
-    prometheus: str | None = None
+    prometheus: str | os.PathLike[str] | None = None
 
     def __post_init__(self) -> None:
         validate_options(self)
@@ -43,7 +61,7 @@ class Alerts:
             raise ReconError("max_duration_s must be above zero, and max_silence_days cannot be below it.")
 
     def threshold(self, earlier: Sequence[int]) -> float:
-        """The most new exceptions that raise no alert, after runs that had these counts."""
+        """Return the most new exceptions that raise no alert, after runs that had these counts."""
         mean = statistics.fmean(earlier)
         if self.exceptions == "above_average":
             return mean
@@ -53,23 +71,53 @@ class Alerts:
         noise = max(statistics.stdev(earlier), math.sqrt(_ROWS_PER_CASE * max(mean, 1)))
         return min(mean + _DEVIATIONS * noise * math.sqrt(1 + 1 / len(earlier)), short_of_double)
 
+    def baseline(
+        self, record: RunRecord, done: Sequence[RunRecord], grace_days: Callable[[date], int]
+    ) -> tuple[list[int], int]:
+        """Return the new exceptions of the runs to compare with, and an allowance on top of their threshold.
+
+        Runs that had nothing to do never count. By default, neither do these:
+
+        - The first load, which holds many nights' worth.
+        - The runs within its grace period, once that is over. Their leftovers were still pending, so they had too few
+          exceptions. If there are no others they do count, and the rows that were pending are the allowance.
+        """
+        runs, allowance = [run for run in done if run.rows_new or run.rows_corrected or run.exceptions_new], 0
+        if runs and self.exceptions == "beyond_noise":
+            first_day = runs[0].as_of or date.min
+            early_days = grace_days(first_day)
+
+            def is_early(run: RunRecord) -> bool:
+                return ((run.as_of or date.min) - first_day).days <= early_days
+
+            if not is_early(record):
+                usual = [run for run in runs if run.rows_pending <= run.exceptions_new or not is_early(run)]
+                runs, allowance = (usual, 0) if usual else (runs, runs[-1].rows_pending)
+            if len(runs) > 1 and runs[0] is done[0]:
+                runs = runs[1:]
+        return [run.exceptions_new for run in runs[-_TRAILING_RUNS:]], allowance
+
 
 @dataclass
 class Alert:
     run: int | None
     kind: str
     message: str
-    number: int | None = None  # In the journal, once it is there.
+    number: int | None = None  # In a store's run log, once it is there.
     sent_to: set[str] = field(default_factory=set)
+
+    def describe(self) -> dict[str, str]:
+        """Return the alert as a run record lists it."""
+        return {"kind": self.kind, "message": self.message}
 
 
 class Receivers:
-    """Checked before the run, so that a mistyped URL is found on a good night. URLs hold tokens: none is shown."""
+    """The services behind a job's notify URLs. Those hold tokens, so a service goes by a hash of its URL."""
 
     def __init__(self, alerts: Alerts) -> None:
         self._services: dict[str, Any] = {}
         for number, url in enumerate([alerts.notify] if isinstance(alerts.notify, str) else alerts.notify, 1):
-            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # From Apprise's plugins.
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # Apprise's plugins warn.
                 service = require("apprise", "alerts", "Sending alerts").Apprise()
                 is_known = service.add(url)
             if not is_known:
@@ -79,20 +127,49 @@ class Receivers:
                 )
             self._services[hashlib.sha256(url.encode()).hexdigest()[:8]] = service
         self.names = set(self._services)
-        self._down: set[str] = set()
 
-    def send(self, title: str, body: str, skipped: Collection[str]) -> set[str]:
-        """Returns the names of the receivers that took it. One that fails is left alone until `try_again`."""
-        reached = set()
+    def send(self, job: str, alert: Alert, skipped: Collection[str]) -> set[str]:
+        """Send an alert to the receivers that do not have it and are not `skipped`. Return those that refused it."""
+        title = f"recon: {job}{f', run {alert.run}' if alert.run else ''}: {alert.kind}"
+        message = alert.message
+        bodies = dict.fromkeys(
+            message if len(message) <= most else f"{message[: most - 3]}..." for most in _MESSAGE_LENGTHS
+        )
+        refused = set()
         for number, (name, service) in enumerate(self._services.items(), 1):
-            if name in skipped or name in self._down:
+            if name in alert.sent_to or name in skipped:
                 continue
-            if service.notify(title=title, body=body, notify_type="warning", body_format="text"):
-                reached.add(name)
+            if any(
+                service.notify(title=title, body=body, notify_type="warning", body_format="text") for body in bodies
+            ):
+                alert.sent_to.add(name)
             else:
-                self._down.add(name)
+                refused.add(name)
                 log.warning("An alert did not reach notify URL %d.", number)
-        return reached
+        return refused
 
-    def try_again(self) -> None:
-        self._down.clear()
+
+def write_metrics(path: str | os.PathLike[str], job: str, record: RunRecord) -> None:
+    """Write the last run as a Prometheus text file. A run does not fail over this: the file's age will show.
+
+    Two jobs may have one name, so each series is also labelled with the file that it is in.
+    """
+    values = {
+        "run_success": ("1 if the last run was done, 0 if it failed.", record.status == "done"),
+        "run_start_timestamp_seconds": ("When the last run started.", record.started_at.timestamp()),
+        "run_duration_seconds": ("How long the last run took.", record.duration_s or 0),
+        "alerts": ("Alerts that the last run raised.", len(record.alerts)),
+    }
+    if record.status == "done":
+        values |= {count: (about, record[count]) for count, about in _METRICS.items()}
+    path = os.path.abspath(path)
+    try:
+        client = require("prometheus_client", "alerts", "Writing metrics")
+        registry = client.CollectorRegistry()
+        for metric, (about, value) in values.items():
+            gauge = client.Gauge(f"recon_{metric}", about, ["recon_job", "textfile"], registry=registry)
+            gauge.labels(job, path).set(value)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        client.write_to_textfile(path, registry)
+    except (OSError, ReconError) as error:
+        log.warning("Cannot write the metrics to %s: %s", path, first_line(error))

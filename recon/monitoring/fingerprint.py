@@ -1,5 +1,6 @@
-"""Tells one job from another."""
+"""A job's fingerprint, which changes when the job does. A database feed is read again in full when its own changes."""
 
+import dataclasses
 import hashlib
 import json
 from collections.abc import Sequence
@@ -10,20 +11,34 @@ from recon.engine.settings import Settings
 from recon.feeds.feed import OMITTED, Feed
 from recon.matching.presets import rules_without_rates
 
+# Stored fingerprints were made of all these options. Any other counts only where it is set, so that adding an option
+# to `Feed` changes no job's fingerprint.
+_ALWAYS_COUNTED = frozenset(
+    """amount credit debit debit_sign credit_sign direction credit_words debit_words unmarked decimal_mark minor_digits
+    sign date date_format timezone reference normalize placeholders currency currency_code id description filter
+    has_header separator encoding sheet""".split()  # noqa: SIM905
+)
+_NEVER_COUNTED = ("data", "storage_options")
+
 
 def fingerprint(feeds: Sequence[Feed | None], settings: Settings) -> str:
-    """Changes when the job does. Paths, secrets and exchange rates are no part of it."""
-    options = [
-        {name: described(name, value) for name, value in vars(feed).items() if name not in ("data", "storage_options")}
-        for feed in feeds
-        if feed is not None
-    ]
+    """Hash a job's columns, rules and settings. Paths, secrets and exchange rates are no part of it."""
+    options = [_describe_feed(feed) for feed in feeds if feed is not None]
     job = [options, rules_without_rates(settings.rules), list(settings.by), settings.scale]
     return hashlib.sha256(json.dumps(job, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
-def described(name: str, option: object) -> object:
-    """A feed's option, fit for JSON. An expression is its columns, and its text."""
+def _describe_feed(feed: Feed) -> dict[str, object]:
+    options = {}
+    for field in dataclasses.fields(feed):
+        value = getattr(feed, field.name)
+        if field.name in _ALWAYS_COUNTED or (field.name not in _NEVER_COUNTED and value is not field.default):
+            options[field.name] = describe_option(field.name, value)
+    return options
+
+
+def describe_option(name: str, option: object) -> object:
+    """Make a feed's option fit for JSON. An expression becomes its columns and its text."""
     if isinstance(option, pl.Expr):
         return [", ".join(sorted(set(option.meta.root_names()))), str(option)]
     return name if option is OMITTED else option

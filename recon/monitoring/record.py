@@ -1,4 +1,4 @@
-"""What a run did, in numbers."""
+"""The run record: what a run did, in numbers. Its field names are documented and stored, so they never change."""
 
 import dataclasses
 import json
@@ -8,19 +8,15 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Any, Literal
 
-import polars as pl
-
-from recon.results.outcomes import OutcomeCounts
-from recon.results.tables import Tables
-from recon.schema import SIDES, TYPES
+from recon.engine.totals import Totals
 from recon.version import __version__
 
 
 @dataclass(kw_only=True)
 class RunRecord:
-    """Counts are rows of both sides. Fields can also be read by name: `record["rows_read"]`."""
+    """Counts are rows of both sides. Fields can also be read by name, as in `record["rows_read"]`."""
 
-    run: int | None = None  # Its number in the store; None for a one-off run.
+    run: int | None = None  # Its number in the store, or None for a one-off run.
     status: Literal["running", "done", "failed", "killed"] = "running"
     error: str | None = None
     started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
@@ -45,7 +41,7 @@ class RunRecord:
     rows_pending: int = 0
     rejected_open: int = 0
     exceptions_by_type: dict[str, int] = field(default_factory=dict)
-    amounts: list[dict[str, Any]] = field(default_factory=list)  # See `amounts_of`.
+    amounts: list[dict[str, Any]] = field(default_factory=list)  # See `Totals.amounts`.
 
     feeds: dict[str, dict[str, Any]] = field(default_factory=dict)  # How each side was read.
     watermarks_before: dict[str, Any] = field(default_factory=dict)
@@ -66,10 +62,28 @@ class RunRecord:
     def needs_attention(self) -> bool:
         return bool(self.rows_rejected or self.alerts)
 
-    def clock(self, stages: Mapping[str, float]) -> None:
-        """Note how long the run has taken."""
+    def count_work(self, matched_by_rule: dict[str, int], opened: int, closed: int = 0) -> None:
+        """Note what the run matched, and how many exceptions it opened and closed."""
+        self.matched_by_rule, self.rows_matched = matched_by_rule, sum(matched_by_rule.values())
+        self.exceptions_new, self.exceptions_closed = opened, closed
+
+    def count_books(self, totals: Totals, cases_open: int) -> None:
+        """Note how the books stand after the run."""
+        self.exceptions_open, self.cases_open = totals.rows("open"), cases_open
+        self.rows_pending, self.rejected_open = totals.rows("pending"), totals.rows("rejected")
+        self.exceptions_by_type, self.amounts = totals.rows_by_type(), totals.amounts()
+
+    def note_time(self, stages: Mapping[str, float]) -> None:
         self.duration_s = round((datetime.now(UTC) - self.started_at).total_seconds(), 3)
         self.stages_s = {name: round(seconds, 3) for name, seconds in stages.items()}
+
+    def mark_failed(self, reason: str) -> None:
+        """Take back all that the run had counted, since none of it has happened."""
+        kept = ("run", "started_at", "as_of", "fingerprint", "max_duration_s", "watermarks_before")
+        failed = RunRecord(**{name: self[name] for name in kept}, status="failed", error=reason)
+        for name in self.__dataclass_fields__:
+            setattr(self, name, failed[name])
+        self.watermarks_after = self.watermarks_before
 
     def to_json(self) -> str:
         """Amounts are written as text, so that they stay exact."""
@@ -89,27 +103,3 @@ def _as_text(value: object) -> str:
     if isinstance(value, datetime):
         return value.isoformat(timespec="milliseconds")
     return f"{value:f}" if isinstance(value, Decimal) else str(value)
-
-
-def count_into(record: RunRecord, tables: Tables) -> None:
-    """Fill in the figures of a one-off run."""
-    summary = tables.table("summary").collect()
-    outcomes = OutcomeCounts.of(summary, None)
-    record.rows_read, record.rows_new = outcomes.rows, outcomes.rows - outcomes.rejected
-    record.rows_rejected = record.rejected_open = outcomes.rejected
-    record.exceptions_by_type = dict.fromkeys(TYPES, 0) | outcomes.by_type
-    record.exceptions_new = record.exceptions_open = outcomes.unmatched
-    record.matched_by_rule, record.rows_matched = outcomes.by_rule, outcomes.matched
-    record.cases_open = tables.count_cases()
-    record.amounts = amounts_of(summary.filter(pl.col("outcome") != "rejected"), pl.col("outcome").is_in(TYPES))
-    readings = zip(SIDES, tables.readings, strict=True)
-    record.feeds = {side: {**reading.details, "lines_skipped": reading.skipped.height} for side, reading in readings}
-
-
-def amounts_of(accepted: pl.DataFrame, is_unmatched: pl.Expr) -> list[dict[str, Any]]:
-    """For each currency of a summary: both sides' totals, what of them is unmatched, and the difference."""
-    amount = pl.col("amount")
-    totals = {side: amount.filter(pl.col("side") == side).sum() for side in SIDES}
-    unmatched = {f"unmatched_{side}": amount.filter(pl.col("side") == side, is_unmatched).sum() for side in SIDES}
-    by_currency = accepted.group_by("currency").agg(**totals, **unmatched)
-    return by_currency.with_columns(difference=pl.col("target") - pl.col("source")).sort("currency").to_dicts()

@@ -16,8 +16,8 @@ from recon import tuning
 from recon.display import format_count, format_toml
 from recon.reports.diagnose_amounts import find_amount_causes
 from recon.reports.findings import MIN_BREAKS, Breaks, Finding, format_pair_rule, sample_rows, say_where_rule_goes
-from recon.reports.subjects import OfStore, Subject, opened
 from recon.reports.wording import format_dates
+from recon.results.tables import Tables
 from recon.schema import OTHER_SIDE, SIDES, Side
 
 MAX_PREFIX_CHARACTERS = 24
@@ -33,17 +33,12 @@ _LEADING_ZEROS = r"^(\D*)0+(\d)"  # Only the first number in a reference is look
 RowsByDay = Counter[int]
 
 
-def diagnose(what: object) -> list[Finding]:
+def diagnose(tables: Tables) -> list[Finding]:
     """Find the causes that many breaks share, the commonest first."""
-    with opened(what) as tables:
-        return _diagnose(tables)
-
-
-def _diagnose(tables: Subject) -> list[Finding]:
     all_open = Breaks.all_open(tables)
     findings = _find_pair_causes(all_open)
     searched_for_gaps = all_open
-    if isinstance(tables, OfStore):
+    if tables.as_of is not None:
         # Beside years of a store's history, one bad night is not many breaks, so the last days are judged on their own.
         recent = all_open.narrow_to_recent()
         known = {finding["cause"] for finding in findings}
@@ -128,7 +123,7 @@ def _find_suspect_days(missing: RowsByDay, their_unmatched: RowsByDay) -> list[i
     ]
 
 
-def _count_matched_around(tables: Subject, days: list[int]) -> dict[Side, RowsByDay]:
+def _count_matched_around(tables: Tables, days: list[int]) -> dict[Side, RowsByDay]:
     reach = 7 + max(_USUAL_LAGS)  # `_find_gap` looks this far.
     first, last = max(min(days) - reach, -(2**31)), min(max(days) + reach, 2**31 - 1)
     is_near = col("date").is_between(pl.lit(first).cast(pl.Date), pl.lit(last).cast(pl.Date))
@@ -264,7 +259,7 @@ def _guess_prefix(ours: pl.DataFrame, theirs: pl.DataFrame) -> str:
     return best["recon_prefix"][0] if best.height else ""
 
 
-def _format_reference(tables: Subject, side: Side, *, prefix: str = "", strip_zeros: bool) -> str:
+def _format_reference(tables: Tables, side: Side, *, prefix: str = "", strip_zeros: bool) -> str:
     """Write the setting that takes a prefix, leading zeros or both off a side's references."""
     feed = tables.feed(side)
     column = (feed.reference or "").replace('"', '""')

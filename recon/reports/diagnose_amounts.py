@@ -16,7 +16,7 @@ from polars import col
 
 from recon.display import format_value
 from recon.reports.findings import Breaks, Finding, format_pair_rule, rules_in_use, sample_rows, say_where_rule_goes
-from recon.reports.subjects import Subject
+from recon.results.tables import Tables
 from recon.schema import OTHER_SIDE, SIDES, Side
 
 _MINOR_DIGITS = (2, 3)
@@ -260,7 +260,7 @@ def _find_commonest(values: Floats, count: int) -> list[float]:
     return distinct[np.argsort(-counts, kind="stable")[:count]].tolist()
 
 
-def _describe_fee(tables: Subject, fee: _FittedFee, rule_name: str, count: int) -> Finding:
+def _describe_fee(tables: Tables, fee: _FittedFee, rule_name: str, count: int) -> Finding:
     """Describe a fee, with the rule that absorbs it. A rule's `fee` is only deducted, so an excess takes a tolerance.
 
     the target is          the rule's options

@@ -24,9 +24,8 @@ from recon import tuning
 from recon.display import format_count, format_label, format_percent
 from recon.errors import ReconError
 from recon.reports.overview import Overview
-from recon.reports.subjects import OfStore
 from recon.reports.wording import as_text, flatten_decisions
-from recon.schema import SET_ASIDE
+from recon.schema import SET_ASIDE, UNMATCHED
 
 MAX_EXCEPTIONS = 10_000_000
 # These three limits are Excel's own.
@@ -51,7 +50,7 @@ _NEEDS_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4
 
 def write_workbook(overview: Overview, path: Path) -> list[str]:
     """Write the workbook, and return its notes on what it leaves out or holds differently."""
-    rows_to_list = overview.counts.rows - overview.counts.matched
+    rows_to_list = overview.tables.totals.rows(*UNMATCHED, "rejected")
     if rows_to_list > MAX_EXCEPTIONS:
         raise ReconError(
             f"{rows_to_list:,} unmatched and rejected rows are more than the {MAX_EXCEPTIONS:,} that a workbook takes. "
@@ -104,9 +103,9 @@ def _collect_tables(overview: Overview) -> Iterator[tuple[str, pl.DataFrame]]:
         rows = tables.exceptions(statuses=SET_ASIDE).join(partners, on=["side", "row"], how="anti")
         rows = rows.sort("status", "case_id", "side", "row")
         yield "Pending and closed", _put_first(rows, ["status", *_FIRST_COLUMNS]).collect()
-    if isinstance(tables, OfStore):
-        yield "Decisions", flatten_decisions(tables.store.decisions.collect())
-        yield "Runs", _flatten_runs(tables.store.runs).collect()
+    if tables.runs is not None and tables.decisions is not None:
+        yield "Decisions", flatten_decisions(tables.decisions)
+        yield "Runs", _flatten_runs(tables.runs.lazy()).collect()
     yield "Outcomes", tables.summary
 
 
@@ -126,12 +125,12 @@ def _flatten_runs(runs: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def _list_headlines(overview: Overview) -> list[str]:
-    counts = overview.counts
+    totals = overview.tables.totals
     return [
         *(f"{name}: {text}" for name, text in overview.header_fields.items()),
         overview.proof.failure or "The proof holds: every row and every difference is accounted for.",
-        f"{format_percent(counts.matched, counts.rows)} of {format_count(counts.rows, 'row')} matched; "
-        f"{format_count(overview.cases.height, 'open case')}; {format_count(counts.rejected, 'rejected row')}.",
+        f"{format_percent(totals.rows('matched'), totals.rows())} of {format_count(totals.rows(), 'row')} matched; "
+        f"{format_count(overview.cases.height, 'open case')}; {format_count(totals.rows('rejected'), 'rejected row')}.",
     ]
 
 
@@ -142,8 +141,10 @@ def _list_summary_blocks(overview: Overview) -> list[_Block]:
         blocks.append(_Block.of_lines("Likely causes", lines))
     blocks += [_Block(overview.proof.money, "Money"), _Block(overview.proof.rows, "Rows")]
 
-    rules = pl.DataFrame(list(overview.counts.by_rule.items()), {"Rule": pl.String, "Rows": pl.Int64}, orient="row")
-    rules = rules.with_columns(Share=col("Rows") / max(overview.counts.rows, 1))
+    rules = pl.DataFrame(
+        list(overview.tables.rows_by_rule().items()), {"Rule": pl.String, "Rows": pl.Int64}, orient="row"
+    )
+    rules = rules.with_columns(Share=col("Rows") / max(overview.tables.totals.rows(), 1))
     blocks.append(_Block(rules, "Match rate by rule", has_percentages=True))
 
     for title, totals in (("Open cases by type and currency", overview.by_type), ("Ageing", overview.by_age)):

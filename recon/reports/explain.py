@@ -14,8 +14,8 @@ from recon.errors import ReconError
 from recon.matching.presets import rules_from_tables
 from recon.matching.reversal import Reversal
 from recon.matching.rule import Rule
-from recon.reports.subjects import OfStore, Subject, opened
 from recon.reports.wording import TYPE_MEANINGS, as_text, flatten_decisions, format_dates
+from recon.results.tables import Tables
 from recon.schema import OTHER_SIDE, SIDES, TYPES
 
 MAX_ITEMS = 10  # This many cases are explained, and as many matches.
@@ -86,18 +86,13 @@ class Explanation:
     __repr__ = __str__  # A notebook or a prompt then shows the text.
 
 
-def explain(what: object, sought: str | int) -> Explanation:
+def explain(tables: Tables, sought: str | int) -> Explanation:
     """Explain a reference in any spelling, a row's id, or `#` and a case's id."""
-    with opened(what) as tables:
-        return _explain(tables, sought)
-
-
-def _explain(tables: Subject, sought: str | int) -> Explanation:
     if isinstance(sought, bool) or not isinstance(sought, str | int):
         raise ReconError(f"Give a reference or an id, as text or a whole number, not {sought!r}.")
     text = str(sought).encode(errors="replace").decode()  # A shell can pass bytes that are no text.
     found = _find_rows(tables, text)
-    rules = rules_from_tables(tables.setup.rules) if tables.setup else []
+    rules = rules_from_tables(tables.config.rules) if tables.config else []
     legs = found["matches"].with_columns(tables.key())
     cases, case_count = _split_groups(found["exceptions"], "case_id", text)
     matches, match_count = _split_groups(legs, "match_id", text)
@@ -118,9 +113,9 @@ def _explain(tables: Subject, sought: str | int) -> Explanation:
 # Finding the rows.
 
 
-def _find_rows(tables: Subject, text: str) -> RowsByTable:
+def _find_rows(tables: Tables, text: str) -> RowsByTable:
     """Find the rows that `text` is the reference or id of, or failing that, the cases that it names."""
-    keys = [tables.feed(side).keys_of(pl.Series([text]))[0] for side in SIDES]
+    keys = [tables.feed(side).make_keys(pl.Series([text]))[0] for side in SIDES]
     keys = [key for key in keys if key]
     found = tables.lookup(keys, [text])
     if _is_empty(found):
@@ -134,7 +129,7 @@ def _is_empty(found: RowsByTable) -> bool:
     return all(rows.is_empty() for rows in found.values())
 
 
-def _find_cases(tables: Subject, text: str) -> RowsByTable:
+def _find_cases(tables: Tables, text: str) -> RowsByTable:
     """Find the case that `text` numbers, or those with it as a reference that gives no key, and their keys' matches."""
     is_meant = col("reference") == text
     if text.startswith("#"):
@@ -144,10 +139,10 @@ def _find_cases(tables: Subject, text: str) -> RowsByTable:
     return tables.lookup(rows["key"].drop_nulls().unique().to_list(), []) | {"exceptions": rows}
 
 
-def _suggest_references(tables: Subject, keys: list[str]) -> str:
+def _suggest_references(tables: Tables, keys: list[str]) -> str:
     if not keys:
         return ""
-    alike = tables.unsettled(["reference", "key"]).filter(col("key").str.contains(keys[0], literal=True))
+    alike = tables.undecided(["reference", "key"]).filter(col("key").str.contains(keys[0], literal=True))
     references = alike.head(_MAX_HINTS).collect()["reference"].unique(maintain_order=True)
     return f" These open references contain it: {', '.join(map(repr, references))}." if len(references) else ""
 
@@ -160,15 +155,15 @@ def _split_groups(rows: pl.DataFrame, group: str, sought_id: str) -> tuple[list[
     return first, groups.height
 
 
-def _find_history(tables: Subject, found: RowsByTable) -> dict[str, pl.DataFrame]:
+def _find_history(tables: Tables, found: RowsByTable) -> dict[str, pl.DataFrame]:
     """Return a store's decisions on the rows found, and their earlier versions, under the titles to be printed."""
-    if not isinstance(tables, OfStore):
+    if tables.decisions is None:
         return {}
     rows = pl.concat([table.select("side", col("id").cast(pl.String)) for table in found.values()])
     names_a_row = [
         col(side).list.eval(pl.element().is_in(rows.filter(side=side)["id"].implode())).list.any() for side in SIDES
     ]
-    decisions = tables.store.decisions.filter(pl.any_horizontal(names_a_row)).collect()
+    decisions = tables.decisions.filter(pl.any_horizontal(names_a_row))
     history = {"Decisions": flatten_decisions(decisions), "Earlier versions": found["history"]}
     return {title: rows for title, rows in history.items() if rows.height}
 
@@ -190,7 +185,7 @@ def _explain_match(rules: Sequence[Rule], rows: pl.DataFrame) -> Item:
 
 
 def _explain_case(
-    tables: Subject, rules: Sequence[Rule], rows: pl.DataFrame, legs: pl.DataFrame, candidates: pl.DataFrame | None
+    tables: Tables, rules: Sequence[Rule], rows: pl.DataFrame, legs: pl.DataFrame, candidates: pl.DataFrame | None
 ) -> Item:
     id, case_type = rows["case_id"][0], rows["case_type"][0]
     status = _describe_status(rows) if tables.has_statuses else ""
@@ -261,7 +256,7 @@ def _describe_status(case: pl.DataFrame) -> str:
 # Candidates.
 
 
-def _find_candidates(tables: Subject, case: pl.DataFrame) -> pl.DataFrame:
+def _find_candidates(tables: Tables, case: pl.DataFrame) -> pl.DataFrame:
     """Find the open rows of other cases that come nearest to being the partner of this case's largest row.
 
     Against INV-1234 for 100.00, rows of the other side lie at these distances, and count up to 40:
@@ -274,8 +269,8 @@ def _find_candidates(tables: Subject, case: pl.DataFrame) -> pl.DataFrame:
         X              700.00    0            20 + 21, which is too far
     """
     ours, scope = _find_largest_row(case), ["currency", *tables.by]
-    columns = ["side", "id", "row", "reference", "key", "date", "amount", *scope, "case_id", *tables.described]
-    others = tables.unsettled(columns).filter(
+    columns = ["side", "id", "row", "reference", "key", "date", "amount", *scope, "case_id", *tables.description_column]
+    others = tables.undecided(columns).filter(
         col("side") == OTHER_SIDE[ours["side"][0]], col("case_id") != ours["case_id"][0]
     )
 

@@ -11,8 +11,8 @@ from polars import col
 
 from recon.display import format_toml
 from recon.matching.presets import DEFAULT_RULES
-from recon.reports.subjects import OfStore, Subject
-from recon.results.outcomes import OutcomeCounts
+from recon.results.tables import Tables
+from recon.schema import VALID
 
 MIN_BREAKS = 5
 SAMPLE_ROWS = 1000
@@ -35,16 +35,16 @@ class Finding(TypedDict):
 class Breaks:
     """The unmatched rows that a search looks at, with the counts that it judges them by."""
 
-    tables: Subject
+    tables: Tables
     is_recent: bool  # The rows are a store's open and pending ones of the last few days, instead of all open rows.
     rows_by_type: Counter[str]
     matched_rows: int
     valid_rows: int
 
     @classmethod
-    def all_open(cls, tables: Subject) -> "Breaks":
-        counts = OutcomeCounts.of(tables.summary, None)
-        return cls(tables, False, Counter(counts.by_type), counts.matched, counts.rows - counts.rejected)
+    def all_open(cls, tables: Tables) -> "Breaks":
+        totals = tables.totals
+        return cls(tables, False, Counter(totals.rows_by_type()), totals.rows("matched"), totals.rows(*VALID))
 
     def narrow_to_recent(self) -> "Breaks":
         by_type = _select_recent(self.tables, ["type"]).group_by("type").len().collect()
@@ -74,10 +74,9 @@ class Breaks:
         return pairs >= MIN_BREAKS and beyond_chance >= rows_needed / 2
 
 
-def _select_recent(tables: Subject, columns: Sequence[str]) -> pl.LazyFrame:
-    assert isinstance(tables, OfStore)
-    rows = tables.unsettled([*columns, "first_seen"])
-    return rows.filter(col("first_seen") >= pl.lit(tables.store.as_of) - pl.duration(days=RECENT_DAYS)).select(columns)
+def _select_recent(tables: Tables, columns: Sequence[str]) -> pl.LazyFrame:
+    rows = tables.undecided([*columns, "first_seen"])
+    return rows.filter(col("first_seen") >= pl.lit(tables.as_of) - pl.duration(days=RECENT_DAYS)).select(columns)
 
 
 def sample_rows(rows: pl.LazyFrame, count: int) -> pl.LazyFrame:
@@ -85,12 +84,12 @@ def sample_rows(rows: pl.LazyFrame, count: int) -> pl.LazyFrame:
     return rows if count <= SAMPLE_ROWS else rows.filter(col("row").hash() < 2**64 * SAMPLE_ROWS // count)
 
 
-def rules_in_use(tables: Subject) -> Sequence[Mapping[str, Any]]:
+def rules_in_use(tables: Tables) -> Sequence[Mapping[str, Any]]:
     """Return the run's rules as the tables of a job file, or none if its files no longer say."""
-    return tables.setup.rules if tables.setup else []
+    return tables.config.rules if tables.config else []
 
 
-def format_pair_rule(tables: Subject, name: str, options: Mapping[str, object]) -> str:
+def format_pair_rule(tables: Tables, name: str, options: Mapping[str, object]) -> str:
     """Write a further pair rule as a setting. Unless `options` give `days`, it takes the last pair rule's window."""
     rules = rules_in_use(tables)
     window: dict[str, object] = {}
@@ -109,7 +108,7 @@ def format_pair_rule(tables: Subject, name: str, options: Mapping[str, object]) 
     return "[[rules]] " + ", ".join(f"{option} = {format_toml(value)}" for option, value in rule.items())
 
 
-def say_where_rule_goes(tables: Subject) -> str:
+def say_where_rule_goes(tables: Tables) -> str:
     """Tell the reader where to add a rule. A job's own rules replace the defaults, so it must not stand alone."""
     rules = rules_in_use(tables)
     if [rule["name"] for rule in rules] == [rule.name for rule in DEFAULT_RULES]:

@@ -23,9 +23,9 @@ from polars import col
 from recon.display import format_count, format_label, format_percent, format_value
 from recon.reports.charts import Chart, Run, chart_durations, chart_new_exceptions
 from recon.reports.overview import Overview
-from recon.reports.subjects import OfStore, Subject
 from recon.reports.wording import NOTE_MEANINGS, TYPE_MEANINGS, as_text, flatten_decisions
-from recon.schema import SIDES
+from recon.results.tables import Tables
+from recon.schema import SET_ASIDE, SIDES
 from recon.version import __version__
 
 MAX_BYTES = 7_000_000  # As a mail's attachment the page grows by a third, and stays under 10 MB even so.
@@ -121,9 +121,10 @@ def _clip(text: pl.Expr) -> pl.Expr:
 
 def _gather_sections(overview: Overview, notes: list[str]) -> dict[str, object]:
     """Return what the templates show, by the names that they know it by. A section without content is left off."""
-    tables, counts, proof = overview.tables, overview.counts, overview.proof
-    if counts.set_aside:
-        listed = ", ".join(f"{rows:,} {format_label(status).lower()}" for status, rows in counts.set_aside.items())
+    tables, totals, proof = overview.tables, overview.tables.totals, overview.proof
+    set_aside = {status: totals.rows(status) for status in SET_ASIDE if totals.rows(status)}
+    if set_aside:
+        listed = ", ".join(f"{rows:,} {format_label(status).lower()}" for status, rows in set_aside.items())
         notes.append(f"Only open cases are listed. The balance also has these rows: {listed}.")
     if proof.money.height > MAX_CURRENCIES:
         notes.append(f"Totals are shown for the {MAX_CURRENCIES} commonest of {proof.money.height:,} currencies.")
@@ -131,7 +132,9 @@ def _gather_sections(overview: Overview, notes: list[str]) -> dict[str, object]:
     currencies = money["Currency"].to_list()
     return {
         "header_fields": overview.header_fields,
-        "counts": counts,
+        "totals": totals,
+        "set_aside": set_aside,
+        "rows_by_rule": tables.rows_by_rule(),
         "proof": proof,
         "open_cases": overview.cases.height,
         "findings": overview.findings,
@@ -139,9 +142,9 @@ def _gather_sections(overview: Overview, notes: list[str]) -> dict[str, object]:
         "rows_by_side": _tabulate_rows_by_side(proof.rows),
         "by_type": _tabulate_case_totals(overview.by_type, currencies),
         "by_age": [] if overview.by_age is None else _tabulate_case_totals(overview.by_age, currencies),
-        "rejected": _tabulate_rejected(tables, counts.rejected, notes),
-        "history": _gather_run_history(tables.store.runs, notes) if isinstance(tables, OfStore) else None,
-        "decisions": _tabulate_decisions(tables.store.decisions, notes) if isinstance(tables, OfStore) else None,
+        "rejected": _tabulate_rejected(tables, totals.rows("rejected"), notes),
+        "history": _gather_run_history(tables.runs, notes),
+        "decisions": _tabulate_decisions(tables.decisions, notes),
     }
 
 
@@ -173,7 +176,7 @@ def _tabulate_case_totals(totals: pl.DataFrame, currencies: list[str | None]) ->
     return tables
 
 
-def _tabulate_rejected(tables: Subject, count: int, notes: list[str]) -> _Table | None:
+def _tabulate_rejected(tables: Tables, count: int, notes: list[str]) -> _Table | None:
     if not count:
         return None
     if count > MAX_REJECTED:
@@ -182,9 +185,8 @@ def _tabulate_rejected(tables: Subject, count: int, notes: list[str]) -> _Table 
     return _tabulate_as_text(tables.table("rejected", columns).head(MAX_REJECTED).collect())
 
 
-def _tabulate_decisions(log: pl.LazyFrame, notes: list[str]) -> _Table | None:
-    decisions = log.collect()
-    if decisions.is_empty():
+def _tabulate_decisions(decisions: pl.DataFrame | None, notes: list[str]) -> _Table | None:
+    if decisions is None or decisions.is_empty():
         return None
     if decisions.height > MAX_DECISIONS:
         notes.append(f"The last {MAX_DECISIONS} of {decisions.height:,} decisions are listed.")
@@ -197,9 +199,9 @@ def _tabulate_as_text(rows: pl.DataFrame) -> _Table:
     return _Table([format_label(name) for name in rows.columns], text.rows())
 
 
-def _gather_run_history(log: pl.LazyFrame, notes: list[str]) -> _RunHistory | None:
-    finished = log.filter(col("status") != "running").collect()
-    if finished.is_empty():
+def _gather_run_history(log: pl.DataFrame | None, notes: list[str]) -> _RunHistory | None:
+    finished = None if log is None else log.filter(col("status") != "running")
+    if finished is None or finished.is_empty():
         return None
     if finished.height > MAX_RUNS:
         notes.append(f"The last {MAX_RUNS} of {finished.height:,} runs are shown.")
@@ -259,10 +261,10 @@ def _encode_cases(overview: Overview, max_bytes: int) -> pl.DataFrame:
     return cases.filter(bytes_so_far <= max_bytes).sort("rank")
 
 
-def _collect_case_rows(tables: Subject, case_ids: pl.Series) -> pl.DataFrame:
+def _collect_case_rows(tables: Tables, case_ids: pl.Series) -> pl.DataFrame:
     """Read the first rows of each case's sides, as `values` in text, with the `count` of all rows on that side."""
     # `asRow` in report.js reads the values in this order.
-    fields = ["id", "reference", "date", "amount", "currency", "note", *tables.by, *tables.described]
+    fields = ["id", "reference", "date", "amount", "currency", "note", *tables.by, *tables.description_column]
     rows = tables.cases(["case_id", "side", "row", *fields])
     rows = rows.filter(col("case_id").is_in(case_ids.implode())).sort("case_id", "side", "row")
     rows = rows.with_columns(recon_count=pl.len().over("case_id", "side"))

@@ -9,19 +9,20 @@ import polars as pl
 from polars import col
 
 from recon.display import format_label
+from recon.engine.differences import signed_amount
+from recon.engine.totals import STATUS
 from recon.errors import first_line
 from recon.reports.diagnose import diagnose
 from recon.reports.findings import Finding
-from recon.reports.subjects import OfStore, Subject
-from recon.results.outcomes import OutcomeCounts
+from recon.results.tables import Tables
 from recon.schema import SIDES
 
 # Each band but the last has the greatest age that it takes.
 _AGE_BANDS = {"Up to 3 days": 3, "4 to 7 days": 7, "8 to 30 days": 30, "31 to 90 days": 90, "Over 90 days": None}
-# Each standing of a row has a heading in the table of rows, and another in the table of money.
+# Each status of a row has a heading in the table of rows, and another in the table of money.
 _HEADINGS = {
     "matched": ("Matched", "Absorbed in matches"),
-    "unmatched": ("Unmatched", "In open cases"),
+    "open": ("Unmatched", "In open cases"),
     "pending": ("Pending", "Pending"),
     "written_off": ("Written off", "Written off"),
     "accepted": ("Accepted", "Accepted"),
@@ -45,9 +46,8 @@ class Proof:
 class Overview:
     """What a report says, whichever form it takes."""
 
-    tables: Subject
+    tables: Tables
     header_fields: dict[str, str]
-    counts: OutcomeCounts
     proof: Proof
     findings: Sequence[Finding]
     cases: pl.DataFrame  # It has one row for each open case, the largest first.
@@ -56,7 +56,7 @@ class Overview:
     notes: list[str]  # They say what is left out already.
 
 
-def build_overview(tables: Subject, findings: Sequence[Finding] | None = None) -> Overview:
+def build_overview(tables: Tables, findings: Sequence[Finding] | None = None) -> Overview:
     """Work out a report's figures. The tables are diagnosed unless their `findings` are given."""
     proof, parts = _lay_out_proof(tables), _split_cases_by_currency(tables)
     notes = []
@@ -69,7 +69,6 @@ def build_overview(tables: Subject, findings: Sequence[Finding] | None = None) -
     return Overview(
         tables=tables,
         header_fields=_list_header_fields(tables),
-        counts=OutcomeCounts.of(tables.summary, tables.setup),
         proof=proof,
         findings=findings,
         cases=parts.filter("is_largest").drop("is_largest", "source", "target"),
@@ -79,29 +78,30 @@ def build_overview(tables: Subject, findings: Sequence[Finding] | None = None) -
     )
 
 
-def _list_header_fields(tables: Subject) -> dict[str, str]:
+def _list_header_fields(tables: Tables) -> dict[str, str]:
     """Say what the report is of. Files are named without their folders, which are nobody else's business."""
     fields = {format_label(side): PurePath(tables.feed(side).name).name[:200] for side in SIDES}
-    if isinstance(tables, OfStore):
-        fields["As of"] = str(tables.store.as_of)
+    if tables.as_of is not None:
+        fields["As of"] = str(tables.as_of)
     fields["Written"] = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
     return {name: text for name, text in fields.items() if text}
 
 
-def _lay_out_proof(tables: Subject) -> Proof:
-    proof = tables.prove()
-    present = {"matched", "unmatched", *proof.totals["outcome"]}
-    headings = {outcome: pair for outcome, pair in _HEADINGS.items() if outcome in present}
+def _lay_out_proof(tables: Tables) -> Proof:
+    audit = tables.audit()
+    totals = audit.totals.frame.select("side", "currency", "rows", "amount", "difference", status=STATUS)
+    present = {"matched", "open", *totals["status"]}
+    headings = {status: pair for status, pair in _HEADINGS.items() if status in present}
 
     def total(name: str, **where: str) -> pl.Expr:
         return col(name).filter(**where).sum()
 
-    rows = proof.totals.group_by(Side="side").agg(
-        *(total("rows", outcome=outcome).alias(heading) for outcome, (heading, _) in headings.items()),
-        total("rows", outcome="rejected").alias("Rejected"),
+    rows = totals.group_by(Side="side").agg(
+        *(total("rows", status=status).alias(heading) for status, (heading, _) in headings.items()),
+        total("rows", status="rejected").alias("Rejected"),
         col("rows").sum().alias("All rows"),
     )
-    valid = proof.totals.filter(col("outcome") != "rejected")
+    valid = totals.filter(col("status") != "rejected")
     if tables.has_statuses:
         valid = _move_partners_to_open_cases(valid, tables.pending_partners)
     source, target = total("amount", side="source"), total("amount", side="target")
@@ -109,25 +109,24 @@ def _lay_out_proof(tables: Subject) -> Proof:
         source.alias("Source total"),
         target.alias("Target total"),
         (target - source).alias("Target − source"),
-        *(total("difference", outcome=outcome).alias(heading) for outcome, (_, heading) in headings.items()),
+        *(total("difference", status=status).alias(heading) for status, (_, heading) in headings.items()),
         col("rows").sum(),
     )
     money = money.sort("rows", "Currency", descending=[True, False]).drop("rows")
-    return Proof(proof.failure, rows.sort("Side"), money)
+    return Proof(audit.failure, rows.sort("Side"), money)
 
 
 def _move_partners_to_open_cases(totals: pl.DataFrame, partners: pl.DataFrame) -> pl.DataFrame:
     """Count the money of a pending row with the open case that it belongs to, as the list of cases does."""
     moved = partners.select("side", "currency", "amount", rows=pl.lit(0, pl.Int64))
     entries = [
-        moved.with_columns(outcome=pl.lit("unmatched")),
-        moved.with_columns(-col("amount"), outcome=pl.lit("pending")),
+        moved.with_columns(status=pl.lit("open")),
+        moved.with_columns(-col("amount"), status=pl.lit("pending")),
     ]
-    signed = pl.when(col("side") == "target").then("amount").otherwise(-col("amount"))
-    return pl.concat([totals, *entries], how="diagonal").with_columns(difference=signed)
+    return pl.concat([totals, *entries], how="diagonal").with_columns(difference=signed_amount())
 
 
-def _split_cases_by_currency(tables: Subject) -> pl.DataFrame:
+def _split_cases_by_currency(tables: Tables) -> pl.DataFrame:
     """Give one row for each open case and currency, the largest first.
 
     Its `size` is the money on its larger side, whatever the signs. A case in several currencies is counted once, where

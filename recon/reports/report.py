@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from recon.errors import ReconError
-from recon.paths import Location, is_url
+from recon.paths import Location, check_apart, is_url
 from recon.reports.excel import write_workbook
 from recon.reports.findings import Finding
 from recon.reports.html import write_page
 from recon.reports.overview import build_overview
-from recon.reports.subjects import opened
-from recon.results.output import staged
+from recon.results.sinks import blame_place, stage_files
+from recon.results.tables import Tables
+from recon.schema import SIDES
 
 _WRITERS = {".html": write_page, ".htm": write_page, ".xlsx": write_workbook}
 
@@ -35,12 +36,12 @@ def check_report_path(path: Location) -> Path:
     return Path(path).expanduser()
 
 
-def write_report(what: object, path: Location, findings: Sequence[Finding] | None = None) -> Report:
+def write_report(tables: Tables, path: Location, findings: Sequence[Finding] | None = None) -> Report:
     """Write a page or a workbook, as `path` ends. A job that has diagnosed the tables already passes its `findings`."""
     file = check_report_path(path)
     write = _WRITERS[file.suffix.lower()]
-    with opened(what) as tables:
-        overview = build_overview(tables, findings)
-        with staged(file.parent, [file.name], tables.input_paths) as scratch:
-            notes = write(overview, scratch / file.name)
+    check_apart([str(file)], [workbook for side in SIDES for workbook in tables.feed(side).workbooks])
+    overview = build_overview(tables, findings)
+    with stage_files(file.parent, [file.name]) as scratch, blame_place(file.parent):
+        notes = write(overview, scratch / file.name)
     return Report(file, overview.proof.failure, notes)

@@ -1,20 +1,15 @@
-"""How a run was set up, kept in its summary.parquet so that reports can explain the tables later."""
+"""How a run was set up. It is kept with the tables, so that reports can explain them later."""
 
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from recon.execution.plan import Plan
 from recon.feeds.feed import OMITTED, Feed
-from recon.matching.presets import rules_to_tables
 from recon.references import make_keys
-from recon.schema import SIDES, Side
-
-METADATA_KEY = "recon:setup"
+from recon.schema import PLACEHOLDERS, SIDES, Side
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,14 +18,14 @@ class FeedConfig:
 
     name: str = ""
     workbooks: Sequence[str] = ()  # The files that a report could be written over by mistake.
-    reference: str | None = "reference"  # The column; None where it is computed or turned off.
+    reference: str | None = "reference"  # The column, or None where it is computed or turned off.
     sign: int = 1
     minor_digits: int = 0
     normalize: bool = True
-    placeholders: Sequence[str] = Feed.placeholders
+    placeholders: Sequence[str] = PLACEHOLDERS
 
     @classmethod
-    def of(cls, feed: Feed, name: str = "", files: Sequence[str] = ()) -> "FeedConfig":
+    def from_feed(cls, feed: Feed, name: str = "", files: Sequence[str] = ()) -> "FeedConfig":
         column = "reference" if feed.reference is OMITTED else feed.reference
         return cls(
             name=name,
@@ -42,27 +37,40 @@ class FeedConfig:
             placeholders=list(feed.placeholders),
         )
 
-    def keys_of(self, references: pl.Series) -> pl.Series:
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> "FeedConfig":
+        return cls(**{field: stored[key] for key, field in _STORED_FEED.items() if key in stored})
+
+    def to_stored(self) -> dict[str, Any]:
+        return {key: getattr(self, field) for key, field in _STORED_FEED.items()}
+
+    def make_keys(self, references: pl.Series) -> pl.Series:
         return make_keys(references, self.normalize, self.placeholders)
+
+
+# Each key in stores and output folders, which must never change, and the field that it holds.
+_STORED_FEED = {
+    "name": "name",
+    "workbooks": "workbooks",
+    "reference": "reference",
+    "sign": "sign",
+    "minor_digits": "minor_digits",
+    "normalize": "normalize",
+    "placeholders": "placeholders",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunConfig:
-    rules: Sequence[Mapping[str, Any]]  # As the tables of a job file.
+    """The rules of a run, as the tables of a job file, and the options of its feeds."""
+
+    rules: Sequence[Mapping[str, Any]]
     feeds: Mapping[Side, FeedConfig]
 
     @classmethod
-    def of(cls, plan: Plan) -> "RunConfig":
-        feeds = [FeedConfig.of(reader.feed, reader.source.name, reader.source.files()) for reader in plan.readers]
-        return cls(rules=rules_to_tables(plan.layout.settings.rules), feeds=dict(zip(SIDES, feeds, strict=True)))
+    def from_json(cls, text: str) -> "RunConfig":
+        stored = json.loads(text)
+        return cls(rules=stored["rules"], feeds={side: FeedConfig.from_stored(stored["feeds"][side]) for side in SIDES})
 
-    def as_metadata(self) -> dict[str, str]:
-        return {METADATA_KEY: json.dumps(self, default=vars)}
-
-    @classmethod
-    def read(cls, summary: Path) -> "RunConfig | None":
-        """None for a file that another program has rewritten."""
-        if (text := pl.read_parquet_metadata(summary).get(METADATA_KEY)) is None:
-            return None
-        kept = json.loads(text)
-        return cls(rules=kept["rules"], feeds={side: FeedConfig(**kept["feeds"][side]) for side in SIDES})
+    def to_json(self) -> str:
+        return json.dumps({"rules": self.rules, "feeds": {side: feed.to_stored() for side, feed in self.feeds.items()}})

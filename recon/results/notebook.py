@@ -1,34 +1,33 @@
 """A result at a glance, for a notebook."""
 
-import polars as pl
+import jinja2
 
-from recon.display import format_count, format_percent
-from recon.markup import grid, tag
-from recon.results.config import RunConfig
-from recon.results.outcomes import OutcomeCounts
-from recon.results.tables import Tables
-from recon.schema import SIDES, TYPES
+from recon.display import format_count, format_percent, format_value
+from recon.results.one_off import RunTables
 
-_MOST_CURRENCIES = 10
+_MAX_CURRENCIES = 10
+_TEMPLATE = """<div><p><b>{{ headline }}</b></p><div style="display:flex;gap:2em;align-items:flex-start">
+{%- for header, rows in grids.items() if rows -%}
+<table><thead><tr>{% for name in header %}<th>{{ name }}</th>{% endfor %}</tr></thead><tbody>
+{%- for row in rows %}<tr>{% for value in row %}<td>{{ show(value) }}</td>{% endfor %}</tr>{% endfor -%}
+</tbody></table>
+{%- endfor %}</div>{% if more > 0 %}<p>{{ show(more) }} more currencies are in .summary.</p>{% endif %}</div>"""
 
 
-def summary_html(tables: Tables) -> str:
-    summary = tables.table("summary").collect()
-    outcomes = OutcomeCounts.of(summary, RunConfig.of(tables.plan))
-    cases = tables.count_cases()
+def render_summary(tables: RunTables) -> str:
+    """Return the counts and the unmatched money of a run as HTML."""
+    totals = tables.totals
+    rows, matched = totals.rows(), totals.rows("matched")
     headline = (
-        f"{format_count(outcomes.rows, 'row')}: {outcomes.matched:,} matched ({format_percent(outcomes.matched, outcomes.rows)}), "  # noqa: E501
-        f"{format_count(outcomes.unmatched, 'exception')} in {format_count(cases, 'case')}, {outcomes.rejected:,} rejected"  # noqa: E501
+        f"{format_count(rows, 'row')}: {matched:,} matched ({format_percent(matched, rows)}), "
+        f"{format_count(totals.rows('open'), 'exception')} in {format_count(tables.count_cases(), 'case')}, "
+        f"{totals.rows('rejected'):,} rejected"
     )
-    amounts = {side: pl.col("amount").filter(side=side).sum() for side in SIDES}
-    money = summary.filter(pl.col("outcome").is_in(TYPES)).group_by("currency").agg(**amounts).sort("currency")
-    listed = {
-        ("Matched by", "Rows"): list(outcomes.by_rule.items()),
-        ("Exceptions", "Rows"): list(outcomes.by_type.items()),
-        ("Unmatched", "Source", "Target"): money.head(_MOST_CURRENCIES).rows(),
+    money = [(it["currency"], it["source"], it["target"]) for it in totals.where("open").amounts()]
+    grids = {
+        ("Matched by", "Rows"): list(tables.rows_by_rule().items()),
+        ("Exceptions", "Rows"): [(name, count) for name, count in totals.rows_by_type().items() if count],
+        ("Unmatched", "Source", "Target"): money[:_MAX_CURRENCIES],
     }
-    grids = [grid(header, rows) for header, rows in listed.items() if rows]
-    parts = [tag("p", tag("b", headline)), tag("div", *grids, style="display:flex;gap:2em;align-items:flex-start")]
-    if money.height > _MOST_CURRENCIES:
-        parts.append(tag("p", f"{money.height - _MOST_CURRENCIES:,} more currencies are in .summary."))
-    return tag("div", *parts)
+    template = jinja2.Environment(autoescape=True).from_string(_TEMPLATE)
+    return template.render(headline=headline, grids=grids, more=len(money) - _MAX_CURRENCIES, show=format_value)

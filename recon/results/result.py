@@ -1,17 +1,19 @@
-"""The result of `recon.reconcile`."""
+"""The result of `recon.reconcile`: lazy tables over one run."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import polars as pl
 
-from recon.engine.settings import Table
-from recon.execution.plan import Plan
-from recon.results.deferred import Once, deferred
-from recon.results.inputs import CallersRows
-from recon.results.publish import publish
-from recon.results.tables import SKIPPED_LINES, InMemory, Tables
-from recon.schema import SIDES, Side
+from recon.engine.settings import OutputSchema
+from recon.lazy import defer_query
+from recon.parallel import cached
+from recon.results.notebook import render_summary
+from recon.results.one_off import RunTables
+from recon.results.parquet import DEFAULT_COMPRESSION, Compression
+from recon.results.sinks import ParquetSink
+from recon.results.tables import SKIPPED_LINES
+from recon.schema import SIDES, Side, TableName
 
 _TAGS = {"recon_match_id": pl.Int64(), "recon_case_id": pl.Int64(), "recon_outcome": pl.String()}
 
@@ -19,13 +21,23 @@ _TAGS = {"recon_match_id": pl.Int64(), "recon_case_id": pl.Int64(), "recon_outco
 class Result:
     """Lazy tables over one run. The first collect reads the inputs; every table comes from that snapshot."""
 
-    def __init__(self, plan: Plan, run: Callable[[], Tables]) -> None:
-        self._plan, self._tables = plan, Once(run)
-        self._inputs = [CallersRows(reader, self._tables) for reader in plan.readers]
+    def __init__(
+        self,
+        run: Callable[[], RunTables],
+        schema: OutputSchema,
+        input_schemas: Sequence[pl.Schema],
+        files: Sequence[str],
+    ) -> None:
+        """`input_schemas` are the columns that the run keeps of each side, and `files` are those that it reads."""
+        self._run, self._schema, self._input_schemas, self._files = run, schema, input_schemas, files
 
-    def tables(self) -> Tables:
-        """The finished run, as reports read it. The first call does the work."""
-        return self._tables()
+    @cached
+    def _tables(self) -> RunTables:
+        return self._run()
+
+    def tables(self) -> RunTables:
+        """Return the finished run, as reports read it. The first call does the work."""
+        return self._tables
 
     @property
     def matches(self) -> pl.LazyFrame:
@@ -50,57 +62,72 @@ class Result:
     @property
     def source(self) -> pl.LazyFrame:
         """The source's own rows, plus `recon_match_id`, `recon_case_id` and `recon_outcome`."""
-        return self._tagged("source")
+        return self._input_rows("source")
 
     @property
     def target(self) -> pl.LazyFrame:
         """The target's own rows, plus `recon_match_id`, `recon_case_id` and `recon_outcome`."""
-        return self._tagged("target")
+        return self._input_rows("target")
 
     @property
     def skipped(self) -> pl.LazyFrame:
-        """Lines of text files that are not rows, such as footers."""
-        return deferred(SKIPPED_LINES, lambda columns: self._tables().skipped().lazy().select(columns))
+        """The lines of text files that are not rows, such as footers."""
+        return defer_query(SKIPPED_LINES, lambda columns: self._tables.skipped.lazy().select(columns))
 
-    def write_parquet(self, folder: str | os.PathLike[str], storage_options: Mapping[str, str] | None = None) -> None:
-        """Write the tables into `folder`: all of them if the proof holds, else none."""
-        publish(self._tables, folder, self._plan.input_paths, storage_options)
+    def write_parquet(
+        self,
+        folder: str | os.PathLike[str],
+        storage_options: Mapping[str, str] | None = None,
+        *,
+        compression: Compression = DEFAULT_COMPRESSION,
+    ) -> None:
+        """Write the tables into `folder`: all of them if the proof holds, and otherwise none.
+
+        Args:
+            folder: A path, or an object-store URL. Only files that recon wrote are replaced there.
+            storage_options: Polars' options for such a URL.
+            compression: `"snappy"`, `"zstd"`, `"gzip"`, `"lz4"` or `"uncompressed"`.
+        """
+        with ParquetSink(os.fspath(folder), storage_options, compression).open(self._files) as write:
+            write(self._tables)
 
     def _repr_html_(self) -> str:
         """Showing a result in a notebook runs it, as collecting a table would."""
-        from recon.results.notebook import summary_html
+        return render_summary(self._tables)
 
-        return summary_html(self._tables())
+    def _table(self, name: TableName) -> pl.LazyFrame:
+        return defer_query(
+            self._schema.columns(name),
+            lambda columns: self._tables.table(name, columns),
+            lambda rows: self._tables.evaluate(rows),
+        )
 
-    def _table(self, name: Table) -> pl.LazyFrame:
-        def rows_held() -> int | None:
-            return tables.rows if isinstance(tables := self._tables(), InMemory) else None
-
-        return deferred(self._plan.layout.schema(name), lambda columns: self._tables().table(name, columns), rows_held)
-
-    def _tagged(self, side: Side) -> pl.LazyFrame:
-        reader, callers = self._plan.readers[SIDES.index(side)], self._inputs[SIDES.index(side)]
-        callers.secure()
+    def _input_rows(self, side: Side) -> pl.LazyFrame:
+        own = {name: dtype for name, dtype in self._input_schemas[SIDES.index(side)].items() if name not in _TAGS}
 
         def build(columns: list[str]) -> pl.LazyFrame:
-            own = [name for name in columns if name not in _TAGS]
-            tables = self._tables()
+            rows = self._tables.inputs.snapshots[SIDES.index(side)]
+            assert rows is not None, "The run of a Result always keeps its input."
+            row = "_" + max([*own, *_TAGS], key=len)  # A name that no column has.
+            # A partitioned run may have read Categoricals as text.
+            kept = [pl.selectors.by_name(name).cast(dtype) for name, dtype in own.items() if name in columns]
+            numbered = rows.select(*kept, pl.int_range(pl.len()).alias(row))
+            tagged = numbered.join(self._tags(side).rename({"row": row}), on=row, how="left", maintain_order="left")
+            outcome = pl.col("recon_outcome").fill_null("filtered")
+            return tagged.with_columns(outcome).select(pl.selectors.by_name(columns))
 
-            def of(name: Table, **tags: str) -> pl.LazyFrame:
-                rows = tables.table(name, ["side", "row", *tags.values()]).filter(pl.col("side") == side)
-                return rows.select("row", *(pl.col(column).cast(_TAGS[tag]).alias(tag) for tag, column in tags.items()))
+        return defer_query(own | _TAGS, build)
 
-            parts = [
-                of("matches", recon_match_id="match_id", recon_outcome="rule"),
-                of("exceptions", recon_case_id="case_id", recon_outcome="type"),
-                of("rejected").with_columns(recon_outcome=pl.lit("rejected")),
-            ]
-            rows = callers.completed(tables.input(side), own).drop(*_TAGS, strict=False)
-            row = "_" + max(rows.collect_schema().names() + list(_TAGS), key=len)  # A name that no column has.
-            tags = pl.concat(parts, how="diagonal").rename({"row": row})
-            numbered = rows.with_columns(pl.int_range(pl.len()).alias(row))
-            tagged = numbered.join(tags, on=row, how="left", maintain_order="left")
-            return tagged.with_columns(pl.col("recon_outcome").fill_null("filtered")).select(columns)
+    def _tags(self, side: Side) -> pl.LazyFrame:
+        """Return what became of each `row` of a side that was not filtered out."""
 
-        given = reader.input_schema
-        return deferred({name: given[name] for name in given if name not in _TAGS} | _TAGS, build)
+        def select(name: TableName, **tags: str) -> pl.LazyFrame:
+            rows = self._tables.table(name, ["side", "row", *tags.values()]).filter(side=side)
+            return rows.select("row", *(pl.col(column).cast(_TAGS[tag]).alias(tag) for tag, column in tags.items()))
+
+        parts = [
+            select("matches", recon_match_id="match_id", recon_outcome="rule"),
+            select("exceptions", recon_case_id="case_id", recon_outcome="type"),
+            select("rejected").with_columns(recon_outcome=pl.lit("rejected")),
+        ]
+        return pl.concat(parts, how="diagonal")

@@ -1,87 +1,237 @@
-"""The finished tables of a run, wherever they are held."""
+"""`Tables`: the results of a reconciliation, wherever they are held. Sinks and reports know nothing else.
+
+| Kind                        | Holds                                          |
+| --------------------------- | ---------------------------------------------- |
+| `one_off.MemoryTables`      | A run that fitted in memory                    |
+| `one_off.PartitionedTables` | A run that did not                             |
+| `one_off.FolderTables`      | An output folder                               |
+| `store.tables.StoreTables`  | A store, as it stood at one commit             |
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 
 import polars as pl
+from polars import col
 
-from recon.engine.settings import Table
-from recon.engine.tables import EngineResult
-from recon.execution.plan import Plan, books_of, read
-from recon.feeds.reader import FeedRows
-from recon.parallel import together
-from recon.results.config import RunConfig
-from recon.results.output import sink
-from recon.schema import SIDE, SIDES, SKIPPED, Side
-from recon.stages import stage
+from recon.engine.differences import check_match_differences
+from recon.engine.totals import Totals
+from recon.errors import ReconError
+from recon.parallel import cached, parallel_map
+from recon.results.config import FeedConfig, RunConfig
+from recon.schema import ROW_TABLES, SIDE, SIDES, SKIPPED, TABLES, UNDECIDED, UNMATCHED, Side, Status, TableName
 
+RowsByTable = dict[str, pl.DataFrame]  # Some rows of each row table, by the table's name.
 SKIPPED_LINES = {"side": SIDE, **SKIPPED}
 
 
+@dataclass(frozen=True)
+class Audit:
+    """The proof as a report shows it."""
+
+    failure: str | None
+    totals: Totals
+
+
 class Tables(ABC):
-    plan: Plan
-    readings: Sequence[FeedRows]  # The source's, then the target's.
+    """The four tables of a run or a store, with their totals and how they came about."""
+
+    # What each kind provides.
 
     @abstractmethod
-    def table(self, name: Table, columns: Sequence[str] | None = None) -> pl.LazyFrame:
-        """A table, with all its columns or those named."""
+    def table(self, name: TableName, columns: Sequence[str] | None = None) -> pl.LazyFrame:
+        """Return a table, with all its columns or those named."""
 
+    @property
     @abstractmethod
-    def input(self, side: Side) -> pl.LazyFrame:
-        """The caller's rows, as they were read."""
+    def totals(self) -> Totals:
+        """The totals as they are stated, without reading the rows again."""
 
+    @property
     @abstractmethod
-    def write(self, folder: Path) -> None:
-        """Write the four tables, and check the proof. The caller publishes the folder only if this returns."""
+    def rows_read(self) -> Mapping[Side, int]:
+        """How many rows of each side the tables must account for."""
 
+    @property
+    @abstractmethod
+    def config(self) -> RunConfig | None:
+        """How the run was set up, or None where its files no longer say."""
+
+    # What only some kinds have.
+
+    @property
+    def as_of(self) -> date | None:
+        """A store's day, which `status` and `age_days` are for."""
+        return None
+
+    @property
+    def runs(self) -> pl.DataFrame | None:
+        """A store's run records."""
+        return None
+
+    @property
+    def decisions(self) -> pl.DataFrame | None:
+        """A store's log of decisions."""
+        return None
+
+    @property
     def skipped(self) -> pl.DataFrame:
-        """The lines of both sides' files that are not rows."""
-        lines = [
-            reading.skipped.select(pl.lit(side, SIDE).alias("side"), pl.all())
-            for side, reading in zip(SIDES, self.readings, strict=True)
-            if reading.skipped.height
+        """The lines of a one-off run's files that are not rows."""
+        return pl.DataFrame(schema=SKIPPED_LINES)
+
+    def table_to_write(self, name: str) -> tuple[pl.LazyFrame, Mapping[str, pl.DataType]]:
+        """Return a whole table or `skipped` for a sink, with its dtypes. Where those say text, it may hold codes."""
+        rows = self.table(name) if name in TABLES else self.skipped.lazy()
+        return rows, rows.collect_schema()
+
+    def hand_over(self, name: str, destination: Path) -> bool:
+        """Put a table at `destination` if it is a finished Parquet file already, and say whether it was."""
+        return False
+
+    def evaluate(self, rows: pl.LazyFrame) -> Iterator[pl.DataFrame]:
+        """Run a query on one of the tables, in the way that suits their size."""
+        return iter(rows.collect_batches())
+
+    # The proof.
+
+    def prove(self) -> None:
+        """Raise unless the stated totals account for every row and all the money."""
+        self.totals.prove(self.rows_read)
+
+    def recount(self) -> Totals:
+        """Count the totals again from every row."""
+
+        def count(part: tuple[TableName, Status]) -> Totals:
+            name, status = part
+            columns = [*self.summary.drop("outcome", "rows").columns, *_COUNTED_BY[name]]
+            rows = self.exceptions(columns, [status]) if name == "exceptions" else self.table(name, columns)
+            return Totals.count(rows, status, self.summary.schema)
+
+        parts: list[tuple[TableName, Status]] = [("matches", "matched"), ("rejected", "rejected")]
+        parts += [("exceptions", status) for status in (UNMATCHED if self.has_statuses else _OPEN)]
+        return Totals.add_up(parallel_map(count, parts))
+
+    def audit(self) -> Audit:
+        """Check the proof for a report. Files may have been changed since their run, so the rows are counted again."""
+        return self.audit_rows()
+
+    def audit_rows(self) -> Audit:
+        """Check from every row that the proof holds, that the summary is right, and that each match adds up."""
+        counted = self.recount()
+        try:
+            counted.prove(self.rows_read)
+            counted.check_against(self.totals)
+            check_match_differences(self.table("matches", ["side", "currency", "amount", "match_id", "difference"]))
+        except ReconError as error:
+            return Audit(str(error), counted)
+        return Audit(None, counted)
+
+    # Views of the tables.
+
+    @cached
+    def summary(self) -> pl.DataFrame:
+        return self.totals.summary()
+
+    @property
+    def by(self) -> list[str]:
+        return self.summary.drop("side", "currency", "outcome", "rows", "amount").columns
+
+    @property
+    def scale(self) -> int:
+        dtype = self.summary.schema["amount"]
+        assert isinstance(dtype, pl.Decimal)
+        return dtype.scale
+
+    @property
+    def has_statuses(self) -> bool:
+        """Whether the exceptions have `status` and `age_days`, as those of a store and of its output do."""
+        return False
+
+    @cached
+    def description_column(self) -> list[str]:
+        """The name of the exceptions' `description` column, in a list that is empty if they have none."""
+        return ["description"] if "description" in self.table("exceptions").collect_schema() else []
+
+    def feed(self, side: Side) -> FeedConfig:
+        return self.config.feeds[side] if self.config else FeedConfig()
+
+    def rows_by_rule(self) -> dict[str, int]:
+        """Count the matched rows of each rule, in the rules' order, including those that matched nothing."""
+        rules = {rule["name"]: 0 for rule in (self.config.rules if self.config else []) if not rule.get("link")}
+        return rules | self.totals.rows_by_rule()
+
+    def exceptions(self, columns: Sequence[str] | None = None, statuses: Sequence[Status] = ("open",)) -> pl.LazyFrame:
+        """Return the unmatched rows of some statuses. In a one-off run, all of them are open."""
+        if not self.has_statuses:
+            rows = self.table("exceptions", columns)
+            return rows if "open" in statuses else rows.clear()
+        rows = self.table("exceptions").filter(col("status").is_in(statuses))
+        return rows if columns is None else rows.select(columns)
+
+    def undecided(self, columns: Sequence[str] | None = None) -> pl.LazyFrame:
+        """Return the rows that could still be matched."""
+        return self.exceptions(columns, UNDECIDED)
+
+    def cases(self, columns: Sequence[str] | None = None) -> pl.LazyFrame:
+        """Return the rows of the open cases. One open row makes a case open, even if its partner is pending."""
+        if not self.has_statuses:
+            return self.exceptions(columns)
+        partners = self.pending_partners if columns is None else self.pending_partners.select(columns)
+        return pl.concat([self.exceptions(columns), partners.lazy()])
+
+    @cached
+    def pending_partners(self) -> pl.DataFrame:
+        """The pending rows of open cases."""
+        pending = self.exceptions(statuses=["pending"]).collect()
+        shared = self.exceptions(["case_id"]).filter(col("case_id").is_in(pending["case_id"].implode())).collect()
+        return pending.join(shared, on="case_id", how="semi")
+
+    def key(self) -> pl.Expr:
+        """Return each row's key, worked out from its side and reference, since only the exceptions keep theirs."""
+        keys = [
+            col("reference").map_batches(self.feed(side).make_keys, pl.String, is_elementwise=True) for side in SIDES
         ]
-        return pl.concat(lines) if lines else pl.DataFrame(schema=SKIPPED_LINES)
+        if len({(feed.normalize, *feed.placeholders) for feed in map(self.feed, SIDES)}) == 1:
+            return keys[0].alias("key")
+        return pl.when(col("side") == "source").then(keys[0]).otherwise(keys[1]).alias("key")
 
-    def count_cases(self) -> int:
-        """A case's id is that of its first row, so counting needs no memory."""
-        is_first = pl.col("case_id") == 2 * pl.col("row") + (pl.col("side") == "target")
-        return int(self.table("exceptions", ["side", "row", "case_id"]).select(is_first.sum()).collect().item())
+    # Looking rows up.
 
+    def lookup(self, keys: Sequence[str], ids: Sequence[str]) -> RowsByTable:
+        """Return the rows with one of the keys or ids, and the rest of their keys, matches and cases."""
+        by_id = self.find_rows("id", pl.Series(ids, dtype=pl.String))
+        their_keys = [rows.select(self.key()).to_series() for rows in by_id.values()]
+        by_key = self.find_rows("key", pl.concat([pl.Series(keys, dtype=pl.String), *their_keys]).drop_nulls().unique())
+        found = {name: pl.concat([by_id[name], by_key[name]]) for name in by_id}
+        for name, group in (("matches", "match_id"), ("exceptions", "case_id")):
+            found[name] = self.find_rows(group, found[name][group].unique())[name]
+        found["rejected"] = found["rejected"].unique(["side", "row"])
+        return {name: rows.sort("side", "row") for name, rows in found.items()}
 
-class InMemory(Tables):
-    """Reads both sides once, and runs the engine on that snapshot."""
-
-    def __init__(self, plan: Plan, keep_input: bool) -> None:
-        self.plan, self.readings = plan, read(plan.readers, keep_input)
-        self._outcome = EngineResult(books_of(self.readings), plan.layout)
-        self.rows = self._outcome.rows
-
-    def table(self, name: Table, columns: Sequence[str] | None = None) -> pl.LazyFrame:
-        return self._outcome.table(name, columns)
-
-    def input(self, side: Side) -> pl.LazyFrame:
-        rows = self.readings[SIDES.index(side)].input
-        assert rows is not None, "Only runs that keep their input offer it."
-        return rows.lazy()
-
-    def write(self, folder: Path) -> None:
-        outcome = self._outcome
-
-        def write_table(name: Table) -> None:
-            sink(outcome.table(name, encoded=True), folder / f"{name}.parquet", outcome.layout.schema(name))
-
-        with stage("write"):
-            together(
-                lambda: write_table("matches"),
-                lambda: write_table("exceptions"),
-                lambda: outcome.prove([reading.rows for reading in self.readings]),
-                lambda: write_summary(outcome.summary, RunConfig.of(self.plan), folder),
-                lambda: write_table("rejected"),
-            )
+    def find_rows(self, column: str, values: pl.Series) -> RowsByTable:
+        """Return the rows whose `key`, `match_id`, `case_id` or `id` as text is one of the values."""
+        found = {}
+        for name in ROW_TABLES:
+            rows = self.table(name)
+            schema = rows.collect_schema()
+            if column == "key" or column in schema:
+                value = (
+                    self.key() if column == "key" else as_text("id", schema["id"]) if column == "id" else col(column)
+                )
+                found[str(name)] = rows.filter(value.is_in(values.implode())).collect()
+        return found
 
 
-def write_summary(summary: pl.DataFrame, setup: RunConfig, folder: Path) -> None:
-    """The summary carries the run's setup, from which reports explain the folder."""
-    summary.write_parquet(folder / "summary.parquet", compression="lz4", metadata=setup.as_metadata())
+_OPEN: tuple[Status, ...] = ("open",)
+_COUNTED_BY = {"matches": ("rule", "difference"), "exceptions": ("type", "difference"), "rejected": ()}
+
+
+def as_text(name: str, dtype: pl.DataType) -> pl.Expr:
+    """Return a column of the user's, such as `id`, as a person would type it."""
+    column = pl.selectors.by_name(name).as_expr()
+    if dtype == pl.Duration:
+        return column.dt.to_string("polars")
+    return column.bin.encode("hex") if dtype == pl.Binary else column.cast(pl.String)

@@ -1,139 +1,131 @@
 """A delivery that is too large for memory, such as a first load.
 
-Its rows are dealt onto disk by id, to find those that repeat, and then the new ones by key, to be settled.
+It takes the steps of `plan_changes` a partition at a time, and stages a changeset for each. Rows are partitioned twice:
+by id, so that all versions of a row meet; and then the new ones by key, so that all partners meet. A store looks ids
+and keys up whatever their scope, so scopes play no part in either.
 """
 
+import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 
 import polars as pl
 
 from recon.batch.arrays import release_buffers
 from recon.batch.row_arrays import EngineInput
-from recon.engine.settings import OutputSchema
-from recon.execution.blocks import Piece
-from recon.execution.budget import Budget, Resources, Size
-from recon.execution.partition import Lot, Partition, deal
-from recon.execution.scratch import Scratch
-from recon.execution.spill import within
+from recon.connectors.base import Size
+from recon.execution.blocks import SpillBlock
+from recon.execution.budget import Budget
+from recon.execution.spill import Partition, hash_partition, split_oversized
 from recon.execution.workers import Workers
+from recon.feeds.reader import FeedRows
 from recon.parallel import parallel_map
-from recon.schema import SIDES
+from recon.schema import SIDES, UNDECIDED, Side
 from recon.stages import stage
-from recon.store.delivery import Delivery, Rows
-from recon.store.rematch import Change, affected
-from recon.store.schema import UNSETTLED, WHY_REJECTED
-from recon.store.versions import Intake, lacks_id
-from recon.store.work import Work
+from recon.store.changeset import Changeset
+from recon.store.commit import Transaction
+from recon.store.delivery import Delivery, row_after
+from recon.store.plan import Night, request_rematch
+from recon.store.rematch import RematchRequest, find_affected, rematch
+from recon.store.state import StoreState
+from recon.store.versions import VersionDiff, diff_missing_ids, diff_versions, split_off_missing_ids
 
-_BUCKETS_IF_UNKNOWN = 256  # A query's size is known only once it has been read; buckets are then joined to fit.
-_TYPICAL_ROW = Size(1, 100)
-
-Bucket = list[Piece]
-
-
-def in_partitions(work: Work, resources: Resources, sizes: Sequence[Size | None]) -> None:
-    """`sizes` are those of the readers, where known."""
-    budget, scratch = Budget.of(resources), Scratch(resources.temp_dir)
-    count = _BUCKETS_IF_UNKNOWN if None in sizes else budget.partitions(Size.total(filter(None, sizes)))
-    try:
-        with stage("partition"):
-            buckets = parallel_map(
-                lambda delivery: _by_id(work, delivery, count, budget, scratch.path), work.deliveries
-            )
-        with stage("take in"):
-            partitions, intakes = _by_key(work, buckets, budget, scratch.path)
-        _settle(work, partitions, work.change_of(intakes), budget)
-    finally:
-        scratch.remove()
+_TYPICAL_ROW_BYTES = 100
 
 
-def _settle(work: Work, partitions: Sequence[Partition], change: Change, budget: Budget) -> None:
-    """No rule may see a row before all that could be its partner have come, since matches are final.
+@dataclasses.dataclass(frozen=True)
+class _SpilledDelivery:
+    identified: list[SpillBlock]  # Partitioned by id.
+    missing_ids: list[SpillBlock]
+    feed: FeedRows  # Without its rows.
+    next_row: int
 
-    So new rows whose keys the `change` concerns are held back, to be settled together with it at the end.
-    Rules that cross keys wait for that too.
+
+def stage_in_partitions(
+    transaction: Transaction, night: Night, whole: Size, budget: Budget, folder: Path
+) -> list[FeedRows]:
+    """Stage all that a night changes, and return what reading each side has shown. `whole` is the size of both."""
+    transaction.stage(night.opening)
+    state, count = transaction.state, budget.count_partitions(whole)
+    with stage("partition"):
+        rows = budget.chunk_rows(whole, whole)
+        spilled = parallel_map(lambda it: _spill_by_id(state, it, rows, count, folder), night.deliveries)
+    next_row = {side: it.next_row for side, it in zip(SIDES, spilled, strict=True)}
+    transaction.stage(Changeset(metadata=dataclasses.replace(state.metadata, next_row=next_row)))
+
+    blank = EngineInput([it.feed.valid for it in spilled], [it.feed.rejected for it in spilled])
+    diffs, by_key = list[VersionDiff](), list[SpillBlock]()
+    with stage("take in"):
+        for side, delivery in enumerate(night.deliveries):
+            steps = [(diff_versions, it) for it in Partition(spilled[side].identified, blank).by_number()]
+            if delivery.readers:
+                steps.append((diff_missing_ids, Partition(spilled[side].missing_ids, blank)))
+            for compare, partition in steps:
+                loaded = partition.load()
+                diff = compare(transaction.state, delivery, loaded.valid[side], loaded.rejected[side])
+                transaction.stage(diff.changes)
+                by_key += hash_partition([(side, diff.new)], "key", {}, count, folder)
+                diffs.append(dataclasses.replace(diff, changes=Changeset(), new=blank.valid[side]))
+        dissolved, request = request_rematch(transaction.state, night, diffs)
+        transaction.stage(dissolved)
+        partitions = split_oversized(Partition(by_key, blank).by_number(), {}, budget, Workers(folder))
+    _rematch_partitions(transaction, night, partitions, request, budget)
+    return [it.feed for it in spilled]
+
+
+def _spill_by_id(state: StoreState, delivery: Delivery, rows: int, count: int, folder: Path) -> _SpilledDelivery:
+    side, next_row = SIDES.index(delivery.side), state.metadata.next_row[delivery.side]
+    identified, missing_ids, parts = [], [], [delivery.blank_rows(state.schema)]
+    for chunk in delivery.read(state, rows):
+        for frame, its_rows in ((side, chunk.valid), (2 + side, chunk.rejected)):
+            with_ids, without = split_off_missing_ids(its_rows)
+            identified += hash_partition([(frame, with_ids)], "id", {}, count, folder)
+            missing_ids += hash_partition([(frame, without)], "id", {}, 1, folder)
+        parts.append(chunk.without_rows())
+        next_row = row_after(chunk, next_row)
+    return _SpilledDelivery(identified, missing_ids, FeedRows.concat(parts), next_row)
+
+
+def _rematch_partitions(
+    transaction: Transaction, night: Night, partitions: Sequence[Partition], last: RematchRequest, budget: Budget
+) -> None:
+    """Match the new rows a partition at a time, and then make the `last` request, which is for all other rows.
+
+    Matches are final, so no rule may see a row before all that could be its partner are there. New rows whose keys the
+    last request concerns are therefore held back for it, and so are the rules that cross keys.
     """
-    snapshot, rules = work.snapshot, work.settings.rules
-    first, each_partition = rules, Change(new_from=work.new_from)
-    if (crossing := next((rule for rule in rules if not rule.is_keyed), None)) is not None:
-        first = list(itertools.takewhile(lambda rule: rule.is_keyed and not rule.link, rules))
-        each_partition = replace(each_partition, rules=first, pending="all")
-    stored = affected(snapshot, replace(work.settings, rules=first), change).values()
-    keys = pl.concat([*change.keys, *(rows["key"] for rows in (*stored, *change.arrivals.values()))]).unique()
-    change = replace(change, keys=[keys], cases=[rows["case_id"] for rows in stored], everything=False)
+    settings, crossing = night.settings, night.settings.first_crossing_rule
+    early_rules, each = settings.rules, RematchRequest(new_from=night.new_from)
+    if crossing is not None:
+        early_rules = list(itertools.takewhile(lambda rule: not rule.link, settings.keyed_rules))
+        each = dataclasses.replace(each, rules=early_rules, occasion="partition")
+    stored = find_affected(transaction.state, dataclasses.replace(settings, rules=early_rules), last).values()
+    keys = pl.concat([*last.keys, *(rows["key"] for rows in (*stored, *last.arrivals.values()))]).unique()
+    last = dataclasses.replace(last, keys=[keys], cases=[rows["case_id"] for rows in stored], everything=False)
     del stored
 
-    held = {side: [change.arrivals[side]] for side in SIDES}
+    held: dict[Side, list[pl.DataFrame]] = {side: [last.arrivals[side]] for side in SIDES}
     for partition in partitions:
         arrivals = dict(zip(SIDES, partition.load().valid, strict=True))
-        for side in SIDES if len(keys) else ():
-            is_held = arrivals[side]["key"].is_in(keys.implode()).fill_null(False)
-            held[side].append(release_buffers(arrivals[side].filter(is_held)))
-            arrivals[side] = arrivals[side].filter(~is_held)
-        work.settle(replace(each_partition, arrivals=arrivals))
+        if len(keys):
+            for side, rows in arrivals.items():
+                is_held = rows["key"].is_in(keys.implode()).fill_null(False)
+                held[side].append(release_buffers(rows.filter(is_held)))
+                arrivals[side] = rows.filter(~is_held)
+        transaction.stage(rematch(transaction.state, settings, dataclasses.replace(each, arrivals=arrivals)))
         del arrivals
-        for shelf in snapshot.shelves:
-            shelf.tidy_index()
+        transaction.merge_indexes()
 
-    change = replace(change, arrivals={side: pl.concat(parts, how="diagonal") for side, parts in held.items()})
-    if crossing is None:
-        return work.settle(change)
-    rows = sum(map(snapshot.rows, UNSETTLED)) + sum(arrived.height for arrived in change.arrivals.values())
-    budget.check_crossing(crossing, Size(rows, rows * _TYPICAL_ROW.bytes))
-    work.settle(replace(change, everything=True, new_from=None))  # The partitions have named cases after new rows.
-    # A linked case has several keys, so more than one partition may have counted it.
-    open_rows = pl.concat(snapshot.shelf(side, "open").scan().select("case_id") for side in SIDES)
-    snapshot.facts.cases_open = open_rows.collect().n_unique()
-
-
-def _by_id(work: Work, delivery: Delivery, count: int, budget: Budget, folder: Path) -> list[Bucket]:
-    """The first bucket has the rows without an id."""
-    buckets: list[Bucket] = [[] for _ in range(1 + count)]
-    unscoped = _unscoped(work)
-    for batch in delivery.batches(work.snapshot, budget.step(Size(0, 0)) // (2 * _TYPICAL_ROW.need) + 1):
-        # `deal` goes by the column called key.
-        rows = pl.concat([batch.accepted, batch.rejected], how="diagonal").with_columns(_key="key", key="id")
-        is_nameless = lacks_id(rows["id"])
-        buckets[0] += deal(rows.filter(is_nameless), unscoped, 1, folder).values()
-        for number, piece in deal(rows.filter(~is_nameless), unscoped, count, folder).items():
-            buckets[1 + number].append(piece)
-    return buckets
-
-
-def _unscoped(work: Work) -> OutputSchema:
-    """A store looks ids and keys up whatever their scope, so rows are dealt that way too."""
-    return replace(work.snapshot.shape.layout(), by={})
-
-
-def _joined(buckets: Sequence[Bucket], need: int) -> Iterator[Rows]:
-    """Whole buckets, as many at a time as fit."""
-    pieces: Bucket = []
-    for bucket in buckets:
-        pieces += bucket
-        if pieces and (bucket is buckets[-1] or Size.total(piece.size for piece in pieces).need >= need):
-            rows = pl.concat([piece.read() for piece in pieces], how="diagonal").drop("key").rename({"_key": "key"})
-            is_good, pieces = rows["reason"].is_null(), []
-            yield Rows(rows.drop(WHY_REJECTED).filter(is_good), rows.filter(~is_good))
-
-
-def _by_key(
-    work: Work, dealt: Sequence[Sequence[Bucket]], budget: Budget, folder: Path
-) -> tuple[list[Partition], list[Intake]]:
-    """Partitions of the new rows, and the intakes without them."""
-    layout, blank = _unscoped(work), [work.snapshot.no_rows(side) for side in SIDES]
-    whole = Size.total(piece.size for buckets in dealt for bucket in buckets for piece in bucket)
-    lots: list[list[Lot]] = [[] for _ in range(budget.partitions(whole))]
-    intakes = []
-    for side, (delivery, buckets) in enumerate(zip(work.deliveries, dealt, strict=True)):
-        for number, rows in enumerate(_joined(buckets, budget.step(whole) // 2)):
-            intake = work.take_in(delivery, rows, with_nameless=number == 0)
-            new = pl.concat([blank[side], intake.new], how="diagonal")
-            for partition, piece in deal(new, layout, len(lots), folder).items():
-                lots[partition].append(Lot(side, piece))
-            intakes.append(replace(intake, new=blank[side]))
-
-    partitions = [Partition(part, EngineInput(blank, blank), [False, False]) for part in lots if part]
-    return within(budget, partitions, layout, Workers(folder)), intakes
+    last = dataclasses.replace(last, arrivals={side: pl.concat(parts, how="diagonal") for side, parts in held.items()})
+    if crossing is not None:
+        count = sum(transaction.state.count_rows(side, UNDECIDED) + last.arrivals[side].height for side in SIDES)
+        budget.check_crossing(crossing, Size(count, count * _TYPICAL_ROW_BYTES))
+        last = dataclasses.replace(
+            last, everything=True, new_from=None
+        )  # The partitions have named cases after new rows.
+    transaction.stage(rematch(transaction.state, settings, last))
+    if crossing is not None:  # A linked case has several keys, so more than one partition may have counted it.
+        state = transaction.state
+        cases = pl.concat(state.read(side, ["open"], columns=["case_id"])["case_id"] for side in SIDES)
+        transaction.stage(Changeset(metadata=dataclasses.replace(state.metadata, cases_open=cases.n_unique())))

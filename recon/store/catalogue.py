@@ -1,27 +1,29 @@
-"""The SQLite file that says what a store holds, and the lock that lets one writer in."""
+"""The SQLite file that says what a store holds, the files that it lists, and the lock that lets one writer in.
 
+A store's rows are in Parquet files that are written once, under new names. They count from the moment that one SQLite
+transaction lists them here. Until then they are orphans, which the next run removes.
+"""
+
+import os
+import re
 import sqlite3
-import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+import zlib
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from recon.errors import ReconError
-from recon.store.files import DATA, INDEX, File, sync
-from recon.store.index import IndexRun
-from recon.store.segments import Segment, SegmentedTable
+from recon.errors import ReconError, translate_errors
+from recon.scratch import acquire_lock
 
+# The names on disk, and the tables below, are format 1. Changing one takes a new format and a migration.
 FORMAT = 1
-NAME = "catalogue.sqlite"
-_WAIT_FOR_WRITER_S = 2.0
-_WAIT_FOR_COMMIT_S = 60.0
-_KEEP_DROPPED_S = 24 * 3600  # For readers that began before a file was dropped.
-
+CATALOGUE, LOCK, DATA, INDEX = "catalogue.sqlite", "lock", "data", "index"
 _TABLES = (
-    "CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL)",
+    "CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL)",  # The `Metadata` and the totals.
     "CREATE TABLE segments (file TEXT PRIMARY KEY, size, checksum, shelf, first, rows, live, retired)",
-    "CREATE TABLE spans (file TEXT PRIMARY KEY, size, checksum, shelf, indexed, first, end, hasher)",
+    "CREATE TABLE spans (file TEXT PRIMARY KEY, size, checksum, shelf, indexed, first, end, hasher)",  # Index runs.
     "CREATE TABLE dropped (file TEXT PRIMARY KEY, at)",
     "CREATE TABLE delivered (side, path, size, modified_ns, checksum, PRIMARY KEY (side, path))",
     "CREATE TABLE runs (run INTEGER PRIMARY KEY, status, record)",
@@ -31,23 +33,44 @@ _TABLES = (
     "CREATE TRIGGER no_erasing BEFORE DELETE ON decisions BEGIN SELECT RAISE(ABORT, 'append-only'); END",
 )
 
+_WAIT_FOR_WRITER_S = 2.0
+_WAIT_FOR_COMMIT_S = 60.0
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    """A file that the catalogue lists, with what it takes to tell whether it is damaged."""
+
+    name: str  # Its path within the store's folder.
+    size: int
+    checksum: int
+
+    def find_fault(self, home: Path, thorough: bool = False) -> str | None:
+        """Say what is wrong with the file, if anything. Only a `thorough` look opens it."""
+        path = home / self.name
+        if not path.exists():
+            return f"{path} is missing"
+        if path.stat().st_size != self.size or (thorough and checksum_file(path) != self.checksum):
+            return f"{path} is damaged"
+        return None
+
 
 class Catalogue:
     def __init__(self, home: Path) -> None:
-        self.home, self.path = home, home / NAME
+        self.home, self.path = home, home / CATALOGUE
 
     def create(self) -> None:
         """Make an empty store, unless there is one."""
         if not self.path.exists() and any((self.home / name).exists() for name in (DATA, INDEX)):
             raise ReconError(
-                f"{self.home} has a {DATA} or {INDEX} folder but no {NAME}. If it is a store, restore that file "
+                f"{self.home} has a {DATA} or {INDEX} folder but no {CATALOGUE}. If it is a store, restore that file "
                 "from a backup; if not, give the store a folder of its own."
             )
         try:
             self.home.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise ReconError(f"Cannot make a store in {self.home}: {error.strerror}. Choose another place.") from None
-        with self._connected("rwc", "BEGIN IMMEDIATE") as db:
+        with self._connect("rwc", "BEGIN IMMEDIATE") as db:
             if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
                 if (self.home / DATA).exists():
                     raise ReconError(f"{self.path} is damaged: it is empty. Restore it from a backup.")
@@ -55,13 +78,23 @@ class Catalogue:
                     db.execute(statement)
                 sync(self.home.parent)
 
+    def owns(self, path: str) -> bool:
+        """Say whether a real path is one of the store's own files, and so no delivery, whatever glob names it."""
+        folder, name = os.path.split(path)
+        if folder == str(self.home):
+            return name == LOCK or name.startswith(CATALOGUE)
+        return folder in (str(self.home / DATA), str(self.home / INDEX)) and is_stored_name(name)
+
     @contextmanager
     def transaction(self, writes: bool = False) -> Iterator[sqlite3.Connection]:
-        """Commits if the block succeeds. Keep it short: a commit and the readers wait for each other."""
+        """Commit if the block succeeds. Keep it short, because a commit and the readers wait for each other."""
         if not self.path.exists():
-            raise ReconError(f"There is no store in {self.home}: {NAME} is missing. Check the path, or run the job.")
-        with self._connected("rw", "BEGIN IMMEDIATE" if writes else "BEGIN") as db:
-            if (found := db.execute("PRAGMA user_version").fetchone()[0]) != FORMAT:
+            raise ReconError(
+                f"There is no store in {self.home}: {CATALOGUE} is missing. Check the path, or run the job."
+            )
+        with self._connect("rw", "BEGIN IMMEDIATE" if writes else "BEGIN") as db:
+            found = db.execute("PRAGMA user_version").fetchone()[0]
+            if found != FORMAT:
                 advice = "Upgrade recon." if found > FORMAT else "Run the job, or restore the file from a backup."
                 raise ReconError(f"{self.path} has format {found}, and this recon reads format {FORMAT}. {advice}")
             yield db
@@ -70,42 +103,27 @@ class Catalogue:
         with self.transaction() as db:
             return db.execute(statement, values).fetchall()
 
-    @contextmanager
-    def locked(self, waits: bool = True) -> Iterator[None]:
-        """Be the only writer. The system releases the lock however the process ends."""
-        wait_s = _WAIT_FOR_WRITER_S if waits else 0
-        with ExitStack() as held:
-            try:
-                lock = held.enter_context(closing(sqlite3.connect(self.home / "lock", wait_s, isolation_level=None)))
-                lock.execute("PRAGMA journal_mode = OFF")
-                lock.execute("BEGIN EXCLUSIVE")
-            except sqlite3.Error as error:
-                if error.sqlite_errorname != "SQLITE_BUSY":
-                    raise ReconError(f"Cannot lock the store in {self.home}: {error}.") from None
-                raise ReconError(
-                    f"Another run or decision is using the store in {self.home}. Try again after it."
-                ) from None
-            yield
+    def lock(self, waits: bool = True) -> AbstractContextManager[object]:
+        """Become the only writer, until the end of the block that this opens."""
+        try:
+            return closing(acquire_lock(self.home / LOCK, _WAIT_FOR_WRITER_S if waits else 0))
+        except sqlite3.Error as error:
+            if error.sqlite_errorname != "SQLITE_BUSY":
+                raise ReconError(f"Cannot lock the store in {self.home}: {error}.") from None
+            raise ReconError(
+                f"Another run or decision is using the store in {self.home}. Try again after it."
+            ) from None
 
-    def sweep(self) -> None:
-        """Remove the files that the catalogue does not list. Only the writer may."""
-        listed = "SELECT file FROM segments UNION SELECT file FROM spans UNION SELECT file FROM dropped WHERE at > ?"
-        needed = {name for (name,) in self.query(listed, time.time() - _KEEP_DROPPED_S)}
-        for folder, suffix in ((DATA, "parquet"), (INDEX, "u64")):
-            for path in (self.home / folder).glob(f"*-*-[0-9]*-{'[0-9a-f]' * 8}.{suffix}"):
-                if f"{folder}/{path.name}" not in needed:
-                    path.unlink(missing_ok=True)
-
-    def sync(self) -> None:
-        for folder in (self.home / DATA, self.home / INDEX, self.home):
-            if folder.exists():
-                sync(folder)
+    def translate_errors(self) -> AbstractContextManager[None]:
+        """Within the block, a failure of the disk or of a file becomes an error that says what to do."""
+        advice = "Nothing in it has changed. Check the disk's free space; `recon verify` names any damaged file."
+        return translate_errors(lambda reason: f"Cannot use the store in {self.home}: {reason}. {advice}")
 
     @contextmanager
-    def _connected(self, mode: str, begin: str) -> Iterator[sqlite3.Connection]:
+    def _connect(self, mode: str, begin: str) -> Iterator[sqlite3.Connection]:
         uri = f"{self.path.as_uri()}?mode={mode}"
         try:
-            with closing(sqlite3.connect(uri, _WAIT_FOR_COMMIT_S, isolation_level=None, uri=True)) as db:
+            with closing(sqlite3.connect(uri, timeout=_WAIT_FOR_COMMIT_S, isolation_level=None, uri=True)) as db:
                 db.execute("PRAGMA synchronous = EXTRA")
                 db.execute(begin)
                 yield db
@@ -116,25 +134,25 @@ class Catalogue:
             raise ReconError(f"{self.path} is damaged: {error}. Restore the store from a backup.") from None
 
 
-def load_shelves(db: sqlite3.Connection, shelves: Iterable[SegmentedTable]) -> None:
-    by_name = {shelf.name: shelf for shelf in shelves}
-    for name, size, checksum, shelf, *rest in db.execute("SELECT * FROM segments ORDER BY first"):
-        by_name[shelf].segments.append(Segment(File(name, size, checksum), *rest))
-    for name, size, checksum, shelf, *rest in db.execute("SELECT * FROM spans"):
-        by_name[shelf].spans.append(IndexRun(File(name, size, checksum), *rest))
+def is_stored_name(name: str) -> bool:
+    """Say whether a file in `data` or `index` is named as the store names its own: `source-open-0-1f2e3d4c.parquet`."""
+    return bool(re.fullmatch(r"(source|target)-.+-[0-9]+-[0-9a-f]{8}\.(parquet|u64)", name))
 
 
-def save_shelves(db: sqlite3.Connection, shelves: Sequence[SegmentedTable]) -> None:
-    def head(file: File, shelf: SegmentedTable) -> tuple[object, ...]:
-        return file.name, file.size, file.checksum, shelf.name
+def sync(path: Path) -> None:
+    """Wait until a file, or a folder's list of files, is on disk."""
+    if os.name != "posix" and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
-    segments = [(*head(s.file, it), s.first, s.rows, s.live, s.retired) for it in shelves for s in it.segments]
-    spans = [(*head(s.file, it), s.column, s.first, s.end, s.hasher) for it in shelves for s in it.spans]
-    for table, rows in (("segments", segments), ("spans", spans)):
-        stored = set(db.execute(f"SELECT * FROM {table}"))
-        gone = {row[0] for row in stored} - {row[0] for row in rows}
-        db.executemany(f"DELETE FROM {table} WHERE file = ?", [(name,) for name in gone])
-        db.executemany(f"REPLACE INTO {table} VALUES (?, ?, ?, ?, ?, ?, ?, ?)", set(rows) - stored)
-        if table == "segments":
-            db.execute("DELETE FROM dropped WHERE at < ?", [time.time() - _KEEP_DROPPED_S])
-            db.executemany("INSERT INTO dropped VALUES (?, ?)", [(name, time.time()) for name in gone])
+
+def checksum_file(path: str | Path) -> int:
+    checksum = 0
+    with open(path, "rb", buffering=0) as file:
+        while block := file.read(2**18):
+            checksum = zlib.crc32(block, checksum)
+    return checksum

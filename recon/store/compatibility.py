@@ -1,5 +1,6 @@
 """Refuses a job under which the stored rows would mean something else."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,63 +8,66 @@ import polars as pl
 
 from recon.engine.settings import Settings
 from recon.errors import ReconError
-from recon.execution.plan import check_fields
+from recon.execution.execute import check_fields
 from recon.feeds.reader import Reader
-from recon.monitoring.fingerprint import described
+from recon.monitoring.fingerprint import describe_option
 from recon.monitoring.record import RunRecord
-from recon.schema import SIDES, Side
+from recon.schema import OTHER_SIDE, SIDES, STATUSES, Side
+from recon.store.metadata import Metadata
+from recon.store.schema import FIELDS, StoreSchema
 from recon.store.state import StoreState
 
-# These say how a feed is laid out, which a bank can change without changing what its rows mean.
-_LAYOUT = ("id", "reference", "date", "timezone", "currency", "currency_code", "amount", "credit", "debit", "direction")
+# These options map a feed's columns to its fields. A bank can change them without changing what its rows mean.
+_MAPPING = "id reference date timezone currency currency_code amount credit debit direction minor_digits sign"
 _NEW_STORE = "point [state] at a new folder and load the feeds again"
 
 
-def admit(
-    snapshot: StoreState, settings: Settings, readers: Mapping[Side, Sequence[Reader]], feed_changed: bool
-) -> None:
-    """Check the job against the store, and give the store the columns that the job needs."""
-    facts, shape = snapshot.facts, snapshot.shape
-    filled = [side for side in SIDES if any(s.segments for s in snapshot.shelves if s.name.startswith(side))]
+def check_compatible(
+    state: StoreState, settings: Settings, readers: Mapping[Side, Sequence[Reader]], feed_changed: bool
+) -> Metadata:
+    """Check a job against the store, and return the metadata with the options and columns that the job brings."""
+    filled = [side for side in SIDES if state.count_rows(side, STATUSES)]
+    shared = {"scale": settings.scale, "by": list(settings.by)}
     if filled:
-        _check_same(facts.meaning, {"scale": settings.scale, "by": list(settings.by)}, "", "")
-    facts.meaning |= {"scale": settings.scale, "by": list(settings.by)}
-    shape.adopt(settings)
+        _check_same(state.metadata.read_as, shared)
+    read_as: dict[str, Any] = shared | {side: state.metadata.read_as[side] for side in filled}
+    schema = state.schema.with_settings(settings)
     for side in SIDES:
-        if side not in filled:
-            facts.meaning.pop(side, None)
         for reader in readers[side]:
             _check_fields(reader, settings)
-            _admit_reader(facts.meaning, side, reader, feed_changed)
-    if len({facts.meaning[side]["fixed"]["has a currency"] for side in SIDES if side in facts.meaning}) > 1:
+            read_as[side] = _check_options(read_as.get(side), side, reader, feed_changed)
+    if len({read_as[side]["fixed"]["has a currency"] for side in SIDES if side in read_as}) > 1:
         raise ReconError(
             "One side has a currency and the other has none. Name its column with the currency option, give it a "
             "currency_code, or turn currency off on both sides."
         )
 
+    # A side of which nothing has ever come is taken to be like the other, so it goes last.
     for side in sorted(SIDES, key=lambda side: side not in filled and not readers[side]):
         needed = settings.extra_columns(side)
         if side in filled:
-            _keep_columns(snapshot, side, needed, any("description" in reader.fields for reader in readers[side]))
+            schema = _keep_columns(schema, side, needed, any("description" in it.fields for it in readers[side]))
         elif readers[side]:
-            # Backwards, so that the first file with a column gives its dtype.
-            dtypes = {name: field.dtype for reader in readers[side][::-1] for name, field in reader.fields.items()}
-            if len({reader.dtype("id").is_integer() for reader in readers[side]}) > 1:
-                dtypes["id"] = pl.String()
-            shape.start(side, {name: dtype for name, dtype in dtypes.items() if name in ("id", "description", *needed)})
-        else:  # Nothing has come yet. Until it does, take the side to be like the other.
-            other = shape.rows[SIDES[side == "source"]]
-            names = ["id", *needed, *(["description"] if "description" in other else [])]
-            shape.start(side, {name: other.get(name, pl.String()) for name in names})
+            dtypes = _delivered_dtypes(readers[side])
+            schema = schema.with_new_side(
+                side, {n: it for n, it in dtypes.items() if n in ("id", "description", *needed)}
+            )
+        else:
+            other = schema.rows[OTHER_SIDE[side]]
+            names = ["id", *needed, "description"] if "description" in other else ["id", *needed]
+            schema = schema.with_new_side(side, {name: other.get(name, pl.String()) for name in names})
+    return dataclasses.replace(state.metadata, read_as=read_as, schema=schema)
 
 
 def check_debits(side: Side, record: RunRecord, done: Sequence[RunRecord]) -> None:
-    """A delivery whose only debits are refunds looks like one whose debits have the other sign."""
+    """Refuse debits of another sign than earlier runs had. They may all be refunds, which only the user can know."""
 
     def signs(run: RunRecord) -> set[str]:
         return set(run.feeds.get(side, {}).get("conventions", {}).get("debits", ()))
 
-    if (usual := set[str]().union(*map(signs, done))) and (unusual := signs(record) - usual):
+    usual = set[str]().union(*map(signs, done))
+    unusual = signs(record) - usual
+    if usual and unusual:
         sign = 1 if "positive" in usual else -1
         raise ReconError(
             f"Most debits in a new delivery of the {side} are {unusual.pop()}, and earlier ones were "
@@ -81,25 +85,26 @@ def _check_fields(reader: Reader, settings: Settings) -> None:
         )
 
 
-def _admit_reader(meaning: dict[str, Any], side: Side, reader: Reader, feed_changed: bool) -> None:
+def _check_options(before: Mapping[str, Any] | None, side: Side, reader: Reader, feed_changed: bool) -> dict[str, Any]:
+    """Compare a feed's options with those that its stored rows were read under, and return them as they are stored."""
     feed = reader.feed
     fixed = {"normalize": feed.normalize, "placeholders": sorted(feed.placeholders)}
     fixed |= {f"has a {name}": name in reader.fields for name in ("reference", "currency")}
-    layout = {name: described(name, getattr(feed, name)) for name in (*_LAYOUT, "minor_digits", "sign")}
-    if before := meaning.get(side):
-        _check_same(before["fixed"], fixed, f"the {side}'s ", "")
-        if not feed_changed:
-            # How Polars spells an expression may change with its version; the columns in it do not.
-            cut = None if before["polars"] == pl.__version__ else 1
+    mapping = {name: describe_option(name, getattr(feed, name)) for name in _MAPPING.split()}
+    if before:
+        _check_same(before["fixed"], fixed, f"the {side}'s ")
+    if before and not feed_changed:
+        was, now = before["layout"], mapping
+        if before["polars"] != pl.__version__:  # It may spell an expression otherwise, so only the columns in it count.
             was, now = (
-                {n: v[:cut] if isinstance(v, list) else v for n, v in o.items()} for o in (before["layout"], layout)
+                {name: it[:1] if isinstance(it, list) else it for name, it in each.items()} for each in (was, now)
             )
-            hint = " If only the feed's layout has changed, and not what its rows mean, run once with --feed-changed."
-            _check_same(was, now, f"the {side}'s ", hint)
-    meaning[side] = {"fixed": fixed, "layout": layout, "polars": pl.__version__}
+        hint = " If only the feed's layout has changed, and not what its rows mean, run once with --feed-changed."
+        _check_same(was, now, f"the {side}'s ", hint)
+    return {"fixed": fixed, "layout": mapping, "polars": pl.__version__}
 
 
-def _check_same(before: Mapping[str, Any], now: Mapping[str, Any], whose: str, hint: str) -> None:
+def _check_same(before: Mapping[str, Any], now: Mapping[str, Any], whose: str = "", hint: str = "") -> None:
     for name, value in now.items():
         if before.get(name, value) != value:
             raise ReconError(
@@ -108,16 +113,21 @@ def _check_same(before: Mapping[str, Any], now: Mapping[str, Any], whose: str, h
             )
 
 
-def _keep_columns(snapshot: StoreState, side: Side, needed: Mapping[str, object], has_description: bool) -> None:
-    """A column that the job stops reading is given up: later rows would lack it."""
-    columns = snapshot.shape.rows[side]
+def _delivered_dtypes(readers: Sequence[Reader]) -> dict[str, pl.DataType]:
+    """The first file that has a column gives its dtype. Ids that are numbers in only some files are kept as text."""
+    dtypes = {name: field.dtype for reader in reversed(readers) for name, field in reader.fields.items()}
+    if len({reader.dtype("id").is_integer() for reader in readers}) > 1:
+        dtypes["id"] = pl.String()
+    return dtypes
+
+
+def _keep_columns(schema: StoreSchema, side: Side, needed: Mapping[str, object], has_description: bool) -> StoreSchema:
+    """Give up any column that the job has stopped reading, because later rows would lack it."""
     for name, column in needed.items():
-        if name not in columns:
+        if name not in schema.rows[side]:
             raise ReconError(
                 f"The rules need {str(column)!r} from the {side}, and the stored rows were read without it. "
                 f"Take that rule out, or {_NEW_STORE}."
             )
-    kept = ("row", "id", "key", "reference", "amount", "currency", "date", "description", *needed)
-    snapshot.shape.rows[side] = {name: dtype for name, dtype in columns.items() if name in kept}
-    if has_description:
-        snapshot.shape.rows[side]["description"] = pl.String()
+    kept = {name: dtype for name, dtype in schema.rows[side].items() if name in (*FIELDS, "description", *needed)}
+    return schema.with_columns(side, kept | {"description": pl.String()} if has_description else kept)

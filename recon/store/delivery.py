@@ -1,14 +1,11 @@
-"""What one side has that the store has not read: new or changed files, a database's changes, or a frame."""
+"""A **delivery** is what one side has that the store has not read: new files, a database's changes, or a frame."""
 
 import dataclasses
 import functools
-import glob
 import itertools
 import os
-import sqlite3
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
@@ -16,180 +13,158 @@ import polars as pl
 from recon.connectors.files import Files
 from recon.connectors.postgres import Postgres
 from recon.engine.settings import Settings
-from recon.errors import ReconError
+from recon.errors import translate_errors
+from recon.execution.spill import read_in_chunks
 from recon.feeds.feed import Feed
-from recon.feeds.reader import FeedRows, Reader, merged_details
+from recon.feeds.reader import FeedRows, Reader
 from recon.monitoring.fingerprint import fingerprint
 from recon.parallel import parallel_map
-from recon.paths import Location, find_files, is_location, is_url
-from recon.schema import SKIPPED, Side
-from recon.store.files import checksum_of
-from recon.store.schema import PROVENANCE, VERSION
+from recon.paths import FileStamp, Location, find_files, is_location, is_url, relative_path, stamp_file
+from recon.schema import REJECTION, Side
+from recon.store.catalogue import Catalogue, checksum_file
+from recon.store.changeset import DeliveredFile
+from recon.store.schema import FIELDS, PROVENANCE, VERSION, StoreSchema
 from recon.store.state import StoreState
-
-_MOST_LINES_LISTED = 20
 
 
 @dataclass(frozen=True)
-class Rows:
-    """Rows of one side in the store's dtypes, numbered store-wide."""
-
-    accepted: pl.DataFrame
-    rejected: pl.DataFrame
-
-
-@dataclass
 class Delivery:
+    """One side's delivery, found and checked but not yet read."""
+
     side: Side
-    readers: list[Reader] = field(default_factory=list)
-    origins: dict[str, str] = field(default_factory=dict)  # For each local file to read, its path from the store.
-    files: list[tuple[str, int, int, int]] = field(default_factory=list)  # Path, size, time of change and checksum.
-    fresh: list[str] = field(default_factory=list)  # The origins with a name and bytes never seen before.
-    paths: list[str] = field(default_factory=list)  # All of the feed's files, read before or not.
+    readers: Sequence[Reader] = ()  # There are several where files differ in their layout.
+    files: Sequence[DeliveredFile] = ()  # The local files to be read.
+    new_exports: Sequence[str] = ()  # The origins of those whose name and bytes have both never been seen.
+    all_paths: Sequence[str] = ()  # All of the feed's files, whether they were read before or not.
     database: Postgres | None = None
-    watermark: Any = None  # Of files; a database knows its own once it has been read.
-    rows: int = 0  # Read so far.
-    _details: list[dict[str, Any]] = field(default_factory=list)
-    _skipped: list[pl.DataFrame] = field(default_factory=list)
+    file_cursor: Any = None
 
-    @classmethod
-    def of(
-        cls,
-        snapshot: StoreState,
-        side: Side,
-        feed: Feed | None,
-        settings: Settings,
-        order: str | None,
-        temp_dir: Location | None,
-    ) -> "Delivery":
-        """Finds the files and checks the columns. `order` is the column that orders a row's versions."""
-        delivery = cls(side, watermark=snapshot.facts.watermarks.get(side))
-        if feed is None:
-            return delivery
-        if isinstance(feed.data, Postgres):
-            delivery.database = feed.data.since(delivery.watermark, fingerprint([feed], Settings([])))
-            order = order or feed.data.watermark
-        extra = settings.extra_columns(side) | ({VERSION: order} if order else {})
+    @property
+    def origins(self) -> list[str]:
+        return [_label_origin(file.origin) for file in self.files]
 
-        def reader(data: object) -> Reader:
-            its = dataclasses.replace(feed, data=data)
-            return Reader(its, side, settings.scale, extra, delivery._origins_of, temp_dir)
+    @property
+    def cursor(self) -> Any:
+        """How far the feed will have been read. A database knows that only once it has been."""
+        return self.file_cursor if self.database is None else self.database.position
 
-        if not is_location(feed.data):
-            delivery.readers = [reader(delivery.database or feed.data)]
-            return delivery
-        # Rows must read the same however their files fall into nights, so only files that are alike share a reader.
-        for are_urls, paths in itertools.groupby(delivery._new_files(snapshot, feed.data), is_url):
-            if are_urls:
-                delivery.readers += [reader(url) for url in paths]
-                continue
-            with (files := Files(feed, temp_dir, list(paths))).explained(side):
-                layouts = files.by_layout()
-            for alike in map(reader, layouts):
-                singles = (reader(files.only([path])) for path in alike.source.files())
-                delivery.readers += singles if alike.looks_across_rows else [alike]
+    def blank_rows(self, schema: StoreSchema) -> FeedRows:
+        """Return the columns that `read` gives. A description that no file has is not among them."""
+        given = {*FIELDS, VERSION, "origin", *(name for reader in self.readers for name in reader.fields)}
+        valid = pl.DataFrame([column for column in schema.blank_rows(self.side) if column.name in given])
+        return FeedRows(valid, valid.hstack(pl.DataFrame(schema=REJECTION)), 0)
+
+    def read(self, state: StoreState, rows: int | None = None) -> Iterator[FeedRows]:
+        """Yield the rows in the store's dtypes, numbered on from its last: so many at a time, or a reader at a time."""
+        by_reader: Iterable[Iterable[FeedRows]]
+        if rows is None:
+            by_reader = parallel_map(lambda reader: [reader.read_all()], self.readers)
+        else:
+            by_reader = (read_in_chunks(reader, rows) for reader in self.readers)
+        blank, next_row = self.blank_rows(state.schema), state.metadata.next_row[self.side]
+        for reader, parts in zip(self.readers, by_reader, strict=True):
+            first_row = next_row
+            for part in parts:
+                frames = []
+                for given, columns in ((part.valid, blank.valid), (part.rejected, blank.rejected)):
+                    frame = state.schema.conform(self.side, given, reader.where).with_columns(pl.col("row") + first_row)
+                    frame = frame.with_columns(_parse_versions(frame[VERSION])) if VERSION in frame else frame
+                    frames.append(pl.concat([columns, frame], how="diagonal"))
+                numbered = dataclasses.replace(part, valid=frames[0], rejected=frames[1])
+                next_row = row_after(numbered, next_row)
+                yield numbered
+
+
+def row_after(rows: FeedRows, at_least: int) -> int:
+    """Return the first row number that these rows have not used."""
+    return max([at_least, *(frame["row"][-1] + 1 for frame in (rows.valid, rows.rejected) if frame.height)])
+
+
+def find_delivery(
+    state: StoreState,
+    side: Side,
+    feed: Feed | None,
+    settings: Settings,
+    watermark: str | None,
+    temp_dir: Location | None,
+) -> Delivery:
+    """Find what is new, and check its columns. `watermark` is the column that orders the versions of a row."""
+    delivery = Delivery(side, file_cursor=state.metadata.cursors.get(side))
+    if feed is None:
         return delivery
+    if isinstance(feed.data, Postgres):
+        watermark = watermark or feed.data.watermark
+    extra = settings.extra_columns(side) | ({VERSION: watermark} if watermark else {})
+    origins: dict[str, str] = {}  # For the path of each local file to read, its label.
 
-    def _origins_of(self, files: Sequence[str]) -> pl.Series:
-        return pl.Series("origin", [self.origins.get(os.path.normpath(file)) for file in files], PROVENANCE["origin"])
+    def label_files(files: Sequence[str]) -> pl.Series:
+        return pl.Series("origin", [origins.get(os.path.normpath(file)) for file in files], PROVENANCE["origin"])
 
-    def _new_files(self, snapshot: StoreState, locations: Any) -> list[str]:
-        listed = snapshot.catalogue.query("SELECT * FROM delivered WHERE side = ?", self.side)
-        known = {os.fsdecode(path): (size, modified) for _, path, size, modified, _ in listed}
-        contents, paths = {(size, checksum) for _, _, size, _, checksum in listed}, []
-        present, from_home = _present(locations), functools.cache(lambda folder: os.path.relpath(folder, snapshot.home))
-        self.paths = list(present.values())
-        for real, path in present.items():
-            if not is_url(path):  # An object store has no cheap way to say what changed.
-                folder, name = os.path.split(real)
-                # Taken before the read, so that a file that is still being written is read again next time.
-                about, origin = os.stat(path), os.path.join(from_home(folder), name)
-                is_the_stores = not origin.startswith(os.pardir)
-                if is_the_stores or known.get(origin) == (about.st_size, about.st_mtime_ns):
-                    continue
-                self.files.append((origin, about.st_size, about.st_mtime_ns, checksum := _checksum(path)))
-                self.origins[path] = os.fsencode(origin).decode(errors="replace")
-                if origin not in known and (about.st_size, checksum) not in contents:
-                    self.fresh.append(self.origins[path])
-            paths.append(path)
-        if self.files:
-            seen = {*known, *(file[0] for file in self.files)}
-            self.watermark = {"files": len(seen), "last": [*self.origins.values()][-1]}
-        return paths
+    def open_reader(data: object) -> Reader:
+        return Reader(dataclasses.replace(feed, data=data), side, settings.scale, extra, label_files, temp_dir)
 
-    def read(self, snapshot: StoreState) -> Rows | None:
-        """All of it at once; None if there is nothing to read."""
-        readings = parallel_map(Reader.read, self.readers)
-        parts = []
-        for number, reading in enumerate(readings):
-            parts.append(self._numbered(snapshot, number, reading, snapshot.facts.next_row[self.side]))
-        if not parts:
-            return None
-        accepted, rejected = zip(*((part.accepted, part.rejected) for part in parts), strict=True)
-        return Rows(pl.concat(accepted, how="diagonal"), pl.concat(rejected, how="diagonal"))
+    if isinstance(feed.data, Postgres):
+        database = feed.data.since(delivery.file_cursor, fingerprint([feed], Settings([])))
+        return Delivery(side, [open_reader(database)], database=database)
+    if not is_location(feed.data):
+        return dataclasses.replace(delivery, readers=[open_reader(feed.data)])
 
-    def batches(self, snapshot: StoreState, rows: int) -> Iterator[Rows]:
-        """The same rows as `read` gives, in bounded memory."""
-        for number, reader in enumerate(self.readers):
-            first = snapshot.facts.next_row[self.side]
-            for reading in reader.batches(rows):
-                yield self._numbered(snapshot, number, reading, first)
+    delivery, to_read = _find_new_files(state.catalogue, delivery, find_files(feed.data, may_be_empty=True))
+    origins.update(zip((path for path in to_read if not is_url(path)), delivery.origins, strict=True))
+    readers: list[Reader] = []
+    for are_urls, paths in itertools.groupby(to_read, is_url):
+        if are_urls:
+            readers += map(open_reader, paths)
+            continue
+        # Rows must read the same however their files fall into nights, so only files that are alike share a reader.
+        files = Files(feed, temp_dir, list(paths))
+        with files.translate_errors(side):
+            groups = files.by_group()
+        for alike in map(open_reader, groups):
+            singles = (open_reader(files.only([path])) for path in alike.connector.files())
+            readers += singles if alike.looks_across_rows else [alike]
+    return dataclasses.replace(delivery, readers=readers)
 
-    def details(self) -> dict[str, Any]:
-        """How the rows were read, for the run record."""
-        skipped = pl.concat([pl.DataFrame(schema=SKIPPED), *self._skipped])
-        lines = {"lines_skipped": skipped.height, "skipped": skipped.head(_MOST_LINES_LISTED).to_dicts()}
-        return {"files_read": len(self.files), **merged_details(self._details), **lines}
 
-    def watermark_after(self) -> Any:
-        return self.watermark if self.database is None else self.database.position
+def _find_new_files(catalogue: Catalogue, delivery: Delivery, present: Mapping[str, str]) -> tuple[Delivery, list[str]]:
+    """Return the delivery with its files, and the paths to read.
 
-    def save(self, db: sqlite3.Connection) -> None:
-        files = [(self.side, os.fsencode(path), *rest) for path, *rest in self.files]
-        db.executemany("REPLACE INTO delivered VALUES (?, ?, ?, ?, ?)", files)
+    An object store cannot cheaply say what has changed.
+    """
+    listed = catalogue.query("SELECT path, size, modified_ns, checksum FROM delivered WHERE side = ?", delivery.side)
+    stamps = {os.fsdecode(path): FileStamp(size, modified_ns) for path, size, modified_ns, _ in listed}
+    contents = {(size, checksum) for _, size, _, checksum in listed}
+    from_home = functools.cache(lambda folder: relative_path(folder, catalogue.home))
+    files, new_exports, to_read = [], [], []
+    for real, path in present.items():
+        if not is_url(path):
+            folder, name = os.path.split(real)
+            # The stamp is taken before the read, so that a file that is still being written is read again next time.
+            origin, stamp = os.path.join(from_home(folder), name), stamp_file(path)
+            if catalogue.owns(real) or stamps.get(origin) == stamp:
+                continue
+            files.append(DeliveredFile(delivery.side, origin, stamp, _checksum(path)))
+            if origin not in stamps and (stamp.size, files[-1].checksum) not in contents:
+                new_exports.append(_label_origin(origin))
+        to_read.append(path)
+    cursor = delivery.file_cursor
+    if files:
+        cursor = {"files": len({*stamps, *(file.origin for file in files)}), "last": _label_origin(files[-1].origin)}
+    return Delivery(delivery.side, (), files, new_exports, list(present.values()), file_cursor=cursor), to_read
 
-    def _numbered(self, snapshot: StoreState, number: int, reading: FeedRows, first: int) -> Rows:
-        """`first` is the store's number for the reader's first row."""
-        frames, where = (reading.accepted, reading.rejected), self.readers[number].where
-        next_row = snapshot.facts.next_row
-        next_row[self.side] = max([next_row[self.side], *(first + f["row"][-1] + 1 for f in frames if f.height)])
-        self.rows += reading.rows
-        self._details.append(reading.details)
-        self._skipped.append(reading.skipped)
 
-        def stamped(rows: pl.DataFrame) -> pl.DataFrame:
-            rows = snapshot.shape.conform(self.side, rows, where)
-            return rows.with_columns(
-                pl.col("row") + first,
-                _version(rows[VERSION]) if VERSION in rows.columns else pl.lit(None, pl.Int64).alias(VERSION),
-            )
-
-        return Rows(*map(stamped, frames))
+def _label_origin(origin: str) -> str:
+    """A file's name may be any bytes, but a column takes only UTF-8."""
+    return os.fsencode(origin).decode(errors="replace")
 
 
 def _checksum(path: str) -> int:
-    try:
-        return checksum_of(path)
-    except OSError as error:
-        raise ReconError(f"Cannot read {path}: {error.strerror}.") from None
+    with translate_errors(lambda reason: f"Cannot read {path}: {reason}."):
+        return checksum_file(path)
 
 
-def _present(locations: Any) -> dict[str, str]:
-    """Files by their real paths. An inbox may be empty tonight. One that is not there at all is a fault."""
-    found: dict[str, str] = {}
-    for location in [locations] if isinstance(locations, str | os.PathLike) else locations:
-        try:
-            found |= find_files(location)
-        except ReconError:
-            path = Path(location).expanduser()
-            inbox = next(folder for folder in (path, *path.parents) if glob.escape(str(folder)) == str(folder))
-            if not inbox.is_dir():
-                raise
-    return found
-
-
-def _version(values: pl.Series) -> pl.Series:
-    """Integers in the order of the values; null for what has no order."""
+def _parse_versions(values: pl.Series) -> pl.Series:
+    """Return integers in the order of the watermarks, and null for what has no order."""
     if values.dtype.is_temporal():
         return values.cast(pl.Datetime("us"), strict=False).to_physical()
     if values.dtype.is_integer():

@@ -1,10 +1,10 @@
-"""Puts rows through the engine together with the stored rows they can affect, and shelves what comes out."""
+"""Puts rows through the engine together with the stored rows that they can affect, and plans where each one goes."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import date
-from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -13,202 +13,221 @@ from polars import col
 
 from recon.batch.arrays import Ints
 from recon.batch.row_arrays import EngineInput
+from recon.engine.run import History, classify, match
 from recon.engine.settings import Settings
-from recon.engine.tables import EngineResult
 from recon.matching.rule import Rule
-from recon.parallel import parallel_map, together
-from recon.schema import SIDES, Side
+from recon.parallel import parallel_map
+from recon.schema import SIDE, SIDES, UNDECIDED, Side
 from recon.stages import stage
+from recon.store.changeset import Changeset, Counts, Entries, split_by_status
 from recon.store.index import LookupKeys
-from recon.store.schema import CASE_RUN, DECIDED, UNSETTLED, Status
-from recon.store.segments import ADDRESS, MOST_ROWS
+from recon.store.metadata import Metadata
+from recon.store.schema import CASE_RUN
 from recon.store.state import StoreState
 
 BySide = Mapping[Side, pl.DataFrame]
 
 
-@dataclass(kw_only=True)
-class Change:
-    """What has happened to a store's rows."""
+@dataclass(frozen=True, kw_only=True)
+class RematchRequest:
+    """What has happened to a store's rows, and so what has to be looked at again.
 
-    # Rows that need a place: new, corrected or freed. One that is unsettled already gives way to its arrival.
+    Args:
+        arrivals: Rows that need a place: new, corrected, or freed from a match or a decided case. If such a row has
+            an undecided entry, the arrival takes its place.
+        leaving: Undecided entries that a decision puts elsewhere.
+        keys: Further keys to look at again.
+        cases: Further cases to look at again.
+        everything: Look at all undecided rows, as new rules call for.
+        new_from: For each side, the first row number that no match or case can have been named after.
+        rules: The rules to run now, where that is not all of them.
+        occasion: A `run` works out which rows are pending. One `partition` of a large load leaves all new leftovers
+            pending, because more rules follow. A `decision` leaves statuses alone, and the rules to the next run.
+    """
+
     arrivals: BySide = field(default_factory=dict)
-    leaving: BySide = field(default_factory=dict)  # Unsettled entries that a decision puts elsewhere.
-    keys: Sequence[pl.Series] = ()  # Further keys and cases to look at again.
+    leaving: BySide = field(default_factory=dict)
+    keys: Sequence[pl.Series] = ()
     cases: Sequence[pl.Series] = ()
     everything: bool = False
-    new_from: Mapping[str, int] | None = None  # For each side, the first row number that no match or case has used.
-    rules: Sequence[Rule] | None = None  # Those to run now, where not all.
-    # Which rows are pending afterwards: the young; all but the open, as more rules follow; or those that were.
-    pending: Literal["young", "all", "same"] = "young"
+    new_from: Mapping[Side, int] | None = None
+    rules: Sequence[Rule] | None = None
+    occasion: Literal["run", "partition", "decision"] = "run"
 
 
-@dataclass
-class Effect:
-    matched_by_rule: Counter[str] = field(default_factory=Counter)
-    opened: int = 0
-    closed: int = 0
-
-
-def settle(snapshot: StoreState, settings: Settings, change: Change, effect: Effect) -> pl.Series:
-    """Returns the ids of the cases that the rows concerned are in now."""
-    now = settings if change.rules is None else replace(settings, rules=change.rules)
+def rematch(state: StoreState, settings: Settings, request: RematchRequest) -> Changeset:
+    """Run the engine once on the rows concerned, and return the entries that are added and removed for it."""
+    running = settings if request.rules is None else dataclasses.replace(settings, rules=request.rules)
     with stage("look up"):
-        before = affected(snapshot, now, change)
-        rows = {side: _rows(snapshot, side, before[side], change) for side in SIDES}
+        before = find_affected(state, running, request)
+        rows = {side: _gather_rows(state, side, before[side], request) for side in SIDES}
     if not any(frame.height for frame in (*rows.values(), *before.values())):
-        return pl.Series("case_id", [], pl.Int64)
-    outcome = _outcome(snapshot, now, rows)
+        return Changeset()
+    legs, leftovers = _run_engine(state, running, rows)
+
     with stage("store"):
-        evidence = [name for name in outcome.layout.schema("matches") if name in snapshot.shape.evidence]
-        legs = ["side", "row", "match_id", "rule", "difference", *evidence]
-        facts = ["side", "row", "key", "date", *snapshot.shape.by, *snapshot.shape.case_columns()]
-        matches, cases = together(
-            lambda: outcome.table("matches", legs, encoded=True).collect(),
-            lambda: outcome.table("exceptions", facts).collect(),
-        )
-        matches = matches.with_columns(unused_ids(snapshot, matches["match_id"], change.new_from))
-        cases = _continued(snapshot, settings, cases, before, change)
-        parallel_map(lambda side: _shelve(snapshot, side, rows[side], before[side], matches, cases, change), SIDES)
-        _count(snapshot, effect, before, matches, cases)
-    return cases["case_id"]
+        match_ids, metadata = _replace_used_ids(state.metadata, legs["match_id"], request.new_from)
+        legs = legs.with_columns(match_ids)
+        leftovers, metadata = _carry_case_ids(metadata, leftovers, before, request)
+        leftovers = leftovers.with_columns(status=_choose_status(metadata, settings, leftovers["date"], request))
+        placed = parallel_map(lambda it: _place(state, it, rows[it], before[it], legs, leftovers, request), SIDES)
+
+        open_before = pl.concat([entries.filter(status="open")["case_id"] for entries in before.values()])
+        open_now = leftovers.filter(status="open")
+        still_open = open_now.filter(recon_old_status="open").height
+        matched_by_rule = Counter(dict(legs["rule"].value_counts().rows()))
+        counts = Counts(Counter(), matched_by_rule, open_now.height - still_open, len(open_before) - still_open)
+        cases_open = metadata.cases_open + open_now["case_id"].n_unique() - open_before.n_unique()
+        metadata = dataclasses.replace(metadata, cases_open=cases_open)
+        if request.occasion == "decision":
+            to_retry = sorted({*metadata.cases_to_retry, *leftovers["case_id"].to_list()})
+            metadata = dataclasses.replace(metadata, cases_to_retry=to_retry)
+        return placed[0].then(placed[1]).then(Changeset(metadata=metadata, counts=counts))
 
 
-def freed(snapshot: StoreState, replaced: Sequence[pl.DataFrame]) -> BySide:
-    """Take apart the matches and decided cases that these entries were in. Returns all of their rows."""
-    found: dict[Side, list[pl.DataFrame]] = {side: [] for side in SIDES}
-    groups: dict[str, Sequence[Status]] = {"match_id": ["matched"], "case_id": DECIDED}
-    for column, statuses in groups.items():
-        ids = [old.filter(col("status").is_in(statuses))[column] for old in replaced]
-        wanted = LookupKeys(pl.concat([pl.Series(column, [], pl.Int64), *ids]))
-        for side in SIDES:
-            found[side].append(rows := snapshot.find(side, statuses, wanted))
-            snapshot.retire(side, rows)
-    return {side: pl.concat(parts, how="diagonal") for side, parts in found.items()}
+def find_affected(state: StoreState, settings: Settings, request: RematchRequest) -> BySide:
+    """Return the undecided entries that the request can affect, in whole keys and whole cases."""
+    given = [*request.arrivals.values(), *request.leaving.values()]
+    keys = pl.concat([pl.Series("key", [], pl.String), *request.keys, *(rows["key"] for rows in given)])
+    cases = pl.concat([pl.Series("case_id", [], pl.Int64), *request.cases])
+    if request.everything or (settings.first_crossing_rule is not None and (len(keys) or len(cases))):
+        return {side: state.read(side, UNDECIDED) for side in SIDES}
 
-
-def affected(snapshot: StoreState, settings: Settings, change: Change) -> BySide:
-    """The unsettled entries that the change can affect, in whole keys and whole cases."""
-    given = [*change.arrivals.values(), *change.leaving.values()]
-    keys = pl.concat([pl.Series("key", [], pl.String), *change.keys, *(rows["key"] for rows in given)])
-    cases = pl.concat([pl.Series("case_id", [], pl.Int64), *change.cases])
-    crosses_keys = not all(rule.is_keyed for rule in settings.rules)
-    if change.everything or (crosses_keys and (len(keys) or len(cases))):
-        return {side: snapshot.read(side, UNSETTLED) for side in SIDES}
-
-    def found(values: pl.Series) -> list[pl.DataFrame]:
+    def find(values: pl.Series) -> list[pl.DataFrame]:
         wanted = LookupKeys(values)
-        return parallel_map(lambda side: snapshot.find(side, UNSETTLED, wanted), SIDES)
+        return parallel_map(lambda side: state.find(side, UNDECIDED, wanted), SIDES)
 
-    def others(entries: Sequence[pl.DataFrame], asked: pl.Series) -> pl.Series:
+    def not_yet_asked(entries: Sequence[pl.DataFrame], asked: pl.Series) -> pl.Series:
         values = pl.concat([rows[asked.name] for rows in entries]).drop_nulls()
         return values.filter(~values.is_in(asked.implode())) if len(values) else values
 
-    # Keyed rules make a case of each key. Without rules, cases that earlier rules linked must be followed.
-    parts, next_keys, next_cases = list[list[pl.DataFrame]](), keys, cases
-    while not parts or len(next_keys) or len(next_cases):
-        by_key, by_case = found(next_keys), found(next_cases)
-        parts += [by_key, by_case]
-        next_keys, next_cases = others(by_case, keys), cases.clear() if settings.rules else others(by_key, cases)
+    # Keyed rules make a case of each key. Without any rules, the cases that earlier rules linked must be followed.
+    found, next_keys, next_cases = list[list[pl.DataFrame]](), keys, cases
+    while not found or len(next_keys) or len(next_cases):
+        by_key, by_case = find(next_keys), find(next_cases)
+        found += [by_key, by_case]
+        next_keys = not_yet_asked(by_case, keys)
+        next_cases = cases.clear() if settings.rules else not_yet_asked(by_key, cases)
         keys, cases = pl.concat([keys, next_keys]), pl.concat([cases, next_cases])
-    return {side: pl.concat(its).unique("row") for side, *its in zip(SIDES, *parts, strict=True)}
+    return {side: pl.concat(parts).unique("row") for side, *parts in zip(SIDES, *found, strict=True)}
 
 
-def _rows(snapshot: StoreState, side: Side, before: pl.DataFrame, change: Change) -> pl.DataFrame:
-    """What the engine is to see of a side, in order of row."""
-    columns = snapshot.no_rows(side)
-    staying = before
-    for others in (change.arrivals, change.leaving):
+def _gather_rows(state: StoreState, side: Side, before: pl.DataFrame, request: RematchRequest) -> pl.DataFrame:
+    """Return what the engine is to see of a side, in order of row: the affected rows that stay, and the arrivals."""
+    blank, staying = state.schema.blank_rows(side), before
+    for others in (request.arrivals, request.leaving):
         if side in others and staying.height:
             staying = staying.join(others[side].select("row"), on="row", how="anti")
-    parts = [staying, change.arrivals.get(side, columns)]
-    parts = [part.select(name for name in columns.columns if name in part.columns) for part in parts]
-    rows = pl.concat([columns, parts[0].sort("row"), parts[1]], how="diagonal")
+    parts = [
+        pl.DataFrame([it[name] for name in blank.columns if name in it])
+        for it in (staying, request.arrivals.get(side, blank))
+    ]
+    rows = pl.concat([blank, parts[0].sort("row"), parts[1]], how="diagonal")
     return rows if rows["row"].is_sorted() else rows.sort("row")
 
 
-def _outcome(snapshot: StoreState, settings: Settings, rows: BySide) -> EngineResult:
-    """Only keys that are left with an exception need their history, and most have none. So try without it first."""
-    layout, accepted = snapshot.shape.layout(settings), [rows[side] for side in SIDES]
-    outcome = EngineResult(EngineInput(accepted, blocked_pairs=snapshot.apart), layout)
+def _run_engine(state: StoreState, settings: Settings, rows: BySide) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Return the legs of the new matches, and the rows left over. Only the keys of those need their history."""
+    schema = state.schema.output(settings)
+    matching = match(EngineInput([rows[side] for side in SIDES], blocked_pairs=state.metadata.blocked_pairs), schema)
     with stage("look up"):
-        keys = LookupKeys(outcome.table("exceptions", ["key"]).collect()["key"])
+        keys = LookupKeys(matching.unmatched_keys())
         columns = list(dict.fromkeys(["key", "amount", "currency", "date", *settings.by]))
-        matched = parallel_map(lambda side: snapshot.shelf(side, "matched").find(keys, columns).drop(ADDRESS), SIDES)
-        rejected = [snapshot.shelf(side, "rejected").find(keys).sort("row") for side in SIDES]
-    if any(frame.height for frame in (*matched, *rejected)):
-        outcome = EngineResult(EngineInput(accepted, rejected, snapshot.apart), layout, matched)
-    return outcome
+        matched = parallel_map(lambda side: state.find(side, ["matched"], keys, columns), SIDES)
+        rejected = [state.find(side, ["rejected"], keys, columns) for side in SIDES]
+    result = classify(matching, History(matched, rejected))
+    with stage("store"):
+        legs = result.table("matches", ["side", "row", "match_id", "rule", "difference", *schema.evidence], coded=True)
+        leftovers = result.table(
+            "exceptions", ["side", "row", "key", "date", *settings.by, *state.schema.case_columns()]
+        )
+        return legs.collect(), leftovers.with_columns(col("counterpart_id").cast(pl.String)).collect()
 
 
-def unused_ids(snapshot: StoreState, ids: pl.Series, new_from: Mapping[str, int] | None) -> pl.Series:
-    """The engine names a match or case after one of its rows. An old row may have named another, so ask for spares."""
-    firsts = np.array([new_from[side] for side in SIDES] if new_from else [2**62] * 2)
-    if not firsts.any():
-        return ids
+def _replace_used_ids(
+    metadata: Metadata, ids: pl.Series, new_from: Mapping[Side, int] | None
+) -> tuple[pl.Series, Metadata]:
+    """The engine names a match or a case after its first row.
+
+    An old row may have named one before, so it takes a spare.
+    """
+    first_new = np.array([new_from[side] for side in SIDES] if new_from else [2**62] * 2)
     values = ids.to_numpy()
-    old = np.flatnonzero(values >> 1 < firsts[values & 1])
-    if not len(old):
-        return ids
-    distinct, place = np.unique(values[old], return_inverse=True)
-    return ids.clone().scatter(old, snapshot.spare_ids(len(distinct)).gather(place))
+    is_old = np.flatnonzero(values >> 1 < first_new[values & 1]) if first_new.any() else values[:0]
+    if not len(is_old):
+        return ids, metadata
+    distinct, index = np.unique(values[is_old], return_inverse=True)
+    spares, metadata = metadata.take_spare_ids(len(distinct))
+    return ids.clone().scatter(is_old, spares.gather(index)), metadata
 
 
-def _continued(
-    snapshot: StoreState, settings: Settings, cases: pl.DataFrame, before: BySide, change: Change
-) -> pl.DataFrame:
-    """The exceptions, with what they keep from before: the case's id, the day first seen, and being open."""
-    scoped_key = ["key", *snapshot.shape.by]
-    kept = [
-        *(col(name).cast(cases[name].dtype) for name in scoped_key),
-        "row",
-        "date",
-        "case_id",
-        CASE_RUN,
-        "first_seen",
-        "status",
-    ]
+def _carry_case_ids(
+    metadata: Metadata, leftovers: pl.DataFrame, before: BySide, request: RematchRequest
+) -> tuple[pl.DataFrame, Metadata]:
+    """Give the leftovers what they keep from before: their case's id, and the day on which they were first seen.
+
+    Where cases join or part, an id goes on with the rows whose key has not changed, and the oldest id wins:
+
+        row   case before   key before -> now   case now
+        1     10            A -> A              10
+        2     10            A -> B              14     (it joins the case of its new key)
+        3     14            B -> B              14
+        4     none          C                   a new id
+
+    What each row had before is left beside it, as `recon_old_status` and so on.
+    """
+    scoped_key = ["key", *metadata.schema.by]
+    kept = {f"recon_old_{name}": col(name).cast(leftovers[name].dtype) for name in (*scoped_key, "date", "case_id")}
+    kept |= {"recon_old_status": col("status"), "recon_old_case_run": col(CASE_RUN)}
     past = []
     for side in SIDES:
-        arrived = change.arrivals.get(side, pl.DataFrame())  # Those of a decided case bring it with them.
-        for rows in (before[side], *([arrived.drop_nulls("case_id")] if "case_id" in arrived.columns else [])):
-            past.append(rows.select(kept).with_columns(side=pl.lit(side, cases["side"].dtype)))
-    cases = cases.join(pl.concat(past), on=["side", "row"], how="left", suffix="_before", maintain_order="left")
+        entries = [before[side]]
+        if "case_id" in request.arrivals.get(side, ()):  # The rows of a decided case bring that case with them.
+            entries.append(request.arrivals[side].drop_nulls("case_id"))
+        past += [it.select("row", "first_seen", **kept).with_columns(side=pl.lit(side, SIDE)) for it in entries]
+    rows = leftovers.join(pl.concat(past), on=["side", "row"], how="left", maintain_order="left")
 
-    # Where cases join or part, the id goes on with the rows whose key has not changed, and the oldest id wins.
-    has_moved = pl.any_horizontal(col(name).ne_missing(col(f"{name}_before")) for name in scoped_key)
+    has_moved = pl.any_horizontal(col(name).ne_missing(col(f"recon_old_{name}")) for name in scoped_key)
     heirs = (
-        cases.drop_nulls("case_id_before")
-        .sort(has_moved, "case_id_before", "case_id")
-        .unique("case_id_before", keep="first", maintain_order=True)
+        rows.drop_nulls("recon_old_case_id")
+        .sort(has_moved, "recon_old_case_id", "case_id")
+        .unique("recon_old_case_id", keep="first", maintain_order=True)
         .unique("case_id", keep="first")
-        .select("case_id", CASE_RUN, inherited="case_id_before")
+        .select("case_id", col("recon_old_case_run").alias(CASE_RUN), recon_carried_id="recon_old_case_id")
     )
-    cases = cases.drop(CASE_RUN).join(heirs, on="case_id", how="left", maintain_order="left")
-    is_new = cases["inherited"].is_null()
-    new_ids = unused_ids(snapshot, cases["case_id"].filter(is_new), change.new_from)
-    ids = cases["inherited"].clone().scatter(is_new.arg_true(), new_ids)
-
-    young = pl.any_horizontal((col("side") == it) & is_young(snapshot, settings, it, cases["date"]) for it in SIDES)
-    was_open = (col("status") != "pending").fill_null(False) & (col("date") == col("date_before"))
-    is_pending = {"young": ~was_open & young, "all": ~was_open, "same": col("status") == "pending"}[change.pending]
-    return cases.with_columns(
-        ids.alias("case_id"),
-        col("counterpart_id").cast(pl.String),
-        col("first_seen").fill_null(snapshot.as_of),
-        col(CASE_RUN).fill_null(snapshot.facts.run),
-        was_open=(col("status") == "open").fill_null(False),
-        status=pl.when(is_pending).then(pl.lit("pending")).otherwise(pl.lit("open")),
-    )
+    rows = rows.join(heirs, on="case_id", how="left", maintain_order="left")
+    is_new = rows["recon_carried_id"].is_null()
+    new_ids, metadata = _replace_used_ids(metadata, rows["case_id"].filter(is_new), request.new_from)
+    return rows.with_columns(
+        rows["recon_carried_id"].clone().scatter(is_new.arg_true(), new_ids).alias("case_id"),
+        col("first_seen").fill_null(metadata.day),
+        col(CASE_RUN).fill_null(metadata.run),
+    ), metadata
 
 
-def is_young(snapshot: StoreState, settings: Settings, side: Side, dates: pl.Series) -> pl.Series:
-    """Whether a partner dated on the store's day, or later, could still match rows of these dates."""
-    return pl.Series(_last_pending_day(settings, side, dates.to_physical().to_numpy())).cast(pl.Date) >= snapshot.as_of
+def _choose_status(metadata: Metadata, settings: Settings, dates: pl.Series, request: RematchRequest) -> pl.Expr:
+    """Return whether each leftover is pending or open.
+
+    One that has been open stays so, unless its date is corrected.
+    """
+    old_status = col("recon_old_status")
+    is_pending = ~((old_status != "pending").fill_null(False) & (col("date") == col("recon_old_date")))
+    if request.occasion == "decision":
+        is_pending = old_status == "pending"
+    elif request.occasion == "run":
+        is_pending &= pl.any_horizontal(
+            (col("side") == it) & in_grace_period(metadata, settings, it, dates) for it in SIDES
+        )
+    return pl.when(is_pending).then(pl.lit("pending")).otherwise(pl.lit("open"))
 
 
-def wait_days(settings: Settings, day: date) -> int:
-    """For how many days after it a row of that day is pending, on the side that waits longer."""
+def in_grace_period(metadata: Metadata, settings: Settings, side: Side, dates: pl.Series) -> pl.Series:
+    """Mark the dates whose rows could still be matched by a partner dated on the store's day, or later."""
+    return pl.Series(_last_pending_day(settings, side, dates.to_physical().to_numpy())).cast(pl.Date) >= metadata.day
+
+
+def count_grace_days(settings: Settings, day: date) -> int:
+    """Return for how many days after it a row of that day is pending, on the side that waits longer."""
     days = pl.Series([day]).to_physical().to_numpy()
     return max(int((_last_pending_day(settings, side, days) - days)[0]) for side in SIDES)
 
@@ -217,49 +236,34 @@ def _last_pending_day(settings: Settings, side: Side, days: Ints) -> Ints:
     return np.maximum.reduce([days - 1, *(rule.last_partner_day(days, side == "target") for rule in settings.rules)])
 
 
-def _shelve(
-    snapshot: StoreState,
+def _place(
+    state: StoreState,
     side: Side,
     rows: pl.DataFrame,
     before: pl.DataFrame,
-    matches: pl.DataFrame,
-    cases: pl.DataFrame,
-    change: Change,
-) -> None:
-    run, facts = pl.lit(snapshot.facts.run, pl.Int64), list(snapshot.shape.case_columns())
-    cases = cases.filter(side=side).select("row", *facts, CASE_RUN, "first_seen", "status")
-    is_unmatched = np.zeros(rows.height, bool)
-    is_unmatched[np.searchsorted(rows["row"].to_numpy(), cases["row"].to_numpy())] = True
-    unmatched = rows.filter(pl.Series(is_unmatched)).hstack(cases.drop("row"))
+    legs: pl.DataFrame,
+    leftovers: pl.DataFrame,
+    request: RematchRequest,
+) -> Changeset:
+    """Plan one side's entries. An entry of which nothing has changed stays where it is."""
+    run, findings = pl.lit(state.metadata.run, pl.Int64), list(state.schema.case_columns())
+    leftovers = leftovers.filter(side=side).select("row", *findings, CASE_RUN, "first_seen", "status")
+    is_leftover = np.zeros(rows.height, bool)
+    is_leftover[np.searchsorted(rows["row"].to_numpy(), leftovers["row"].to_numpy())] = True
+    matched = rows.filter(pl.Series(~is_leftover)).hstack(legs.filter(side=side).drop("side", "row"))
+    unmatched = rows.filter(pl.Series(is_leftover)).hstack(leftovers.drop("row"))
 
-    # An entry of which nothing has changed stays where it is.
-    same = before.select("row", *facts, was=col("status").cast(pl.String))
-    if side in change.arrivals and same.height:
-        same = same.join(change.arrivals[side].select("row"), on="row", how="anti")
-    unmatched = unmatched.join(same, on=["row", *facts], how="left", nulls_equal=True, maintain_order="left")
-    stays = col("status").eq_missing(col("was"))
-    snapshot.retire(side, before.join(unmatched.filter(stays), on="row", how="anti"))
-    unmatched = unmatched.filter(~stays)
-    if change.pending != "same":  # `run` tells decisions what a run has changed; merely turning open is no change.
-        unmatched = unmatched.with_columns(run=pl.when(col("was").is_null()).then(run).otherwise("run"))
-
-    def add_matched() -> None:
-        """A file at a time, so that a large load is never held twice."""
-        first = 0 if side == "source" else int((matches["side"] == "source").sum())
-        for start in range(0, rows.height, MOST_ROWS):
-            part = rows.slice(start, MOST_ROWS).filter(pl.Series(~is_unmatched[start : start + MOST_ROWS]))
-            legs = matches.slice(first, part.height).drop("side", "row")
-            snapshot.add(side, "matched", part.hstack(legs).with_columns(run=run))
-            first += part.height
-
-    together(add_matched, *(partial(snapshot.add, side, it, unmatched.filter(status=it)) for it in UNSETTLED))
-
-
-def _count(snapshot: StoreState, effect: Effect, before: BySide, matches: pl.DataFrame, cases: pl.DataFrame) -> None:
-    was_open = pl.concat([rows.filter(status="open")["case_id"] for rows in before.values()])
-    is_open = cases.filter(status="open")
-    still_open = int(is_open["was_open"].sum())
-    snapshot.facts.cases_open += is_open["case_id"].n_unique() - was_open.n_unique()
-    effect.opened += is_open.height - still_open
-    effect.closed += len(was_open) - still_open
-    effect.matched_by_rule.update(dict(matches["rule"].value_counts().rows()))
+    same_findings = before.select("row", *findings, recon_old_status=col("status").cast(pl.String))
+    if side in request.arrivals and same_findings.height:
+        same_findings = same_findings.join(request.arrivals[side].select("row"), on="row", how="anti")
+    unmatched = unmatched.join(
+        same_findings, on=["row", *findings], how="left", nulls_equal=True, maintain_order="left"
+    )
+    stays = col("status").eq_missing(col("recon_old_status"))
+    removed, moved = before.join(unmatched.filter(stays), on="row", how="anti"), unmatched.filter(~stays)
+    if (
+        request.occasion != "decision"
+    ):  # `run` tells decisions what a run has changed. Merely turning open is no change.
+        moved = moved.with_columns(run=pl.when(col("recon_old_status").is_null()).then(run).otherwise("run"))
+    added = [Entries(side, "matched", matched.with_columns(run=run)), *split_by_status(side, moved)]
+    return Changeset(added, split_by_status(side, removed))

@@ -1,158 +1,177 @@
 """A run on a store, from taking the lock to leaving a record."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from pathlib import Path
-from typing import Protocol
 
-import polars as pl
-
+from recon.connectors.base import Size
 from recon.engine.settings import Settings
 from recon.errors import ReconError
-from recon.execution.budget import Resources
-from recon.execution.plan import Plan
-from recon.execution.sizing import weigh
+from recon.execution.budget import Budget, Resources
+from recon.execution.sizing import choose_strategy
 from recon.feeds.feed import Feed
-from recon.matching.presets import rules_without_rates
+from recon.feeds.reader import FeedRows
 from recon.monitoring.alerts import Alerts
 from recon.monitoring.fingerprint import fingerprint
 from recon.monitoring.monitor import RunMonitor
-from recon.monitoring.record import RunRecord, amounts_of
+from recon.monitoring.record import RunRecord
 from recon.parallel import parallel_map
 from recon.results.config import FeedConfig
-from recon.schema import SIDES, TYPES, Side
+from recon.schema import SIDES, Side
+from recon.scratch import ScratchFolder
 from recon.stages import stage
+from recon.store.bulk import stage_in_partitions
 from recon.store.catalogue import Catalogue
-from recon.store.compatibility import admit, check_debits
-from recon.store.delivery import Delivery
-from recon.store.rematch import wait_days
+from recon.store.changeset import Changeset
+from recon.store.commit import Transaction, open_transaction
+from recon.store.compatibility import check_debits
+from recon.store.delivery import Delivery, find_delivery
+from recon.store.plan import Night, plan_changes, plan_night
+from recon.store.rematch import count_grace_days
 from recon.store.run_log import RunLog
-from recon.store.schema import ACCEPTED
-from recon.store.state import StoreState
-from recon.store.work import Work
+from recon.store.tables import StoreTables
+
+_MAX_LINES_LISTED = 20
+_VERSION_COUNTS = ("rows_new", "rows_corrected", "rows_redelivered", "rows_outdated", "rows_rejected")
 
 
-class Outputs(Protocol):
-    """What a job writes besides the store."""
+@dataclass(frozen=True)
+class StagedRun:
+    """A run whose changes are on disk and proved. It comes to nothing unless it is committed."""
 
-    def publish(
-        self, snapshot: StoreState, record: RunRecord, inputs: Sequence[str], commit: Callable[[], None]
-    ) -> None:
-        """Given the store as it is about to be. Calls `commit` once nothing else is likely to fail."""
+    monitor: RunMonitor
+    inputs: Sequence[str]  # All of the feeds' files.
+    transaction: Transaction
+    run_log: RunLog
 
-    def report(self, home: Path) -> None:
-        """After the commit. A failure here raises an alert, and the run stands."""
+    @property
+    def tables(self) -> StoreTables:
+        """The store as this run leaves it."""
+        return StoreTables(self.transaction.state)
+
+    def commit(self) -> None:
+        """Make the changes, the record and the alerts part of the store, all at once."""
+        self.monitor.finish()
+        with self.transaction.state.catalogue.translate_errors():
+            self.transaction.commit(lambda db: self.run_log.write(db, self.monitor.record, self.monitor.raised))
 
 
 @dataclass(frozen=True, kw_only=True)
 class IncrementalRun:
+    """The feeds and options of one run. `Store.add` describes them."""
+
     feeds: Sequence[Feed | None]  # The source's, then the target's.
     settings: Settings
-    watermarks: Mapping[Side, str] = field(default_factory=dict)  # The columns that order a row's versions.
+    watermarks: Mapping[Side, str] = field(default_factory=dict)
     as_of: date | str | None = None
     alerts: Alerts = field(default_factory=Alerts)
     resources: Resources = field(default_factory=Resources)
     feed_changed: bool = False
 
-    def run(self, home: Path, name: str, outputs: Outputs | None = None) -> RunRecord:
-        """If this raises, the store is as it was, but for the record of a failed run."""
-        record = RunRecord(as_of=_day(self.as_of), fingerprint=fingerprint(self.feeds, self.settings))
+    @contextmanager
+    def stage(self, home: Path, name: str) -> Iterator[StagedRun]:
+        """Do all of the run but its commit, which is the block's to make. The store is locked until the block ends.
+
+        If this or the block raises before the commit, the store is as it was, but for the record of a failed run.
+        """
+        record = RunRecord(as_of=_parse_day(self.as_of), fingerprint=fingerprint(self.feeds, self.settings))
         catalogue = Catalogue(home)
-        journal = RunLog(catalogue)
-        watch = RunMonitor(self.alerts, record, journal, name)
-        with watch.running():
-            snapshot = StoreState(catalogue)
-            with snapshot.explained():
-                catalogue.sweep()
-                work = self._work(snapshot, record)
-                _count(record, work)
-                done = journal.done()
-                for side, feed in zip(SIDES, self.feeds, strict=True):
-                    if feed is not None and feed.debit_sign is None and not self.feed_changed:
-                        check_debits(side, record, done)
-                watch.judge(done, snapshot.facts.last_heard, lambda day: wait_days(self.settings, day))
-                with stage("store"):
-                    snapshot.tidy()
-                    snapshot.prove()
+        run_log = RunLog(catalogue)
+        monitor = RunMonitor(self.alerts, record, run_log, name)
+        # The monitor sees a failure to get the lock, and delivers the alerts before the lock is given back.
+        with ExitStack() as locks, monitor.watch():
+            locks.enter_context(run_log.begin(record))
+            monitor.start()
+            with open_transaction(catalogue) as transaction:
+                with catalogue.translate_errors():
+                    night = self._stage_changes(transaction, record)
+                    self._raise_alarms(monitor, transaction, run_log.recent_records())
+                    with stage("store"):
+                        transaction.compact()
+                        transaction.state.prove()
+                inputs = [path for delivery in night.deliveries for path in delivery.all_paths]
+                yield StagedRun(monitor, inputs, transaction, run_log)
 
-            def commit() -> None:
-                watch.finish()
-                with snapshot.explained(), snapshot.committed() as db:
-                    for delivery in work.deliveries:
-                        delivery.save(db)
-                    journal.save(db, record, watch.raised)
-
-            if outputs is None:
-                commit()
-            else:
-                outputs.publish(snapshot, record, [path for it in work.deliveries for path in it.paths], commit)
-                watch.attempt("report", lambda: outputs.report(home))
-        return record
-
-    def _work(self, snapshot: StoreState, record: RunRecord) -> Work:
-        facts, settings, rules = snapshot.facts, self.settings, rules_without_rates(self.settings.rules)
-        record.watermarks_before = dict(facts.watermarks)
+    def _stage_changes(self, transaction: Transaction, record: RunRecord) -> Night:
+        """Plan the night, write its files, and fill in its record."""
+        settings, temp_dir = self.settings, self.resources.temp_dir
+        record.watermarks_before = dict(transaction.state.metadata.cursors.items())
         with stage("open"):
-            snapshot.check_files()
-            snapshot.mend_indexes()
+            transaction.rebuild_indexes()
+            state = transaction.state
             deliveries = parallel_map(
-                lambda it: Delivery.of(snapshot, *it, settings, self.watermarks.get(it[0]), self.resources.temp_dir),
+                lambda it: find_delivery(state, it[0], it[1], settings, self.watermarks.get(it[0]), temp_dir),
                 zip(SIDES, self.feeds, strict=True),
             )
             readers = [reader for delivery in deliveries for reader in delivery.readers]
-            if not readers and not facts.run:
+            if not readers and not state.metadata.run:
                 raise ReconError("Neither feed has anything to read. Check the paths, or wait for the delivery.")
-            admit(snapshot, settings, {delivery.side: delivery.readers for delivery in deliveries}, self.feed_changed)
-        work = Work(snapshot, settings, deliveries, retry=rules != facts.rules)
-        work.take_rates()
-        facts.run, facts.as_of, facts.rules = record.run or 0, str(record.as_of), rules
+            assert record.run is not None and record.as_of is not None
+            night = plan_night(state, settings, deliveries, record.run, record.as_of, self.feed_changed)
 
-        # Partitions are settled here, one after another, since each changes the store.
+        # Each partition builds on what the one before has staged, so they all run here, one after another.
         resources = dataclasses.replace(self.resources, executor=None, scheduler=None)
-        weighed = weigh(Plan(readers, snapshot.shape.layout(settings)), resources) if readers else None
-        remaining = iter(weighed.readers if weighed else ())
-        for delivery in deliveries:
-            delivery.readers = [next(remaining) for _ in delivery.readers]
-        if weighed is None or weighed.fits:
-            work.at_once()
-        else:
-            from recon.store.bulk import in_partitions
+        with ScratchFolder(temp_dir) as scratch:
+            strategy = choose_strategy(readers, settings.rules, resources, scratch)
+            sized = dict(zip(readers, strategy.readers, strict=True))
+            deliveries = [
+                dataclasses.replace(it, readers=[sized[reader] for reader in it.readers]) for it in deliveries
+            ]
+            night = dataclasses.replace(night, deliveries=deliveries)
+            if strategy.sizes is None:
+                changes, read = plan_changes(state, night)
+                with stage("store"):
+                    transaction.stage(changes)
+            else:
+                read = stage_in_partitions(
+                    transaction, night, Size.total(strategy.sizes), Budget.measure(resources), scratch.path
+                )
+        transaction.stage(self._note_feeds(transaction, deliveries))
+        _fill_record(record, transaction, deliveries, read)
+        return dataclasses.replace(night, deliveries=[dataclasses.replace(it, readers=()) for it in deliveries])
 
-            in_partitions(work, resources, weighed.sizes)
-
+    def _note_feeds(self, transaction: Transaction, deliveries: Sequence[Delivery]) -> Changeset:
+        """Remember how far each feed has been read, under what options, and when it last brought anything."""
+        metadata, counts = transaction.state.metadata, transaction.staged.counts.versions
+        last_news, feeds = dict(metadata.last_news), dict(metadata.feeds)
         for delivery, feed in zip(deliveries, self.feeds, strict=True):
-            side, counts = delivery.side, work.counts[delivery.side]
-            facts.watermarks[side] = delivery.watermark_after()
-            if side not in facts.last_heard or any(counts[f"rows_{n}"] for n in ("new", "corrected", "rejected")):
+            side = delivery.side
+            if side not in last_news or any(counts[side, it] for it in ("rows_new", "rows_corrected", "rows_rejected")):
                 # A run for an earlier day takes back no news. A day still to come was a slip, and does not stay.
-                facts.last_heard[side] = max(facts.as_of, min(facts.last_heard.get(side, ""), str(date.today())))
+                last_news[side] = max(str(metadata.day), min(last_news.get(side, ""), str(date.today())))
             if feed is not None:
-                facts.setups[side] = dataclasses.asdict(FeedConfig.of(feed, files=delivery.paths))
-        return work
+                feeds[side] = FeedConfig.from_feed(feed, files=delivery.all_paths).to_stored()
+        cursors = {delivery.side: delivery.cursor for delivery in deliveries}
+        return Changeset(metadata=dataclasses.replace(metadata, cursors=cursors, last_news=last_news, feeds=feeds))
+
+    def _raise_alarms(self, monitor: RunMonitor, transaction: Transaction, done: Sequence[RunRecord]) -> None:
+        """Compare the run with the earlier ones. Debits of a new sign stop it; unusual figures raise alerts."""
+        for side, feed in zip(SIDES, self.feeds, strict=True):
+            if feed is not None and feed.debit_sign is None and not self.feed_changed:
+                check_debits(side, monitor.record, done)
+        monitor.check_exceptions(done, lambda day: count_grace_days(self.settings, day))
+        monitor.check_silence(transaction.state.metadata.last_news)
 
 
-def _count(record: RunRecord, work: Work) -> None:
-    snapshot, effect = work.snapshot, work.effect
-    for delivery in work.deliveries:
-        counts = {"rows_read": delivery.rows, **work.counts[delivery.side]}
-        record.feeds[delivery.side] = {**counts, **delivery.details()}
-        for name, rows in counts.items():
-            setattr(record, name, record[name] + rows)
-    record.watermarks_after = dict(snapshot.facts.watermarks)
-    record.matched_by_rule = dict(sorted(effect.matched_by_rule.items()))
-    record.rows_matched = effect.matched_by_rule.total()
-    record.exceptions_new, record.exceptions_closed = effect.opened, effect.closed
-    record.exceptions_open, record.cases_open = snapshot.rows("open"), snapshot.facts.cases_open
-    record.rows_pending, record.rejected_open = snapshot.rows("pending"), snapshot.rows("rejected")
-    placed, status = snapshot.totals.placed(snapshot.shape), pl.col("status")
-    by_type = placed.filter(status == "open").group_by("outcome").agg(pl.col("rows").sum())
-    record.exceptions_by_type = dict.fromkeys(TYPES, 0) | dict(by_type.rows())
-    record.amounts = amounts_of(placed.filter(status.is_in(ACCEPTED)), status != "matched")
+def _fill_record(
+    record: RunRecord, transaction: Transaction, deliveries: Sequence[Delivery], read: Sequence[FeedRows]
+) -> None:
+    state, counts = transaction.state, transaction.staged.counts
+    for delivery, rows in zip(deliveries, read, strict=True):
+        versions = {"rows_read": rows.rows} | {name: counts.versions[delivery.side, name] for name in _VERSION_COUNTS}
+        listed = {"files_read": len(delivery.files), "skipped": rows.skipped.head(_MAX_LINES_LISTED).to_dicts()}
+        record.feeds[delivery.side] = versions | rows.describe() | listed
+        for name, count in versions.items():
+            setattr(record, name, record[name] + count)
+    record.watermarks_after = dict(state.metadata.cursors.items())
+    record.count_work(dict(sorted(counts.matched_by_rule.items())), counts.opened, counts.closed)
+    record.count_books(state.totals.combine(state.schema), state.metadata.cases_open)
 
 
-def _day(as_of: date | str | None) -> date:
+def _parse_day(as_of: date | str | None) -> date:
     if isinstance(as_of, date):
         return as_of.date() if isinstance(as_of, datetime) else as_of
     try:

@@ -1,29 +1,21 @@
-"""The statuses that a stored row can have, and the columns that go with each."""
+"""The columns of a store's tables. There is one table for each side and status, and a row in one is an **entry**."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 import polars as pl
 
 from recon.engine.settings import OutputSchema, Settings
 from recon.errors import ReconError
-from recon.schema import CURRENCY, SIDES, TYPE, Side, money
+from recon.schema import CURRENCY, REJECTION, SIDES, TYPE, Dtypes, Side, Status, money
 
-Status = Literal["matched", "pending", "open", "written_off", "accepted", "rejected", "replaced"]
-UNSETTLED: tuple[Status, ...] = ("pending", "open")  # What the rules still see.
-DECIDED: tuple[Status, ...] = ("written_off", "accepted")
-UNMATCHED: tuple[Status, ...] = (*UNSETTLED, *DECIDED)
-ACCEPTED: tuple[Status, ...] = ("matched", *UNMATCHED)  # Readable rows, in the sense of `Books.accepted`.
-CURRENT: tuple[Status, ...] = (*ACCEPTED, "rejected")
-STATUSES: tuple[Status, ...] = (*CURRENT, "replaced")
-
-VERSION = "_version"  # The feed's watermark as an integer: orders the versions of a row.
-CASE_RUN = "_case_run"  # The run that gave a case its id. Until `run` is later, the case has had only one look.
-WHY_REJECTED = ("column", "value", "reason")
+# The names of columns in stored files. They must never change.
+VERSION = "_version"  # The feed's watermark as an integer, which orders the versions of a row.
+CASE_RUN = "_case_run"  # The run that gave a case its id. While `run` is no later, the case has never changed.
 # Where a row came from: its version, its file, and the run that last changed it or its case.
 PROVENANCE = {VERSION: pl.Int64(), "origin": pl.Categorical(pl.Categories("origin", "recon")), "run": pl.Int64()}
-_FIELDS = {
+FIELDS = {
     "row": pl.Int64(),
     "id": pl.Null(),
     "reference": pl.String(),
@@ -32,69 +24,78 @@ _FIELDS = {
     "currency": CURRENCY,
     "date": pl.Date(),
 }
-_OWN_NAMES = {"status", "first_seen", "age_days", "replaced_in", CASE_RUN, *PROVENANCE}
-
-Dtypes = dict[str, pl.DataType]
+_RESERVED = {"status", "first_seen", "age_days", "replaced_in", CASE_RUN, *PROVENANCE}
 
 
-@dataclass
+@dataclass(frozen=True)
 class StoreSchema:
+    """What a store's first deliveries and its rules have fixed about its columns."""
+
     scale: int = 4
     by: Sequence[str] = ()
-    rows: dict[Side, Dtypes] = field(default_factory=lambda: {side: dict(_FIELDS) for side in SIDES})  # As read.
-    evidence: Dtypes = field(default_factory=dict)  # Of every rule that the store has run.
+    rows: Mapping[Side, Dtypes] = field(default_factory=lambda: dict.fromkeys(SIDES, FIELDS))  # As they are read.
+    evidence: Dtypes = field(default_factory=dict)  # The further columns of matches, of every rule that has been run.
 
-    def layout(self, settings: Settings | None = None) -> OutputSchema:
-        return OutputSchema.of(settings or Settings([], self.by, self.scale), *self.rows.values())
+    def output(self, settings: Settings | None = None) -> OutputSchema:
+        """Return the schema of the engine's tables for these rows."""
+        return OutputSchema.from_sides(settings or Settings([], self.by, self.scale), *self.rows.values())
 
-    def content(self, side: Side) -> list[str]:
-        """The columns in which two versions of a row can differ."""
-        return [name for name in self.rows[side] if name not in ("row", "id", "key")]
-
-    def schema(self, side: Side, status: Status) -> Dtypes:
-        why = dict.fromkeys(WHY_REJECTED, pl.String())
+    def columns(self, side: Side, status: Status) -> Dtypes:
+        """Return the columns of one stored table."""
         match = {"match_id": pl.Int64(), "rule": pl.Categorical(pl.Categories("rule", "recon"))}
-        outcome: Mapping[str, pl.DataType]
+        own: Mapping[str, pl.DataType]
         if status == "matched":
-            outcome = {**match, "difference": money(self.scale), **self.evidence}
+            own = {**match, "difference": money(self.scale), **self.evidence}
         elif status == "rejected":
-            outcome = why
+            own = REJECTION
         elif status == "replaced":
-            outcome = {**match, "case_id": pl.Int64(), **why, "replaced_in": pl.Int64()}
+            own = {**match, "case_id": pl.Int64(), **REJECTION, "replaced_in": pl.Int64()}
         else:
-            outcome = {**self.case_columns(), "first_seen": pl.Date(), CASE_RUN: pl.Int64()}
-        return {**self.rows[side], **PROVENANCE, **outcome}
+            own = {**self.case_columns(), "first_seen": pl.Date(), CASE_RUN: pl.Int64()}
+        return {**self.rows[side], **PROVENANCE, **own}
 
     def case_columns(self) -> Dtypes:
-        """What classification says of a row."""
+        """Return the columns that hold what classification says of a row."""
         columns = {"type": TYPE, "case_type": TYPE, "case_id": pl.Int64(), "counterpart_id": pl.String()}
         return {**columns, "days_apart": pl.Int32(), "difference": money(self.scale), "note": pl.String()}
 
-    def adopt(self, settings: Settings) -> None:
-        if taken := _OWN_NAMES.intersection(settings.by):
-            raise ReconError(f"by cannot use a column named {taken.pop()!r}: a store's tables have one. Rename it.")
-        self.scale, self.by = settings.scale, list(settings.by)
-        usual, whole = (
-            OutputSchema(it, pl.Null(), {}).schema("matches") for it in (Settings([], scale=self.scale), settings)
-        )
-        self.evidence |= {name: dtype for name, dtype in whole.items() if name not in usual}
+    def content(self, side: Side) -> list[str]:
+        """Return the columns in which two versions of a row can differ."""
+        return [name for name in self.rows[side] if name not in ("row", "id", "key")]
 
-    def start(self, side: Side, further: Mapping[str, pl.DataType]) -> None:
-        """Set the columns of a side that has no rows yet: `id`, and those beyond the usual fields."""
-        self.rows[side] = _FIELDS | {name: _widest(name, dtype) for name, dtype in further.items()}
+    def blank_rows(self, side: Side) -> pl.DataFrame:
+        """Return the columns of a side's rows before they have an outcome."""
+        return pl.DataFrame(schema={**self.rows[side], **PROVENANCE})
+
+    def with_settings(self, settings: Settings) -> "StoreSchema":
+        for name in _RESERVED.intersection(settings.by):
+            raise ReconError(f"by cannot use a column named {name!r}: a store's tables have one. Rename it.")
+        evidence = self.evidence | OutputSchema(settings, pl.Null(), {}).evidence
+        return dataclasses.replace(self, scale=settings.scale, by=list(settings.by), evidence=evidence)
+
+    def with_columns(self, side: Side, columns: Dtypes) -> "StoreSchema":
+        return dataclasses.replace(self, rows={**self.rows, side: columns})
+
+    def with_new_side(self, side: Side, further: Mapping[str, pl.DataType]) -> "StoreSchema":
+        """Set the columns of a side that has no rows yet, given `id` and those beyond the usual fields."""
+        return self.with_columns(side, FIELDS | {name: _widest_dtype(name, dtype) for name, dtype in further.items()})
 
     def conform(self, side: Side, rows: pl.DataFrame, where: str) -> pl.DataFrame:
-        """Rows in the dtypes that the store has, such as a CSV file's ids as the integers of earlier Parquet."""
+        """Cast rows to the store's dtypes, as for a CSV file's ids after Parquet's integers.
+
+        Raises if a value would change.
+        """
         for name, dtype in self.rows[side].items():
-            if name not in rows.columns or (given := rows[name]).dtype == dtype:
+            if name not in rows.columns or rows[name].dtype == dtype:
                 continue
-            given = given.fill_nan(None) if given.dtype.is_float() else given
+            given = rows[name].fill_nan(None) if rows[name].dtype.is_float() else rows[name]
             if given.dtype == pl.Binary and dtype == pl.String:
                 given = given.bin.encode("hex")
             stored = _cast(given, dtype)
-            if dtype != pl.String and (is_lost := _cast(stored, given.dtype).ne_missing(given)).any():
+            lost = given.clear() if dtype == pl.String else given.filter(_cast(stored, given.dtype).ne_missing(given))
+            if len(lost):
                 raise ReconError(
-                    f"{where} has the {name} {given.filter(is_lost)[0]!r}, but the store holds that column as "
+                    f"{where} has the {name} {lost[0]!r}, but the store holds that column as "
                     f"{dtype}. Mend the delivery, or cast the column to text and load it into a new store."
                 )
             rows = rows.with_columns(stored)
@@ -102,7 +103,7 @@ class StoreSchema:
 
 
 def _cast(values: pl.Series, dtype: pl.DataType) -> pl.Series:
-    """Null where it cannot be done. A whole float is spelt as the integer that it was before pandas saw a null."""
+    """Give null where a value does not fit. A whole float is spelt as the integer it was before pandas saw a null."""
     if dtype == pl.String and values.dtype.is_float():
         return values.cast(pl.String).str.strip_suffix(".0")
     if dtype == pl.Date and values.dtype == pl.String:
@@ -113,8 +114,8 @@ def _cast(values: pl.Series, dtype: pl.DataType) -> pl.Series:
         return values.clear(len(values)).cast(pl.Null).cast(dtype)
 
 
-def _widest(name: str, dtype: pl.DataType) -> pl.DataType:
-    """A dtype that later deliveries of the column will fit too."""
+def _widest_dtype(name: str, dtype: pl.DataType) -> pl.DataType:
+    """Return a dtype that later deliveries of the column will fit too."""
     if name != "description" and dtype.is_integer() and dtype not in (pl.UInt64, pl.Int128, pl.UInt128):
         return pl.Int64()
     if name in ("id", "description") or dtype.is_integer() or isinstance(dtype, pl.Categorical | pl.Enum | pl.Null):

@@ -1,220 +1,157 @@
-"""A table that only grows at its end: entries are added and retired, never changed."""
+"""A stored table, which only grows at its end: entries are added in new Parquet segments, and removed by tombstones.
+
+Nothing here writes. An entry's **address** is its number in the table, counted through all its segments.
+"""
 
 import dataclasses
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from recon import tuning
 from recon.batch.arrays import Ints, Mask, release_buffers, run_starts
-from recon.parallel import parallel_map, together
-from recon.results.output import sink
-from recon.store.files import DATA, File
-from recon.store.index import IndexRun, LookupKeys, Words, due_to_merge, merged, words_of
+from recon.parallel import parallel_map
+from recon.schema import Dtypes
+from recon.store.catalogue import StoredFile
+from recon.store.index import IndexEntries, IndexRun, LookupKeys, build_index_entries
 
-ADDRESS = "_at"  # An entry's address on its shelf. It is never given to another.
-MOST_ROWS = 2**20
-_GROUP_ROWS = 2**14  # The least that can be read, so the cost of looking up one entry.
-
-Schema = Mapping[str, pl.DataType]
+ADDRESS = "recon_address"
 
 
 @dataclass(frozen=True)
 class Segment:
-    file: File
+    """One Parquet file of a table, and which of its entries still count."""
+
+    file: StoredFile
     first: int  # The address of its first entry.
     rows: int
     live: int
-    retired: bytes | None = None  # A compressed bit for each entry. It changes, so the catalogue holds it.
-
-    @classmethod
-    def written(cls, home: Path, shelf: str, first: int, entries: pl.DataFrame) -> "Segment":
-        def write(path: Path) -> None:
-            sink(entries.lazy(), path, _as_stored(entries.schema), _GROUP_ROWS)
-
-        return cls(File.written(home, f"{DATA}/{shelf}-{first}", "parquet", write), first, len(entries), len(entries))
+    tombstones: bytes | None = None  # A compressed bit for each entry. These change, so the catalogue holds them.
 
     @property
     def end(self) -> int:
         return self.first + self.rows
 
-    def is_retired(self) -> Mask:
-        if self.retired is None:
+    def is_removed(self) -> Mask:
+        if self.tombstones is None:
             return np.zeros(self.rows, bool)
-        return np.unpackbits(np.frombuffer(zlib.decompress(self.retired), np.uint8), count=self.rows).view(bool)
+        return np.unpackbits(np.frombuffer(zlib.decompress(self.tombstones), np.uint8), count=self.rows).view(bool)
 
-    def without(self, at: Ints) -> "Segment":
-        is_retired = self.is_retired()
-        is_retired[at - self.first] = True
-        live = self.rows - int(np.count_nonzero(is_retired))
-        return dataclasses.replace(self, live=live, retired=zlib.compress(np.packbits(is_retired).tobytes(), 1))
+    def tombstone(self, addresses: Ints) -> "Segment":
+        is_removed = self.is_removed()
+        is_removed[addresses - self.first] = True
+        live = self.rows - int(np.count_nonzero(is_removed))
+        return dataclasses.replace(self, live=live, tombstones=zlib.compress(np.packbits(is_removed).tobytes(), 1))
 
-    def scan(self, home: Path, schema: Schema) -> pl.LazyFrame:
-        """The live entries."""
-        entries = self._scan(home, schema).with_row_index(ADDRESS)
-        if self.retired is not None:
-            entries = entries.filter(pl.lit(pl.Series(~self.is_retired())).gather(pl.col(ADDRESS)))
-        return entries.select(*_as_stated(schema), pl.col(ADDRESS).cast(pl.Int64) + self.first)
+    def scan(self, home: Path, schema: Dtypes) -> pl.LazyFrame:
+        """Return the live entries, with their addresses."""
+        entries = self._scan_file(home, schema).with_row_index(ADDRESS)
+        if self.tombstones is not None:
+            entries = entries.filter(pl.lit(pl.Series(~self.is_removed())).gather(pl.col(ADDRESS)))
+        return entries.select(*_cast_to(schema), pl.col(ADDRESS).cast(pl.Int64) + self.first)
 
-    def take(self, home: Path, schema: Schema, at: Ints) -> pl.DataFrame | None:
-        """Those of the entries at ascending addresses that are live. Only their row groups are read."""
-        places = at - self.first
-        if self.retired is not None:
-            places = places[~self.is_retired()[places]]
+    def take(self, home: Path, schema: Dtypes, addresses: Ints) -> pl.DataFrame | None:
+        """Return those of the entries at ascending addresses that are live. Only their row groups are read."""
+        places = addresses - self.first
+        if self.tombstones is not None:
+            places = places[~self.is_removed()[places]]
         if not len(places):
             return None
-        groups = places // _GROUP_ROWS
-        is_start = run_starts(groups)
-        is_start[1:] &= np.diff(groups) > 1  # Neighbours are read in one go.
-        scan, parts = self._scan(home, schema), []
-        for near in np.split(places, np.flatnonzero(is_start)[1:]):
+        row_group = places // tuning.SEGMENT_ROW_GROUP_ROWS
+        starts_read = run_starts(row_group)
+        starts_read[1:] &= np.diff(row_group) > 1  # Neighbouring row groups are read in one go.
+        scan, parts = self._scan_file(home, schema), []
+        for near in np.split(places, np.flatnonzero(starts_read)[1:]):
             is_wanted = np.zeros(near[-1] - near[0] + 1, bool)
             is_wanted[near - near[0]] = True
             parts.append(scan.slice(int(near[0]), len(is_wanted)).collect().filter(pl.Series(is_wanted)))
-        return (
-            release_buffers(pl.concat(parts))
-            .select(_as_stated(schema))
-            .with_columns(pl.Series(ADDRESS, places + self.first))
-        )
+        entries = release_buffers(pl.concat(parts)).select(_cast_to(schema))
+        return entries.with_columns(pl.Series(ADDRESS, places + self.first))
 
-    def _scan(self, home: Path, schema: Schema) -> pl.LazyFrame:
-        """Columns that the shelf gained after this file was written are null."""
-        path, stored = home / self.file.name, _as_stored(schema)
+    def _scan_file(self, home: Path, schema: Dtypes) -> pl.LazyFrame:
+        """Columns that the table gained after this file was written are null."""
+        path, stored = home / self.file.name, stored_dtypes(schema)
         return pl.scan_parquet(path, schema=stored, missing_columns="insert", extra_columns="ignore", glob=False)
 
 
-def _as_stored(schema: Schema) -> dict[str, pl.DataType]:
-    """Codes mean nothing to another process, so they are stored as their text."""
-    return {
-        name: pl.String() if isinstance(dtype, pl.Categorical | pl.Enum) else dtype for name, dtype in schema.items()
-    }
-
-
-def _as_stated(schema: Schema) -> list[pl.Expr]:
-    return [pl.selectors.by_name(name).cast(dtype) for name, dtype in schema.items()]
-
-
-_SMALL_ROWS = 50_000
-_MOST_SMALL_SEGMENTS = 16
-_LARGE_MERGE_BYTES = 2**24
-
-
-@dataclass
+@dataclass(frozen=True)
 class SegmentedTable:
-    """Changes write new files and change this object. Others see them once the catalogue lists them."""
+    """The entries of one side and status, as they stood at one commit."""
 
     home: Path
     name: str
-    indexed: Sequence[str]
-    schema: Schema
-    segments: list[Segment] = field(default_factory=list)
-    spans: list[IndexRun] = field(default_factory=list)
-    added: set[int] = field(default_factory=set)  # The first addresses of the segments that `add` has written.
+    indexed: Sequence[str]  # The columns that `find` can look up.
+    schema: Dtypes
+    segments: Sequence[Segment] = ()  # In order of address.
+    index_runs: Sequence[IndexRun] = ()
 
     @property
     def rows(self) -> int:
         return sum(segment.live for segment in self.segments)
 
-    def empty(self) -> pl.DataFrame:
-        return pl.DataFrame(schema={**self.schema, ADDRESS: pl.Int64})
+    @property
+    def next_address(self) -> int:
+        """The first address that neither a segment nor an index has used."""
+        return max([0, *(segment.end for segment in self.segments), *(run.end for run in self.index_runs)])
 
-    def scan(self) -> pl.LazyFrame:
-        return pl.concat([segment.scan(self.home, self.schema) for segment in self.segments] or [self.empty().lazy()])
+    def scan(self, segments: Sequence[Segment] | None = None) -> pl.LazyFrame:
+        """Return the live entries, of all segments or of some."""
+        scans = [segment.scan(self.home, self.schema) for segment in (self.segments if segments is None else segments)]
+        return pl.concat(scans) if scans else pl.LazyFrame(schema={**self.schema, ADDRESS: pl.Int64})
 
-    def find(self, wanted: LookupKeys, columns: Sequence[str] | None = None) -> pl.DataFrame:
-        """The entries that have one of the values, with all columns or those named."""
+    def find(self, keys: LookupKeys, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        """Return the entries that have one of the values, with all columns or those named."""
         schema = self.schema if columns is None else {name: self.schema[name] for name in columns}
         parts = []
-        if self.segments and len(wanted.values):
-            spans = self._spans_of(wanted.column)
-            at = np.concatenate(parallel_map(lambda span: wanted.places_in(self.words(span)) + span.first, spans))
-            at.sort()
-            taken = parallel_map(lambda hit: hit[0].take(self.home, schema, hit[1]), list(self._by_segment(at)))
+        if self.segments and len(keys.values):
+            runs = self.runs_of(keys.column)
+            addresses = np.concatenate(
+                parallel_map(lambda run: keys.find_places(self.read_index(run)) + run.first, runs)
+            )
+            addresses.sort()
+            taken = parallel_map(lambda hit: hit[0].take(self.home, schema, hit[1]), list(self._by_segment(addresses)))
             parts = [part for part in taken if part is not None]
         if not parts:
             return pl.DataFrame(schema={**schema, ADDRESS: pl.Int64})
-        return pl.concat(parts).join(wanted.values.to_frame(), on=wanted.column, how="semi", maintain_order="left")
+        return pl.concat(parts).join(keys.values.to_frame(), on=keys.column, how="semi", maintain_order="left")
 
-    def add(self, entries: pl.DataFrame) -> None:
-        """Columns of the shelf that `entries` lack are null."""
-        self.added.update(self._write(entries))
+    def tombstone(self, addresses: Ints) -> "SegmentedTable":
+        """Return the table without some entries. A segment that has none left is dropped."""
+        changed = {segment.first: segment.tombstone(its) for segment, its in self._by_segment(np.sort(addresses))}
+        segments = (changed.get(segment.first, segment) for segment in self.segments)
+        return dataclasses.replace(self, segments=[segment for segment in segments if segment.live])
 
-    def retire(self, at: Ints) -> None:
-        changed = {segment.first: segment.without(its) for segment, its in self._by_segment(np.sort(at))}
-        self.segments = [segment for old in self.segments if (segment := changed.get(old.first, old)).live]
+    def read_index(self, run: IndexRun) -> IndexEntries:
+        """Read a run's file or, failing that, work it out from the entries. A reader is then slow, but never wrong."""
+        with suppress(FileNotFoundError):  # A writer may have just merged it into another.
+            if run.is_usable(self.home):
+                return run.read(self.home)
+        entries = self.scan(self.segments_in(run)).select(run.column, ADDRESS).collect()
+        return build_index_entries(entries[run.column], entries[ADDRESS].to_numpy() - run.first)
 
-    def tidy(self) -> None:
-        """Keep the files few and mostly live, so that reading costs what the live entries do."""
-        earlier = [segment for segment in self.segments if segment.first not in self.added]
-        small = [segment for segment in earlier if segment.live < _SMALL_ROWS]
-        if len(small) < _MOST_SMALL_SEGMENTS:
-            small = []
-        wasteful = [s for s in earlier if s in small or (s.rows >= _SMALL_ROWS and s.live < s.rows // 4)]
-        if wasteful := wasteful[:_MOST_SMALL_SEGMENTS]:
-            self._write(pl.concat([segment.scan(self.home, self.schema) for segment in wasteful]).collect())
-            self.segments = [segment for segment in self.segments if segment not in wasteful]
-        self.tidy_index()
+    def runs_of(self, column: str) -> list[IndexRun]:
+        return sorted((run for run in self.index_runs if run.column == column), key=lambda run: run.first)
 
-    def tidy_index(self) -> None:
-        self.spans = [span for span in self.spans if self._segments_in(span)]
-        for column in self.indexed:
-            if due := due_to_merge(self._spans_of(column)):
-                whole = IndexRun.written(
-                    self.home, self.name, column, due[0].first, due[-1].end, merged(self.home, due)
-                )
-                self.spans = [*(span for span in self.spans if span not in due), whole]
-                if whole.file.size > _LARGE_MERGE_BYTES:  # The other columns can wait, so that no one run is slow.
-                    break
+    def segments_in(self, run: IndexRun) -> list[Segment]:
+        return [segment for segment in self.segments if run.first <= segment.first < run.end]
 
-    def mend_index(self) -> None:
-        """Rebuild the spans that are missing, cut short or made with another hash."""
-        self.spans = [
-            span
-            if span.is_usable(self.home)
-            else IndexRun.written(self.home, self.name, span.column, span.first, span.end, self.words(span))
-            for span in self.spans
-        ]
-
-    def words(self, span: IndexRun) -> Words:
-        """From its file or, failing that, from the entries: a reader cannot mend an index, but is never wrong."""
-        try:
-            if span.is_usable(self.home):
-                return span.words(self.home)
-        except FileNotFoundError:  # A run has just merged it into another.
-            pass
-        scans = [segment.scan(self.home, self.schema) for segment in self._segments_in(span)]
-        entries = pl.concat(scans or [self.empty().lazy()]).select(span.column, ADDRESS).collect()
-        return words_of(entries[span.column], entries[ADDRESS].to_numpy() - span.first)
-
-    def _write(self, entries: pl.DataFrame) -> list[int]:
-        own = entries.select(name for name in self.schema if name in entries.columns)
-        return [self._write_segment(part) for part in own.iter_slices(MOST_ROWS)]
-
-    def _write_segment(self, entries: pl.DataFrame) -> int:
-        first = max([0, *(segment.end for segment in self.segments), *(span.end for span in self.spans)])
-
-        def index(column: str) -> IndexRun:
-            words = words_of(entries[column], np.arange(entries.height))
-            return IndexRun.written(self.home, self.name, column, first, first + entries.height, words)
-
-        segment, spans = together(
-            lambda: Segment.written(self.home, self.name, first, entries), lambda: parallel_map(index, self.indexed)
-        )
-        self.segments, self.spans = [*self.segments, segment], [*self.spans, *spans]
-        return first
-
-    def _spans_of(self, column: str) -> list[IndexRun]:
-        return sorted((span for span in self.spans if span.column == column), key=lambda span: span.first)
-
-    def _segments_in(self, span: IndexRun) -> list[Segment]:
-        return [segment for segment in self.segments if span.first <= segment.first < span.end]
-
-    def _by_segment(self, at: Ints) -> Iterator[tuple[Segment, Ints]]:
-        """Ascending addresses, by the segment that holds them."""
+    def _by_segment(self, addresses: Ints) -> Iterator[tuple[Segment, Ints]]:
+        """Divide ascending addresses among the segments that hold them."""
         for segment in self.segments:
-            start, stop = np.searchsorted(at, (segment.first, segment.end))
+            start, stop = np.searchsorted(addresses, (segment.first, segment.end))
             if start < stop:
-                yield segment, at[start:stop]
+                yield segment, addresses[start:stop]
+
+
+def stored_dtypes(schema: Mapping[str, pl.DataType]) -> Dtypes:
+    """Codes mean nothing to another process, so they are stored as their text."""
+    return {name: pl.String() if isinstance(it, pl.Categorical | pl.Enum) else it for name, it in schema.items()}
+
+
+def _cast_to(schema: Dtypes) -> list[pl.Expr]:
+    return [pl.selectors.by_name(name).cast(dtype) for name, dtype in schema.items()]

@@ -1,7 +1,7 @@
 """`recon.Store`: what nightly runs have built up, to read, to add to and to decide on."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -17,15 +17,15 @@ from recon.matching.rule import Rule
 from recon.monitoring.alerts import Alerts
 from recon.monitoring.record import RunRecord
 from recon.references import normalize_references
-from recon.results.config import RunConfig
 from recon.schema import SIDES, Side
-from recon.store import tables
-from recon.store.catalogue import NAME, Catalogue
-from recon.store.decisions import Decision, decide, decisions_of, log_of
+from recon.store.catalogue import CATALOGUE, Catalogue
+from recon.store.commit import open_transaction
+from recon.store.decisions import Decision, parse_decisions, plan_decisions
 from recon.store.run import IncrementalRun
-from recon.store.run_log import RunLog, as_frame
+from recon.store.run_log import RunLog
 from recon.store.state import StoreState
-from recon.store.verify import faults
+from recon.store.tables import StoreTables, read_decisions
+from recon.store.verify import find_faults
 
 Ids = str | int | Sequence[str | int]
 
@@ -36,7 +36,7 @@ class Store:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().resolve()
         self._catalogue = Catalogue(self.path)
-        self._pinned: StoreState | None = None
+        self._pinned: StoreTables | None = None
         self._seen: int | None = None  # The last run whose rows were read through this object.
 
     def __repr__(self) -> str:
@@ -44,43 +44,47 @@ class Store:
 
     @staticmethod
     def is_at(path: str | os.PathLike[str]) -> bool:
-        return (Path(path).expanduser() / NAME).is_file()
+        return (Path(path).expanduser() / CATALOGUE).is_file()
 
-    def pinned(self, snapshot: StoreState | None = None) -> "Store":
-        """The store as it is now, whatever runs commit later. Its tables agree with one another."""
+    def pinned(self) -> "Store":
+        """Return the store as it is now, whatever runs commit later, so that its tables agree with one another."""
         store = Store(self.path)
-        store._pinned = snapshot or self._snapshot()  # A run gives its own, to see what it is about to commit.
+        store._pinned = self.tables()
         return store
+
+    def tables(self) -> StoreTables:
+        """Return the store at one commit, as reports read it."""
+        return self._pinned or StoreTables(StoreState.load(self._catalogue))
 
     @property
     def exceptions(self) -> pl.LazyFrame:
         """All unmatched rows. `status` says which are `open`, `pending`, `written_off` or `accepted`."""
-        return self._table("exceptions")
+        return self._look().table("exceptions")
 
     @property
     def matches(self) -> pl.LazyFrame:
         """One row for each leg of a match."""
-        return self._table("matches")
+        return self._look().table("matches")
 
     @property
     def rejected(self) -> pl.LazyFrame:
         """Rows that could not be taken in, until a good version arrives."""
-        return self._table("rejected")
+        return self._look().table("rejected")
 
     @property
     def history(self) -> pl.LazyFrame:
         """Versions of rows that later ones replaced, with the match or case that each was in."""
-        return self._table("history")
+        return self._look().history()
 
     @property
     def summary(self) -> pl.LazyFrame:
         """Rows and amount for each side, currency and outcome, from running totals."""
-        return tables.summary(self._snapshot()).lazy()
+        return self.tables().summary.lazy()
 
     @property
     def runs(self) -> pl.LazyFrame:
         """One row for each run, oldest first, failed and killed ones too."""
-        return as_frame(self.records, self._snapshot().shape.scale).lazy()
+        return self.tables().runs.lazy()
 
     @property
     def records(self) -> list[RunRecord]:
@@ -90,38 +94,27 @@ class Store:
     @property
     def decisions(self) -> pl.LazyFrame:
         """The log: who decided what, when and why."""
-        return log_of(self._catalogue).lazy()
-
-    @property
-    def setup(self) -> RunConfig:
-        """The last run's rules and feed options, for explanations."""
-        return self._snapshot().setup
+        return read_decisions(self._catalogue).lazy()
 
     @property
     def as_of(self) -> date:
         """The last run's day, which `status` and `age_days` are for."""
-        return self._snapshot().as_of
+        return self.tables().as_of
 
     def lookup(self, *references_or_ids: str | int) -> dict[str, pl.DataFrame]:
-        """Through the indexes: the rows with such a reference or id, and the rest of their keys, matches and cases.
+        """Find the rows with such a reference or id, and the rest of their keys, matches and cases.
 
         Returns their part of `matches`, `exceptions`, `rejected` and `history`, by those names.
         """
-        snapshot, texts = self._look(), [str(value) for value in references_or_ids]
-        with snapshot.explained():
-            return tables.lookup(snapshot, [*texts, *normalize_references(pl.Series(texts, dtype=pl.String))], texts)
-
-    def prove(self) -> None:
-        """Check the proof on the running totals, and that no file is missing, without reading a row."""
-        snapshot = self._snapshot()
-        snapshot.check_files()
-        snapshot.prove()
+        texts = [str(value) for value in references_or_ids]
+        keys = [*texts, *normalize_references(pl.Series(texts, dtype=pl.String))]
+        with self._catalogue.translate_errors():
+            return self._look().lookup(keys, texts)
 
     def verify(self) -> list[str]:
         """Read every file and count every row. Returns what is wrong: nothing, for a sound store."""
-        snapshot = self._snapshot()
-        with snapshot.explained():
-            return faults(snapshot)
+        with self._catalogue.translate_errors():
+            return find_faults(self.tables().state)
 
     def add(
         self,
@@ -138,7 +131,7 @@ class Store:
         temp_dir: str | os.PathLike[str] | None = None,
         feed_changed: bool = False,
     ) -> RunRecord:
-        """One run on a delivery, in any form that `recon.reconcile` takes. The first makes the store.
+        """Make one run on a delivery, in any form that `recon.reconcile` takes. The first run makes the store.
 
         Args:
             source: What has come for the source, if anything. Rows that the store has already do no harm.
@@ -146,22 +139,26 @@ class Store:
             watermark: The column that orders the versions of a row, for both sides or by side.
             feed_changed: The feeds' columns are laid out differently now, but their rows mean the same.
         """
-        night = IncrementalRun(
+        run = IncrementalRun(
             feeds=[None if side is None else as_feed(side) for side in (source, target)],
-            settings=Settings.of(rules, by, scale),
+            settings=Settings.from_options(rules, by, scale),
             watermarks=dict.fromkeys(SIDES, watermark) if isinstance(watermark, str) else watermark or {},
             as_of=as_of,
             alerts=alerts or Alerts(),
             resources=Resources(memory_limit=memory_limit, temp_dir=temp_dir),
             feed_changed=feed_changed,
         )
-        return night.run(self.path, self.path.name)
+        with run.stage(self.path, self.path.name) as staged:
+            staged.commit()
+        return staged.monitor.record
 
     def match(
         self, source: Ids = (), target: Ids = (), *, why: str, who: str | None = None, run: int | None = None
     ) -> int:
         """Match unmatched rows by hand, by their ids. Returns the `match_id`."""
-        sides = [[ids] if isinstance(ids, str | int) else list(ids) for ids in (source, target)]
+        sides = [
+            list(ids) if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids] for ids in (source, target)
+        ]
         decision = Decision(action="match", source=sides[0], target=sides[1], why=why, who=who, run=run)
         return self.decide([decision])["match_id"].item()
 
@@ -194,20 +191,23 @@ class Store:
             decisions = read_table(Path(decisions).expanduser(), "decisions")
         elif run is None:
             run = self._seen
-        listed = decisions_of(decisions) if isinstance(decisions, pl.DataFrame) else decisions
+        listed = parse_decisions(decisions) if isinstance(decisions, pl.DataFrame) else decisions
         if not listed:
             raise ReconError("There is no decision to make: no row has an action.")
-        first = decide(self._catalogue, [replace(it, run=run) if it.run is None else it for it in listed])
-        return log_of(self._catalogue).filter(pl.col("decision").is_between(first, first + len(listed) - 1))
+        self._catalogue.query("SELECT 1")  # Where there is no store, say so before making a lock file.
+        with (
+            self._catalogue.lock(),
+            open_transaction(self._catalogue) as transaction,
+            self._catalogue.translate_errors(),
+        ):
+            seen = [replace(decision, run=run) if decision.run is None else decision for decision in listed]
+            transaction.stage(plan_decisions(transaction.state, seen))
+            transaction.compact()
+            first = transaction.commit()
+        return read_decisions(self._catalogue).filter(pl.col("decision").is_between(first, first + len(listed) - 1))
 
-    def _snapshot(self) -> StoreState:
-        return self._pinned or StoreState(self._catalogue)
-
-    def _look(self) -> StoreState:
-        snapshot = self._snapshot()
-        snapshot.check_files()
-        self._seen = snapshot.facts.run
-        return snapshot
-
-    def _table(self, name: str) -> pl.LazyFrame:
-        return tables.table(self._look(), name)
+    def _look(self) -> StoreTables:
+        """Return the tables, and remember which run they show, for the decisions that follow."""
+        tables = self.tables()
+        self._seen = tables.state.metadata.run
+        return tables

@@ -1,94 +1,163 @@
-"""A snapshot's entries as the tables that users read."""
+"""A store's entries as the tables that users read."""
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Mapping, Sequence
+from datetime import date, datetime
 
 import polars as pl
 
-from recon.engine.settings import Table
-from recon.engine.totals import added_up, in_order
-from recon.schema import SIDES, Side, as_money
+from recon.engine.totals import Totals
+from recon.errors import ReconError
+from recon.parallel import cached
+from recon.results.config import RunConfig
+from recon.results.tables import Audit, RowsByTable, Tables
+from recon.schema import ROW_TABLES, SIDES, UNMATCHED, Dtypes, Side, Status, TableName, as_money
+from recon.store.catalogue import Catalogue
 from recon.store.index import LookupKeys
-from recon.store.schema import CURRENT, UNMATCHED, Dtypes, Status
+from recon.store.run_log import RunLog, records_to_frame
 from recon.store.state import StoreState
 
-_TRACE: Dtypes = {"origin": pl.String(), "run": pl.Int64()}
-_AGE: Dtypes = {"status": pl.String(), "first_seen": pl.Date(), "age_days": pl.Int32()}
-STATUSES_OF: dict[str, Sequence[Status]] = {
+_STATUSES_OF: dict[str, Sequence[Status]] = {
     "matches": ["matched"],
     "exceptions": UNMATCHED,
     "rejected": ["rejected"],
     "history": ["replaced"],
 }
+_TRACE: Dtypes = {"origin": pl.String(), "run": pl.Int64()}
+_DECISIONS = {
+    "decision": pl.Int64(),
+    "action": pl.String(),
+    "who": pl.String(),
+    "at": pl.Datetime("us", "UTC"),
+    "why": pl.String(),
+    "case_id": pl.Int64(),
+    "match_id": pl.Int64(),
+    "source": pl.List(pl.String),
+    "target": pl.List(pl.String),
+    "run": pl.Int64(),
+}
 
 
-def schema_of(snapshot: StoreState, name: str) -> Dtypes:
-    shape, layout = snapshot.shape, snapshot.shape.layout()
-    if name == "history":
-        was = {"match_id": pl.Int64(), "rule": pl.String(), "case_id": pl.Int64()}
-        return {**layout.schema("rejected"), **was, **_TRACE, "replaced_in": pl.Int64()}
-    further: dict[Table, Dtypes] = {"matches": shape.evidence, "exceptions": _AGE, "rejected": {}}
-    return next({**layout.schema(table), **more, **_TRACE} for table, more in further.items() if table == name)
+class StoreTables(Tables):
+    """The store at one commit. It is read through its running totals and its indexes wherever it can be."""
+
+    def __init__(self, state: StoreState) -> None:
+        self.state = state
+
+    def table(self, name: TableName, columns: Sequence[str] | None = None) -> pl.LazyFrame:
+        rows = self.summary.lazy() if name == "summary" else self._scan(name)
+        return rows if columns is None else rows.select(columns)
+
+    def history(self) -> pl.LazyFrame:
+        """Return the versions of rows that later ones have replaced."""
+        return self._scan("history")
+
+    @property
+    def totals(self) -> Totals:
+        return self._totals
+
+    @cached
+    def _totals(self) -> Totals:
+        return self.state.totals.combine(self.state.schema)
+
+    @property
+    def rows_read(self) -> Mapping[Side, int]:
+        return {side: self.state.count_rows(side) for side in SIDES}
+
+    @property
+    def config(self) -> RunConfig:
+        return self.state.metadata.config
+
+    @property
+    def as_of(self) -> date:
+        return self.state.metadata.day
+
+    @property
+    def runs(self) -> pl.DataFrame:
+        return records_to_frame(RunLog(self.state.catalogue).records(), self.state.schema.scale)
+
+    @property
+    def decisions(self) -> pl.DataFrame:
+        return read_decisions(self.state.catalogue)
+
+    @property
+    def has_statuses(self) -> bool:
+        return True
+
+    def prove(self) -> None:
+        self.state.check_files()
+        self.state.prove()
+
+    def audit(self) -> Audit:
+        """Check the running totals only. Reading all of history again is for `recon verify`."""
+        try:
+            self.prove()
+        except ReconError as error:
+            return Audit(str(error), self.totals)
+        return Audit(None, self.totals)
+
+    def lookup(self, keys: Sequence[str], ids: Sequence[str]) -> RowsByTable:
+        """Also return the earlier versions of the rows, as `history`."""
+        found = super().lookup(keys, ids)
+        rows = pl.concat(table.select("side", pl.col("id").cast(pl.String)) for table in found.values())
+        return found | {
+            "history": self._find("history", {side: self._ids(side, rows.filter(side=side)["id"]) for side in SIDES})
+        }
+
+    def find_rows(self, column: str, values: pl.Series) -> RowsByTable:
+        keys = {side: self._ids(side, values) if column == "id" else LookupKeys(values.alias(column)) for side in SIDES}
+        names = [name for name in ROW_TABLES if column == "key" or column in self._columns(name)]
+        return {name: self._find(name, keys) for name in names}
+
+    def _ids(self, side: Side, texts: pl.Series) -> LookupKeys:
+        return LookupKeys(parse_ids(self.state, side, texts).alias("id"))
+
+    def _find(self, name: str, keys: Mapping[Side, LookupKeys]) -> pl.DataFrame:
+        self.state.check_files()
+        entries = [(side, self.state.find(side, _STATUSES_OF[name], keys[side]).sort("row").lazy()) for side in SIDES]
+        return self._present(name, entries).collect()
+
+    def _scan(self, name: str) -> pl.LazyFrame:
+        self.state.check_files()
+        tables = [(side, status, self.state.tables[side, status]) for side in SIDES for status in _STATUSES_OF[name]]
+        scans = [
+            (side, table.scan().with_columns(status=pl.lit(status))) for side, status, table in tables if table.rows
+        ]
+        return self._present(name, scans)
+
+    def _columns(self, name: str) -> Dtypes:
+        schema = self.state.schema.output()
+        if name == "matches":
+            return {**schema.columns("matches"), **self.state.schema.evidence, **_TRACE}
+        if name == "exceptions":
+            age = {"status": pl.String(), "first_seen": pl.Date(), "age_days": pl.Int32()}
+            return {**schema.columns("exceptions"), **age, **_TRACE}
+        if name == "rejected":
+            return {**schema.columns("rejected"), **_TRACE}
+        was_in = {"match_id": pl.Int64(), "rule": pl.String(), "case_id": pl.Int64()}
+        return {**schema.columns("rejected"), **was_in, **_TRACE, "replaced_in": pl.Int64()}
+
+    def _present(self, name: str, parts: Sequence[tuple[Side, pl.LazyFrame]]) -> pl.LazyFrame:
+        """Give entries the columns and dtypes of one of the tables."""
+        columns, presented = self._columns(name), []
+        for side, entries in parts:
+            values = {column: pl.selectors.by_name(column).as_expr() for column in entries.collect_schema()}
+            values |= {"side": pl.lit(side), "amount": as_money(pl.col("amount"), self.state.schema.scale)}
+            if "first_seen" in values:
+                values["age_days"] = (pl.lit(self.as_of) - pl.col("first_seen")).dt.total_days().clip(0)
+            presented.append(
+                entries.select(values.get(it, pl.lit(None)).cast(dtype).alias(it) for it, dtype in columns.items())
+            )
+        return pl.concat(presented) if presented else pl.LazyFrame(schema=columns)
 
 
-def table(snapshot: StoreState, name: str) -> pl.LazyFrame:
-    """`matches`, `exceptions`, `rejected` or `history`."""
-    scans = [
-        (side, snapshot.shelf(side, status).scan().with_columns(status=pl.lit(status)))
-        for side in SIDES
-        for status in STATUSES_OF[name]
-        if snapshot.shelf(side, status).rows
-    ]
-    return _shown(snapshot, name, scans)
-
-
-def summary(snapshot: StoreState) -> pl.DataFrame:
-    """As a one-off run's. Rows that are pending, written off or accepted have that as their outcome."""
-    schema = snapshot.shape.layout().schema("summary")
-    outcome = pl.when(pl.col("status").is_in(["matched", "open"])).then("outcome").otherwise("status")
-    placed = snapshot.totals.placed(snapshot.shape).with_columns(outcome=outcome)
-    return in_order(added_up(placed.select(list(schema))))
-
-
-def lookup(snapshot: StoreState, keys: Sequence[str], ids: Sequence[str]) -> dict[str, pl.DataFrame]:
-    """The rows with one of the keys or ids, the rest of their keys, matches and cases, and their earlier versions."""
-
-    def of_sides(statuses: Sequence[Status], values: pl.Series) -> list[pl.DataFrame]:
-        return [snapshot.find(side, statuses, LookupKeys(values)) for side in SIDES]
-
-    def both(frames: Iterable[pl.DataFrame], column: str) -> pl.Series:
-        return pl.concat([frame[column] for frame in frames])
-
-    texts = pl.Series("id", ids, pl.String)
-    by_id = [snapshot.find(side, CURRENT, LookupKeys(ids_of(snapshot, side, texts))) for side in SIDES]
-    by_key = of_sides(CURRENT, pl.concat([pl.Series("key", keys, pl.String), both(by_id, "key")]))
-    in_match = of_sides(["matched"], both([*by_id, *by_key], "match_id"))
-    in_case = of_sides(UNMATCHED, both([*by_id, *by_key], "case_id"))
-    found = []
-    for side, *parts in zip(SIDES, by_id, by_key, in_match, in_case, strict=True):
-        rows = pl.concat(parts, how="diagonal").unique(["status", "row"]).sort("row")
-        found += [(side, rows), (side, snapshot.find(side, ["replaced"], LookupKeys(rows["id"])))]
-    return {
-        name: _shown(
-            snapshot, name, [(side, rows.lazy().filter(pl.col("status").is_in(statuses))) for side, rows in found]
-        ).collect()
-        for name, statuses in STATUSES_OF.items()
-    }
-
-
-def ids_of(snapshot: StoreState, side: Side, texts: pl.Series) -> pl.Series:
-    """Ids that a person typed, in the side's dtype; null where it cannot have them."""
-    ids = texts.cast(snapshot.shape.rows[side]["id"], strict=False)
+def parse_ids(state: StoreState, side: Side, texts: pl.Series) -> pl.Series:
+    """Return ids that a person has typed in the side's dtype, with null for any that it cannot have."""
+    ids = texts.cast(state.schema.rows[side]["id"], strict=False)
     return ids.set(ids.cast(pl.String).ne_missing(texts), None) if len(ids) and ids.dtype != pl.Null else ids
 
 
-def _shown(snapshot: StoreState, name: str, parts: Sequence[tuple[Side, pl.LazyFrame]]) -> pl.LazyFrame:
-    schema = schema_of(snapshot, name)
-    shown = [pl.LazyFrame(schema=schema)]
-    for side, entries in parts:
-        values = {column: pl.selectors.by_name(column).as_expr() for column in entries.collect_schema()}
-        values |= {"side": pl.lit(side), "amount": as_money(pl.col("amount"), snapshot.shape.scale)}
-        if "first_seen" in values:
-            values["age_days"] = (pl.lit(snapshot.as_of) - pl.col("first_seen")).dt.total_days().clip(0)
-        columns = (values.get(column, pl.lit(None)).cast(dtype).alias(column) for column, dtype in schema.items())
-        shown.append(entries.select(columns))
-    return pl.concat(shown[1:] or shown)
+def read_decisions(catalogue: Catalogue) -> pl.DataFrame:
+    rows = catalogue.query("SELECT decision, entry FROM decisions ORDER BY decision")
+    entries = [{"decision": number, **json.loads(entry)} for number, entry in rows]
+    return pl.DataFrame([entry | {"at": datetime.fromisoformat(entry["at"])} for entry in entries], schema=_DECISIONS)

@@ -1,92 +1,102 @@
-"""Running totals, so that neither the summary nor the proof has to read history.
+"""A store's running totals, so that neither the summary nor the proof has to read its history.
 
-There are two sets, kept apart as in double entry: what the feeds `delivered`, and where rows are `placed`.
+There are two sets, kept apart as in double entry: what the feeds have delivered, and where the rows are placed.
 """
 
-import threading
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import polars as pl
 
-from recon.engine.totals import check_proof
+from recon.engine.totals import STATUS, Totals
 from recon.errors import ReconError
-from recon.schema import SIDE, SIDES, Side, as_money, money
-from recon.store.schema import ACCEPTED, CURRENT, Status, StoreSchema
+from recon.parallel import parallel_map
+from recon.schema import SIDE, SIDES, Dtypes, Side
+from recon.store.changeset import Changeset
+from recon.store.schema import StoreSchema
 
-Entries = TypeVar("Entries", pl.DataFrame, pl.LazyFrame)
-_SUMS = ("rows", "amount", "difference")
 
+@dataclass(frozen=True)
+class RunningTotals:
+    """Each side's totals are kept in its own dtypes, since the other's may not be known yet."""
 
-class Totals:
-    NAMES = tuple(f"{side} {kind}" for side in SIDES for kind in ("placed", "delivered"))
+    placed: Mapping[Side, Totals] = field(default_factory=dict)
+    received: Mapping[Side, Totals] = field(default_factory=dict)
 
-    def __init__(self, frames: dict[str, pl.DataFrame] | None = None) -> None:
-        self.frames, self._lock = frames or {}, threading.Lock()
-
-    def place(self, shape: StoreSchema, side: Side, status: Status, entries: Entries, sign: int) -> None:
-        """Count entries onto a shelf, or with a `sign` of -1 off it."""
-        if status not in CURRENT:
-            return
-        outcome = {"matched": pl.col("rule"), "rejected": pl.lit("rejected")}.get(status, pl.col("type"))
-        difference = pl.lit(0, money(shape.scale)) if status == "rejected" else pl.col("difference")
-        rows = entries.lazy().with_columns(outcome=outcome, difference=difference)
-        sums = _summed(shape, rows, ["currency", *_scope(shape), "outcome"], pl.col("difference").sum())
-        change = sums.with_columns(pl.col("outcome").cast(pl.String), status=pl.lit(status))
-        self._add(f"{side} placed", change, sign)
-
-    def deliver(self, shape: StoreSchema, side: Side, accepted: pl.DataFrame, sign: int) -> None:
-        """Count readable rows into the store, or replaced ones out of it."""
-        if accepted.height:
-            self._add(f"{side} delivered", _summed(shape, accepted.lazy(), ["currency"]), sign)
-
-    def placed(self, shape: StoreSchema) -> pl.DataFrame:
-        """Rows, amount and difference by side, currency, scope, status and rule or type."""
-        amount, by = money(shape.scale), dict(shape.layout().by)
-        schema = {"side": SIDE, "currency": pl.String(), **by, "status": pl.String(), "outcome": pl.String()}
-        schema |= {"rows": pl.Int64(), "amount": amount, "difference": amount}
-        parts = [
-            frame.with_columns(side=pl.lit(side)).select(pl.col(name).cast(dtype) for name, dtype in schema.items())
-            for side in SIDES
-            if (frame := self.frames.get(f"{side} placed")) is not None
-        ]
-        return pl.concat([pl.DataFrame(schema=schema), *parts])
-
-    def prove(self, shape: StoreSchema, shelved: Mapping[tuple[Side, Status], int]) -> None:
-        """Raise unless the shelves hold every row and all the money that was delivered, and differences add up."""
-        placed, read = self.placed(shape), Counter[Side]()
-        for (side, status), rows in shelved.items():
-            read[side] += rows if status in CURRENT else 0
-        accepted = placed.filter(pl.col("status").is_in(ACCEPTED))
-        check_proof(placed, accepted, read)
+    @classmethod
+    def from_stored(cls, frames: Mapping[str, pl.DataFrame], schema: StoreSchema) -> "RunningTotals":
+        placed, received = {}, {}
         for side in SIDES:
-            held = accepted.filter(side=side).group_by("currency").agg(pl.col("rows", "amount").sum()).rows()
-            given = self.frames.get(f"{side} delivered", pl.DataFrame()).rows()
-            for currency, rows, amount in set(held) ^ set(given):
-                where = "holds" if (currency, rows, amount) in held else "was given"
-                raise ReconError(
-                    f"The proof failed: what the {side} delivered is not what the store holds. "
-                    f"It {where} {rows:,} rows for {amount} {currency or ''}".rstrip()
-                    + "."
-                )
+            labels = {"side": pl.lit(side), STATUS: pl.lit("received"), "outcome": pl.lit("received")}
+            if f"{side} placed" in frames:
+                frame = frames[f"{side} placed"].rename({"status": STATUS}).with_columns(side=labels["side"])
+                placed[side] = Totals.from_frame(frame, _placed_columns(schema, side))
+            if f"{side} delivered" in frames:
+                frame = frames[f"{side} delivered"].with_columns(**labels, difference=0)
+                received[side] = Totals.from_frame(frame, _received_columns(schema))
+        return cls(placed, received)
 
-    def _add(self, name: str, change: pl.LazyFrame, sign: int) -> None:
-        sums = pl.selectors.by_name(*_SUMS, require_all=False)
-        changed = (change if sign > 0 else change.with_columns(-sums.as_expr())).collect()
-        with self._lock:
-            both = pl.concat([self.frames.get(name, changed.clear()), changed])
-            labels = [column for column in both.columns if column not in _SUMS]
-            total = both.group_by(labels, maintain_order=True).agg(sums.sum()).select(both.columns)
-            self.frames[name] = total.filter(pl.any_horizontal(sums.as_expr() != 0))
+    def to_stored(self) -> dict[str, pl.DataFrame]:
+        """Return the frames by their stored names, which must never change, and nor must their columns."""
+        frames = {}
+        for side, totals in self.placed.items():
+            frames[f"{side} placed"] = totals.frame.select(pl.exclude("side", STATUS), status=STATUS)
+        for side, totals in self.received.items():
+            frames[f"{side} delivered"] = totals.frame.select("currency", "rows", "amount")
+        return frames
+
+    def after(self, changes: Changeset, schema: StoreSchema) -> "RunningTotals":
+        """Return the totals with the rows of a changeset counted in and out."""
+        moves = [(it, sign) for entries, sign in ((changes.added, 1), (changes.removed, -1)) for it in entries]
+        placed = [(it.side, it.status, it.rows, sign) for it, sign in moves if it.status != "replaced"]
+        received = [(side, "received", rows, sign) for side, rows, sign in changes.received if rows.height]
+
+        def count(move: tuple[Side, Any, pl.DataFrame, int]) -> tuple[Side, Totals]:
+            side, status, rows, sign = move
+            if status == "received":
+                rows, columns = rows.select("currency", "amount"), _received_columns(schema)
+            else:
+                columns = _placed_columns(schema, side)
+            totals = Totals.count(rows.lazy().with_columns(side=pl.lit(side, SIDE)), status, columns)
+            return side, totals if sign > 0 else -totals
+
+        counted = parallel_map(count, [*placed, *received])
+        return RunningTotals(_add(self.placed, counted[: len(placed)]), _add(self.received, counted[len(placed) :]))
+
+    def combine(self, schema: StoreSchema) -> Totals:
+        """Return where the rows of both sides are placed."""
+        summary = schema.output().columns("summary")
+        sides = [Totals.from_frame(totals.frame, summary) for totals in self.placed.values() if totals.frame.height]
+        return Totals(pl.concat(totals.frame for totals in (Totals.empty(summary), *sides)))
+
+    def check_received(self) -> None:
+        """Raise unless the store holds every valid row and all the money that the feeds have delivered."""
+        held, given = (
+            {line for totals in sides.values() for line in totals.by_currency().rows()}
+            for sides in (self.placed, self.received)
+        )
+        for line in sorted(held ^ given, key=str):
+            side, currency, rows, amount = line
+            money = f"{amount} {currency}" if currency else str(amount)
+            raise ReconError(
+                f"The proof failed: what the {side} delivered is not what the store holds. "
+                f"It {'holds' if line in held else 'was given'} {rows:,} rows for {money}."
+            )
 
 
-def _scope(shape: StoreSchema) -> list[str]:
-    return [name for name in shape.by if name != "currency"]
+def _add(totals: Mapping[Side, Totals], changes: list[tuple[Side, Totals]]) -> dict[Side, Totals]:
+    after = dict(totals)
+    for side in {side for side, _ in changes}:
+        before = [totals[side]] if side in totals and totals[side].frame.height else []  # An empty side may be retyped.
+        after[side] = Totals.add_up([*before, *(change for its_side, change in changes if its_side == side)])
+    return after
 
 
-def _summed(shape: StoreSchema, rows: pl.LazyFrame, labels: Sequence[str], *more: pl.Expr) -> pl.LazyFrame:
-    sums = rows.group_by(labels).agg(
-        pl.len().cast(pl.Int64).alias("rows"), pl.col("amount").cast(pl.Int128).sum(), *more
-    )
-    return sums.with_columns(pl.col("currency").cast(pl.String), as_money(pl.col("amount"), shape.scale))
+def _placed_columns(schema: StoreSchema, side: Side) -> Dtypes:
+    own = {name: schema.rows[side][name] for name in schema.by if name != "currency"}
+    return schema.output().columns("summary") | own
+
+
+def _received_columns(schema: StoreSchema) -> Dtypes:
+    return StoreSchema(schema.scale).output().columns("summary")

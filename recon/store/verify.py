@@ -3,57 +3,40 @@
 import numpy as np
 import polars as pl
 
-from recon.errors import ReconError
 from recon.parallel import parallel_map
-from recon.schema import SIDES, Side
-from recon.store.schema import ACCEPTED, CURRENT
+from recon.schema import SIDES, VALID, Side
 from recon.store.state import StoreState
-from recon.store.totals import Totals
+from recon.store.tables import StoreTables
 
 
-def faults(snapshot: StoreState) -> list[str]:
-    """What is wrong; nothing, for a sound store."""
-    home, shelves = snapshot.home, snapshot.shelves
-    found = [
-        f"{snapshot.catalogue.path} is damaged: {said}."
-        for (said,) in snapshot.catalogue.query("PRAGMA integrity_check")
-        if said != "ok"
-    ]
-    files = [segment.file for shelf in shelves for segment in shelf.segments]
-    found += [
-        f"{fault}. Restore it from a backup." for fault in parallel_map(lambda f: f.fault(home, True), files) if fault
-    ]
-    if not found:
-        found += _recount(snapshot) + [fault for side in SIDES for fault in _doubled(snapshot, side)]
-    indexes = [span.file for shelf in shelves for span in shelf.spans]
-    broken = [
-        (file, fault) for file, fault in zip(indexes, parallel_map(lambda f: f.fault(home, True), indexes), strict=True)
-    ]
-    # A run may have merged an index away since the snapshot was taken.
-    listed = {name for (name,) in snapshot.catalogue.query("SELECT file FROM spans")}
+def find_faults(state: StoreState) -> list[str]:
+    """Say what is wrong with a store. For a sound one, that is nothing."""
+    catalogue, tables = state.catalogue, state.tables.values()
+    complaints = [said for (said,) in catalogue.query("PRAGMA integrity_check") if said != "ok"]
+    faults = [f"{catalogue.path} is damaged: {complaint}." for complaint in complaints]
+    segments = [segment.file for table in tables for segment in table.segments]
+    damaged = parallel_map(lambda file: file.find_fault(catalogue.home, thorough=True), segments)
+    faults += [f"{fault}. Restore it from a backup." for fault in damaged if fault]
+    if not faults:
+        stored = StoreTables(state)
+        failures = [
+            stored.audit().failure or stored.audit_rows().failure,
+            *(_find_doubled_row(state, it) for it in SIDES),
+        ]
+        faults += filter(None, failures)
+
+    indexes = [run.file for table in tables for run in table.index_runs]
+    damaged = parallel_map(lambda file: file.find_fault(catalogue.home, thorough=True), indexes)
+    listed = {name for (name,) in catalogue.query("SELECT file FROM spans")}  # A run may have merged some away by now.
     advice = "It is only an index: once it is gone, the next run rebuilds it."
-    return found + [f"{fault}. {advice}" for file, fault in broken if fault and file.name in listed]
+    return faults + [
+        f"{fault}. {advice}" for file, fault in zip(indexes, damaged, strict=True) if fault and file.name in listed
+    ]
 
 
-def _recount(snapshot: StoreState) -> list[str]:
-    kept, shape = snapshot.totals, snapshot.shape
-    counted = Totals({name: frame for name, frame in kept.frames.items() if name.endswith("delivered")})
-    for side in SIDES:
-        for status in CURRENT:
-            if (shelf := snapshot.shelf(side, status)).rows:
-                counted.place(shape, side, status, shelf.scan(), 1)
-    try:
-        counted.prove(shape, {(side, s): snapshot.shelf(side, s).rows for side in SIDES for s in CURRENT})
-    except ReconError as error:
-        return [str(error)]
-    if not counted.placed(shape).sort(pl.all()).equals(kept.placed(shape).sort(pl.all())):
-        return ["The proof failed: the rows do not add up to the summary."]
-    return []
-
-
-def _doubled(snapshot: StoreState, side: Side) -> list[str]:
+def _find_doubled_row(state: StoreState, side: Side) -> str | None:
     """An id keeps its row number through corrections, so a number that is there twice is a row counted twice."""
-    scans = [snapshot.shelf(side, status).scan().select("row") for status in ACCEPTED]
+    scans = [state.tables[side, status].scan().select("row") for status in VALID]
     rows = np.sort(pl.concat(scans).collect()["row"].to_numpy())
     twice = rows[1:][rows[1:] == rows[:-1]]
-    return [f"The proof failed: row {twice[0]} of the {side} is in the store twice."] if len(twice) else []
+    return f"The proof failed: row {twice[0]} of the {side} is in the store twice." if len(twice) else None

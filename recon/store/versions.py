@@ -1,4 +1,4 @@
-"""Sorts a delivery by what the store knows of each id: new, delivered again, corrected, outdated or in conflict."""
+"""Compares a delivery with what the store knows of each id. A **version** of a row is its id with its content."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,144 +7,228 @@ from dataclasses import dataclass
 import polars as pl
 from polars import col
 
-from recon.schema import Side
-from recon.store.delivery import Delivery, Rows
+from recon.schema import REJECTION, STATUSES, VALID, Side, Status
+from recon.store.changeset import Changeset, Counts, Entries, Receipt, split_by_status
+from recon.store.delivery import Delivery
 from recon.store.index import LookupKeys
-from recon.store.schema import ACCEPTED, STATUSES, VERSION, WHY_REJECTED
+from recon.store.schema import VERSION
 from recon.store.segments import ADDRESS
 from recon.store.state import StoreState
 
 CONFLICT = "the delivery has several versions of this id, and no watermark orders them"
-_NO_ID = "id is missing"
+_MISSING_ID = "id is missing"
 
-is_good = col("reason").is_null()
+_is_readable = col("reason").is_null()
+_is_stored = col("recon_is_stored")  # This very version is the row in force.
+_was_rejected = col("recon_was_rejected")  # It is in the rejected table.
+_was_replaced = col("recon_was_replaced")  # It is in the history.
+_verdict = col("recon_verdict")
 
 
 @dataclass(frozen=True)
-class Intake:
+class VersionDiff:
+    """What some delivered rows come to. The valid ones still have to be given a place, which `rematch` does."""
+
     side: Side
+    changes: Changeset  # To the rejected rows, the history and the totals received.
     new: pl.DataFrame
     corrected: pl.DataFrame  # The new versions, under the row numbers of the old.
-    replaced: pl.DataFrame  # The entries of the old versions, which are still on their shelves.
-    rejected_keys: pl.Series  # Of rejected rows that came or went; the notes of their counterparts change.
-    counts: Counter[str]  # By the run record's names.
+    replaced: pl.DataFrame  # The entries of the old versions, which are still in their tables.
+    rejected_keys: pl.Series  # Of rejected rows that came or went, since the notes of their counterparts change.
 
 
-def take_in(snapshot: StoreState, delivery: Delivery, rows: Rows, with_nameless: bool = True) -> Intake:
-    """Rejected rows and history are stored here; the readable rows are left for `settle` to place.
+def has_id(ids: pl.Series) -> pl.Series:
+    return ids.str.strip_chars().fill_null("") != "" if ids.dtype == pl.String else ids.is_not_null()
 
-    `rows` must hold every version that the delivery has of its ids and, if `with_nameless`, all rows without one.
-    """
-    side, run = delivery.side, snapshot.facts.run
-    accepted, rejected, nameless = _apart_from_nameless(rows)
-    content = [name for name in snapshot.shape.content(side) if name in accepted.columns]
-    ids = LookupKeys(pl.concat([accepted["id"], rejected["id"]]))
-    known = snapshot.find(side, STATUSES, ids)
-    stored = known.filter(col("status").is_in(ACCEPTED))
-    counts = Counter[str]()
-    came, went = rejected.clear(), known.clear()
-    corrected, history = accepted.clear(), [known.clear()]
 
+def split_off_missing_ids(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Return the rows that have an id, and those that have none."""
+    is_identified = has_id(rows["id"])
+    return (rows, rows.clear()) if is_identified.all() else (rows.filter(is_identified), rows.filter(~is_identified))
+
+
+def diff_versions(state: StoreState, delivery: Delivery, valid: pl.DataFrame, rejected: pl.DataFrame) -> VersionDiff:
+    """Sort out rows that have an id. They must hold every version that the delivery has of those ids."""
+    side, run = delivery.side, pl.lit(state.metadata.run, pl.Int64)
+    ids = LookupKeys(pl.concat([valid["id"], rejected["id"]]))
+    known = state.find(side, STATUSES, ids)
+    stored = known.filter(col("status").is_in(VALID))
     # Nearly always every id is new, which the index and the sorted hashes show without comparing a row.
-    if len(doubtful_ids := pl.concat([known["id"], rejected["id"], ids.repeated()])):
-        is_doubtful = accepted["id"].is_in(doubtful_ids.implode())
-        doubtful = pl.concat([accepted.filter(is_doubtful), rejected], how="diagonal").sort("row")
-        verdict = _judge(doubtful, known, ["id", *content, *WHY_REJECTED], delivery)
-        counts.update(rows_outdated=verdict.outdated)
-        if delivery.database is None:
-            _restamp(snapshot, side, stored.join(verdict.arrived, on="id", how="anti"), verdict.repeated)
-        came, went = verdict.rejected, verdict.cleared
-        arrived = verdict.arrived.select(accepted.columns)
-        numbers = stored.select("id", "row")
-        corrected = arrived.drop("row").join(numbers, on="id").select(accepted.columns)
-        first_time = arrived.join(numbers, on="id", how="anti")
-        accepted = accepted.filter(~is_doubtful)
-        accepted = pl.concat([accepted, first_time]).sort("row") if first_time.height else accepted
-        history.append(verdict.passed_over.with_columns(run=pl.lit(run, pl.Int64)))
+    doubtful_ids = pl.concat([known["id"], rejected["id"], ids.find_repeated()])
+    if not len(doubtful_ids):
+        counts = _count(side, valid.height, rows_new=valid.height)
+        return VersionDiff(
+            side,
+            Changeset(received=[Receipt(side, valid)], counts=counts),
+            valid,
+            valid.clear(),
+            stored,
+            rejected["key"],
+        )
 
-    replaced = stored.join(corrected, on="id", how="semi")
-    history += [replaced, went]
-    if with_nameless:
-        nameless, mended = _nameless_changes(snapshot, delivery, nameless, [*content, *WHY_REJECTED])
-        came, went = pl.concat([came, nameless], how="diagonal"), pl.concat([went, mended], how="diagonal")
-    snapshot.retire(side, went)
-    snapshot.add(side, "rejected", came.sort("row").with_columns(run=pl.lit(run, pl.Int64)))
-    snapshot.add(side, "replaced", pl.concat(history, how="diagonal").with_columns(replaced_in=pl.lit(run, pl.Int64)))
-    for frame, sign in ((accepted, 1), (corrected, 1), (replaced, -1)):
-        snapshot.totals.deliver(snapshot.shape, side, frame, sign)
-    counts.update(rows_new=accepted.height, rows_corrected=corrected.height, rows_rejected=came.height)
-    counts["rows_redelivered"] = rows.accepted.height + rows.rejected.height - counts.total()
-    return Intake(side, accepted, corrected, replaced, pl.concat([came["key"], went["key"]]), counts)
-
-
-@dataclass(frozen=True)
-class _Verdict:
-    arrived: pl.DataFrame  # At most one version of an id.
-    rejected: pl.DataFrame  # Those that are not on the shelf yet.
-    cleared: pl.DataFrame  # Rejected entries that a later version does away with.
-    passed_over: pl.DataFrame  # Versions never seen, that a later one had replaced before they came.
-    repeated: pl.DataFrame  # The stored versions, as they came again.
-    outdated: int
-
-
-def _judge(rows: pl.DataFrame, known: pl.DataFrame, version_of: Sequence[str], delivery: Delivery) -> _Verdict:
-    """`version_of` are the columns that make two rows the same version."""
+    is_doubtful = valid["id"].is_in(doubtful_ids.implode())
+    doubtful = pl.concat([valid.filter(is_doubtful), rejected], how="diagonal").sort("row")
+    version_of = ["id", *(name for name in state.schema.content(side) if name in valid.columns), *REJECTION]
     # A version that lost a conflict was readable, so that is how it will come again.
-    as_delivered = known.with_columns(pl.when(col("reason").ne_missing(CONFLICT)).then(col(*WHY_REJECTED)).name.keep())
+    as_delivered = known.with_columns(pl.when(col("reason").ne_missing(CONFLICT)).then(col(*REJECTION)).name.keep())
+    rows = _resolve_versions(doubtful, as_delivered, version_of, delivery)
 
-    def tagged(rows: pl.DataFrame, name: str, statuses: Sequence[str]) -> pl.DataFrame:
-        entries = as_delivered.filter(col("status").is_in(statuses)).select(version_of).unique()
-        entries = entries.with_columns(pl.lit(True).alias(name))
-        found = rows.join(entries, on=version_of, how="left", nulls_equal=True, maintain_order="left")
-        return found.with_columns(col(name).fill_null(False))
+    arrived, row_numbers = rows.filter(_verdict == "arrived").select(valid.columns), stored.select("id", "row")
+    corrected = arrived.drop("row").join(row_numbers, on="id").select(valid.columns)
+    first_time, new = arrived.join(row_numbers, on="id", how="anti"), valid.filter(~is_doubtful)
+    new = pl.concat([new, first_time]).sort("row") if first_time.height else new
+    replaced = stored.join(corrected, on="id", how="semi")
 
-    for name, statuses in (("_is_stored", ACCEPTED), ("_is_shelved", ["rejected"]), ("_is_past", ["replaced"])):
-        rows = tagged(rows, name, statuses)
-    stored = known.filter(col("status").is_in(ACCEPTED)).select("id", _was=VERSION, _was_from="origin")
-    rows = rows.join(stored, on="id", how="left", maintain_order="left")
-
-    is_stored, version = col("_is_stored"), col(VERSION)
-    is_same_file = (col("origin") == col("_was_from")).fill_null(False)
-    is_outdated = (version < version.max().over("id")).fill_null(False)
-    if delivery.database is None:  # A database always shows the latest.
-        # A version that was replaced comes back only if something shows it to be the later one: its watermark,
-        # a new export, or an edit of the file that brought the stored one. An old file delivered again does not.
-        is_news = is_same_file | col("origin").cast(pl.String).is_in(delivery.fresh).fill_null(False)
-        is_news |= col("origin").is_null() & version.is_not_null() & col("_was").is_null()  # A frame's first watermark.
-        is_later = (version > col("_was")).fill_null(False) | (is_news & ~is_stored.any().over("id"))
-        is_outdated |= (version < col("_was")).fill_null(False) | (col("_is_past") & ~col("_is_shelved") & ~is_later)
-    rows = rows.with_columns(_is_outdated=is_outdated, _is_same_file=is_same_file)
-    outdated = rows.filter("_is_outdated", ~is_stored)
-    passed_over = outdated.filter(~col("_is_past"), ~col("_is_shelved")).unique(version_of, keep="first")
-
-    # The stored version, delivered again, is a rival only to others in its own file.
-    rows = rows.filter(~col("_is_outdated")).with_columns(_has_rival=is_stored.any().over("id", "origin"))
-    repeated = rows.filter(is_stored)
-    rows = rows.filter(~is_stored).unique(version_of, keep="last", maintain_order=True)
-    is_conflict = is_good & ((is_good.sum().over("id") > 1) | col("_has_rival"))
-    arrived, rejected = rows.filter(is_good & ~is_conflict), rows.filter(~is_good | is_conflict)
-
-    # An old file that is read again says nothing about a bad version that came in another.
-    shelved = as_delivered.filter(status="rejected")
-    again = repeated.join(shelved.select("id", "origin"), on=["id", "origin"], how="semi", nulls_equal=True)
-    heard_of = pl.concat([rows["id"], again["id"], repeated.filter(~col("_is_same_file"))["id"]])
-    still_there = shelved.join(rejected, on=version_of, how="semi", nulls_equal=True).join(arrived, on="id", how="anti")
+    refused = rows.filter(_verdict.is_in(["unreadable", "conflict"]), ~_was_rejected)
+    refused = _reject(refused, _verdict == "conflict", CONFLICT).with_columns(run=run)
     cleared = known.filter(
         col("status") == "rejected",
-        col("id").is_in(heard_of.implode()),
-        ~col(ADDRESS).is_in(still_there[ADDRESS].implode()),
+        col(ADDRESS).is_in(_find_cleared_rejections(rows, as_delivered, version_of).implode()),
     )
-    rejected = _reject(rejected.filter(~col("_is_shelved")), is_good, CONFLICT)
-    return _Verdict(arrived, rejected, cleared, passed_over, repeated, outdated.height)
+    outdated = rows.filter(_verdict == "outdated")
+    never_seen = outdated.filter(~_was_replaced, ~_was_rejected).unique(version_of, keep="first").with_columns(run=run)
+    history = pl.concat([known.clear(), never_seen, replaced, cleared], how="diagonal").with_columns(replaced_in=run)
+    counts = _count(
+        side,
+        valid.height + rejected.height,
+        rows_new=new.height,
+        rows_corrected=corrected.height,
+        rows_rejected=refused.height,
+        rows_outdated=outdated.height,
+    )
+    changes = Changeset(
+        added=[Entries(side, "rejected", refused), Entries(side, "replaced", history)],
+        removed=[Entries(side, "rejected", cleared)],
+        received=[Receipt(side, new), Receipt(side, corrected), Receipt(side, replaced, -1)],
+        counts=counts,
+    )
+    if delivery.database is None:
+        unchanged = stored.join(arrived, on="id", how="anti")
+        changes = changes.then(_raise_watermarks(side, unchanged, rows.filter(_verdict == "repeated")))
+    return VersionDiff(side, changes, new, corrected, replaced, pl.concat([refused["key"], cleared["key"]]))
 
 
-def _restamp(snapshot: StoreState, side: Side, stored: pl.DataFrame, repeated: pl.DataFrame) -> None:
+def _resolve_versions(
+    rows: pl.DataFrame, known: pl.DataFrame, version_of: Sequence[str], delivery: Delivery
+) -> pl.DataFrame:
+    """Give each delivered line the first verdict that fits it. Lines that agree on `version_of` are one version.
+
+    | Verdict      | The line                                                 | What follows                    |
+    | ------------ | -------------------------------------------------------- | ------------------------------- |
+    | `superseded` | Is the stored version, but out of date                   | Nothing                         |
+    | `outdated`   | Is another version, and out of date                      | It is kept in the history       |
+    | `repeated`   | Is the stored version                                    | Nothing                         |
+    | `twice`      | Is followed by an equal line                             | Nothing                         |
+    | `unreadable` | Could not be read                                        | It is rejected                  |
+    | `conflict`   | Has a rival that is new too, or stored and in its file   | It is rejected                  |
+    | `arrived`    | Is the one new, readable version of its id               | It is a new row or a correction |
+    """
+    marks: dict[str, Sequence[Status]] = {
+        "recon_is_stored": VALID,
+        "recon_was_rejected": ["rejected"],
+        "recon_was_replaced": ["replaced"],
+    }
+    for name, statuses in marks.items():
+        versions = known.filter(col("status").is_in(statuses)).select(version_of).unique()
+        rows = rows.join(
+            versions.with_columns(pl.lit(True).alias(name)),
+            on=version_of,
+            how="left",
+            nulls_equal=True,
+            maintain_order="left",
+        )
+    stored = known.filter(col("status").is_in(VALID)).select(
+        "id", recon_stored_version=VERSION, recon_stored_origin="origin"
+    )
+    rows = rows.join(stored, on="id", how="left", maintain_order="left").with_columns(
+        col(*marks).fill_null(False), recon_is_same_file=(col("origin") == col("recon_stored_origin")).fill_null(False)
+    )
+    rows = rows.with_columns(recon_is_old=_is_out_of_date(delivery))
+
+    is_old = col("recon_is_old")
+    is_candidate = ~is_old & ~_is_stored
+    rows = rows.with_columns(recon_is_last=is_candidate & pl.struct(is_old, *version_of).is_last_distinct())
+    has_rival = (col("recon_is_last") & _is_readable).sum().over("id") > 1
+    has_rival |= (_is_stored & ~is_old).any().over("id", "origin")
+    conditions = {
+        "superseded": is_old & _is_stored,
+        "outdated": is_old,
+        "repeated": _is_stored,
+        "twice": ~col("recon_is_last"),
+        "unreadable": ~_is_readable,
+        "conflict": has_rival,
+    }
+    verdicts = (pl.when(condition).then(pl.lit(verdict)) for verdict, condition in conditions.items())
+    return rows.with_columns(recon_verdict=pl.coalesce(*verdicts, pl.lit("arrived")))
+
+
+def _is_out_of_date(delivery: Delivery) -> pl.Expr:
+    """A line is out of date if another in the delivery has a greater watermark. A database always shows the latest.
+
+    From files and frames, it also is if the stored version has a greater watermark, or if it was replaced before and
+    nothing shows that it has really come back. An old file delivered again does not show that. These do:
+
+    - a watermark greater than the stored version's;
+    - unless the stored version comes too: a new export, an edit of the file that brought the stored version, or a
+      frame that has a watermark where the stored version had none.
+    """
+    version, stored_version = col(VERSION), col("recon_stored_version")
+    is_behind = (version < version.max().over("id")).fill_null(False)
+    if delivery.database is not None:
+        return is_behind
+    is_news = col("recon_is_same_file") | col("origin").cast(pl.String).is_in(delivery.new_exports).fill_null(False)
+    is_news |= col("origin").is_null() & version.is_not_null() & stored_version.is_null()
+    has_come_back = (version > stored_version).fill_null(False) | (is_news & ~_is_stored.any().over("id"))
+    return is_behind | (version < stored_version).fill_null(False) | (_was_replaced & ~_was_rejected & ~has_come_back)
+
+
+def _find_cleared_rejections(rows: pl.DataFrame, known: pl.DataFrame, version_of: Sequence[str]) -> pl.Series:
+    """Return the addresses of the rejected entries whose id has come again without them.
+
+    The stored version in its old file, read again, says nothing about a bad version that came in another file.
+    """
+    rejections, repeated = known.filter(status="rejected"), rows.filter(_verdict == "repeated")
+    in_their_file = repeated.join(rejections.select("id", "origin"), on=["id", "origin"], how="semi", nulls_equal=True)
+    news = rows.filter(_verdict.is_in(["unreadable", "conflict", "arrived"]))
+    heard_of = pl.concat([news["id"], in_their_file["id"], repeated.filter(~col("recon_is_same_file"))["id"]])
+    still_there = rejections.join(news.filter(_verdict != "arrived"), on=version_of, how="semi", nulls_equal=True)
+    still_there = still_there.join(news.filter(_verdict == "arrived"), on="id", how="anti")
+    is_cleared = col("id").is_in(heard_of.implode()) & ~col(ADDRESS).is_in(still_there[ADDRESS].implode())
+    return rejections.filter(is_cleared)[ADDRESS]
+
+
+def _raise_watermarks(side: Side, stored: pl.DataFrame, repeated: pl.DataFrame) -> Changeset:
     """A row that comes again with a later watermark outranks any version from between the two that is yet to come."""
-    stamps = repeated.drop_nulls(VERSION).group_by("id").agg(_stamp=col(VERSION).max())
-    entries = stored.join(stamps, on="id").filter((col("_stamp") > col(VERSION)).fill_null(True)).sort("row")
-    snapshot.retire(side, entries)
-    for (status,), part in entries.partition_by("status", as_dict=True).items():
-        snapshot.add(side, status, part.with_columns(col("_stamp").alias(VERSION)))
+    latest = repeated.drop_nulls(VERSION).group_by("id").agg(recon_latest=col(VERSION).max())
+    entries = stored.join(latest, on="id").filter((col("recon_latest") > col(VERSION)).fill_null(True)).sort("row")
+    raised = entries.with_columns(col("recon_latest").alias(VERSION))
+    return Changeset(added=split_by_status(side, raised), removed=split_by_status(side, entries))
+
+
+def diff_missing_ids(state: StoreState, delivery: Delivery, valid: pl.DataFrame, rejected: pl.DataFrame) -> VersionDiff:
+    """Reject all of a delivery's rows that have no id, and clear earlier ones that their files no longer have.
+
+    Such a row is known by its content, its file, and its number among the equal rows of that file.
+    """
+    side = delivery.side
+    rows = pl.concat([valid, rejected], how="diagonal").sort("row")
+    rows = _reject(rows, _is_readable, _MISSING_ID).with_columns(id=pl.lit(None, valid["id"].dtype))
+    before = state.read(side, ["rejected"], col("id").is_null())
+    refused, mended = rows, before
+    if before.height:
+        same = [*(name for name in state.schema.content(side) if name in valid.columns), *REJECTION, "origin"]
+        now, before = (it.with_columns(recon_nth=col("row").rank("ordinal").over(same)) for it in (rows, before))
+        read_again = before.filter(col("origin").cast(pl.String).is_in(delivery.origins))
+        refused = now.join(before, on=[*same, "recon_nth"], how="anti", nulls_equal=True).sort("row")
+        mended = read_again.join(now, on=[*same, "recon_nth"], how="anti", nulls_equal=True)
+    changes = Changeset(
+        added=[Entries(side, "rejected", refused.with_columns(run=pl.lit(state.metadata.run, pl.Int64)))],
+        removed=[Entries(side, "rejected", mended)],
+        counts=_count(side, rows.height, rows_rejected=refused.height),
+    )
+    return VersionDiff(
+        side, changes, valid.clear(), valid.clear(), mended.clear(), pl.concat([refused["key"], mended["key"]])
+    )
 
 
 def _reject(rows: pl.DataFrame, is_bad: pl.Expr, reason: str) -> pl.DataFrame:
@@ -152,32 +236,7 @@ def _reject(rows: pl.DataFrame, is_bad: pl.Expr, reason: str) -> pl.DataFrame:
     return rows.with_columns(pl.when(is_bad).then(value).otherwise(name).alias(name) for name, value in why.items())
 
 
-def lacks_id(ids: pl.Series) -> pl.Series:
-    return ids.str.strip_chars().fill_null("") == "" if ids.dtype == pl.String else ids.is_null()
-
-
-def _apart_from_nameless(rows: Rows) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
-    """Accepted and rejected rows that have an id, and the rows that have none."""
-    accepted, rejected = rows.accepted, rows.rejected
-    lacks, lacks_too = lacks_id(accepted["id"]), lacks_id(rejected["id"])
-    if not lacks.any() and not lacks_too.any():
-        return accepted, rejected, rejected.clear()
-    nameless = pl.concat([accepted.filter(lacks), rejected.filter(lacks_too)], how="diagonal").sort("row")
-    nameless = _reject(nameless, is_good, _NO_ID).with_columns(id=pl.lit(None, accepted["id"].dtype))
-    return accepted.filter(~lacks), rejected.filter(~lacks_too), nameless
-
-
-def _nameless_changes(
-    snapshot: StoreState, delivery: Delivery, nameless: pl.DataFrame, content: Sequence[str]
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The rows without an id that are not on the shelf yet, and the entries that their files no longer have."""
-    shelved = snapshot.read(delivery.side, ["rejected"], col("id").is_null())
-    if shelved.is_empty():
-        return nameless, shelved
-    same = [*content, "origin", "_nth"]
-    now, before = (rows.with_columns(_nth=col("row").rank("ordinal").over(same[:-1])) for rows in (nameless, shelved))
-    read_again = before.filter(col("origin").cast(pl.String).is_in(list(delivery.origins.values())))
-    return (
-        now.join(before, on=same, how="anti", nulls_equal=True),
-        read_again.join(now, on=same, how="anti", nulls_equal=True),
-    )
+def _count(side: Side, rows: int, **counts: int) -> Counts:
+    """The rows that are counted as nothing else were delivered again."""
+    counts["rows_redelivered"] = rows - sum(counts.values())
+    return Counts(Counter({(side, name): count for name, count in counts.items()}))

@@ -158,32 +158,21 @@ def test_currency_is_on_both_sides_or_neither():
 
 
 @pytest.mark.parametrize("memory_limit", [None, 1000])
-@pytest.mark.parametrize(
-    "given", [str, pl.scan_parquet, lambda path: pl.scan_parquet(path).filter(pl.col("amount") > 0)]
-)
-def test_a_wide_file_keeps_its_other_columns_until_they_are_asked_for(tmp_path, monkeypatch, given, memory_limit):
-    monkeypatch.setattr("recon.feeds.reader._MOST_UNUSED_CELLS_KEPT", 0)
+@pytest.mark.parametrize("given", [str, pl.scan_parquet])
+def test_the_snapshot_has_a_wide_files_other_columns_unless_they_are_declined(tmp_path, given, memory_limit):
     wide = SOURCE.with_columns(pl.col("amount").alias(f"extra {n}") for n in range(11))
     wide.write_parquet(path := tmp_path / "wide.parquet")
-    result = recon.reconcile(given(path), TARGET, memory_limit=memory_limit)
-    assert result.tables().input("source").collect_schema().len() == 5
-    joined = recon.reconcile(pl.scan_parquet(path).join(SOURCE.lazy(), on="id", how="semi"), TARGET)
-    assert joined.tables().input("source").collect_schema().len() == 16  # A join's order may differ next time.
-    taken_in_time = recon.reconcile(given(path), TARGET, memory_limit=memory_limit)
-    taken_in_time.summary.collect()
-    assert_frame_equal(taken_in_time.source.collect(), recon.reconcile(wide, TARGET).source.collect())
-    asked_first = recon.reconcile(given(path), TARGET, memory_limit=memory_limit).source.select("extra 3")
-    before = asked_first.collect()
+    whole = recon.reconcile(given(path), TARGET, memory_limit=memory_limit)
+    narrow = recon.reconcile(given(path), TARGET, memory_limit=memory_limit, keep_unused_columns=False)
+    pl.collect_all([whole.summary, narrow.summary])
     wide.reverse().write_parquet(path)
-    assert_frame_equal(asked_first.collect(), before)
-    assert result.source.select("id", "recon_outcome").collect().row(0) == ("s1", "date_window")
-    with pytest.raises(recon.ReconError, match="has changed since it was reconciled"):
-        result.source.collect()
+    assert_frame_equal(whole.source.collect(), recon.reconcile(wide, TARGET).source.collect())
+    assert_frame_equal(narrow.source.collect(), recon.reconcile(SOURCE, TARGET).source.collect())
 
 
 def test_the_output_spares_a_file_that_a_query_scans(tmp_path):
     SOURCE.write_parquet(tmp_path / "matches.parquet")
-    with pytest.raises(recon.ReconError, match="overwrite the input"):
+    with pytest.raises(recon.ReconError, match="recon did not write"):
         recon.reconcile(pl.scan_parquet(tmp_path / "matches.parquet").head(2), TARGET).write_parquet(tmp_path)
 
 
@@ -191,10 +180,9 @@ def test_the_output_spares_a_file_that_a_query_scans(tmp_path):
 def test_the_output_spares_every_file_of_a_glob_that_a_query_scans(query, tmp_path):
     for name in ("accepted", "pending", "rejected", "settled"):
         SOURCE.write_parquet(tmp_path / f"{name}.parquet")
-    with pytest.raises(recon.ReconError, match=r"overwrite the input .*rejected\.parquet"):
+    with pytest.raises(recon.ReconError, match=r"overwrite .*rejected\.parquet"):
         recon.reconcile(query(pl.scan_parquet(tmp_path / "*.parquet")), TARGET).write_parquet(tmp_path)
     assert_frame_equal(pl.read_parquet(tmp_path / "rejected.parquet"), SOURCE)
-    recon.reconcile(query(pl.scan_parquet(tmp_path / "[aps]*.parquet")), TARGET).write_parquet(tmp_path)
 
 
 @pytest.mark.parametrize("given", [str, pl.scan_parquet])
@@ -203,7 +191,7 @@ def test_a_file_url_is_the_same_place_as_its_path(given, read_as, written_as, tm
     (folder := tmp_path / "our books").mkdir()
     SOURCE.write_parquet(path := folder / "rejected.parquet")
     result = recon.reconcile(given(read_as(path)), TARGET)
-    with pytest.raises(recon.ReconError, match="overwrite the input"):
+    with pytest.raises(recon.ReconError, match="would overwrite"):
         result.write_parquet(written_as(folder))
     result.write_parquet(written_as(folder / "out"))
     assert_frame_equal(pl.read_parquet(folder / "out" / "matches.parquet"), result.matches.collect())
@@ -214,7 +202,7 @@ def test_a_failed_run_is_not_blamed_on_the_outputs_place(folder, tmp_path, monke
     def fail(*_):
         raise pl.exceptions.ComputeError("out of luck")
 
-    monkeypatch.setattr("recon.results.tables.EngineResult", fail)
+    monkeypatch.setattr("recon.execution.execute.match", fail)
     with pytest.raises(recon.ReconError, match="The run failed: out of luck"):
         recon.reconcile(SOURCE, TARGET).write_parquet(folder.format(tmp_path))
     assert not list(tmp_path.iterdir())
@@ -241,8 +229,7 @@ def test_a_rule_cannot_take_the_name_of_another_outcome(name):
 
 @pytest.mark.parametrize("memory_limit", [None, 1000])
 @pytest.mark.parametrize("is_taken_first", [False, True])
-def test_a_finished_run_can_write_its_rows_over_a_wide_input(tmp_path, monkeypatch, is_taken_first, memory_limit):
-    monkeypatch.setattr("recon.feeds.reader._MOST_UNUSED_CELLS_KEPT", 0)
+def test_a_finished_run_can_write_its_rows_over_a_wide_input(tmp_path, is_taken_first, memory_limit):
     wide = SOURCE.with_columns(pl.col("amount").alias(f"extra {n}") for n in range(11))
     wide.write_parquet(path := tmp_path / "wide.parquet")
     result = recon.reconcile(path, TARGET, memory_limit=memory_limit)

@@ -7,7 +7,7 @@ import polars as pl
 from polars.testing import assert_frame_equal
 
 from recon.feeds.feed import Feed
-from recon.feeds.reader import Reader, merged_details
+from recon.feeds.reader import FeedRows, Reader
 
 DAY = date(2026, 3, 2)
 
@@ -15,12 +15,12 @@ DAY = date(2026, 3, 2)
 def read(data, scale=4, batch_rows=3, **options):
     """A feed's reading. Reading it in batches must give the very same."""
     reader = Reader(Feed(data, **options), "target", scale, {})
-    whole, batches = reader.read(keep_input=True), list(reader.batches(batch_rows))
-    for table in ("accepted", "rejected", "skipped") if batches else ():
+    whole, batches = reader.read_all(reader.input_schema.names()), list(reader.read(batch_rows))
+    for table in ("valid", "rejected", "skipped"):
         assert_frame_equal(pl.concat(getattr(batch, table) for batch in batches), getattr(whole, table))
-    assert sum(batch.rows for batch in batches) == whole.rows == whole.accepted.height + whole.rejected.height
-    assert not whole.rows or merged_details(batch.details for batch in batches) == whole.details
-    assert whole.input.height == whole.rows + whole.details["rows_filtered"]
+    assert sum(batch.rows for batch in batches) == whole.rows == whole.valid.height + whole.rejected.height
+    assert not whole.rows or FeedRows.concat(batches).describe() == whole.describe()
+    assert whole.input.height == whole.rows + whole.describe()["rows_filtered"]
     assert whole.input.schema == reader.input_schema
     return whole
 
@@ -35,7 +35,7 @@ def column(name, values, dtype=None, **options):
 
 def by_row(reading, name):
     """A column of the accepted rows, with None for each rejected row."""
-    values = dict(reading.accepted.select("row", name).rows()) | dict.fromkeys(reading.rejected["row"])
+    values = dict(reading.valid.select("row", name).rows()) | dict.fromkeys(reading.rejected["row"])
     return [values[row] for row in sorted(values)]
 
 

@@ -8,7 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from recon import ReconError
-from recon.connectors.base import Connector
+from recon.connectors.frames import Frame
 from recon.parsing import text_amounts
 from tests.feeds.reading import DAY, amounts, by_row, column, read
 
@@ -39,7 +39,7 @@ def test_random_amounts_read_back(dress):
             written.append(DRESSES[dress][cent < 0].format(whole + (mark + decimals if decimals else "")))
         reading = column("amount", written)
         assert by_row(reading, "amount") == [cent * 100 for cent in cents], (mark, gap)
-        assert reading.details["conventions"]["decimal_mark"] == [mark]
+        assert reading.describe()["conventions"]["decimal_mark"] == [mark]
 
 
 @pytest.mark.parametrize(
@@ -97,13 +97,14 @@ def test_a_mixture_stops_the_run(written):
 
 
 def test_a_databases_numbers_are_plain():
-    class Database(Connector):
-        def scan(self):
-            return pl.LazyFrame({"reference": "A", "amount": ["1.234"], "date": DAY, "debit": -5})
+    class Database(Frame):
+        has_plain_numbers = True
 
-    assert amounts(read(Database())) == ["1.234"]
+    rows = pl.DataFrame({"reference": "A", "amount": ["1.234"], "date": DAY, "debit": -5})
+
+    assert amounts(read(Database(rows))) == ["1.234"]
     with pytest.raises(ReconError, match="debit_sign"):
-        read(Database(), debit="debit")
+        read(Database(rows), debit="debit")
 
 
 def test_currencies_beside_amounts_are_never_mixed_up():

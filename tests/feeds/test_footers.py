@@ -78,7 +78,7 @@ def test_footers(file, table, line):
 def test_lines_among_the_rows(file, thresholds, table, line):
     reading = with_line(file, table, line, 3)
     assert (amounts(reading), skipped(reading)) == (AMOUNTS, {4: line})
-    assert reading.accepted["row"].to_list() == [0, 1, 2, 3]
+    assert reading.valid["row"].to_list() == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize("at", [1, 3, 5])
@@ -127,7 +127,7 @@ def test_a_payment_with_a_bad_cell_is_rejected(file, table, line, at):
     ],
 )
 def test_payments_that_only_sound_like_totals(file, table, line, at):
-    assert with_line(file, table, line, at).accepted.height == 5
+    assert with_line(file, table, line, at).valid.height == 5
 
 
 @pytest.mark.parametrize(

@@ -95,13 +95,13 @@ def test_json_lines(file):
 def test_a_json_key_that_first_appears_far_down(file):
     lines = [json.dumps({"amount": 1, "date": "2026-03-02"})] * 9000
     path = file(*lines, json.dumps({"amount": 1, "date": "2026-03-02", "ref": "A"}), name="bank.ndjson")
-    assert read(path, reference="ref", batch_rows=5000).accepted["key"][-1] == "A"
+    assert read(path, reference="ref", batch_rows=5000).valid["key"][-1] == "A"
 
 
 @pytest.mark.parametrize("write", ["write_ipc", "write_ipc_stream", "write_parquet", "write_csv", "write_ndjson"])
 def test_a_format_is_known_by_its_content(tmp_path, write):
     getattr(BOOK, write)(tmp_path / "download")
-    assert read(tmp_path / "download").accepted.equals(read(BOOK).accepted)
+    assert read(tmp_path / "download").valid.equals(read(BOOK).valid)
 
 
 def parquet(folder, *frames):
@@ -151,7 +151,7 @@ def test_each_file_has_its_own_conventions(file, tmp_path):
     assert amounts(reading) == ["1234", "1.5", "1.234", "1.5", "1", "2.5", "1.234"]
     assert days(reading)[:4] == ["2026-03-04", "2026-04-13", "2026-04-03", "2026-04-13"]
     assert [(name[-5:], line) for name, line, _ in reading.skipped.rows()] == [("b.csv", 5), ("c.csv", 3), ("d.csv", 1)]
-    assert reading.details["conventions"]["decimal_mark"] == [",", "."]
+    assert reading.describe()["conventions"]["decimal_mark"] == [",", "."]
 
     file("reference,amount,date", "H,1,03/04/2026", name="ab.csv")
     with pytest.raises(ReconError, match=r"ab\.csv\): the dates"):
@@ -221,7 +221,8 @@ def test_a_file_delivered_again_before_it_is_read(file):
     reader = Reader(Feed(file("reference,amount,date", "A,1,2026-03-02")), "target", 4, {})
     reader = pickle.loads(pickle.dumps(reader))
     file("March", "date;amount;reference", "2026-03-03;2;B")
-    assert reader.read().accepted.select("key", "date").rows() == [("B", date(2026, 3, 3))]
+    with reader.watch():
+        assert reader.read_all().valid.select("key", "date").rows() == [("B", date(2026, 3, 3))]
 
 
 def test_parquet_files_with_and_without_arrows_types(tmp_path):

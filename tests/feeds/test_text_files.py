@@ -14,7 +14,7 @@ LINES = [",".join(row) for row in ROWS]
 
 
 def assert_usual(reading):
-    assert reading.accepted.select("reference", "description").rows() == [(row[0], row[3]) for row in ROWS]
+    assert reading.valid.select("reference", "description").rows() == [(row[0], row[3]) for row in ROWS]
     assert (amounts(reading), days(reading)) == (["10.5", "-3"], ["2026-03-02", "2026-03-03"])
 
 
@@ -24,7 +24,7 @@ def test_separators_and_line_ends(file, thresholds, separator, end):
     reading = read(file("Account 1, March", "", *(line.replace(",", separator) for line in (HEADER, *LINES)), end=end))
     assert_usual(reading)
     assert skipped(reading) == {1: "Account 1, March"}
-    assert reading.details["conventions"]["separator"] == [separator[0]]
+    assert reading.describe()["conventions"]["separator"] == [separator[0]]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
@@ -55,7 +55,7 @@ def test_an_encoding_that_shows_only_far_down(file, encoding, offset):
     rows, spare = divmod(offset - len(HEADER) - 1 - len(row), 1000)
     path = file(HEADER, *[row.ljust(999, "x")] * rows, row + "x" * spare + "é", row, encoding=encoding)
     assert path.read_bytes().index("é".encode(encoding)) == offset
-    assert read(path, batch_rows=9000).accepted["description"][-2] == "x" * spare + "é"
+    assert read(path, batch_rows=9000).valid["description"][-2] == "x" * spare + "é"
 
 
 @pytest.mark.parametrize("encoding, name", [("cp1250", "Łódź"), ("cp1251", "Оплата"), ("cp932", "振込手数料")])
@@ -101,14 +101,14 @@ def test_a_wrong_name_lists_the_real_header(file):
 
 def test_quotes_and_line_numbers(file, thresholds):
     reading = read(file(HEADER, '="007",1,2026-03-02,"two\nlines, ""quoted"""', "", "B,2,2026-03-02,", "Total,3"))
-    assert reading.accepted.select("reference", "description").rows() == [("007", 'two\nlines, "quoted"'), ("B", None)]
+    assert reading.valid.select("reference", "description").rows() == [("007", 'two\nlines, "quoted"'), ("B", None)]
     assert skipped(reading) == {6: "Total,3"}
 
 
 @pytest.mark.parametrize("rows_above", [10, 20_000])
 def test_a_formula_is_unwrapped_however_far_down(file, rows_above):
     path = file(HEADER, *["A,1.00,2026-03-02,plain"] * rows_above, '="007",2.00,2026-03-02,')
-    assert read(path, batch_rows=9000).accepted["reference"][-1] == "007"
+    assert read(path, batch_rows=9000).valid["reference"][-1] == "007"
 
 
 def test_many_small_files_of_which_some_are_malformed(file, tmp_path, thresholds):
@@ -173,7 +173,7 @@ def test_a_quote_does_not_run_from_one_file_into_the_next(file, tmp_path):
     rows = ["4,D,,40.00,2026-03-03", '5,E,monitor 27",50.00,2026-03-03', "6,F,,60.00,2026-03-03"]
     file("id,reference,description,amount,date", *rows, name="tuesday.csv")
     reading = read(tmp_path)
-    assert (reading.accepted["id"].to_list(), reading.rejected["id"].to_list()) == (["1", "4", "5", "6"], ["2"])
+    assert (reading.valid["id"].to_list(), reading.rejected["id"].to_list()) == (["1", "4", "5", "6"], ["2"])
 
 
 @pytest.mark.parametrize("between", [[], ["2,x,B,20.00,2026-03-02"]])
@@ -184,4 +184,4 @@ def test_two_stray_quotes_do_not_swallow_the_rows_between(file, thresholds, betw
     with pytest.raises(ReconError, match="opens a quote on line 2"):
         read(file(header, '"1,a","Joes bar,A,10.00,2026-03-02', *between, '3,27",C,"1,050.00",2026-03-03'))
     memo = read(file(header, '1,"Paid 2026-03-02, 2026-03-03, 2026-03-04,', 'with thanks",A,10.00,2026-03-02'))
-    assert memo.accepted["reference"].to_list() == ["A"]
+    assert memo.valid["reference"].to_list() == ["A"]

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 import recon
-from recon import Feed, ReconError
+from recon import Feed, ReconError, reconcile
 from recon.feeds.reader import Reader
 from tests.feeds.reading import DAY, amounts, by_row, column, days, read
 from tests.ledgers import ledger
@@ -102,7 +102,7 @@ def test_numeric_references_are_their_digits(dtype):
 def test_a_float_that_may_have_lost_digits_is_no_reference():
     reading = column("reference", [12.5, 2.0**53, float("nan"), 12.0])
     assert reading.rejected["row"].to_list() == [0, 1]
-    assert reading.accepted["key"].to_list() == [None, "12"]
+    assert reading.valid["key"].to_list() == [None, "12"]
 
 
 def test_keys():
@@ -125,7 +125,7 @@ def test_a_rare_currency_among_many_rows():
 @pytest.mark.parametrize("dtype", [pl.Categorical, pl.Enum(["1.50", "2026-03-02", "A"])])
 def test_categories_are_text(dtype):
     rows = pl.DataFrame({"reference": ["A"], "amount": ["1.50"], "date": ["2026-03-02"]}).cast(dtype)
-    assert read(rows).accepted.select("key", "amount", "date").rows() == [("A", 15000, DAY)]
+    assert read(rows).valid.select("key", "amount", "date").rows() == [("A", 15000, DAY)]
 
 
 BOOK = ledger("1 A 10.50 0", "2 _ -3 1 USD")
@@ -144,12 +144,12 @@ BOOK = ledger("1 A 10.50 0", "2 _ -3 1 USD")
     ],
 )
 def test_every_kind_of_frame_reads_alike(convert):
-    assert read(convert(BOOK)).accepted.equals(read(BOOK).accepted)
+    assert read(convert(BOOK)).valid.equals(read(BOOK).valid)
 
 
 def test_pandas_with_its_own_ways_of_writing_nothing():
     rows = pd.DataFrame({"reference": [1001, None], "amount": [1.1, 2.2], "date": pd.to_datetime(["2026-03-02"] * 2)})
-    assert read(rows).accepted.select("key", "amount").rows() == [("1001", 11000), (None, 22000)]
+    assert read(rows).valid.select("key", "amount").rows() == [("1001", 11000), (None, 22000)]
     with pytest.raises(ReconError, match="one type"):
         read(rows.assign(reference=[1, "A"]))
 
@@ -173,8 +173,8 @@ def test_a_query_runs_once_even_when_conventions_need_two_passes():
         return pl.DataFrame({"reference": "A", "amount": ["1,234", "2,5"], "date": DAY})
 
     query = pl.defer(rows, schema={"reference": pl.String, "amount": pl.String, "date": pl.Date})
-    batches = list(Reader(Feed(query), "source", 4, {}).batches(1))
-    assert ([batch.accepted["amount"].item() for batch in batches], calls) == ([12340, 25000], [1])
+    summary = reconcile(query, BOOK.drop("currency", strict=False).clear(), memory_limit=1).summary.collect()
+    assert (str(summary["amount"].sum()), calls) == ("3.7340", [1])
 
 
 @pytest.mark.parametrize(
@@ -205,15 +205,15 @@ def test_filtered_rows_keep_their_numbers_and_are_counted():
     )
     for condition in ("status IN ('s', 'z')", pl.col("status") > "p"):
         reading = read(rows, filter=condition)
-        assert (reading.accepted["row"].to_list(), reading.rejected["row"].to_list()) == ([2, 3], [4])
-        assert (reading.rows, reading.details["rows_filtered"]) == (3, 2)
+        assert (reading.valid["row"].to_list(), reading.rejected["row"].to_list()) == ([2, 3], [4])
+        assert (reading.rows, reading.describe()["rows_filtered"]) == (3, 2)
     result = recon.reconcile(Feed(rows, filter="status = 's'"), rows.slice(2, 2))
     assert result.source.collect()["recon_outcome"].to_list() == ["filtered", "filtered", "exact", "exact", "filtered"]
 
 
 def test_feeds_travel_to_workers():
     feed = pickle.loads(pickle.dumps(Feed(BOOK.lazy(), filter="currency = 'EUR'")))
-    assert Reader(feed, "source", 4, {}).read().rows == 1
+    assert Reader(feed, "source", 4, {}).read_all().rows == 1
 
 
 def test_an_expression_reads_only_its_columns_unless_it_selects_them(tmp_path):
@@ -223,6 +223,6 @@ def test_an_expression_reads_only_its_columns_unless_it_selects_them(tmp_path):
         for amount in (pl.col("net") + pl.col("tax"), pl.sum_horizontal(pl.selectors.integer()))
     )
     assert (named.columns_used(), selected.columns_used()) == (["date", "net", "tax"], None)
-    assert named.read().accepted["amount"].item() == selected.read().accepted["amount"].item() == 6
+    assert named.read_all().valid["amount"].item() == selected.read_all().valid["amount"].item() == 6
     typed = Feed(path, amount=pl.col("net").cast(pl.dtype_of("tax")), reference=None)
-    assert Reader(typed, "target", 0, {}).read().accepted["amount"].item() == 5
+    assert Reader(typed, "target", 0, {}).read_all().valid["amount"].item() == 5

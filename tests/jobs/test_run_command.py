@@ -11,7 +11,7 @@ import pytest
 
 from recon import Job
 from recon.cli import main, output
-from recon.jobs import Output
+from recon.jobs.job_file import Output
 from tests.ledgers import command, ledger
 
 

@@ -10,9 +10,9 @@ import pytest
 import recon
 from recon import Group, Key, Pair
 from recon.batch.row_arrays import EngineInput
+from recon.engine.run import classify, match
 from recon.engine.settings import Settings
-from recon.engine.tables import EngineResult
-from recon.execution.plan import Plan, read
+from recon.execution.execute import Plan
 from recon.matching.presets import rules_from_tables, rules_to_tables
 from tests.ledgers import exceptions, ledger, matches
 
@@ -103,11 +103,12 @@ def test_linked_rows_are_one_case_and_nothing_is_absorbed(tmp_path):
 
 
 def test_rows_kept_apart_go_to_their_next_best_partner():
-    plan = Plan.of(ledger("s1 A 1 0", "s2 B 1 0"), ledger("t1 A 1 0", "t2 A 1 0", "t3 B 1 0"), Settings.of())
-    apart = pl.DataFrame({"side": ["source", "target"] * 2, "row": [0, 0, 1, 2], "group": [1, 1, 2, 2]})
-    outcome = EngineResult(
-        EngineInput([reading.accepted for reading in read(plan.readers)], blocked_pairs=apart), plan.layout
+    plan = Plan.check(
+        ledger("s1 A 1 0", "s2 B 1 0"), ledger("t1 A 1 0", "t2 A 1 0", "t3 B 1 0"), Settings.from_options()
     )
+    apart = pl.DataFrame({"side": ["source", "target"] * 2, "row": [0, 0, 1, 2], "group": [1, 1, 2, 2]})
+    rows = EngineInput([reader.read_all().valid for reader in plan.readers], blocked_pairs=apart)
+    outcome = classify(match(rows, plan.schema))
     assert outcome.table("matches").collect()["id"].to_list() == ["s1", "t2"]
 
 

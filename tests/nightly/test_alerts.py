@@ -141,11 +141,17 @@ def test_an_alert_sets_the_exit_code_and_metrics_follow_each_run(tmp_path, recei
     ledger("s1 A 1 0").write_parquet(tmp_path / "ledger/1.parquet")
     done = command("run", job, "--json")
     assert (done.returncode, len(json.loads(done.stdout)["alerts"]), len(receiver.received)) == (3, 1, 1)
-    assert 'recon_rows_read{recon_job="job"} 1.0' in (tmp_path / "m/recon.prom").read_text()
+    assert (
+        f'recon_rows_read{{recon_job="job",textfile="{tmp_path}/m/recon.prom"}} 1.0'
+        in (tmp_path / "m/recon.prom").read_text()
+    )
     (tmp_path / "ledger/2.parquet").write_text("damaged")
     with pytest.raises(ReconError):
         recon.Job.load(job).run()
-    assert 'recon_run_success{recon_job="job"} 0.0' in (tmp_path / "m/recon.prom").read_text()
+    assert (
+        f'recon_run_success{{recon_job="job",textfile="{tmp_path}/m/recon.prom"}} 0.0'
+        in (tmp_path / "m/recon.prom").read_text()
+    )
 
 
 def test_a_one_off_job_alerts_when_it_fails(tmp_path, receiver):

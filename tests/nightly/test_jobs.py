@@ -9,7 +9,7 @@ import pytest
 
 import recon
 from recon import ReconError
-from recon.store import rematch as settling
+from recon.store import rematch
 from tests.ledgers import command, exceptions, ledger, matches
 from tests.nightly.nights import counts, day, job_file
 
@@ -182,8 +182,8 @@ def test_a_new_rate_tries_again_only_the_rows_that_it_concerns(tmp_path, store, 
     (rates := tmp_path / "rates.csv").write_text("base,quote,rate,date\nEUR,USD,1.1,2026-03-01\n")
     deliver(tmp_path, "ledger/1.parquet", "s1 A 10 0", "s2 B 10 5")
     deliver(tmp_path, "bank/1.parquet", "t1 A 13 0 USD", "t2 B 12 5 USD")
-    first, tried, outcome = recon.Job.load(job).run(day(9)), [], settling._outcome
-    monkeypatch.setattr(settling, "_outcome", lambda *it: tried.extend(it[2]["source"]["id"]) or outcome(*it))
+    first, tried, outcome = recon.Job.load(job).run(day(9)), [], rematch._run_engine
+    monkeypatch.setattr(rematch, "_run_engine", lambda *it: tried.extend(it[2]["source"]["id"]) or outcome(*it))
     assert recon.Job.load(job).run(day(9)).rows_matched == 0
     rates.write_text(rates.read_text() + "EUR,USD,1.2,2026-03-06\n")
     assert recon.Job.load(job).run(day(9)).fingerprint == first.fingerprint

@@ -115,7 +115,7 @@ def test_new_rules_are_tried_on_the_open_rows(store):
     night(store, 20, ["s1 A 10 0"], ["t1 A 10 9"])
     assert night(store, 21, rules=[recon.Pair(days=10, name="slow")]).exceptions_closed == 2
     assert matches(store) == {"s1+t1": "slow"}
-    assert store.setup.rules == [{"kind": "pair", "name": "slow", "days": 10}]
+    assert store.tables().config.rules == [{"kind": "pair", "name": "slow", "days": 10}]
 
 
 def test_what_a_tolerance_absorbs_stays_in_the_proof(store):

@@ -7,8 +7,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import recon
+from recon import tuning
 from recon.store import index
-from recon.store import segments as shelf
 from tests.nightly.nights import night
 from tests.random_books import SCHEMA, crowded_books
 
@@ -27,10 +27,10 @@ def only(rows, members, side):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_each_night_is_the_engine_on_all_that_was_open(store, seed, monkeypatch):
-    monkeypatch.setattr(shelf, "_MOST_SMALL_SEGMENTS", 3)
+    monkeypatch.setattr(tuning, "COMPACT_FROM_SMALL_SEGMENTS", 3)
     if seed % 4 == 0:  # Hashes that collide all the time.
-        real = index._prefixes
-        monkeypatch.setattr(index, "_prefixes", lambda values: real(values) >> 62 << 62)
+        real = index._hash_prefixes
+        monkeypatch.setattr(index, "_hash_prefixes", lambda values: real(values) >> 62 << 62)
     rng, sides = random.Random(seed), ("source", "target")
     waiting = dict(zip(sides, (frame.rows() for frame in crowded_books(seed, 90)), strict=True))
     rows, matched, was_open = {side: {} for side in sides}, set(), set()

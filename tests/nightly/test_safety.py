@@ -12,9 +12,8 @@ import polars as pl
 import pytest
 
 import recon
-from recon import ReconError
-from recon.store import catalogue, index
-from recon.store import segments as shelf
+from recon import ReconError, tuning
+from recon.store import catalogue, commit, index
 from tests.ledgers import ROOT, command, exceptions, ledger, matches
 from tests.nightly.nights import counts, job_file, night
 
@@ -109,7 +108,7 @@ def test_during_a_run_readers_see_the_last_commit_and_a_second_run_is_refused(st
 def test_files_that_no_run_needs_go_once_readers_have_had_their_time(store, monkeypatch):
     night(store, 10, ["s1 A 10 0"])
     (foreign := store.path / "data/notes.parquet").write_text("not the store's")
-    monkeypatch.setattr(catalogue, "_KEEP_DROPPED_S", -1)
+    monkeypatch.setattr(commit, "_KEEP_DROPPED_S", -1)
     night(store, 11, target=["t1 A 10 0"])
     assert [path.name.split("-")[:2] for path in files(store, "data") if path != foreign] == [
         ["source", "matched"],
@@ -119,8 +118,8 @@ def test_files_that_no_run_needs_go_once_readers_have_had_their_time(store, monk
 
 
 def test_many_small_nights_leave_few_files(store, monkeypatch):
-    monkeypatch.setattr(catalogue, "_KEEP_DROPPED_S", -1)
-    monkeypatch.setattr(shelf, "_MOST_SMALL_SEGMENTS", 4)
+    monkeypatch.setattr(commit, "_KEEP_DROPPED_S", -1)
+    monkeypatch.setattr(tuning, "COMPACT_FROM_SMALL_SEGMENTS", 4)
     for number in range(16):
         night(store, 10, [f"s{number} R{number} 10 0"])
     assert (len(files(store, "data")) <= 5, len(files(store, "index")) <= 3 * 6) == (True, True)
@@ -138,7 +137,8 @@ def test_indexes_are_rebuilt(store, monkeypatch, mishap):
     else:  # As after an upgrade of Polars.
         real = pl.Series.hash
         monkeypatch.setattr(pl.Series, "hash", lambda values, *_: real(values, 99))
-        monkeypatch.setattr(index, "hasher", index.hasher.__wrapped__)
+        monkeypatch.setattr(index, "name_hasher", index.name_hasher.__wrapped__)
+        monkeypatch.setattr(commit, "name_hasher", index.name_hasher)
     assert store.lookup("A")["matches"].height == 2
     assert counts(night(store, 11, ["s1 A 10 0"], ["t2 B 5 0"]), "rows_redelivered", "rows_matched") == (1, 2)
 
@@ -167,7 +167,7 @@ def test_a_catalogue_that_is_not_as_it_was_left_is_refused(tmp_path, statement, 
     with closing(sqlite3.connect(tmp_path / "catalogue.sqlite", isolation_level=None)) as db:
         db.execute(statement)
     with pytest.raises(ReconError, match=complaint):
-        store.prove()
+        store.tables().prove()
     assert complaint in command("verify", tmp_path).stderr
 
 

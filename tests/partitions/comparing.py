@@ -3,6 +3,12 @@
 import polars as pl
 from polars.testing import assert_frame_equal
 
+from recon.connectors.base import Size
+from recon.engine.settings import Settings
+from recon.execution.budget import Budget, Resources
+from recon.execution.execute import Plan
+from recon.execution.partitioned import spill_feeds
+from recon.execution.workers import Workers
 from tests.random_books import crowded_books
 
 TABLES = ("matches", "exceptions", "rejected", "summary")
@@ -25,3 +31,10 @@ def assert_same(result, expected, tables=(*TABLES, "source", "target")):
 def assert_same_files(folder, expected):
     for name in TABLES:
         assert_frame_equal(pl.read_parquet(folder / f"{name}.parquet"), getattr(expected, name).collect())
+
+
+def partition_sizes(rows, folder, memory_limit=None):
+    """The number of rows in each partition, when a frame is reconciled with itself."""
+    plan, budget = Plan.check(rows, rows, Settings.from_options()), Budget.measure(Resources(memory_limit=memory_limit))
+    spilled = spill_feeds(plan.readers, [Size.of_frame(rows)] * 2, [(), ()], plan.schema, budget, Workers(folder))
+    return sorted(partition.size.rows for partition in spilled.partitions)

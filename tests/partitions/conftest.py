@@ -1,12 +1,12 @@
 import pytest
 
-from recon.execution import budget
+from recon import tuning
 
 
 @pytest.fixture
 def small_steps(monkeypatch):
     """Lets a few hundred rows make many batches and partitions."""
-    monkeypatch.setattr(budget, "LEAST_BYTES", 1)
+    monkeypatch.setattr(tuning, "MIN_STEP_BYTES", 1)
 
 
 @pytest.fixture

@@ -13,8 +13,7 @@ import pytest
 
 import recon
 from benchmarks.workloads import books
-from recon.execution import blocks as pieces
-from recon.execution import workers
+from recon.execution import partitioned, workers
 from recon.execution.budget import Resources
 from recon.feeds.reader import Reader
 from tests.ledgers import command
@@ -52,7 +51,7 @@ class Watched(Executor):
 
     def submit(self, function, task, *arguments):
         call = partial(function, task, *arguments)
-        return self._executor.submit(watched, call, task.func.__name__, self._notes, self._fatal)
+        return self._executor.submit(watched, call, getattr(task, "func", function).__name__, self._notes, self._fatal)
 
 
 def watched(call, name, notes, fatal):
@@ -69,17 +68,16 @@ def test_rows_stay_with_the_workers(client, files, tmp_path, temp_dir, monkeypat
     expected = recon.reconcile(*files)
     expected.tables()
 
-    def only_summaries(piece, read=pieces.Piece.read):
-        frame = read(piece)
+    def only_totals(*arguments, read=partitioned.read_blocks):
+        frame = read(*arguments)
         assert "outcome" in frame.columns
         return frame
 
-    monkeypatch.setattr(pieces.Piece, "read", only_summaries)
+    monkeypatch.setattr(partitioned, "read_blocks", only_totals)
     monkeypatch.setattr(Reader, "read", None)
-    monkeypatch.setattr(Reader, "batches", None)
     result = recon.reconcile(*files, executor=Watched(client.get_executor(), tmp_path), temp_dir=temp_dir)
     assert_same(result, expected)
-    assert len(list(tmp_path.glob("_spill_share *"))) == len(list(tmp_path.glob("_run_one *"))) == 2
+    assert len(list(tmp_path.glob("_spill_split *"))) == len(list(tmp_path.glob("_run_keyed_pass *"))) == 2
 
 
 def test_rules_that_cross_keys_and_rows_from_memory(client):
@@ -103,7 +101,7 @@ def test_a_workers_refusal_reaches_the_caller(client, files):
         recon.reconcile(bad, files[1], executor=client.get_executor()).summary.collect()
 
 
-@pytest.mark.parametrize("fatal", ["_spill_share", "_run_one", "assemble"])
+@pytest.mark.parametrize("fatal", ["_spill_split", "_run_keyed_pass", "_assemble"])
 def test_a_killed_worker_changes_nothing(fatal, client, files, tmp_path):
     client.wait_for_workers(2, timeout=60)
     recon.reconcile(*files, executor=Watched(client.get_executor(), tmp_path, fatal)).write_parquet(tmp_path / "out")
@@ -125,6 +123,6 @@ def test_workers_must_share_the_folder_and_the_hash(tmp_path, monkeypatch):
         with pytest.raises(recon.ReconError, match=r"A worker cannot see .*temp_dir"):
             workers.Workers(tmp_path / "elsewhere", executor).run([int])
         versions = iter([("Polars 2.2",), ("Polars 2.3",), ("Polars 2.3",)])
-        monkeypatch.setattr(workers, "_fingerprint", versions.__next__)
+        monkeypatch.setattr(workers, "_versions", versions.__next__)
         with pytest.raises(recon.ReconError, match=r"A worker has Polars 2\.3, but this process has Polars 2\.2"):
             workers.Workers(tmp_path, executor).run([int])

@@ -1,13 +1,11 @@
-"""A stream is read under the conventions of its first rows. The answer must be that of its whole columns."""
+"""A feed that is read in chunks gets the formats that its whole columns show."""
 
 import random
 
 import pytest
 
 import recon
-from recon.execution import shares
-from recon.feeds.cells import ParsedCells
-from recon.feeds.inference import EarlyConventions, Misread
+from recon import tuning
 from tests.ledgers import ledger
 from tests.partitions.comparing import TABLES, assert_same
 
@@ -18,7 +16,7 @@ DATES = ["2026-03-12", "13/03/2026", "03/13/2026", "03/04/2026", "03.04.2026", "
 
 @pytest.fixture(autouse=True)
 def short_batches(monkeypatch):
-    monkeypatch.setattr(shares, "_STREAMED_ROWS", 10)
+    monkeypatch.setattr(tuning, "STREAM_CHUNK_ROWS", 10)
 
 
 def statement(path, *stretches):
@@ -44,15 +42,8 @@ def assert_same_both_ways(bank):
         assert streamed == whole
     else:
         assert_same(streamed, whole, [*TABLES, "skipped"])
-        assert streamed.tables().readings[1].details == whole.tables().readings[1].details
+        assert streamed.tables().inputs.feeds[1].describe() == whole.tables().inputs.feeds[1].describe()
     return streamed
-
-
-def test_a_file_written_one_way_is_gone_through_once(tmp_path, monkeypatch):
-    rows, make = [], ParsedCells.__init__
-    monkeypatch.setattr(ParsedCells, "__init__", lambda *args: rows.append(args[1].rows.height) or make(*args))
-    run(statement(tmp_path / "bank.csv", (50, "1,50", "13/03/2026")), memory_limit=1)
-    assert sum(rows) == LEDGER.height + 50
 
 
 def test_later_rows_outvote_the_first(tmp_path):
@@ -70,21 +61,6 @@ def test_later_rows_settle_what_the_first_leave_open(tmp_path):
 def test_later_rows_can_make_a_file_ambiguous(tmp_path):
     bank = statement(tmp_path / "bank.csv", (20, "1.50", "2026-03-12"), (20, "1,50", "2026-03-12"))
     assert "20 amount(s) with a decimal point and 20 with a comma" in assert_same_both_ways(bank)
-
-
-def test_misread_rows_give_up_their_room(tmp_path, temp_dir, monkeypatch):
-    def misread(_):
-        raise Misread
-
-    def count_pieces(*_):
-        counts.append(len(list(temp_dir.rglob("*.pieces"))))
-
-    counts, bank = [], statement(tmp_path / "bank.csv", (50, "1,50", "13/03/2026"))
-    monkeypatch.setattr(shares.Input, "check_count", count_pieces)
-    run(bank, memory_limit=1, temp_dir=temp_dir)
-    monkeypatch.setattr(EarlyConventions, "confirm", misread)
-    run(bank, memory_limit=1, temp_dir=temp_dir)
-    assert counts[-1] == counts[0] > 0
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -11,16 +11,12 @@ from polars.io.plugins import register_io_source
 
 import recon
 from benchmarks.workloads import books
-from recon.engine.settings import Settings
+from recon.connectors.files import Files
 from recon.execution import budget
 from recon.execution.budget import Resources, available_bytes
-from recon.execution.partitioned import OnDisk
-from recon.execution.plan import Plan
-from recon.execution.sizing import weigh
-from recon.execution.spill import partitioned
-from recon.results.tables import InMemory
+from recon.results.one_off import MemoryTables, PartitionedTables
 from tests.ledgers import ROOT, command, ledger
-from tests.partitions.comparing import assert_same, flawed_books
+from tests.partitions.comparing import assert_same, flawed_books, partition_sizes
 
 GB = 10**9
 
@@ -69,13 +65,13 @@ def test_small_input_takes_the_plain_path(temp_dir):
     source, target = flawed_books(3)
     for limit in (None, "4GB"):
         result = recon.reconcile(source, target.lazy(), memory_limit=limit, temp_dir=temp_dir)
-        assert isinstance(result.tables(), InMemory)
+        assert isinstance(result.tables(), MemoryTables)
         assert not list(temp_dir.iterdir())
 
 
 def test_large_input_partitions_by_itself(monkeypatch):
     monkeypatch.setattr(budget, "available_bytes", lambda: 50 * 10**6)
-    assert isinstance(recon.reconcile(*books(200_000)).tables(), OnDisk)
+    assert isinstance(recon.reconcile(*books(200_000)).tables(), PartitionedTables)
 
 
 @pytest.mark.parametrize("name", ["rows.csv", "rows.csv.gz", "rows.jsonl", "rows.parquet"])
@@ -85,8 +81,7 @@ def test_the_rows_of_a_file_are_estimated(name, tmp_path):
     path.write_bytes(gzip.compress(text, 1) if name.endswith("gz") else text)
     if name.endswith("parquet"):
         rows.write_parquet(path)
-    sizes = weigh(Plan.of(path, rows, Settings.of()), Resources(memory_limit="1GB")).sizes
-    assert sizes[0].rows == pytest.approx(rows.height, rel=0.1)
+    assert Files(recon.Feed(path)).estimate(None).rows == pytest.approx(rows.height, rel=0.1)
 
 
 @pytest.mark.parametrize("limit", [None, "100kB"])
@@ -100,7 +95,7 @@ def test_a_query_is_evaluated_once(limit):
 
     result = recon.reconcile(register_io_source(batches, schema=source.schema), target, memory_limit=limit)
     assert_same(result, recon.reconcile(source, target))
-    assert (len(runs), isinstance(result.tables(), OnDisk)) == (1, limit is not None)
+    assert (len(runs), isinstance(result.tables(), PartitionedTables)) == (1, limit is not None)
 
 
 def test_a_query_that_fails_part_way_starts_afresh():
@@ -133,10 +128,9 @@ def test_one_key_in_many_scopes_is_not_too_large():
     assert summary.group_by("outcome").agg(pl.col("rows").sum()).rows() == [("exact", 200_000)]
 
 
-def test_busy_keys_that_meet_in_a_partition_are_parted(small_steps):
+def test_busy_keys_that_meet_in_a_partition_are_parted(small_steps, tmp_path):
     rows = payments(2000, (pl.col("amount") % 20).cast(str))  # Each key takes most of the budget.
-    with partitioned(Plan.of(rows, rows, Settings.of()), Resources(memory_limit="240kB")) as partitions:
-        assert sorted(partition.size.rows for partition in partitions if partition.lots) == [200] * 20
+    assert partition_sizes(rows, tmp_path, "240kB") == [200] * 20
     assert_same(recon.reconcile(rows, rows, memory_limit="240kB"), recon.reconcile(rows, rows))
 
 

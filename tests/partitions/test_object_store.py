@@ -12,8 +12,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import recon
-from recon.execution import spill
-from recon.results.upload import RUN_KEY
+from recon.execution import partitioned
+from recon.results.parquet import RUN_KEY
 from tests.ledgers import command
 from tests.partitions.comparing import TABLES, assert_same, flawed_books
 
@@ -100,13 +100,13 @@ def test_a_job_file(bucket, options, expected, tmp_path):
 def test_an_object_that_arrives_during_the_run_is_noticed(bucket, options, monkeypatch):
     source, target = flawed_books(3)
 
-    def deal_and_deliver(*arguments, deal=spill.deal):
+    def deal_and_deliver(*arguments, deal=partitioned.hash_partition):
         source.head(5).write_parquet(f"{bucket}/ledger/9.parquet", storage_options=options)
         return deal(*arguments)
 
-    monkeypatch.setattr(spill, "deal", deal_and_deliver)
+    monkeypatch.setattr(partitioned, "hash_partition", deal_and_deliver)
     feed = recon.Feed(f"{bucket}/ledger/*.parquet", storage_options=options)
-    with pytest.raises(recon.ReconError, match=r"The source .* changed while it was being read"):
+    with pytest.raises(recon.ReconError, match=r"ledger/\*\.parquet changed while it was being read"):
         recon.reconcile(feed, target, memory_limit=1).summary.collect()
 
 

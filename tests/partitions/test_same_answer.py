@@ -9,14 +9,10 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import recon
-from recon.engine.settings import Settings
-from recon.execution.budget import Resources
-from recon.execution.partitioned import OnDisk
-from recon.execution.plan import Plan
-from recon.execution.spill import partitioned
 from recon.matching.presets import RULE_KINDS
+from recon.results.one_off import PartitionedTables
 from tests.ledgers import ledger
-from tests.partitions.comparing import assert_same, assert_same_files, flawed_books
+from tests.partitions.comparing import assert_same, assert_same_files, flawed_books, partition_sizes
 
 RULES = [
     recon.Pair(),
@@ -46,7 +42,7 @@ RULES = [
 def both_ways(source, target, tmp_path, resources=None, **options):
     result = recon.reconcile(source, target, **options, **(resources or {"memory_limit": 1}))
     expected = recon.reconcile(source, target, **options)
-    assert isinstance(result.tables(), OnDisk)
+    assert isinstance(result.tables(), PartitionedTables)
     assert_same(result, expected)
     result.write_parquet(tmp_path / "out")
     assert_same_files(tmp_path / "out", expected)
@@ -126,8 +122,8 @@ def test_text_files_keep_their_conventions_filter_and_skipped_lines(is_sent, sma
         result = both_ways(source, bank, tmp_path, {"memory_limit": "80kB", "executor": executor if is_sent else None})
     expected = recon.reconcile(source, bank)
     assert_same(result, expected, ["skipped"])
-    assert result.tables().readings[1].details == expected.tables().readings[1].details
-    assert (result.skipped.collect().height, result.tables().readings[1].details["rows_filtered"]) == (3, 33)
+    assert result.tables().inputs.feeds[1].describe() == expected.tables().inputs.feeds[1].describe()
+    assert (result.skipped.collect().height, result.tables().inputs.feeds[1].describe()["rows_filtered"]) == (3, 33)
 
 
 @pytest.mark.parametrize(
@@ -168,10 +164,9 @@ def test_expressions_that_look_across_rows_see_the_whole_feed(tmp_path):
         both_ways(feed, target, tmp_path, {"executor": executor})
 
 
-def test_keyless_rows_spread_over_the_partitions():
+def test_keyless_rows_spread_over_the_partitions(tmp_path):
     rows = pl.select(amount=pl.int_range(4000), date=date(2026, 3, 1), reference=pl.lit("N/A"))
-    with partitioned(Plan.of(rows, rows, Settings.of()), Resources()) as partitions:
-        sizes = [partition.size.rows for partition in partitions]
+    sizes = partition_sizes(rows, tmp_path)
     assert sum(sizes) == 8000
     assert max(sizes) < 1.3 * min(sizes)
 

@@ -11,8 +11,7 @@ import polars as pl
 import pytest
 
 import recon
-from recon.execution import partitioned as on_disk
-from recon.execution import spill
+from recon.execution import partitioned
 from recon.execution.workers import Workers, while_wanted
 from tests.ledgers import ROOT
 from tests.partitions.comparing import assert_same, assert_same_files, flawed_books
@@ -22,11 +21,11 @@ STALLING = f"""
 import sys, time
 sys.path.insert(0, {str(ROOT)!r})
 import recon, recon.cli
-from recon.execution import partitioned as on_disk
+from recon.execution import partitioned
 def stall(*_):
     print("under way", flush=True)
     time.sleep(60)
-on_disk._run = stall
+recon.execution.execute.run_partitions = stall
 """
 CALLS = {
     "command": "recon.cli.main('run a.parquet b.parquet --out out --memory-limit 1 --temp-dir temp'.split())",
@@ -64,7 +63,13 @@ def test_the_result_is_a_snapshot(files, tmp_path):
 
 @pytest.mark.parametrize(
     ("call", "stop"),
-    [("command", signal.SIGINT), ("library", signal.SIGINT), ("library", signal.SIGTERM), ("command", signal.SIGKILL)],
+    [
+        ("command", signal.SIGINT),
+        ("command", signal.SIGTERM),
+        ("library", signal.SIGINT),
+        ("library", signal.SIGTERM),
+        ("command", signal.SIGKILL),
+    ],
 )
 def test_files_go_when_the_process_is_stopped(call, stop, files, temp_dir):
     code = f"import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n{STALLING}{CALLS[call]}"
@@ -74,6 +79,9 @@ def test_files_go_when_the_process_is_stopped(call, stop, files, temp_dir):
         assert list(temp_dir.glob("*/*"))
         process.send_signal(stop)
         process.communicate(timeout=30)
+    if process.returncode == -stop != -signal.SIGINT:  # It had no chance to tidy up, so the next run does.
+        assert list(temp_dir.iterdir())
+        recon.reconcile(*files, memory_limit=1, temp_dir=temp_dir).summary.collect()
     assert not list(temp_dir.iterdir())
     assert not (temp_dir.parent / "out").exists()
 
@@ -87,7 +95,7 @@ def test_a_failure_stops_the_long_tasks_beside_it(tmp_path):
             time.sleep(0.01)
 
     with pytest.raises(ZeroDivisionError):
-        Workers(tmp_path).run([long_task, lambda: 1 / 0], lanes=2)
+        Workers(tmp_path).run([long_task, lambda: 1 / 0], slots=2)
     assert len(steps) < 2000
 
 
@@ -95,28 +103,29 @@ def test_a_full_disk_is_explained(monkeypatch, temp_dir):
     def full(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(on_disk, "set_aside", full)
+    monkeypatch.setattr(partitioned, "_spill_results", full)
     with pytest.raises(recon.ReconError, match=r"temporary files in .*No space left on device.*temp_dir"):
         recon.reconcile(*flawed_books(3), memory_limit=1, temp_dir=temp_dir).summary.collect()
     assert not list(temp_dir.iterdir())
 
 
 def test_a_file_that_changes_during_the_run_is_refused(files, monkeypatch):
-    def deal_and_deliver(*arguments, deal=spill.deal):
+    def deal_and_deliver(*arguments, deal=partitioned.hash_partition):
         time.sleep(0.005)
         files[0].touch()
         return deal(*arguments)
 
-    monkeypatch.setattr(spill, "deal", deal_and_deliver)
+    monkeypatch.setattr(partitioned, "hash_partition", deal_and_deliver)
     with pytest.raises(recon.ReconError, match=r"a\.parquet changed while it was being read"):
         recon.reconcile(*files, memory_limit=1).summary.collect()
 
 
 def test_a_lost_piece_fails_the_proof(monkeypatch, tmp_path):
-    def lossy(*arguments, set_aside=on_disk.set_aside):
-        return dict(list(set_aside(*arguments).items())[1:])
+    def lossy(*arguments, spill_results=partitioned._spill_results):
+        result = spill_results(*arguments)
+        return result._replace(tables={name: blocks[1:] for name, blocks in result.tables.items()})
 
-    monkeypatch.setattr(on_disk, "set_aside", lossy)
+    monkeypatch.setattr(partitioned, "_spill_results", lossy)
     with pytest.raises(recon.ReconError, match="The proof failed"):
         recon.reconcile(*flawed_books(3), memory_limit=1).write_parquet(tmp_path / "out")
     assert not (tmp_path / "out").exists()
@@ -139,3 +148,11 @@ def test_the_copy_of_a_packed_file_goes_to_temp_dir(tmp_path, store, monkeypatch
     result = store if is_nightly else recon.reconcile(path, path, temp_dir=tmp_path / "mine")
     assert result.matches.collect().height == 40_000
     assert not list((tmp_path / "mine").iterdir())
+
+
+def test_a_run_leaves_the_folders_of_living_runs_and_of_users_alone(temp_dir):
+    (temp_dir / "recon-notes").mkdir()
+    first = recon.reconcile(*flawed_books(3), memory_limit=1, temp_dir=temp_dir)
+    first.tables()
+    assert_same(recon.reconcile(*flawed_books(3), memory_limit=1, temp_dir=temp_dir), first)
+    assert (temp_dir / "recon-notes").is_dir()

@@ -1,0 +1,159 @@
+"""The tables of a one-off run: in memory, in the files of a partitioned run, or in an output folder."""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from recon import tuning
+from recon.engine.tables import EngineResult
+from recon.engine.totals import Totals
+from recon.errors import ReconError
+from recon.feeds.reader import FeedRows
+from recon.parallel import cached
+from recon.results.config import RunConfig
+from recon.results.parquet import CONFIG_KEY
+from recon.results.tables import Tables
+from recon.schema import ROW_TABLES, SIDE, SIDES, TABLES, Side, Status, TableName
+from recon.scratch import ScratchFolder, scan_own_files
+
+_STATUS_OF: dict[TableName, Status] = {"matches": "matched", "exceptions": "open", "rejected": "rejected"}
+
+
+@dataclass(frozen=True)
+class RunInputs:
+    """What went into a one-off run. The lists have the source's, then the target's."""
+
+    config: RunConfig
+    feeds: Sequence[FeedRows]  # Only their counts, conventions and skipped lines are used.
+    snapshots: Sequence[pl.LazyFrame | None]  # The caller's rows as they were read, if the run kept them.
+
+
+class RunTables(Tables):
+    """The tables of a run that this process has made."""
+
+    def __init__(self, inputs: RunInputs) -> None:
+        self.inputs = inputs
+
+    @property
+    def config(self) -> RunConfig:
+        return self.inputs.config
+
+    @property
+    def rows_read(self) -> Mapping[Side, int]:
+        return {side: feed.rows for side, feed in zip(SIDES, self.inputs.feeds, strict=True)}
+
+    @property
+    def skipped(self) -> pl.DataFrame:
+        sides = zip(SIDES, self.inputs.feeds, strict=True)
+        return pl.concat(feed.skipped.select(pl.lit(side, SIDE).alias("side"), pl.all()) for side, feed in sides)
+
+    def count_cases(self) -> int:
+        """A case's id is made from its first row, so counting the cases needs no memory."""
+        is_first = pl.col("case_id") == 2 * pl.col("row") + (pl.col("side") == "target")
+        return int(self.table("exceptions", ["side", "row", "case_id"]).select(is_first.sum()).collect().item())
+
+
+class MemoryTables(RunTables):
+    """The result of one pass of the engine."""
+
+    def __init__(self, inputs: RunInputs, result: EngineResult) -> None:
+        super().__init__(inputs)
+        self._result = result
+
+    @property
+    def totals(self) -> Totals:
+        return self._result.totals
+
+    def table(self, name: TableName, columns: Sequence[str] | None = None) -> pl.LazyFrame:
+        return self._result.table(name, columns)
+
+    def table_to_write(self, name: str) -> tuple[pl.LazyFrame, Mapping[str, pl.DataType]]:
+        if name not in ROW_TABLES:
+            return super().table_to_write(name)
+        return self._result.table(name, coded=True), self._result.schema.columns(name)
+
+    def evaluate(self, rows: pl.LazyFrame) -> Iterator[pl.DataFrame]:
+        yield rows.collect(engine="in-memory" if self._result.rows < tuning.STREAM_RESULT_FROM_ROWS else "streaming")
+
+
+class PartitionedTables(RunTables):
+    """The Parquet files that a partitioned run has put together. They live as long as this object does."""
+
+    def __init__(
+        self, inputs: RunInputs, files: Mapping[TableName, Path], totals: Totals, scratch: ScratchFolder
+    ) -> None:
+        super().__init__(inputs)
+        self._files, self._totals, self._scratch = files, totals, scratch
+
+    @property
+    def totals(self) -> Totals:
+        return self._totals
+
+    def table(self, name: TableName, columns: Sequence[str] | None = None) -> pl.LazyFrame:
+        rows = self.summary.lazy() if name == "summary" else scan_own_files(self._files[name])
+        return rows if columns is None else rows.select(columns)
+
+    def prove(self) -> None:
+        """The totals were counted before the rows went to disk, so also check that all of them came back."""
+        super().prove()
+        for name, status in _STATUS_OF.items():
+            written, expected = self.table(name).select(pl.len()).collect().item(), self.totals.rows(status)
+            if written != expected:
+                raise ReconError(f"The proof failed: {name} should have {expected:,} rows, but has {written:,}.")
+
+    def hand_over(self, name: str, destination: Path) -> bool:
+        if name not in ROW_TABLES:
+            return False
+        # A link costs nothing, but a caller who keeps the result could then change it through the output.
+        if all(snapshot is None for snapshot in self.inputs.snapshots):
+            with suppress(OSError):  # The output may be on another file system.
+                os.link(self._files[name], destination)
+                return True
+        shutil.copyfile(self._files[name], destination)
+        return True
+
+
+class FolderTables(Tables):
+    """The output folder of an earlier run, or of a store."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        if not folder.is_dir():
+            raise ReconError(f"{folder} is not a folder. Give the output folder of a run, a store, or a job file.")
+        absent = [f"{name}.parquet" for name in TABLES if not (folder / f"{name}.parquet").is_file()]
+        if absent:
+            raise ReconError(f"{folder} is not the output of a run: it has no {', '.join(absent)}.")
+
+    @property
+    def totals(self) -> Totals:
+        return self._stated_totals
+
+    @cached
+    def _stated_totals(self) -> Totals:
+        return Totals.from_summary(self.table("summary").collect())
+
+    @property
+    def rows_read(self) -> Mapping[Side, int]:
+        return self.totals.rows_by_side()
+
+    @property
+    def config(self) -> RunConfig | None:
+        return self._stored_config
+
+    @cached
+    def _stored_config(self) -> RunConfig | None:
+        text = pl.read_parquet_metadata(self._folder / "summary.parquet").get(CONFIG_KEY)
+        return None if text is None else RunConfig.from_json(text)  # Another program may have rewritten the file.
+
+    @property
+    def has_statuses(self) -> bool:
+        return "age_days" in self.table("exceptions").collect_schema() and "age_days" not in self.by
+
+    def table(self, name: TableName, columns: Sequence[str] | None = None) -> pl.LazyFrame:
+        rows = scan_own_files(self._folder / f"{name}.parquet")
+        return rows if columns is None else rows.select(columns)

@@ -1,0 +1,180 @@
+"""The one way out: writes `Tables` to a folder or an object store, whole or not at all."""
+
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import polars as pl
+
+from recon.errors import LIBRARY_ERRORS, ReconError, first_line, translate_errors
+from recon.options import validate_options
+from recon.parallel import parallel_map
+from recon.paths import check_apart, hide_secrets, is_url, normalize_location, redact_url
+from recon.results.parquet import CONFIG_KEY, DEFAULT_COMPRESSION, RUN_KEY, TABLE_KEY, Compression, write_parquet
+from recon.results.tables import Tables
+from recon.stages import stage
+
+# The largest comes first, since it is the likeliest to fail.
+# The summary comes last, and so says that a run is complete.
+# Each has a column by which it can be told from a user's file of the same name.
+_OWN_COLUMN = {
+    "matches": "match_id",
+    "exceptions": "case_type",
+    "rejected": "reason",
+    "skipped": "line",
+    "summary": "outcome",
+}
+
+
+@dataclass(frozen=True)
+class ParquetSink:
+    """A folder or an object-store URL that takes each table as `NAME.parquet`."""
+
+    path: str
+    storage_options: Mapping[str, str] | None = field(default=None, repr=False)
+    compression: Compression = DEFAULT_COMPRESSION
+
+    def __post_init__(self) -> None:
+        validate_options(self)
+        object.__setattr__(self, "path", normalize_location(self.path))
+
+    @property
+    def files(self) -> dict[str, str]:
+        """The place of each table."""
+        separator = "/" if is_url(self.path) else os.sep
+        return {name: f"{(self.path or os.curdir).rstrip(separator)}{separator}{name}.parquet" for name in _OWN_COLUMN}
+
+    @contextmanager
+    def open(self, inputs: Iterable[str]) -> Iterator[Callable[[Tables], None]]:
+        """Check the place, and give a function that proves and writes tables. `inputs` are files that the run reads.
+
+        In a folder, the files take their names only when the block ends well. An object store cannot wait like that.
+        """
+        check_apart(list(self.files.values()), inputs)
+        if is_url(self.path):
+            yield self._upload
+            return
+        self._check_replaceable()
+        with stage_files(Path(self.path), [f"{name}.parquet" for name in _OWN_COLUMN]) as scratch:
+            yield lambda tables: self._write_folder(tables, scratch)
+
+    def _write_folder(self, tables: Tables, folder: Path) -> None:
+        def write(name: str) -> None:
+            path = folder / f"{name}.parquet"
+            if name == "summary":  # This overlaps with writing the matches, and nothing is published until it holds.
+                tables.prove()
+            if name == "skipped" and tables.skipped.is_empty():
+                return
+            if not (self.compression == DEFAULT_COMPRESSION and tables.hand_over(name, path)):
+                self._write_table(tables, name, path)
+
+        with stage("write"), blame_place(self.path):
+            parallel_map(write, _OWN_COLUMN)
+
+    def _upload(self, tables: Tables) -> None:
+        """Write the tables one by one. Even an empty `skipped` goes, since Polars cannot remove an earlier one."""
+        tables.prove()
+        run, done = {RUN_KEY: uuid.uuid4().hex}, list[str]()
+        with stage("upload"):
+            self._check_replaceable()
+            for name, url in self.files.items():
+                try:
+                    self._write_table(tables, name, url, run)
+                except Exception as error:  # Each cloud's credential library has errors of its own.
+                    reason = hide_secrets(first_line(error), self.path, self.storage_options)
+                    state = (
+                        f"Only {', '.join(done)} were replaced; run again" if done else "Earlier output is untouched"
+                    )
+                    raise ReconError(f"Cannot write to {redact_url(self.path)}: {reason}. {state}.") from None
+                done.append(f"{name}.parquet")
+
+    def _write_table(self, tables: Tables, name: str, path: Path | str, marks: Mapping[str, str] | None = None) -> None:
+        metadata = {TABLE_KEY: name, **(marks or {})}
+        if name == "summary" and tables.config is not None:
+            metadata[CONFIG_KEY] = tables.config.to_json()
+        rows, schema = tables.table_to_write(name)
+        write_parquet(
+            rows, path, schema, compression=self.compression, metadata=metadata, storage_options=self.storage_options
+        )
+
+    def _check_replaceable(self) -> None:
+        """Raise unless every file that is in the way is recon's own. Any other may be what a LazyFrame scans.
+
+        | The file in the way                                  | Beside a marked file | Elsewhere |
+        | ---------------------------------------------------- | -------------------- | --------- |
+        | Is marked: its metadata has a key of recon's         | Replaced             | Replaced  |
+        | Has its table's columns, or is too damaged to tell   | Replaced             | Refused   |
+        | Has other columns                                    | Refused              | Refused   |
+        """
+        options = dict(self.storage_options) if self.storage_options and is_url(self.path) else None
+        is_output, unmarked = False, dict[str, bool]()  # For each unmarked file, whether it could be that table.
+        for name, path in self.files.items():
+            try:
+                if any(key.startswith("recon:") for key in pl.read_parquet_metadata(path, storage_options=options)):
+                    is_output = True
+                else:
+                    columns = pl.scan_parquet(path, glob=False, storage_options=options).collect_schema()
+                    unmarked[path] = "side" in columns and _OWN_COLUMN[name] in columns
+            except FileNotFoundError:
+                continue
+            except (Exception, *LIBRARY_ERRORS):
+                if is_url(path):  # The key may give only the right to write. Any other fault will show in the upload.
+                    break
+                if os.path.isfile(path):
+                    unmarked[path] = True
+        for path, could_be_table in unmarked.items():
+            if not (is_output and could_be_table):
+                raise ReconError(
+                    f"The output would overwrite {redact_url(path)}, which recon did not write and which may be an "
+                    "input. Move that file, or choose another place."
+                )
+
+
+@contextmanager
+def stage_files(folder: Path, names: Sequence[str]) -> Iterator[Path]:
+    """Give a scratch folder, whose files `names` move into `folder` if the block ends well. Other files there stay."""
+    for name in names:
+        if (folder / name).is_dir():
+            raise ReconError(f"{folder / name} is a folder, so the output cannot take its name. Choose another place.")
+    with blame_place(folder):
+        is_new = not folder.exists()
+        home = folder.parent if is_new else folder  # A rename must stay within one file system.
+        home.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(prefix=".recon-", dir=home))
+    try:
+        fresh = scratch / "new"
+        with blame_place(folder):
+            fresh.mkdir()
+        yield fresh
+        with blame_place(folder):
+            if is_new and not folder.exists():
+                fresh.rename(folder)
+            else:
+                _replace_files(fresh, folder, names)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def blame_place(folder: Path | str) -> AbstractContextManager[None]:
+    """Within the block, a library's error is reported as a failure to write to the folder."""
+    return translate_errors(lambda reason: f"Cannot write to {folder}: {reason}. Earlier output is untouched.")
+
+
+def _replace_files(fresh: Path, folder: Path, names: Sequence[str]) -> None:
+    """Move every old file out before a new one comes in, so that even a kill here cannot mix two runs."""
+    moves = [(folder / name, fresh.parent / f"old-{name}") for name in names if os.path.lexists(folder / name)]
+    moves += [(fresh / name, folder / name) for name in names if (fresh / name).exists()]
+    done = []
+    try:
+        for origin, destination in moves:
+            origin.rename(destination)
+            done.append((origin, destination))
+    except BaseException:
+        for origin, destination in reversed(done):
+            destination.rename(origin)
+        raise

@@ -1,0 +1,88 @@
+"""The small things that a store remembers from one run to the next, and the names that they are stored under."""
+
+import dataclasses
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Any
+
+import polars as pl
+
+from recon.results.config import FeedConfig, RunConfig
+from recon.schema import SIDE, SIDES, Side
+from recon.store.schema import StoreSchema
+
+BLOCKED_PAIRS = {"side": SIDE, "row": pl.Int64(), "group": pl.Int64()}
+RATES = {"rule": pl.Int64(), **dict.fromkeys(("base", "quote", "rate", "date"), pl.String())}
+
+# Each key of the stored JSON, which must never change, and the field that it holds.
+_STORED = {
+    "run": "run",
+    "as_of": "as_of",
+    "next_row": "next_row",
+    "cases_open": "cases_open",
+    "revisit": "cases_to_retry",
+    "meaning": "read_as",
+    "rules": "rules",
+    "setups": "feeds",
+    "watermarks": "cursors",
+    "last_heard": "last_news",
+}
+
+
+@dataclass(frozen=True)
+class Metadata:
+    run: int = 0  # The last run that was done.
+    as_of: str | None = None  # Its day.
+    next_row: Mapping[Side, int] = field(default_factory=lambda: dict.fromkeys(SIDES, 0))
+    cases_open: int = 0
+    cases_to_retry: Sequence[int] = ()  # A decision or a new rate has left these for the rules to try again.
+    read_as: Mapping[str, Any] = field(default_factory=dict)  # The options under which the stored rows were read.
+    rules: Sequence[Mapping[str, Any]] = ()  # Those of the last run, as tables, without their rates.
+    feeds: Mapping[Side, Mapping[str, Any]] = field(default_factory=dict)  # Each side's stored `FeedConfig`.
+    cursors: Mapping[Side, Any] = field(default_factory=dict)  # How far each feed has been read.
+    last_news: Mapping[Side, str] = field(default_factory=dict)  # The day on which each side last brought something.
+    schema: StoreSchema = field(default_factory=StoreSchema)
+    blocked_pairs: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=BLOCKED_PAIRS))  # Undone matches.
+    rates: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=RATES))  # By the number of their rule.
+
+    @classmethod
+    def from_stored(cls, text: bytes, frames: Mapping[str, pl.DataFrame]) -> "Metadata":
+        stored = json.loads(text)
+        rows = {side: dict(frames[f"{side} columns"].schema) for side in SIDES}
+        evidence = dict(frames["evidence"].drop("row").schema)
+        return cls(
+            **{name: stored[key] for key, name in _STORED.items()},
+            schema=StoreSchema(stored["meaning"]["scale"], stored["meaning"]["by"], rows, evidence),
+            blocked_pairs=frames["apart"],
+            rates=frames.get("rates", pl.DataFrame(schema=RATES)),
+        )
+
+    def to_stored(self) -> tuple[bytes, dict[str, pl.DataFrame]]:
+        """Return the JSON, and the frames by their names. Dtypes are stored as frames without rows."""
+        frames = {f"{side} columns": pl.DataFrame(schema=self.schema.rows[side]) for side in SIDES}
+        frames["evidence"] = pl.DataFrame(schema={"row": pl.Int64, **self.schema.evidence})
+        frames["apart"] = self.blocked_pairs
+        if self.rates.height:
+            frames["rates"] = self.rates
+        return json.dumps({key: getattr(self, name) for key, name in _STORED.items()}).encode(), frames
+
+    @property
+    def day(self) -> date:
+        """The day that decides which rows are pending, and how old they are."""
+        return date.fromisoformat(self.as_of) if self.as_of else date.today()
+
+    @property
+    def config(self) -> RunConfig:
+        rules = [
+            {**rule, "rates": self.rates.filter(rule=number).drop("rule").to_dicts()} if "rates" in rule else rule
+            for number, rule in enumerate(self.rules)
+        ]
+        return RunConfig(rules=rules, feeds={side: FeedConfig.from_stored(self.feeds.get(side, {})) for side in SIDES})
+
+    def take_spare_ids(self, count: int) -> tuple[pl.Series, "Metadata"]:
+        """Return ids for matches or cases that no row's number will ever give, and the metadata after that."""
+        first = self.next_row["source"]
+        after = dataclasses.replace(self, next_row={**self.next_row, "source": first + count})
+        return pl.int_range(first, first + count, eager=True) * 2, after
