@@ -2,7 +2,7 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,12 +13,38 @@ from numpy.typing import NDArray
 
 from recon import tuning
 from recon.errors import translate_errors
-from recon.feeds.feed import Feed
+from recon.paths import Location
 from recon.schema import SKIPPED
 
 Convention = tuple[str, str]  # Such as ("separator", ";").
 
 _SAMPLE_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What reading files needs to know of a feed. The options that `Feed` has too mean the same here."""
+
+    columns: Mapping[str, Sequence[str]]  # For each field that is turned on, the columns that it is made from.
+    named_fields: frozenset[str]  # The fields whose column the feed names.
+    computed_fields: frozenset[str]  # The fields that are expressions.
+    has_header: bool
+    separator: str | None
+    encoding: str | None
+    sheet: str | None
+    date_format: str | None
+    decimal_mark: str | None
+    timezone: str | None
+    placeholders: Sequence[str]
+    storage_options: dict[str, str] | None = field(repr=False)
+    temp_dir: Location | None
+
+    def columns_of(self, *fields: str) -> list[str]:
+        return [column for name in fields for column in self.columns.get(name, ())]
+
+    @property
+    def amount_columns(self) -> list[str]:
+        return self.columns_of("amount", "credit", "debit")
 
 
 class Size(NamedTuple):
@@ -51,7 +77,8 @@ class Chunk:
     rows: pl.DataFrame
     files: Sequence[str] = ("",)  # Names for messages. Formats are inferred for each file.
     file: NDArray[np.integer] | None = None  # Each row's index in `files`, where there are several.
-    flaws: pl.DataFrame | None = None  # `value` and `reason` for each row; null unless its whole line is in doubt.
+    # A `value` and a `reason` for each row. They are null unless its whole line is in doubt.
+    malformed_lines: pl.DataFrame | None = None
     skipped: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=SKIPPED))
     conventions: frozenset[Convention] = frozenset()
 
@@ -61,17 +88,20 @@ class Chunk:
             return chunks[0]
         numbers: dict[str, int] = {}
         renumbered = [[numbers.setdefault(name, len(numbers)) for name in chunk.files] for chunk in chunks]
-        file = flaws = None
+        file = malformed_lines = None
         if len(numbers) > 1:
             parts = zip(renumbered, chunks, strict=True)
             file = np.concatenate([np.array(new, np.uint32)[chunk.file_of_rows()] for new, chunk in parts])
-        if any(chunk.flaws is not None for chunk in chunks):
-            flaws = pl.concat(no_flaws(chunk.rows.height) if chunk.flaws is None else chunk.flaws for chunk in chunks)
+        if any(chunk.malformed_lines is not None for chunk in chunks):
+            malformed_lines = pl.concat(
+                no_malformed_lines(chunk.rows.height) if chunk.malformed_lines is None else chunk.malformed_lines
+                for chunk in chunks
+            )
         return cls(
             pl.concat(chunk.rows for chunk in chunks),
             list(numbers),
             file,
-            flaws,
+            malformed_lines,
             pl.concat(chunk.skipped for chunk in chunks),
             frozenset().union(*(chunk.conventions for chunk in chunks)),
         )
@@ -95,12 +125,12 @@ class Chunk:
                 self,
                 rows=self.rows.slice(start, rows),
                 file=None if self.file is None else self.file[start : start + rows],
-                flaws=None if self.flaws is None else self.flaws.slice(start, rows),
+                malformed_lines=None if self.malformed_lines is None else self.malformed_lines.slice(start, rows),
                 skipped=self.skipped.clear() if start else self.skipped,
             )
 
 
-def no_flaws(rows: int) -> pl.DataFrame:
+def no_malformed_lines(rows: int) -> pl.DataFrame:
     return pl.DataFrame(schema={"value": pl.String, "reason": pl.String}).clear(rows)
 
 
@@ -190,7 +220,3 @@ class FileGroup(ABC):
     def scan(self, categoricals_as_text: bool = False) -> pl.LazyFrame | None:
         """Return a scan that can be counted and sliced without reading, if the format has one."""
         return None
-
-
-def polars_options(feed: Feed) -> dict[str, str] | None:
-    return dict(feed.storage_options) if feed.storage_options else None

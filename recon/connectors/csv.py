@@ -18,21 +18,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from recon import tuning
-from recon.connectors.base import Chunk, FileGroup
-from recon.connectors.csv_layout import CsvHead, CsvLayout, find_head
+from recon.connectors.base import Chunk, FileGroup, ReadOptions
+from recon.connectors.csv_layout import CsvHead, CsvLayout
 from recon.connectors.footers import Lines, skip_other_lines
-from recon.connectors.headers import HeaderFinder
 from recon.connectors.text import TextFile
 from recon.errors import ReconError
-from recon.feeds.feed import Feed
 from recon.schema import SKIPPED
 
 _MIN_DATE_AND_AMOUNT_BYTES = 7
 _DATE = r"[0-9]{1,4}[-/. ]\w{1,9}[-/. ][0-9]{2}"
-
-
-def head_of(data: bytes, name: str, feed: Feed, finder: HeaderFinder) -> CsvHead:
-    return find_head(data, name, feed)
 
 
 class _File(NamedTuple):
@@ -55,21 +49,21 @@ class _Records:
 _Parse = Callable[[], Iterable[_Records]]  # Goes through all the records, as often as it is called.
 
 
-class Delimited(FileGroup):
+class CsvFiles(FileGroup):
     """One large file, or many small ones of one layout."""
 
     has_headers = True
 
-    def __init__(self, file: TextFile, head: CsvHead, size: int | None, feed: Feed) -> None:
+    def __init__(self, file: TextFile, head: CsvHead, size: int | None, options: ReadOptions) -> None:
         """`size` is the length of the file's text in bytes, if its head was all of it."""
         super().__init__([file.path], pl.Schema(dict.fromkeys(head.layout.names, pl.String)))
-        self._files, self._layout, self._feed = [_File(file, head)], head.layout, feed
+        self._files, self._layout, self._options = [_File(file, head)], head.layout, options
         self._is_small = size is not None and size <= tuning.SMALL_TEXT_FILE_BYTES
         self._size = size or 0
         self._can_stream: bool | None = None  # Whether Polars takes the large file, once that has been tried.
 
     def absorbs(self, other: FileGroup) -> bool:
-        if not (isinstance(other, Delimited) and self._is_small and other._is_small):
+        if not (isinstance(other, CsvFiles) and self._is_small and other._is_small):
             return False
         if other._layout != self._layout or self._size > tuning.TEXT_GROUP_BYTES:
             return False
@@ -127,12 +121,12 @@ class Delimited(FileGroup):
                 start += records.cells.height
 
         passes = functools.partial(iter, list(lines())) if keep else lines
-        return skip_other_lines(passes, self._feed, self._layout.names, self._layout.separator)
+        return skip_other_lines(passes, self._options, self._layout.names, self._layout.separator)
 
 
 def _read_body(file: _File) -> bytes:
     """Read the lines below a small file's header."""
-    body = file.text.head()[0][file.head.size :]
+    body = file.text.read_head()[0][file.head.size :]
     return body + b"\n" if body and not body.endswith(b"\n") else body
 
 
@@ -225,12 +219,12 @@ def _check_quotes(records: _Records, files: Sequence[_File], layout: CsvLayout) 
     The sign is a record with a separator inside a cell, and a later line that has a date and a row's worth of cells.
     Text that is well formed gets the benefit of the doubt, unless its first and last lines are both exactly rows.
 
-    | Record, under the header `id,memo,date`     | Verdict                                       |
-    | ------------------------------------------- | --------------------------------------------- |
-    | `1,"Rent⏎March",2026-03-02`                 | It is a memo of two lines.                    |
-    | `1,"Rent⏎flat 2, March",2026-03-02`         | So is this, since its first line is no row.   |
-    | `1,"Joe,2026-03-02⏎2,a 27",2026-03-03`      | Stop: two stray quotes have joined two rows.  |
-    | `1,"Joe⏎2,Ann,2026-03-03⏎3,Bob,2026-03-04`  | Stop: the quote is never closed.              |
+    | Record, under the header `id,memo,date`    | Verdict                                      |
+    | ------------------------------------------ | -------------------------------------------- |
+    | `1,"Rent⏎March",2026-03-02`                | It is a memo of two lines.                   |
+    | `1,"Rent⏎flat 2, March",2026-03-02`        | So is this, since its first line is no row.  |
+    | `1,"Joe,2026-03-02⏎2,a 27",2026-03-03`     | Stop: two stray quotes have joined two rows. |
+    | `1,"Joe⏎2,Ann,2026-03-03⏎3,Bob,2026-03-04` | Stop: the quote is never closed.             |
     """
     if not records.has_quotes:
         return
@@ -283,7 +277,7 @@ def _make_chunk(records: _Records, files: Sequence[_File], with_titles: bool) ->
         pl.DataFrame(dict(zip(layout.names, columns, strict=False))),
         [file.text.name for file in files],
         records.file,
-        flaws=_find_long_lines(records, layout),
+        malformed_lines=_find_long_lines(records, layout),
         skipped=pl.DataFrame(titles, SKIPPED, orient="row") if titles else pl.DataFrame(schema=SKIPPED),
         conventions=frozenset({*encodings, ("separator", layout.separator)}),
     )

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from recon.connectors.base import ReadOptions
 from recon.connectors.headers import MAX_TITLE_LINES, HeaderFinder, Score, name_columns
 from recon.errors import ReconError
-from recon.feeds.feed import Feed
 
 _SEPARATORS = ",;\t|"
 _SAMPLE_ROWS = 20
@@ -49,41 +49,41 @@ class _Candidate(NamedTuple):
     header: int  # Its index in `records`.
 
 
-def find_head(data: bytes, name: str, feed: Feed) -> CsvHead:
+def find_head(data: bytes, name: str, options: ReadOptions) -> CsvHead:
     """Find the head in the first bytes of the file `name`."""
     if not data.strip():
         raise ReconError(f"{name} is empty, or is not text in lines. Check the export that made it.")
-    finder = HeaderFinder(feed)
+    finder = HeaderFinder(options)
     # Most headers are among the first few lines, and looking no further keeps thousands of files quick.
-    head = _find_head_within(_SAMPLE_ROWS, data, name, feed, finder)
-    if not feed.has_header or finder.is_header(head.layout.names):
+    head = _find_head_within(_SAMPLE_ROWS, data, name, options, finder)
+    if not options.has_header or finder.is_header(head.layout.names):
         return head
-    return _find_head_within(MAX_TITLE_LINES + 1, data, name, feed, finder)
+    return _find_head_within(MAX_TITLE_LINES + 1, data, name, options, finder)
 
 
-def _find_head_within(max_lines: int, data: bytes, name: str, feed: Feed, finder: HeaderFinder) -> CsvHead:
+def _find_head_within(max_lines: int, data: bytes, name: str, options: ReadOptions, finder: HeaderFinder) -> CsvHead:
     raw_lines = data.split(b"\n", max_lines + _SAMPLE_ROWS)[: max_lines + _SAMPLE_ROWS]
     lines = [line.decode() + "\n" for line in raw_lines]
     commonest_first = sorted(_SEPARATORS, key=lambda separator: -data.count(separator.encode(), 0, 4096))
     candidates = []
-    for separator in [feed.separator] if feed.separator else commonest_first:
+    for separator in [options.separator] if options.separator else commonest_first:
         if records := _split_records(lines, separator):
             score, header = finder.find_best_line([record.cells for record in records[:max_lines]])
             candidates.append(_Candidate(score, separator, records, header))
-            if feed.has_header and finder.is_header(records[header].cells):
+            if options.has_header and finder.is_header(records[header].cells):
                 break
     if not candidates:
         raise ReconError(f"{name} does not start with lines of cells. Check the export that made it.")
     best = max(candidates, key=lambda candidate: candidate.score)
 
-    head_lines = best.records[best.header].last_line if feed.has_header else 0
-    title_lines = best.records[best.header - 1].last_line if feed.has_header and best.header else 0
+    head_lines = best.records[best.header].last_line if options.has_header else 0
+    title_lines = best.records[best.header - 1].last_line if options.has_header and best.header else 0
     titles = tuple(
         (number, line.rstrip("\r\n"))
         for number, line in enumerate(lines[:title_lines], 1)
         if line.strip(f'{best.separator}" \t\r\n')
     )
-    layout = _describe_layout(best, "".join(lines[title_lines:][:_SAMPLE_ROWS]), feed.has_header)
+    layout = _describe_layout(best, "".join(lines[title_lines:][:_SAMPLE_ROWS]), options.has_header)
     return CsvHead(layout, head_lines, sum(len(line) + 1 for line in raw_lines[:head_lines]), titles)
 
 

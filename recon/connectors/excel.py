@@ -1,110 +1,134 @@
-"""Workbooks: one sheet's cells as the text that was typed into them."""
+"""Reads one sheet of a workbook, with each cell as the text that was typed into it."""
 
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
-from recon.connectors.base import Chunk, FileGroup
+from recon.connectors.base import Chunk, FileGroup, ReadOptions
 from recon.connectors.footers import Lines, skip_other_lines
-from recon.connectors.headers import MAX_TITLE_LINES, HeaderFinder, find_header, name_columns
+from recon.connectors.headers import MAX_TITLE_LINES, HeaderFinder, Score, find_header, name_columns
 from recon.errors import ReconError, first_line, require, suggest_names
-from recon.feeds.feed import Feed
-from recon.parsing.amounts import never_ambiguous, number_text
+from recon.parsing.amounts import number_text, spell_unambiguously
 from recon.schema import SKIPPED
 
 _DATE_CELL = r"^[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]+)?$"
 
 
-class Sheet(FileGroup):
+class _Sheet(NamedTuple):
+    name: str
+    has_columns: bool  # Whether it has the feed's date and amount.
+    is_visible: bool
+    score: Score
+    lines_above: int  # The titles and the header.
+    columns: tuple[str, ...]
+
+
+class Workbook(FileGroup):
     has_headers = True
 
-    def __init__(self, path: str, feed: Feed, finder: HeaderFinder) -> None:
-        self._path, self._feed = path, feed
-        found = []
-        with self._opened() as book:
-            if feed.sheet is not None and feed.sheet not in book.sheet_names:
-                raise ReconError(f"{path} has no sheet {feed.sheet!r}. {suggest_names(feed.sheet, book.sheet_names)}")
-            for name in book.sheet_names if feed.sheet is None else [feed.sheet]:
-                sheet = _load(book, name, "string", n_rows=MAX_TITLE_LINES + 1)
-                if lines := sheet.to_polars().fill_null("").rows():
-                    fit, index = finder.find_best_line(lines)
-                    names = name_columns(lines[index] if feed.has_header else [""] * len(lines[index]))
-                    found.append(
-                        (finder.has_date_and_amount(names), sheet.visible == "visible", fit, name, index, names)
-                    )
-        if not found:
-            raise ReconError(f"{path} is empty. Check the export that made it.")
-        best = max(found, key=lambda sheet: sheet[:3])
-        if len(rivals := [repr(sheet[3]) for sheet in found if sheet[0] and sheet[1] == best[1]]) > 1:
-            raise ReconError(f"{path} has the columns on several sheets: {', '.join(rivals)}. Name one with sheet.")
-        self._sheet, index, names = best[3:]
-        self._lines_above = index + 1 if feed.has_header else 0
-        super().__init__([path], pl.Schema(dict.fromkeys(names, pl.String)))
+    def __init__(self, path: str, options: ReadOptions) -> None:
+        self._path, self._options = path, options
+        self._sheet = _choose_sheet(path, options)
+        super().__init__([path], pl.Schema(dict.fromkeys(self._sheet.columns, pl.String)))
 
     def chunks(self, columns: list[str] | None, rows: int | None, by_file: bool) -> Iterator[Chunk]:
-        feed, names = self._feed, self.schema.names()
-        amounts, dates, labels = (
-            {find_header(name, names) for name in feed.columns_of(*fields)}
-            for fields in (feed.amount_fields, ("date",), ("id", "reference"))
-        )
-        with self._opened() as book:
-            batch, errors = _load(book, self._sheet, "string").to_arrow_with_errors()
-            cells = pl.DataFrame(batch).get_columns()
-            numbers = _load(book, self._sheet, "float").to_polars()
-            is_number = _load(book, self._sheet, "boolean").to_polars().select(pl.all().is_not_null())
-        broken = defaultdict(list)
-        for error in errors.errors if errors else ():
-            broken[error.offset_position[1]].append(error.offset_position[0])
-        for number, name in enumerate(names):
-            # As text, the library rounds to nine decimals; as floats, it reads the text "007" as 7.
-            typed = number_text(numbers.to_series(number).set(~is_number.to_series(number), None))
-            typed = typed.set(cells[number].is_in(["true", "false"]), None)
-            if name in amounts:
-                is_among_text = cells[number].filter(typed.is_null()).str.contains("[0-9][.,][0-9]").any()
-                typed = never_ambiguous(typed, feed.decimal_mark, is_among_text)
-            text = typed.fill_null(cells[number])
-            if broken[number] and name not in labels:  # A cell such as #N/A is no blank, which could count as zero.
-                text = text.scatter(broken[number], "#ERROR")
-            cells[number] = _dates_as_typed(text, feed.date_format if name in dates else None).alias(name)
-        sheet = pl.DataFrame(cells)
-        titles = sheet.head(max(self._lines_above - 1, 0)).select(
+        cells, lines_above = self._read_cells(), self._sheet.lines_above
+        titles = cells.head(max(lines_above - 1, 0)).select(
             file=pl.lit(self._path),
             line=pl.int_range(pl.len()) + 1,
             text=pl.concat_str(pl.all(), separator="\t", ignore_nulls=True),
         )
-        body = sheet.slice(self._lines_above)
         skipped = titles.filter(pl.col("text").str.strip_chars() != "").cast(pl.Schema(SKIPPED))
+        body = cells.slice(lines_above)
         chunk = Chunk(body, self.paths, skipped=skipped, conventions=frozenset({("format", "Excel")}))
-        lines = [Lines(chunk, 0, lambda: pl.int_range(body.height, eager=True) + self._lines_above + 1)]
-        return skip_other_lines(lambda: lines, feed, names, "\t")
+        lines = [Lines(chunk, 0, lambda: pl.int_range(body.height, eager=True) + lines_above + 1)]
+        return skip_other_lines(lambda: lines, self._options, self._sheet.columns, "\t")
 
-    @contextlib.contextmanager
-    def _opened(self) -> Iterator[Any]:
-        fastexcel = require("fastexcel", "excel", "Reading a workbook")
-        try:
-            yield fastexcel.read_excel(Path(self._path).read_bytes())  # By its content, whatever its name says.
-        except fastexcel.FastExcelError as error:
-            raise ReconError(
-                f"{self._path} is not a workbook that can be read ({first_line(error)}). If it is an archive, "
-                "unpack it; if it has a password, save it without."
-            ) from None
+    def _read_cells(self) -> pl.DataFrame:
+        """Read the whole sheet as text.
+
+        The library has to read it three times. As text, it rounds numbers to nine decimals. As floats, it reads the
+        text `007` as 7. As booleans, it gives null for all text, which tells the two kinds of cell apart.
+        """
+        options, names = self._options, self._sheet.columns
+        amounts, dates, identifiers = (
+            {find_header(name, names) for name in columns}
+            for columns in (options.amount_columns, options.columns_of("date"), options.columns_of("id", "reference"))
+        )
+        with _open(self._path) as book:
+            batch, errors = _load(book, self._sheet.name, "string").to_arrow_with_errors()
+            floats = _load(book, self._sheet.name, "float").to_polars()
+            booleans = _load(book, self._sheet.name, "boolean").to_polars()
+        error_rows = defaultdict(list)
+        for error in errors.errors if errors else ():
+            row, position = error.offset_position
+            error_rows[position].append(row)
+
+        columns = []
+        for position, (name, text) in enumerate(zip(names, pl.DataFrame(batch), strict=False)):
+            is_text = booleans.to_series(position).is_null() | text.is_in(["true", "false"])
+            numbers = number_text(floats.to_series(position).set(is_text, None))
+            if name in amounts:
+                is_among_text = text.filter(numbers.is_null()).str.contains("[0-9][.,][0-9]").any()
+                numbers = spell_unambiguously(numbers, options.decimal_mark, is_among_text)
+            cells = numbers.fill_null(text)
+            # A cell such as #N/A must not pass for a blank, which could count as zero.
+            if error_rows[position] and name not in identifiers:
+                cells = cells.scatter(error_rows[position], "#ERROR")
+            columns.append(_respell_dates(cells, options.date_format if name in dates else None).alias(name))
+        return pl.DataFrame([*columns, *pl.DataFrame(batch).get_columns()[len(names) :]])
+
+
+def _choose_sheet(path: str, options: ReadOptions) -> _Sheet:
+    """Choose the sheet that has the feed's columns, a visible one before a hidden one. Two such sheets are an error."""
+    finder, sheets = HeaderFinder(options), []
+    with _open(path) as book:
+        if options.sheet is not None and options.sheet not in book.sheet_names:
+            raise ReconError(f"{path} has no sheet {options.sheet!r}. {suggest_names(options.sheet, book.sheet_names)}")
+        for name in book.sheet_names if options.sheet is None else [options.sheet]:
+            head = _load(book, name, "string", n_rows=MAX_TITLE_LINES + 1)
+            if lines := head.to_polars().fill_null("").rows():
+                score, index = finder.find_best_line(lines)
+                columns = name_columns(lines[index] if options.has_header else [""] * len(lines[index]))
+                has_columns, is_visible = finder.has_date_and_amount(columns), head.visible == "visible"
+                lines_above = index + 1 if options.has_header else 0
+                sheets.append(_Sheet(name, has_columns, is_visible, score, lines_above, columns))
+    if not sheets:
+        raise ReconError(f"{path} is empty. Check the export that made it.")
+    best = max(sheets, key=lambda sheet: (sheet.has_columns, sheet.is_visible, sheet.score))
+    rivals = [repr(sheet.name) for sheet in sheets if sheet.has_columns and sheet.is_visible == best.is_visible]
+    if len(rivals) > 1:
+        raise ReconError(f"{path} has the columns on several sheets: {', '.join(rivals)}. Name one with sheet.")
+    return best
+
+
+@contextlib.contextmanager
+def _open(path: str) -> Iterator[Any]:
+    fastexcel = require("fastexcel", "excel", "Reading a workbook")
+    try:
+        yield fastexcel.read_excel(Path(path).read_bytes())  # Given bytes, it goes by the content and not the name.
+    except fastexcel.FastExcelError as error:
+        raise ReconError(
+            f"{path} is not a workbook that can be read ({first_line(error)}). If it is an archive, "
+            "unpack it; if it has a password, save it without."
+        ) from None
 
 
 def _load(book: Any, sheet: str, dtype: str, n_rows: int | None = None) -> Any:
     return book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype, n_rows=n_rows)
 
 
-def _dates_as_typed(text: pl.Series, date_format: str | None) -> pl.Series:
-    """Date cells without a midnight that nobody typed; or in the feed's format, which the cells of text are in."""
+def _respell_dates(text: pl.Series, date_format: str | None) -> pl.Series:
+    """Drop the midnight that nobody typed from date cells, or write them in the format of the column's text cells."""
     is_date = text.str.contains(_DATE_CELL).fill_null(False)
     if not is_date.any():
         return text
-    spelt = text.str.strip_suffix(" 00:00:00")
+    dates = text.str.strip_suffix(" 00:00:00")
     if date_format is not None:
         with contextlib.suppress(pl.exceptions.PolarsError):
-            spelt = text.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", strict=False).dt.to_string(date_format)
-    return spelt.zip_with(is_date, text)
+            dates = text.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", strict=False).dt.to_string(date_format)
+    return dates.zip_with(is_date, text)

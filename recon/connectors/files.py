@@ -9,23 +9,20 @@ from contextlib import contextmanager
 import polars as pl
 
 from recon import tuning
-from recon.connectors.base import Chunk, Connector, FileGroup, Size
+from recon.connectors.base import Chunk, Connector, FileGroup, ReadOptions, Size
 from recon.connectors.formats import find_format, open_file
 from recon.connectors.frames import Scan
-from recon.connectors.headers import find_header, folded
+from recon.connectors.headers import find_header, fold_name
 from recon.errors import LIBRARY_ERRORS, ReconError, suggest_names
-from recon.feeds.feed import Feed
-from recon.parsing.amounts import never_ambiguous, number_text, widened
-from recon.paths import FileStamp, Location, find_files, hide_secrets, is_url, redact_url, stamp_file
+from recon.parsing.amounts import number_text, spell_unambiguously, widen_floats
+from recon.paths import FileStamp, hide_secrets, is_url, redact_url, stamp_file
 
 
 class Files(Connector):
     """A feed's files, read in order. They are opened when their columns are first asked for."""
 
-    def __init__(self, feed: Feed, temp_dir: Location | None = None, paths: list[str] | None = None) -> None:
-        """`paths` are some of the feed's files, which have been found already. By default, it has all of them."""
-        self._feed, self._temp_dir = feed, temp_dir
-        self.paths = paths or list(find_files(feed.data).values())
+    def __init__(self, paths: list[str], options: ReadOptions) -> None:
+        self.paths, self._options = paths, options
         self.name = redact_url(self.paths[0]) + (f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else "")
         self._culprit = self.name
         self._groups: list[FileGroup] = []
@@ -42,7 +39,7 @@ class Files(Connector):
             for group in self._groups:
                 for name, column in self._column_names(group).items():
                     ours, theirs = self._schema.setdefault(column, group.schema[name]), group.schema[name]
-                    dtype = _common_dtype(ours, theirs, self._feed.timezone)
+                    dtype = _common_dtype(ours, theirs, self._options.timezone)
                     if dtype is None:
                         self._clashes[column] = (
                             f"{theirs} in {redact_url(group.paths[0])}, but {ours} in the files before it"
@@ -94,7 +91,7 @@ class Files(Connector):
         return sum(stamp.size for stamp in self._stamps.values()) if len(self._stamps) == len(self.paths) else None
 
     def only(self, paths: list[str]) -> "Files":
-        return Files(self._feed, self._temp_dir, paths)
+        return Files(paths, self._options)
 
     def by_group(self) -> list["Files"]:
         """Return each stretch of files that are alike as a connector of its own, with its own columns and types."""
@@ -137,7 +134,7 @@ class Files(Connector):
 
     def hide_secrets(self, text: str) -> str:
         for url in filter(is_url, self.paths):
-            text = hide_secrets(text, url, self._feed.storage_options)
+            text = hide_secrets(text, url, self._options.storage_options)
         return text
 
     def _find_changed(self) -> str | None:
@@ -160,7 +157,7 @@ class Files(Connector):
         groups: list[FileGroup] = []
         for path in self.paths:
             self._culprit = redact_url(path)
-            for group in open_file(path, self._feed, self._temp_dir):
+            for group in open_file(path, self._options):
                 if not (groups and groups[-1].absorbs(group)):
                     groups.append(group)
         self._adopt(groups, stamps)
@@ -179,7 +176,7 @@ class Files(Connector):
             if len(group.paths) > 1:
                 for path in group.paths:
                     self._culprit = redact_url(path)
-                    for alone in open_file(path, self._feed, self._temp_dir):
+                    for alone in open_file(path, self._options):
                         list(alone.chunks(None, None, by_file=False))
             raise
         self._culprit = self.name
@@ -188,20 +185,22 @@ class Files(Connector):
         """Map each of a group's columns to its name in the whole, which is the first file's spelling."""
         if not self.has_headers:
             return {name: name for name in group.schema}
-        known = {folded(column): column for column in self._schema if column not in group.schema}
-        return {name: name if name in self._schema else known.pop(folded(name), name) for name in group.schema}
+        known = {fold_name(column): column for column in self._schema if column not in group.schema}
+        return {name: name if name in self._schema else known.pop(fold_name(name), name) for name in group.schema}
 
     def _conform(self, rows: pl.DataFrame, names: dict[str, str], schema: dict[str, pl.DataType]) -> pl.DataFrame:
         """Give one group's rows the names and types of the whole. Columns that it lacks are null."""
         if list(rows.schema.items()) == list(schema.items()):
             return rows
-        amounts = {find_header(name, schema) for name in self._feed.columns_of(*self._feed.amount_fields)}
+        amounts = {find_header(name, schema) for name in self._options.amount_columns}
         columns = {}
         for column, dtype in schema.items():
             values = rows[names[column]] if column in names else None
             if values is None or (column in self._clashes and values.dtype != dtype):
                 values = pl.Series(dtype=dtype).clear(rows.height)
-            columns[column] = values if values.dtype == dtype else _widen(values, dtype, column in amounts, self._feed)
+            columns[column] = (
+                values if values.dtype == dtype else _widen(values, dtype, column in amounts, self._options)
+            )
         return pl.DataFrame(columns)
 
 
@@ -226,14 +225,14 @@ def _common_dtype(one: pl.DataType, other: pl.DataType, timezone: str | None) ->
     return pl.String()
 
 
-def _widen(values: pl.Series, dtype: pl.DataType, is_amount: bool, feed: Feed) -> pl.Series:
+def _widen(values: pl.Series, dtype: pl.DataType, is_amount: bool, options: ReadOptions) -> pl.Series:
     """Cast values to their column's common type, so that they will still be read as what they are."""
     given = values.dtype
     if isinstance(given, pl.Datetime) and given.time_zone and given.time_zone != getattr(dtype, "time_zone", None):
-        values = values.dt.convert_time_zone(feed.timezone or given.time_zone)
+        values = values.dt.convert_time_zone(options.timezone or given.time_zone)
         values = values if getattr(dtype, "time_zone", None) else values.dt.replace_time_zone(None)
     if dtype == pl.String and given.is_numeric():
-        return never_ambiguous(number_text(values), feed.decimal_mark) if is_amount else number_text(values)
-    if dtype == pl.String and given.is_temporal() and feed.date_format is not None:
-        return values.cast(pl.Datetime).dt.to_string(feed.date_format)  # The other files' dates are written so.
-    return widened(values) if given.is_float() else values.cast(dtype)
+        return spell_unambiguously(number_text(values), options.decimal_mark) if is_amount else number_text(values)
+    if dtype == pl.String and given.is_temporal() and options.date_format is not None:
+        return values.cast(pl.Datetime).dt.to_string(options.date_format)  # The other files' dates are written so.
+    return widen_floats(values) if given.is_float() else values.cast(dtype)

@@ -4,27 +4,27 @@
 on positive signs that it is no payment, which stand in `line_signs`. Most lines are plainly payments. The others are
 the suspects, and they gain these scratch columns as they are examined:
 
-| Column              | Added by          | Holds                                                                  |
-| ------------------- | ----------------- | ---------------------------------------------------------------------- |
-| `0`, `1`, ...       | `_frame`          | The line's cells, by position                                          |
-| `file`, `position`  | `_frame`          | Its file's index in the chunk, and its place among all the lines       |
-| `unsplit`           | `_frame`          | Its whole text, if it has too many cells                               |
-| `dated`, `priced`   | `_examine`        | Whether it has something like a date, and like an amount               |
-| `named`             | `_examine`        | Whether it has an id or a reference that is no placeholder or label    |
-| `labelled`          | `_examine`        | Whether a cell reads like `Closing balance` or `Total`                 |
-| `doubtful`          | `_examine`        | Whether it lacks a date or an amount, or is labelled and not named     |
-| `empty`             | `_judge_alone`    | Whether all its cells are blank                                        |
-| `numbered`          | `_judge_alone`    | Whether it is named, by an id or a reference with a digit              |
-| `payments`          | `_payment_spans`  | How many lines of its file are not doubtful: the payments              |
-| `first`, `last`     | `_payment_spans`  | The positions of the first payment and the last                        |
-| `first N`, `last N` | `_payment_spans`  | Their cells at position N                                              |
-| `filled N`          | `_payment_spans`  | How many payments fill the cell at position N                          |
-| `above`, `below`    | `_place`          | Whether it stands before the first payment; at or after the last       |
-| `lacks`             | `_place`          | How many cells it lacks that every other payment has                   |
-| `worded`            | `_place`          | Whether only its label casts doubt on it                               |
-| `gap`               | `_gaps`           | The position of the first empty line or total below the payments       |
-| `min_rows`          | `_judge_by_sums`  | How many rows it must add up to be a total; null if it cannot be one   |
-| `skip`, `reject`    | `_judge`          | The verdict                                                            |
+| Column              | Added by         | Holds                                                                |
+| ------------------- | ---------------- | -------------------------------------------------------------------- |
+| `0`, `1`, ...       | `_frame`         | The line's cells, by position                                        |
+| `file`, `position`  | `_frame`         | Its file's index in the chunk, and its place among all the lines     |
+| `unsplit`           | `_frame`         | Its whole text, if it has too many cells                             |
+| `dated`, `priced`   | `_examine`       | Whether it has something like a date, and like an amount             |
+| `named`             | `_examine`       | Whether it has an id or a reference that is no placeholder or label  |
+| `labelled`          | `_examine`       | Whether a cell reads like `Closing balance` or `Total`               |
+| `doubtful`          | `_examine`       | Whether it lacks a date or an amount, or is labelled and not named   |
+| `empty`             | `_judge_alone`   | Whether all its cells are blank                                      |
+| `numbered`          | `_judge_alone`   | Whether it is named, by an id or a reference with a digit            |
+| `payments`          | `_payment_spans` | How many lines of its file are not doubtful: the payments            |
+| `first`, `last`     | `_payment_spans` | The positions of the first payment and the last                      |
+| `first N`, `last N` | `_payment_spans` | Their cells at position N                                            |
+| `filled N`          | `_payment_spans` | How many payments fill the cell at position N                        |
+| `above`, `below`    | `_place`         | Whether it stands before the first payment; at or after the last     |
+| `lacks`             | `_place`         | How many cells it lacks that every other payment has                 |
+| `worded`            | `_place`         | Whether only its label casts doubt on it                             |
+| `gap`               | `_gaps`          | The position of the first empty line or total below the payments     |
+| `min_rows`          | `_judge_by_sums` | How many rows it must add up to be a total; null if it cannot be one |
+| `skip`, `reject`    | `_judge`         | The verdict                                                          |
 """
 
 import dataclasses
@@ -34,7 +34,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from recon.connectors.base import Chunk, no_flaws
+from recon.connectors.base import Chunk, ReadOptions, no_malformed_lines
 from recon.connectors.line_signs import (
     AMOUNT_LIKE,
     BALANCE,
@@ -46,7 +46,6 @@ from recon.connectors.line_signs import (
     cell_at,
     matches,
 )
-from recon.feeds.feed import Feed
 from recon.parallel import cached
 from recon.parsing.text_amounts import parse_amounts
 
@@ -63,20 +62,22 @@ class Lines:
 
 
 def skip_other_lines(
-    lines: Callable[[], Iterable[Lines]], feed: Feed, names: Sequence[str], separator: str
+    lines: Callable[[], Iterable[Lines]], options: ReadOptions, names: Sequence[str], separator: str
 ) -> Iterator[Chunk]:
     """Yield a table's chunks with only their rows. The other lines are listed as skipped, joined by `separator`.
 
     The table is the files of one layout, whose columns are `names`. `lines` goes through it from the start, and is
     called again only if some line is in doubt.
     """
-    return _LineClassifier(lines, feed, names, separator).chunks()
+    return _LineClassifier(lines, options, names, separator).chunks()
 
 
 class _LineClassifier:
-    def __init__(self, lines: Callable[[], Iterable[Lines]], feed: Feed, names: Sequence[str], separator: str) -> None:
-        self._lines, self._feed, self._names, self._separator = lines, feed, names, separator
-        self._signs = LineSigns(feed, names)
+    def __init__(
+        self, lines: Callable[[], Iterable[Lines]], options: ReadOptions, names: Sequence[str], separator: str
+    ) -> None:
+        self._lines, self._options, self._names, self._separator = lines, options, names, separator
+        self._signs = LineSigns(options, names)
         self._last_examined: tuple[Lines, pl.DataFrame | None] | None = None
 
     def chunks(self) -> Iterator[Chunk]:
@@ -103,7 +104,7 @@ class _LineClassifier:
                 return None
             for is_id in (ends_in_digit, label.str.contains("^[^ 0-9]*[0-9][^ ]*$")):  # The quicker test first.
                 frame = frame.filter(~(is_full & is_id).fill_null(False)).collect().lazy()
-        nothing = "|".join(re.sub(r"([.^$*+?()\[\]{}|\\])", r"\\\1", word) for word in self._feed.placeholders)
+        nothing = "|".join(re.sub(r"([.^$*+?()\[\]{}|\\])", r"\\\1", word) for word in self._options.placeholders)
         has_name = [
             matches([n], "[[:alnum:]]") & ~matches([n], rf"(?i)^\s*(?:{nothing})\s*$") for n in self._signs.identifiers
         ]
@@ -138,7 +139,7 @@ class _LineClassifier:
             .with_columns(
                 file=pl.lit(0, pl.UInt32) if chunk.file is None else pl.Series(chunk.file, dtype=pl.UInt32),
                 position=pl.col("position").cast(pl.Int64) + lines.start,
-                unsplit=pl.lit(None, pl.String) if chunk.flaws is None else chunk.flaws["value"],
+                unsplit=pl.lit(None, pl.String) if chunk.malformed_lines is None else chunk.malformed_lines["value"],
             )
         )
 
@@ -215,15 +216,15 @@ class _LineClassifier:
     def _judge(self, suspects: pl.DataFrame) -> pl.DataFrame:
         """Give each suspect its verdict. The first row that fits decides.
 
-        | The line                                                       | Example                     | Verdict |
-        | -------------------------------------------------------------- | --------------------------- | ------- |
-        | is empty, repeats the header, or is plainly a summary          | `,Closing balance,70.00`    | skip    |
-        | has neither a date nor an amount, nor the rest of a payment    | `,continued text,`          | skip    |
-        | is a caption, a balance or an afterword outside the table      | `Printed by Ann,,`          | skip    |
-        | adds up the rows above, and has another sign of a total        | `,,30.00`                   | skip    |
-        | adds up the rows above, and has no other sign                  | `2026-03-31,,30.00`         | reject  |
-        | is `worded`, and is outside, lacks a cell or has a full label  | `2026-03-31,Total,5.00`     | reject  |
-        | is anything else                                               | `2026-03-02,Rent,`          | row     |
+        | The line                                                      | Example                  | Verdict |
+        | ------------------------------------------------------------- | ------------------------ | ------- |
+        | is empty, repeats the header, or is plainly a summary         | `,Closing balance,70.00` | skip    |
+        | has neither a date nor an amount, nor the rest of a payment   | `,continued text,`       | skip    |
+        | is a caption, a balance or an afterword outside the table     | `Printed by Ann,,`       | skip    |
+        | adds up the rows above, and has another sign of a total       | `,,30.00`                | skip    |
+        | adds up the rows above, and has no other sign                 | `2026-03-31,,30.00`      | reject  |
+        | is `worded`, and is outside, lacks a cell or has a full label | `2026-03-31,Total,5.00`  | reject  |
+        | is anything else                                              | `2026-03-02,Rent,`       | row     |
         """
         lines = self._judge_alone(suspects)
         if lines["skip"].all():
@@ -285,9 +286,16 @@ class _LineClassifier:
             text=pl.coalesce("unsplit", cells.str.strip_chars_end(self._separator)),
         )
         if (in_doubt := judged.filter("reject")).height:
-            value, reason = no_flaws(chunk.rows.height) if chunk.flaws is None else chunk.flaws.clone()
-            flaws = [value.scatter(in_doubt["index"], in_doubt["text"]), reason.scatter(in_doubt["index"], _IN_DOUBT)]
-            chunk = dataclasses.replace(chunk, flaws=pl.DataFrame(flaws))
+            value, reason = (
+                no_malformed_lines(chunk.rows.height)
+                if chunk.malformed_lines is None
+                else chunk.malformed_lines.clone()
+            )
+            malformed_lines = [
+                value.scatter(in_doubt["index"], in_doubt["text"]),
+                reason.scatter(in_doubt["index"], _IN_DOUBT),
+            ]
+            chunk = dataclasses.replace(chunk, malformed_lines=pl.DataFrame(malformed_lines))
         if (gone := judged.filter("skip")).is_empty():
             return chunk
         if (listed := gone.filter(~pl.col("empty"))).height:
@@ -303,7 +311,7 @@ class _LineClassifier:
             chunk,
             rows=chunk.rows.head(kept) if gone["index"][0] == kept else chunk.rows.filter(is_kept),
             file=None if chunk.file is None else chunk.file[is_kept.to_numpy()],
-            flaws=None if chunk.flaws is None else chunk.flaws.filter(is_kept),
+            malformed_lines=None if chunk.malformed_lines is None else chunk.malformed_lines.filter(is_kept),
         )
 
 

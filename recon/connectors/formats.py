@@ -8,16 +8,15 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from recon.connectors.base import FileGroup, Size, polars_options
-from recon.connectors.csv import Delimited, head_of
-from recon.connectors.excel import Sheet
-from recon.connectors.headers import HeaderFinder
-from recon.connectors.json_lines import JsonLines
+from recon.connectors.base import FileGroup, ReadOptions, Size
+from recon.connectors.csv import CsvFiles
+from recon.connectors.csv_layout import find_head
+from recon.connectors.excel import Workbook
+from recon.connectors.json_lines import JsonLinesFile
 from recon.connectors.parquet import ArrowStreamFile, TypedFiles
 from recon.connectors.text import TextFile
 from recon.errors import ReconError
-from recon.feeds.feed import Feed
-from recon.paths import Location, is_url, redact_url
+from recon.paths import is_url, redact_url
 
 _JSON_LINES = (".jsonl", ".ndjson")
 _SAMPLE_BYTES = 1 << 18
@@ -31,7 +30,7 @@ class FileFormat:
 
     first_bytes: tuple[bytes, ...]
     endings: tuple[str, ...]
-    open: Callable[[str, Feed, Location | None], list[FileGroup]]  # Gives one group, except for a glob of URLs.
+    open: Callable[[str, ReadOptions], list[FileGroup]]  # Gives one group, except for a glob of URLs.
     estimate: Callable[[str, int], Size]  # From a local path and the number of its columns.
 
 
@@ -46,37 +45,37 @@ def find_format(path: str) -> FileFormat:
     return next((format for format in FORMATS if start.startswith(format.first_bytes)), by_name)
 
 
-def open_file(path: str, feed: Feed, temp_dir: Location | None) -> list[FileGroup]:
-    return find_format(path).open(path, feed, temp_dir)
+def open_file(path: str, options: ReadOptions) -> list[FileGroup]:
+    return find_format(path).open(path, options)
 
 
-def _open_workbook(path: str, feed: Feed, _: Location | None) -> list[FileGroup]:
+def _open_workbook(path: str, options: ReadOptions) -> list[FileGroup]:
     if is_url(path):
         raise ReconError(f"{redact_url(path)}: workbooks are read from disk only. Download it first.")
-    return [Sheet(path, feed, HeaderFinder(feed))]
+    return [Workbook(path, options)]
 
 
-def _open_text(path: str, feed: Feed, temp_dir: Location | None) -> list[FileGroup]:
-    return [_open_one_text(each, feed, temp_dir) for each in (_expand_url(path, feed) if is_url(path) else [path])]
+def _open_text(path: str, options: ReadOptions) -> list[FileGroup]:
+    return [_open_one_text(each, options) for each in (_expand_url(path, options) if is_url(path) else [path])]
 
 
-def _open_one_text(path: str, feed: Feed, temp_dir: Location | None) -> FileGroup:
-    file = TextFile(path, feed, temp_dir)
-    data, is_whole = file.head()
+def _open_one_text(path: str, options: ReadOptions) -> FileGroup:
+    file = TextFile(path, options)
+    data, is_whole = file.read_head()
     start = data[:64].lstrip()
     if start.startswith((b"%PDF", b"<?xml", b"<!DOCTYPE", b"<html", b"[{", b"[\n", b"[\r")):
         kind = "PDF" if start[:1] == b"%" else "XML or HTML" if start[:1] == b"<" else "a JSON array"
         raise ReconError(f"{file.name} is {kind}. Export it as CSV, Excel, JSON Lines or Parquet.")
     is_named_json = file.name.lower().removesuffix(".gz").endswith(_JSON_LINES)
     if start.startswith((b'{"', b'{ "')) or (is_named_json and data.strip()):
-        return JsonLines(file, data, feed)
-    return Delimited(file, head_of(data, file.name, feed, HeaderFinder(feed)), len(data) if is_whole else None, feed)
+        return JsonLinesFile(file, data, options)
+    return CsvFiles(file, find_head(data, file.name, options), len(data) if is_whole else None, options)
 
 
-def _expand_url(url: str, feed: Feed) -> list[str]:
+def _expand_url(url: str, options: ReadOptions) -> list[str]:
     if not any(wildcard in redact_url(url) for wildcard in "*["):
         return [url]
-    lines = pl.scan_lines(url, storage_options=polars_options(feed), include_file_paths="path")
+    lines = pl.scan_lines(url, storage_options=options.storage_options, include_file_paths="path")
     urls = lines.select("path").unique().collect()["path"].sort().to_list()
     if not urls:
         raise ReconError(f"No file matches {redact_url(url)}. Check the path, or wait for the delivery.")
@@ -105,16 +104,16 @@ def _estimate_text(path: str, columns: int) -> Size:
 PARQUET = FileFormat(
     (b"PAR1",),
     (".parquet",),
-    lambda path, feed, _: [TypedFiles(path, feed, is_parquet=True)],
+    lambda path, options: [TypedFiles(path, options, is_parquet=True)],
     lambda path, _: Size.of_scan(pl.scan_parquet(path, glob=False)),
 )
 ARROW_FILE = FileFormat(
     (b"ARROW1",),
     (".arrow", ".ipc", ".feather"),
-    lambda path, feed, _: [TypedFiles(path, feed, is_parquet=False)],
+    lambda path, options: [TypedFiles(path, options, is_parquet=False)],
     lambda path, _: Size.of_scan(pl.scan_ipc(path, glob=False)),
 )
-ARROW_STREAM = FileFormat((b"\xff\xff\xff\xff",), (), lambda path, *_: [ArrowStreamFile(path)], _estimate_packed)
+ARROW_STREAM = FileFormat((b"\xff\xff\xff\xff",), (), lambda path, _: [ArrowStreamFile(path)], _estimate_packed)
 WORKBOOK = FileFormat(
     (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"), (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), _open_workbook, _estimate_packed
 )

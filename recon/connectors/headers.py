@@ -6,7 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from recon.feeds.feed import Feed
+from recon.connectors.base import ReadOptions
 from recon.parsing.text_dates import DATE_LIKE
 
 MAX_TITLE_LINES = 200
@@ -19,7 +19,7 @@ Score = tuple[int, int]  # How well a line serves as the header. The higher is t
 
 
 @functools.lru_cache(4096)
-def folded(name: str) -> str:
+def fold_name(name: str) -> str:
     """Bring a name to the form in which names are compared: in lower case, with single spaces."""
     return " ".join(unicodedata.normalize("NFKC", name).replace("\ufeff", "").casefold().split())
 
@@ -29,9 +29,9 @@ def find_header(name: str, headers: Iterable[str]) -> str | None:
     headers = list(headers)
     if name in headers:
         return name
-    found = [header for header in headers if folded(header) == folded(name)]
+    found = [header for header in headers if fold_name(header) == fold_name(name)]
     if not found and not name.isascii():
-        found = [header for header in headers if _has_lost_letters(folded(header), folded(name))]
+        found = [header for header in headers if _has_lost_letters(fold_name(header), fold_name(name))]
     return found[0] if len(found) == 1 else None
 
 
@@ -51,10 +51,10 @@ def is_value(cell: str) -> bool:
 class HeaderFinder:
     """Knows a feed's header line by the columns that the feed names."""
 
-    def __init__(self, feed: Feed) -> None:
-        self._has_header = feed.has_header
-        self._needed = feed.columns_of("date", *feed.amount_fields)
-        self._names = list(dict.fromkeys(self._needed + feed.columns_of("reference", "direction")))
+    def __init__(self, options: ReadOptions) -> None:
+        self._has_header = options.has_header
+        self._needed = options.columns_of("date") + options.amount_columns
+        self._names = list(dict.fromkeys(self._needed + options.columns_of("reference", "direction")))
 
     def is_header(self, cells: Sequence[str]) -> bool:
         """Whether a line has every column, so that no other need be looked at."""
@@ -82,13 +82,13 @@ class HeaderFinder:
     def _score(self, cells: Sequence[str]) -> Score:
         """Score a line by the feed's names in it, and then by its filled cells, at two points each.
 
-        | Line, for a feed with date, amount and reference | Score  | Why                                            |
-        | ------------------------------------------------ | ------ | ---------------------------------------------- |
-        | `Date;Amount;Reference;Text`                     | (3, 8) | It has every name.                             |
-        | `Date;Amount;Ref`                                | (2, 6) | The error can then list the real header.       |
-        | `Tag;Betrag;Text`                                | (0, 6) | So it can here.                                |
-        | `Date;March`                                     | (0, 4) | One name alone may be the label of a title.    |
-        | `02.03.2026;1,50;Rent`                           | (0, 3) | A line with values ranks below any two words.  |
+        | Line, for a feed with date, amount and reference | Score  | Why                                           |
+        | ------------------------------------------------ | ------ | --------------------------------------------- |
+        | `Date;Amount;Reference;Text`                     | (3, 8) | It has every name.                            |
+        | `Date;Amount;Ref`                                | (2, 6) | The error can then list the real header.      |
+        | `Tag;Betrag;Text`                                | (0, 6) | So it can here.                               |
+        | `Date;March`                                     | (0, 4) | One name alone may be the label of a title.   |
+        | `02.03.2026;1,50;Rent`                           | (0, 3) | A line with values ranks below any two words. |
         """
         names, points = self._count_names(cells), 2 * sum(bool(cell.strip()) for cell in cells)
         if names > 1 or names == len(self._names):
@@ -97,9 +97,10 @@ class HeaderFinder:
         return 0, min(points, 3) if has_values else points
 
     def _count_names(self, cells: Sequence[str]) -> int:
-        headers = {folded(cell) for cell in cells if len(cell) < _MAX_NAME_LENGTH}
+        headers = {fold_name(cell) for cell in cells if len(cell) < _MAX_NAME_LENGTH}
         return sum(
-            folded(name) in headers or (not name.isascii() and bool(find_header(name, headers))) for name in self._names
+            fold_name(name) in headers or (not name.isascii() and bool(find_header(name, headers)))
+            for name in self._names
         )
 
 

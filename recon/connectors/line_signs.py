@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
+from recon.connectors.base import ReadOptions
 from recon.connectors.headers import find_header
-from recon.feeds.feed import Feed
 from recon.parsing.dates import parse_in_format
 from recon.parsing.text_dates import DATE_LIKE
 from recon.parsing.words import CURRENCY_CODE, MONTH, TOTALS_LABEL, TOTALS_WORD
@@ -35,23 +35,23 @@ _MIN_ROWS_ADDED_UP = 4  # With fewer, a payment equals the sum of the others too
 class LineSigns:
     """Knows at which positions a layout has each field, and makes the expressions for that layout."""
 
-    def __init__(self, feed: Feed, names: Sequence[str]) -> None:
+    def __init__(self, options: ReadOptions, names: Sequence[str]) -> None:
         def positions(*fields: str) -> list[int]:
-            found = (find_header(name, names) for name in feed.columns_of(*fields))
+            found = (find_header(name, names) for name in options.columns_of(*fields))
             return [names.index(name) for name in found if name is not None]
 
-        self._feed, self._names = feed, names
-        self.dates, self.amounts = positions("date"), positions(*feed.amount_fields)
+        self._options, self._names = options, names
+        self.dates, self.amounts = positions("date"), positions("amount", "credit", "debit")
         self.identifiers = positions("id", "reference")
         self.descriptions, self.currencies = positions("description"), positions("currency")
         self.all = range(len(names))
         self.others = [n for n in self.all if n not in self.dates + self.amounts]
 
     def is_dated(self) -> pl.Expr:
-        if not self.dates or isinstance(self._feed.date, pl.Expr):
+        if not self.dates or "date" in self._options.computed_fields:
             return matches(self.dates, "[0-9]") if self.dates else pl.lit(True)
         is_dated = matches(self.dates, DATE_LIKE)
-        if (pattern := self._feed.date_format) is not None:
+        if (pattern := self._options.date_format) is not None:
             parse_in_format(pl.Series([""]), pattern, None)  # Refuses a pattern that cannot be used.
             is_dated |= cell_at(self.dates[0]).str.strip_chars().str.to_datetime(pattern, strict=False).is_not_null()
         return is_dated

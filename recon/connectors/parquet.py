@@ -7,8 +7,7 @@ import polars as pl
 import pyarrow as pa
 
 from recon import tuning
-from recon.connectors.base import Chunk, FileGroup, polars_options
-from recon.feeds.feed import Feed
+from recon.connectors.base import Chunk, FileGroup, ReadOptions
 from recon.paths import is_url, redact_url
 
 _PATH = "recon: path"
@@ -17,8 +16,8 @@ _PATH = "recon: path"
 class TypedFiles(FileGroup):
     """Parquet files, or Arrow IPC files, that have one schema."""
 
-    def __init__(self, path: str, feed: Feed, is_parquet: bool) -> None:
-        self.paths, self._storage_options, self._is_parquet = [path], polars_options(feed), is_parquet
+    def __init__(self, path: str, options: ReadOptions, is_parquet: bool) -> None:
+        self.paths, self._storage_options, self._is_parquet = [path], options.storage_options, is_parquet
         super().__init__(self.paths, self._scan().collect_schema())
 
     def absorbs(self, other: FileGroup) -> bool:

@@ -11,10 +11,9 @@ from typing import BinaryIO, cast
 import chardet
 import polars as pl
 
-from recon.connectors.base import polars_options
+from recon.connectors.base import ReadOptions
 from recon.errors import ReconError, first_line
-from recon.feeds.feed import Feed
-from recon.paths import Location, is_url, redact_url
+from recon.paths import is_url, redact_url
 from recon.scratch import ScratchFolder
 
 MAX_HEAD_BYTES = 2**18  # The header must lie within these.
@@ -27,12 +26,12 @@ _DETECTED_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
 
 
 class TextFile:
-    def __init__(self, path: str, feed: Feed, temp_dir: Location | None) -> None:
-        self.path, self.name, self._feed, self._temp_dir = path, redact_url(path), feed, temp_dir
-        self.encoding = feed.encoding or "utf-8"
+    def __init__(self, path: str, options: ReadOptions) -> None:
+        self.path, self.name, self._options = path, redact_url(path), options
+        self.encoding = options.encoding or "utf-8"
         self._needs_copy = is_url(path)  # Polars scans only local, unpacked UTF-8 whose lines end in \n or \r\n.
 
-    def head(self) -> tuple[bytes, bool]:
+    def read_head(self) -> tuple[bytes, bool]:
         """Read the first lines as UTF-8, each ending in `\\n` or `\\r\\n`, and say whether they are the whole file."""
         with self._translate_errors():
             if is_url(self.path):
@@ -40,7 +39,7 @@ class TextFile:
             with self._open() as file:
                 data = file.read(MAX_HEAD_BYTES + 1)
             is_whole = len(data) <= MAX_HEAD_BYTES
-            self.encoding = self._feed.encoding or _detect_encoding(data)
+            self.encoding = self._options.encoding or _detect_encoding(data)
             if self.encoding != "utf-8" or not data.isascii():
                 data = data.decode(self.encoding, "strict" if is_whole else "ignore").removeprefix("\ufeff").encode()
             if b"\r" in data and data.count(b"\r", 0, -1) != data.count(b"\r\n"):
@@ -50,14 +49,14 @@ class TextFile:
 
     @contextmanager
     def as_utf8(self) -> Iterator[str]:
-        """Give a path for Polars to scan: the file's own, or that of a scratch copy. Call `head` first."""
+        """Give a path for Polars to scan: the file's own, or that of a scratch copy. Call `read_head` first."""
         with self._translate_errors():
-            if self._feed.encoding is None and not is_url(self.path):
+            if self._options.encoding is None and not is_url(self.path):
                 self.encoding = _detect_encoding(self._read_past_ascii())
             if self.encoding in ("utf-8", "utf-8-sig") and not self._needs_copy:
                 yield self.path
                 return
-            with ScratchFolder(self._temp_dir) as scratch:
+            with ScratchFolder(self._options.temp_dir) as scratch:
                 with open(scratch.path / "text", "w", encoding="utf-8", newline="") as copy:
                     if is_url(self.path):
                         for lines in self._scan_remote_lines().collect_batches():
@@ -85,7 +84,7 @@ class TextFile:
         return b""
 
     def _scan_remote_lines(self) -> pl.LazyFrame:
-        return pl.scan_lines(self.path, glob=False, storage_options=polars_options(self._feed))
+        return pl.scan_lines(self.path, glob=False, storage_options=self._options.storage_options)
 
     @contextmanager
     def _translate_errors(self) -> Iterator[None]:

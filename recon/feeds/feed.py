@@ -3,12 +3,15 @@
 import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import polars as pl
+from annotated_types import Interval
 
+from recon.connectors.base import ReadOptions
 from recon.errors import ReconError, first_line
 from recon.options import validate_options
+from recon.paths import Location
 from recon.schema import MAX_DECIMALS, PLACEHOLDERS
 
 
@@ -74,7 +77,7 @@ class Feed:
     debit_words: Sequence[str] = ()
     unmarked: Literal["credit", "debit"] | None = None
     decimal_mark: Literal[".", ","] | None = None
-    minor_digits: int = 0
+    minor_digits: Annotated[int, Interval(ge=0, le=MAX_DECIMALS)] = 0
     sign: Literal[1, -1] = 1
     date: Column = OMITTED
     date_format: str | None = None
@@ -95,25 +98,50 @@ class Feed:
 
     def __post_init__(self) -> None:
         validate_options(self)
-        if not 0 <= self.minor_digits <= MAX_DECIMALS:
-            raise ReconError(f"minor_digits must be from 0 to {MAX_DECIMALS}, not {self.minor_digits}.")
+        self._check_fields()
+        self._check_direction()
+        self._check_reading()
+        self.row_filter()
+
+    def row_filter(self) -> pl.Expr | None:
+        """Give `filter` as an expression."""
+        try:
+            return pl.sql_expr(self.filter) if isinstance(self.filter, str) else self.filter
+        except pl.exceptions.PolarsError as error:
+            raise ReconError(f"filter {self.filter!r} is not a SQL expression: {first_line(error)}") from None
+
+    @property
+    def amount_fields(self) -> tuple[str, ...]:
+        """The fields that make up the amount: `amount`, or whichever of `credit` and `debit` are given."""
+        return tuple(name for name in ("credit", "debit") if getattr(self, name) is not None) or ("amount",)
+
+    @property
+    def has_debit_and_credit(self) -> bool:
+        return self.credit is not None or self.debit is not None
+
+    def _check_fields(self) -> None:
         if self.has_debit_and_credit and is_given(self.amount):
             raise ReconError("Give either amount, or credit and debit, not both.")
         if self.date is None or (self.amount is None and not self.has_debit_and_credit):
             raise ReconError("A feed needs an amount and a date; neither can be turned off.")
         if self.currency_code is not None and (is_given(self.currency) or not self.currency_code.strip()):
             raise ReconError("currency_code takes a code such as 'EUR', in place of a currency column.")
+
+    def _check_direction(self) -> None:
+        if self.direction is not None and self.has_debit_and_credit:
+            raise ReconError("direction goes with amount, not with credit and debit.")
+        if (self.credit_words or self.debit_words) and self.direction is None:
+            raise ReconError("credit_words and debit_words are the values of a column; name it with direction.")
+        credits, debits = ({word.strip().lower() for word in words} for words in (self.credit_words, self.debit_words))
+        if credits & debits:
+            raise ReconError(f"{min(credits & debits)!r} cannot be in both credit_words and debit_words.")
+
+    def _check_reading(self) -> None:
         if self.timezone is not None:
             try:
                 pl.Series(dtype=pl.Datetime("us", "UTC")).dt.convert_time_zone(self.timezone)
             except pl.exceptions.PolarsError:
                 raise ReconError(f"Unknown timezone {self.timezone!r}. Use a name such as 'Europe/Paris'.") from None
-        if self.direction is not None and self.has_debit_and_credit:
-            raise ReconError("direction goes with amount, not with credit and debit.")
-        if (self.credit_words or self.debit_words) and self.direction is None:
-            raise ReconError("credit_words and debit_words are the values of a column; name it with direction.")
-        if both := {word.strip().lower() for word in self.credit_words} & {w.strip().lower() for w in self.debit_words}:
-            raise ReconError(f"{min(both)!r} cannot be in both credit_words and debit_words.")
         if self.separator is not None and (len(self.separator.encode()) != 1 or self.separator in '"\r\n'):
             raise ReconError(f"separator must be one ASCII character, such as ';', not {self.separator!r}.")
         if self.encoding is not None:
@@ -121,32 +149,37 @@ class Feed:
                 "a".encode(self.encoding)
             except (LookupError, ValueError):
                 raise ReconError(f"Unknown encoding {self.encoding!r}. Use a name such as 'cp1252'.") from None
-        self.row_filter()
 
-    def row_filter(self) -> pl.Expr | None:
-        try:
-            return pl.sql_expr(self.filter) if isinstance(self.filter, str) else self.filter
-        except pl.exceptions.PolarsError as error:
-            raise ReconError(f"filter {self.filter!r} is not a SQL expression: {first_line(error)}") from None
 
-    def columns_of(self, *fields: str) -> list[str]:
-        """The names of the columns that some fields are made from."""
-        names = []
-        for name in fields:
-            column = getattr(self, name)
-            if isinstance(column, pl.Expr):
-                names += column.meta.root_names()
-            elif column is not None:
-                names.append(name if column is OMITTED else column)
-        return names
-
-    @property
-    def amount_fields(self) -> tuple[str, ...]:
-        return tuple(name for name in ("credit", "debit") if getattr(self, name) is not None) or ("amount",)
-
-    @property
-    def has_debit_and_credit(self) -> bool:
-        return self.credit is not None or self.debit is not None
+def make_read_options(feed: Feed, temp_dir: Location | None) -> ReadOptions:
+    """Gather what the connector for files needs to know of a feed."""
+    columns: dict[str, list[str]] = {}
+    named, computed = set(), set()
+    for name in (*feed.amount_fields, "date", "reference", "direction", "currency", "id", "description"):
+        column = getattr(feed, name)
+        if isinstance(column, pl.Expr):
+            columns[name] = column.meta.root_names()
+            computed.add(name)
+        elif isinstance(column, str):
+            columns[name] = [column]
+            named.add(name)
+        elif column is OMITTED:
+            columns[name] = [name]
+    return ReadOptions(
+        columns=columns,
+        named_fields=frozenset(named),
+        computed_fields=frozenset(computed),
+        has_header=feed.has_header,
+        separator=feed.separator,
+        encoding=feed.encoding,
+        sheet=feed.sheet,
+        date_format=feed.date_format,
+        decimal_mark=feed.decimal_mark,
+        timezone=feed.timezone,
+        placeholders=feed.placeholders,
+        storage_options=dict(feed.storage_options) if feed.storage_options else None,
+        temp_dir=temp_dir,
+    )
 
 
 def is_given(column: Column) -> bool:

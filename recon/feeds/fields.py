@@ -23,6 +23,8 @@ _ADVICE = {
 
 @dataclass(frozen=True)
 class Field:
+    """Where one of a feed's fields comes from."""
+
     computed: pl.Expr | None  # None where the field is just a column.
     dtype: pl.DataType
     column: str  # What the user calls it, for messages and the rejected table.
@@ -36,49 +38,55 @@ class Field:
 class InputColumns:
     """The columns of one side's data. Headers that people typed are found in any case and spacing."""
 
-    def __init__(self, schema: pl.Schema, where: str, is_typed_by_hand: bool) -> None:
-        self._schema, self._where, self._is_loose = schema, where, is_typed_by_hand
+    def __init__(self, schema: pl.Schema, where: str, has_headers: bool) -> None:
+        self._schema, self._where, self._has_headers = schema, where, has_headers
         self.aliases: dict[str, str] = {}  # Names in expressions, and the headers that they stand for.
 
     def fields(self, feed: Feed, extra: Mapping[str, str | pl.Expr]) -> dict[str, Field]:
-        """The feed's fields that are turned on, and the `extra` columns that scopes and rules need."""
+        """Find the feed's fields that are turned on, and the `extra` columns that scopes and rules need."""
         wanted = {name: getattr(feed, name) for name in (*feed.amount_fields, "date", "reference", *_OPTIONAL)}
         wanted[DIRECTION] = feed.direction
         if feed.currency_code is not None:
             wanted["currency"] = pl.lit(feed.currency_code)
         fields = {}
         for name, column in {**wanted, **extra}.items():
-            if column is None or (column is OMITTED and name in _OPTIONAL and self._find(name) is None):
+            is_absent = column is OMITTED and name in _OPTIONAL and self._find(name) is None
+            if column is None or is_absent:
                 continue
             column = name if column is OMITTED else column
             if isinstance(column, pl.Expr):
-                fields[name] = self._computed(name, column)
+                fields[name] = self._check_expression(name, column)
             elif (found := self._find(column)) is not None:
-                fields[name] = Field(None, self._schema[found], found, self._is_loose)
+                fields[name] = Field(None, self._schema[found], found, self._has_headers)
             else:
                 advice = "" if name in extra else _ADVICE.get(name, f"Name the column with the {name} option.")
-                if feed.has_header and self._is_loose and any(map(is_value, self._schema)):
-                    advice = "If the file has no header, set has_header to false and name column_0, column_1..."
-                elif self._is_loose and not (column.isascii() or "".join(self._schema).isascii()):
-                    advice += " If the letters look wrong, set encoding, as in 'cp1252'."
-                raise ReconError(
-                    f"{self._where} has no column {column!r}. {suggest_names(column, self._schema)} {advice}".strip()
-                )
+                raise self._missing_column_error(column, advice, feed.has_header)
             _check_dtype(name, fields[name], self._where)
         return fields
 
     def row_filter(self, feed: Feed) -> Field | None:
         if (expression := feed.row_filter()) is None:
             return None
-        field = self._computed("filter", expression)
+        field = self._check_expression("filter", expression)
         if field.dtype != pl.Boolean:
             raise ReconError(f"{self._where}: filter must be true or false for each row, as in status = 'settled'.")
         return field
 
-    def _find(self, name: str) -> str | None:
-        return name if name in self._schema else find_header(name, self._schema) if self._is_loose else None
+    def _missing_column_error(self, column: str, advice: str, expects_header: bool) -> ReconError:
+        if self._has_headers and expects_header and any(map(is_value, self._schema)):
+            advice = "If the file has no header, set has_header to false and name column_0, column_1..."
+        elif self._has_headers and not column.isascii() and not "".join(self._schema).isascii():
+            advice += " If the letters look wrong, set encoding, as in 'cp1252'."
+        suggestion = suggest_names(column, self._schema)
+        return ReconError(f"{self._where} has no column {column!r}. {suggestion} {advice}".strip())
 
-    def _computed(self, name: str, expression: pl.Expr) -> Field:
+    def _find(self, name: str) -> str | None:
+        if name in self._schema:
+            return name
+        return find_header(name, self._schema) if self._has_headers else None
+
+    def _check_expression(self, name: str, expression: pl.Expr) -> Field:
+        """Try an expression on the schema, to learn its type and which columns it stands on."""
         roots = expression.meta.root_names()
         for root in roots:
             if (found := self._find(root)) is None:

@@ -1,246 +1,323 @@
-"""Settles each file's conventions from the clues in its whole columns, or says which option would."""
+"""Infers each file's number and date format from the votes of its whole columns.
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
+Where two formats fit and disagree, the run stops with an example and the option that decides between them.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import numpy as np
+import polars as pl
 
 from recon.connectors.base import Chunk, Convention
 from recon.errors import ReconError
-from recon.feeds.cells import Choices, ParsedCells
+from recon.feeds.cells import NumberAndDateFormat, ParsedCells
 from recon.feeds.feed import Feed
 from recon.feeds.fields import Field
+from recon.feeds.votes import Topic, VoteCounts, cast_votes, count_votes
 from recon.parsing.text_amounts import MARKS, Mark
 from recon.parsing.text_dates import ORDER_NAMES, DateOrder, DateShape, describe_reading
 
-_DAY_FIRST, _MONTH_FIRST, _YEAR_FIRST, _SERIAL = range(4)
-# Cells of the other convention are typing errors only while they are this rare. Otherwise the column is a mixture,
-# and the cells that fit both cannot be trusted.
+# Cells of the other format are typing errors only while they are outnumbered this many times. Otherwise the column is
+# a mixture, and the cells that fit both formats cannot be trusted.
 _CLEAR_MAJORITY = 10
-_FEWEST_TELLING_DEBITS = 5  # A file with this many settles their sign, whatever other files do.
+_MIN_DECISIVE_DEBITS = 5  # A file with this many debits of one sign is believed, whatever the other files do.
+_CHOOSE = "Set the one that is right"
 
 
-class Conventions:
-    def __init__(
-        self,
-        chunks: Callable[[], Iterable[ParsedCells]],
-        feed: Feed,
-        fields: dict[str, Field],
-        side: str,
-        is_plain: bool,
-    ) -> None:
-        """Goes through `chunks` once, and again only to find an example for an error."""
-        self._chunks, self._feed, self._fields, self._side, self._is_plain = chunks, feed, fields, side, is_plain
-        self._counts: dict[str, dict[str, Counter[Any]]] = defaultdict(lambda: defaultdict(Counter))
-        self._debits = Counter[Any]()  # Of all the files.
-        for written in chunks():
-            self._count(written)
-        self._used: set[Convention] = set()
-        self._settled = self._settle_all(self._counts)
+@dataclass(frozen=True)
+class InferredFormats:
+    by_file: Mapping[str, NumberAndDateFormat]
+    default: NumberAndDateFormat  # For files that cast no votes.
+    conventions: frozenset[Convention]  # The same in words, for the run record.
+
+    def for_rows(self, chunk: Chunk) -> NumberAndDateFormat:
+        """Give the format of a chunk's rows. A part in which its files differ has one number for each row."""
+        formats = [self.by_file.get(file, self.default) for file in chunk.files]
+        parts = (
+            values[0] if len(set(values)) == 1 else np.array(values, np.int8)[chunk.file_of_rows()]
+            for values in zip(*formats, strict=True)
+        )
+        return NumberAndDateFormat(*parts)
+
+
+def needs_inference(feed: Feed, dtypes: Mapping[str, pl.DataType]) -> bool:
+    """Whether the meaning of any value depends on the rest of its column."""
+    has_text_amounts = any(not dtypes[name].is_numeric() for name in feed.amount_fields)
+    has_debits = feed.debit is not None or feed.direction is not None
+    has_known_dates = dtypes["date"].is_temporal() or feed.date_format is not None
+    return has_text_amounts or (has_debits and feed.debit_sign is None) or not has_known_dates
+
+
+def infer_formats(
+    chunks: Callable[[], Iterable[ParsedCells]],
+    feed: Feed,
+    fields: Mapping[str, Field],
+    side: str,
+    has_plain_numbers: bool,
+) -> InferredFormats:
+    """Infer the format of each of a feed's files.
+
+    `chunks` is gone through once, and again only to find an example for an error. It is not called at all if there is
+    nothing to infer. `has_plain_numbers` says that the rows come from a database.
+    """
+    default = NumberAndDateFormat(debit_sign=feed.debit_sign or 1)
+    if not needs_inference(feed, {name: each.dtype for name, each in fields.items()}):
+        return InferredFormats({}, default, frozenset())
+    counts = count_votes(chunks())
+    all_debits = sum((votes[Topic.DEBIT_SIGN] for votes in counts.values()), Counter[int]())
+    formats, conventions = {}, set()
+    for file, votes in counts.items():
+        errors = _Errors(chunks, fields, side, file)
+        inference = _FileInference(feed, votes, all_debits, "currency" in fields, has_plain_numbers, errors)
+        formats[file] = inference.infer()
+        conventions |= inference.conventions
+    return InferredFormats(formats, default, frozenset(conventions))
+
+
+@dataclass(frozen=True)
+class _Errors:
+    """Words the errors about one file, each with an example from it."""
+
+    chunks: Callable[[], Iterable[ParsedCells]]
+    fields: Mapping[str, Field]
+    side: str
+    file: str
 
     @property
-    def used(self) -> frozenset[Convention]:
-        return frozenset(self._used)
+    def where(self) -> str:
+        return f"The {self.side}" + (f" ({self.file})" if self.file else "")
 
-    def of(self, chunk: Chunk) -> Choices:
-        by_file = [self._settled.get(file, Choices()) for file in chunk.files]
-        return Choices(
-            *(
-                values[0] if len(set(values)) == 1 else np.array(values, np.int8)[chunk.file_of_rows()]
-                for values in zip(*by_file, strict=True)
-            )
+    def stop(self, topic: Topic, answer: object, problem: str, advice: str) -> NoReturn:
+        """Raise, with the first cell that voted for `answer` in place of the `{}` in `problem`."""
+        column, text = self.find_example(topic, lambda each: each == answer)
+        raise ReconError(f"{self.where}: column {column!r} {problem.format(repr(text))}. {advice}.")
+
+    def stop_at_date(self, is_example: Callable[[DateShape], bool], *orders: DateOrder) -> NoReturn:
+        column, text = self.find_example(Topic.DATE_ORDER, is_example)
+        readings = " and ".join('{} with date_format = "{}"'.format(*describe_reading(text, each)) for each in orders)
+        raise ReconError(
+            f"{self.where}: the dates in column {column!r} can be read in two ways. {text!r} is {readings}. {_CHOOSE}."
         )
 
-    def _count(self, written: ParsedCells) -> None:
-        files, file = written.chunk.files, written.chunk.file
-        for topic, _, labels, label, rows in written.clues():
-            if file is not None:
-                pairs = (file if rows is None else file[rows]).astype(np.int64) * len(labels) + label
-                counts = np.bincount(pairs)
-            elif len(labels) <= 8:  # Much quicker than bincount, which first widens every label.
-                counts = np.array([np.count_nonzero(label == number) for number in range(len(labels))])
-            else:
-                counts = np.bincount(label)
-            for pair, count in zip(np.flatnonzero(counts).tolist(), counts[counts > 0].tolist(), strict=True):
-                self._counts[files[pair // len(labels)]][topic][labels[pair % len(labels)]] += count
-                if topic == "debit":
-                    self._debits[labels[pair % len(labels)]] += count
+    def find_example(self, topic: Topic, is_example: Callable[[Any], bool]) -> tuple[str, str]:
+        """Give the column and the text of the file's first cell whose vote passes a test."""
+        for cells in self.chunks():
+            chunk = cells.chunk
+            if self.file not in chunk.files:
+                continue
+            for vote in cast_votes(cells):
+                if vote.topic != topic:
+                    continue
+                found = np.flatnonzero(np.array([is_example(answer) for answer in vote.answers])[vote.answer])
+                rows = found if vote.rows is None else vote.rows[found]
+                rows = rows[chunk.file_of_rows()[rows] == chunk.files.index(self.file)]
+                if len(rows):
+                    return self.fields[vote.field].column, str(chunk.rows[vote.field][int(rows[0])])
+        raise ReconError(f"{self.where} changed while it was read. Run again once it is complete.")
 
-    def _settle_all(self, files: Iterable[str]) -> dict[str, Choices]:
-        return {file: self._settle(file) if file in self._counts else Choices() for file in files}
 
-    def _settle(self, file: str) -> Choices:
-        counts = self._counts[file]
-        symbols = sorted(filter(None, counts["symbol"]))
-        if len(symbols) > 1 and "currency" not in self._fields:
+@dataclass
+class _FileInference:
+    """The decisions for one file. In each table below, the first row that fits decides."""
+
+    feed: Feed
+    votes: VoteCounts
+    all_debits: Counter[int]  # The signs of the debits in all of the feed's files.
+    has_currency: bool
+    has_plain_numbers: bool
+    errors: _Errors
+    conventions: set[Convention] = field(default_factory=set)  # What has been decided so far, in words.
+
+    def infer(self) -> NumberAndDateFormat:
+        self._check_symbols()
+        debit_sign = self._infer_debit_sign()
+        self._check_credit_sign(debit_sign)
+        mark = MARKS[self._infer_decimal_mark()]
+        return NumberAndDateFormat(int(mark), debit_sign, self._infer_unmarked_sign(), int(self._infer_date_order()))
+
+    def _check_symbols(self) -> None:
+        """Stop at amounts such as $5 and €5 in a feed that has no currency to keep them apart."""
+        symbols = sorted(filter(None, self.votes[Topic.SYMBOL]))
+        if len(symbols) > 1 and not self.has_currency:
             problem = f"has amounts in {symbols[0]} and in {symbols[1]}, such as {{}}, which must not be added up"
-            self._stop(file, "symbol", symbols[1].__eq__, problem, "Name each row's currency with currency")
-        debit_sign = self._debit_sign(file, counts["debit"])
-        if self._feed.credit_sign is None and debit_sign == 1 and counts["credit"][-1] > counts["credit"][1]:
-            problem = "has mostly negative credits, so {} is money in with credit_sign = -1 "
-            problem += "and a credit taken back with credit_sign = 1"
-            self._stop(file, "credit", (-1).__eq__, problem, "Set the one that is right")
-        return Choices(
-            int(self._mark(file, counts["mark"], counts["thousandths"][True])),
-            debit_sign,
-            self._unmarked_sign(file, counts["side"]),
-            self._order(file, counts["date"]) if counts["date"] else _DAY_FIRST,
-        )
+            self.errors.stop(Topic.SYMBOL, symbols[1], problem, "Name each row's currency with currency")
 
-    def _mark(self, file: str, counts: Counter[Mark], thousandths: int) -> Mark:
-        """`thousandths` counts the amounts like 12.500 in currencies that have three decimals."""
-        points, commas, either = counts[Mark.POINT], counts[Mark.COMMA], counts[Mark.EITHER]
-        if self._feed.decimal_mark is not None:
-            mark = self._feed.decimal_mark
-        elif not (points or commas or either):
-            return Mark.POINT
-        elif (is_point := _wins(points, commas, either)) is not None:
-            mark = "." if is_point else ","
-        elif points:
-            problem = f"has {points:,} amount(s) with a decimal point and {commas:,} with a comma, such as {{}}"
-            self._stop(file, "mark", Mark.COMMA.__eq__, problem, 'Set decimal_mark = "." or "," to reject the others')
-        elif thousandths == either:
-            mark = "."
-        else:
-            column, text = self._example(file, "mark", Mark.EITHER.__eq__)
-            number = "".join(c for c in text if c in "0123456789.,").strip(".,")
-            point, comma = number.replace(",", ""), number.replace(".", "").replace(",", ".")
-            if not (self._is_plain and point == number):
-                raise ReconError(
-                    f"{self._where(file)}: the amounts in column {column!r} can be read in two ways. {text!r} is "
-                    f'{point} with decimal_mark = "." and {comma} with decimal_mark = ",". Set the one that is right.'
-                )
-            mark = "."
-        if counts:
-            self._used.add(("decimal_mark", mark))
-        return MARKS[mark]
+    def _infer_debit_sign(self) -> int:
+        """Most debits are payments, and those of the other sign are refunds.
 
-    def _debit_sign(self, file: str, counts: Counter[int]) -> int:
-        """Most debits are payments, and those of the other sign are refunds."""
-        sign: int | None = self._feed.debit_sign
+        | The file's debits                                                     | Sign                               |
+        | --------------------------------------------------------------------- | ---------------------------------- |
+        | any, if the feed has `debit_sign`                                     | that one                           |
+        | as many positive as negative                                          | stop                               |
+        | under five of the commoner sign, which other files outvote two to one | stop: a quiet day of refunds?      |
+        | mostly negative, from a database                                      | stop: a few changed rows, refunds? |
+        | any others                                                            | the commoner one                   |
+        """
+        counts = self.votes[Topic.DEBIT_SIGN]
+        sign: int | None = self.feed.debit_sign
         if sign is None:
             if not (counts[1] or counts[-1]):
                 return 1
             sign = 1 if counts[1] > counts[-1] else -1
-            # A quiet day's few debits may all be refunds; so may the few changed rows of a database.
-            others = self._debits[-sign] - counts[-sign]
-            is_outvoted = counts[sign] < _FEWEST_TELLING_DEBITS and others >= 2 * self._debits[sign]
-            if counts[1] == counts[-1] or is_outvoted or (self._is_plain and sign == -1):
+            against = self.all_debits[-sign] - counts[-sign]
+            is_outvoted = counts[sign] < _MIN_DECISIVE_DEBITS and against >= 2 * self.all_debits[sign]
+            if counts[1] == counts[-1] or is_outvoted or (self.has_plain_numbers and sign == -1):
                 problem = f"has {counts[1]:,} positive and {counts[-1]:,} negative debit(s)"
-                problem += ", unlike the feed's other files" * is_outvoted
+                if is_outvoted:
+                    problem += ", unlike the feed's other files"
                 problem += f", so {{}} is a refund with debit_sign = {-sign} and a payment with debit_sign = {sign}"
-                self._stop(file, "debit", sign.__eq__, problem, "Set the one that is right")
+                self.errors.stop(Topic.DEBIT_SIGN, sign, problem, _CHOOSE)
         if counts:
-            self._used.add(("debits", "positive" if sign == 1 else "negative"))
+            self.conventions.add(("debits", "positive" if sign == 1 else "negative"))
         return sign
 
-    def _unmarked_sign(self, file: str, counts: Counter[object]) -> int:
-        if self._feed.unmarked is None and counts["CR"] and counts[1] and not (counts["DR"] or counts[-1]):
-            problem = 'marks credits with CR and no debits, so {} is money in with unmarked = "credit" and money out '
-            self._stop(
-                file, "side", lambda label: label == 1, problem + 'with unmarked = "debit"', "Set the one that is right"
+    def _check_credit_sign(self, debit_sign: int) -> None:
+        """Stop if credits are mostly negative while debits are positive, unless the feed has `credit_sign`."""
+        counts = self.votes[Topic.CREDIT_SIGN]
+        if self.feed.credit_sign is None and debit_sign == 1 and counts[-1] > counts[1]:
+            problem = (
+                "has mostly negative credits, so {} is money in with credit_sign = -1 "
+                "and a credit taken back with credit_sign = 1"
             )
-        if counts["CR"] or counts["DR"]:
-            self._used.add(("signs", "CR/DR"))
-        return -1 if self._feed.unmarked == "debit" else 1
+            self.errors.stop(Topic.CREDIT_SIGN, -1, problem, _CHOOSE)
 
-    def _order(self, file: str, counts: Counter[DateShape]) -> int:
-        def rows(test: Callable[[DateShape], object]) -> int:
-            return sum(count for spelling, count in counts.items() if test(spelling))
+    def _infer_decimal_mark(self) -> str:
+        """Go by the cells that fit only one mark.
 
-        numeric = [spelling for spelling in counts if any(spelling.fits)]
-        if rows(lambda s: s.kind == "serial") > rows(lambda s: s.kind not in ("serial", "bad")):
-            order = _SERIAL
-        elif not numeric:
-            self._used.add(("dates", "ISO or named months"))
-            return _DAY_FIRST
-        elif rows(lambda s: s.fits == (False, False, True)) > rows(lambda s: any(s.fits[:2])):
-            order = _YEAR_FIRST
+        | The file's amounts                                   | Example         | Mark            |
+        | ---------------------------------------------------- | --------------- | --------------- |
+        | any, if the feed has `decimal_mark`                  |                 | that one        |
+        | have no marks                                        | `12`, `1 234`   | it is no matter |
+        | have a clear majority for one mark                   | `1,234`, `5,50` | that one        |
+        | have both marks, and no clear majority               | `1.50`, `1,50`  | stop            |
+        | all fit both, with points, in three-decimal currency | `12.500` KWD    | point           |
+        | all fit both, with a point, and come from a database | `1.234`         | point           |
+        | all fit both                                         | `1,234`         | stop            |
+        """
+        counts = self.votes[Topic.DECIMAL_MARK]
+        points, commas, either = counts[Mark.POINT], counts[Mark.COMMA], counts[Mark.EITHER]
+        if self.feed.decimal_mark is not None:
+            mark = self.feed.decimal_mark
+        elif not (points or commas or either):
+            return "."
+        elif _has_clear_majority(points, commas, either):
+            mark = "." if points > commas else ","
+        elif points:
+            problem = f"has {points:,} amount(s) with a decimal point and {commas:,} with a comma, such as {{}}"
+            advice = 'Set decimal_mark = "." or "," to reject the others'
+            self.errors.stop(Topic.DECIMAL_MARK, Mark.COMMA, problem, advice)
         else:
-            days, months = (rows(lambda s, fits=fits: s.fits[:2] == fits) for fits in ((True, False), (False, True)))  # type: ignore[misc]
-            torn = rows(lambda s: s.is_ambiguous)
-            is_day_first = _wins(days, months, torn) if days or months or torn else True
-            if all(spelling.kind == "." for spelling in numeric) and not days and months < torn:
-                is_day_first = None if months else True  # Hardly anyone writes dots with the month first.
-            if is_day_first is None:
-                self._stop_at_date(
-                    file, lambda s: s.is_ambiguous if torn else any(s.fits[:2]), (_DAY_FIRST, _MONTH_FIRST)
-                )
-            order = _DAY_FIRST if is_day_first else _MONTH_FIRST
+            if self.votes[Topic.THOUSANDTHS][True] != either:
+                self._stop_unless_plain_number()
+            mark = "."
+        if counts:
+            self.conventions.add(("decimal_mark", mark))
+        return mark
+
+    def _stop_unless_plain_number(self) -> None:
+        column, text = self.errors.find_example(Topic.DECIMAL_MARK, lambda mark: mark == Mark.EITHER)
+        number = "".join(character for character in text if character in "0123456789.,").strip(".,")
+        point, comma = number.replace(",", ""), number.replace(".", "").replace(",", ".")
+        if not (self.has_plain_numbers and point == number):
+            raise ReconError(
+                f"{self.errors.where}: the amounts in column {column!r} can be read in two ways. {text!r} is "
+                f'{point} with decimal_mark = "." and {comma} with decimal_mark = ",". {_CHOOSE}.'
+            )
+
+    def _infer_unmarked_sign(self) -> int:
+        """Decide what an amount without CR or DR is.
+
+        | The file's amounts                      | Example      | An unmarked amount         |
+        | --------------------------------------- | ------------ | -------------------------- |
+        | any, if the feed has `unmarked`         |              | is what that says          |
+        | have a CR, and neither a DR nor a minus | `10`, `4 CR` | stop: cards list debits so |
+        | any others                              | `10`, `4 DR` | has the sign that it shows |
+        """
+        counts = self.votes[Topic.CR_OR_DR]
+        if self.feed.unmarked is None and counts["CR"] and counts[1] and not (counts["DR"] or counts[-1]):
+            problem = (
+                'marks credits with CR and no debits, so {} is money in with unmarked = "credit" '
+                'and money out with unmarked = "debit"'
+            )
+            self.errors.stop(Topic.CR_OR_DR, 1, problem, _CHOOSE)
+        if counts["CR"] or counts["DR"]:
+            self.conventions.add(("signs", "CR/DR"))
+        return -1 if self.feed.unmarked == "debit" else 1
+
+    def _infer_date_order(self) -> DateOrder:
+        """Go by the dates that fit only one order.
+
+        | The file's dates                      | Example                  | Order                     |
+        | ------------------------------------- | ------------------------ | ------------------------- |
+        | are mostly serial numbers             | `46083`                  | serial                    |
+        | are all ISO, or name their months     | `2 Mar 2026`             | it is no matter           |
+        | mostly fit only with the year first   | `99-03-14`               | year first                |
+        | make better sense with the year first | `26-03-02` to `26-03-31` | stop                      |
+        | any others                            | `13/03/2026`             | see `_infer_day_or_month` |
+        """
+        counts: Counter[DateShape] = self.votes[Topic.DATE_ORDER]
+        if not counts:
+            return DateOrder.DAY_FIRST
+        numeric = [shape for shape in counts if any(shape.fits)]
+        serials = sum(count for shape, count in counts.items() if shape.kind == "serial")
+        others = sum(count for shape, count in counts.items() if shape.kind not in ("serial", "bad"))
+        year_last = sum(counts[shape] for shape in numeric if any(shape.fits[:2]))
+        only_year_first = sum(counts[shape] for shape in numeric) - year_last
+        if serials > others:
+            order = DateOrder.SERIAL
+        elif not numeric:
+            self.conventions.add(("dates", "ISO or named months"))
+            return DateOrder.DAY_FIRST
+        elif only_year_first > year_last:
+            order = DateOrder.YEAR_FIRST
+        else:
+            order = self._infer_day_or_month({shape: counts[shape] for shape in numeric})
             if _may_be_year_first(numeric):
-                self._stop_at_date(file, lambda s: s.years is not None, (order, _YEAR_FIRST))
-        self._used.add(("dates", ORDER_NAMES[order]))
+                self.errors.stop_at_date(lambda shape: shape.years is not None, order, DateOrder.YEAR_FIRST)
+        self.conventions.add(("dates", ORDER_NAMES[order]))
         return order
 
-    def _stop_at_date(self, file: str, test: Callable[[Any], bool], orders: tuple[int, int]) -> NoReturn:
-        column, text = self._example(file, "date", test)
-        readings = " and ".join(
-            f'{day} with date_format = "{pattern}"'
-            for day, pattern in (describe_reading(text, DateOrder(order)) for order in orders)
-        )
-        raise ReconError(
-            f"{self._where(file)}: the dates in column {column!r} can be read in two ways. {text!r} is {readings}. "
-            "Set the one that is right."
-        )
+    def _infer_day_or_month(self, counts: Mapping[DateShape, int]) -> DateOrder:
+        """Decide for dates of three numbers that end in the year. Hardly anyone writes dots with the month first.
 
-    def _stop(self, file: str, topic: str, test: Callable[[Any], bool], problem: str, advice: str) -> NoReturn:
-        column, text = self._example(file, topic, test)
-        raise ReconError(f"{self._where(file)}: column {column!r} {problem.format(repr(text))}. {advice}.")
-
-    def _example(self, file: str, topic: str, test: Callable[[Hashable], bool]) -> tuple[str, str]:
-        """The column and the text of the file's first cell with such a clue."""
-        for written in self._chunks():
-            chunk = written.chunk
-            for clue in written.clues() if file in chunk.files else ():
-                if clue.topic == topic:
-                    found = np.flatnonzero(np.array([test(label) is True for label in clue.labels])[clue.label])
-                    rows = found if clue.rows is None else clue.rows[found]
-                    for row in rows[chunk.file_of_rows()[rows] == chunk.files.index(file)][:1].tolist():
-                        return self._fields[clue.field].column, str(chunk.rows[clue.field][row])
-        raise ReconError(f"{self._where(file)} changed while it was read. Run again once it is complete.")
-
-    def _where(self, file: str) -> str:
-        return f"The {self._side}" + (f" ({file})" if file else "")
+        | The dates                                       | Example                   | Order     |
+        | ----------------------------------------------- | ------------------------- | --------- |
+        | are the same in both orders                     | `03/03/26`                | day first |
+        | are dotted, and all fit both orders             | `03.04.26`                | day first |
+        | are dotted, and just a few need the month first | `03.04.26` ×2, `03.13.26` | stop      |
+        | have a clear majority for one order             | `03/04/26`, `03/13/26`    | that one  |
+        | any others                                      | `03/04/26`                | stop      |
+        """
+        days = sum(count for shape, count in counts.items() if shape.fits[:2] == (True, False))
+        months = sum(count for shape, count in counts.items() if shape.fits[:2] == (False, True))
+        ambiguous = sum(count for shape, count in counts.items() if shape.is_ambiguous)
+        are_dotted = all(shape.kind == "." for shape in counts)
+        if not (days or months) and (are_dotted or not ambiguous):
+            return DateOrder.DAY_FIRST
+        are_typing_errors = are_dotted and not days and months < ambiguous
+        if are_typing_errors or not _has_clear_majority(days, months, ambiguous):
+            self.errors.stop_at_date(
+                lambda shape: shape.is_ambiguous if ambiguous else any(shape.fits[:2]),
+                DateOrder.DAY_FIRST,
+                DateOrder.MONTH_FIRST,
+            )
+        return DateOrder.DAY_FIRST if days > months else DateOrder.MONTH_FIRST
 
 
-class Misread(Exception):
-    """Rows were read under conventions that their whole columns do not bear out."""
+def _has_clear_majority(one: int, other: int, either: int) -> bool:
+    """Whether the cells that fit only one format, or only the other, decide for the cells that fit either."""
+    return one != other and (not either or max(one, other) >= _CLEAR_MAJORITY * min(one, other))
 
 
-class EarlyConventions(Conventions):
-    """Settled from each file's first rows, so that a stream is gone through once. Good only once confirmed."""
-
-    def __init__(self, feed: Feed, fields: dict[str, Field], side: str, is_plain: bool) -> None:
-        super().__init__(list, feed, fields, side, is_plain)
-
-    def add(self, written: ParsedCells) -> None:
-        self._count(written)
-        files = (written.chunk.files[number] for number in np.unique(written.chunk.file_of_rows()))
-        self._settled |= self._settle_all(file for file in files if file not in self._settled)
-
-    def confirm(self) -> None:
-        used, self._used = self._used, set()
-        if self._settle_all({*self._settled, *self._counts}) != self._settled or self._used != used:
-            raise Misread
-
-    def _example(self, file: str, topic: str, test: Callable[[Hashable], bool]) -> NoReturn:
-        raise Misread  # Whether there is an error to report, and which, is for the whole columns to say.
-
-
-def _wins(one: int, other: int, either: int) -> bool | None:
-    """Whether the cells that fit only one convention settle on it, on the other, or on neither."""
-    if one == other or (either and max(one, other) < _CLEAR_MAJORITY * min(one, other)):
-        return None
-    return one > other
-
-
-def _may_be_year_first(spellings: list[DateShape]) -> bool:
+def _may_be_year_first(shapes: list[DateShape]) -> bool:
     """26-03-02 to 26-03-31 is likelier one month of 2026 than the same day in thirty years."""
-    years = [spelling.years for spelling in spellings if spelling.years]
-    if not years or not all(spelling.fits[_YEAR_FIRST] for spelling in spellings):
+    years = [shape.years for shape in shapes if shape.years]
+    if not years or not all(shape.fits[DateOrder.YEAR_FIRST] for shape in shapes):
         return False
-    last, first = (max(each) - min(each) for each in zip(*years, strict=True))
-    return first <= 1 and (
-        first < last or (first == last and all(spelling.kind not in ("/", ".") for spelling in spellings))
-    )
+    span_if_last, span_if_first = (max(each) - min(each) for each in zip(*years, strict=True))
+    if span_if_first == span_if_last:  # Dates with slashes or dots seldom start with the year.
+        return span_if_first <= 1 and all(shape.kind not in ("/", ".") for shape in shapes)
+    return span_if_first <= 1 and span_if_first < span_if_last

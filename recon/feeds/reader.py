@@ -12,12 +12,12 @@ import polars as pl
 from recon.connectors.base import Chunk, Connector, Convention
 from recon.connectors.files import Files
 from recon.connectors.frames import connect_to_data
-from recon.feeds.cells import Choices, ParsedCells, has_conventions
-from recon.feeds.feed import OMITTED, Feed
+from recon.feeds.cells import ParsedCells, parse_cells
+from recon.feeds.feed import OMITTED, Feed, make_read_options
 from recon.feeds.fields import FILTER, InputColumns
-from recon.feeds.inference import Conventions
-from recon.feeds.validate import labels_of, sort_rows
-from recon.paths import Location, is_location
+from recon.feeds.inference import InferredFormats, infer_formats, needs_inference
+from recon.feeds.validate import read_identifiers, validate_rows
+from recon.paths import Location, find_files, is_location
 from recon.schema import SKIPPED
 
 
@@ -95,7 +95,7 @@ class Reader:
         self._expressions = [field.computed for field in self._selected.values() if field.computed is not None]
         self._has_plain_numbers = self.connector.has_plain_numbers
         # Whether what a value means depends on its file's whole column, as with a decimal mark or a date order.
-        self._infers_formats = has_conventions(feed, {name: field.dtype for name, field in self.fields.items()})
+        self._infers_formats = needs_inference(feed, {name: field.dtype for name, field in self.fields.items()})
         optional = ("description",) if feed.description is OMITTED else ()
         self.connector.check_columns(self._columns_named(but=optional), name)
 
@@ -144,13 +144,11 @@ class Reader:
         with self.translate_errors():
             is_held = rows is None or self.looks_across_rows
             held = list(self._parse(columns, rows, is_whole=True)) if is_held else []
-            formats = None
-            if self._infers_formats:
 
-                def cells_of_all() -> Iterator[ParsedCells]:
-                    return (cells for _, cells in held or self._parse(self.columns_used(), rows))
+            def cells_of_all() -> Iterator[ParsedCells]:
+                return (cells for _, cells in held or self._parse(self.columns_used(), rows))
 
-                formats = Conventions(cells_of_all, self.feed, self.fields, self.name, self._has_plain_numbers)
+            formats = infer_formats(cells_of_all, self.feed, self.fields, self.name, self._has_plain_numbers)
             first_row = 0
             for given, cells in held or self._parse(columns, rows):
                 part = self._validate(cells, formats, first_row)
@@ -193,7 +191,7 @@ class Reader:
         for chunk in chunks:
             step = rows or max(chunk.rows.height, 1)
             for number, fields in enumerate(self._compute_fields(chunk).slices(step)):
-                yield chunk.rows.slice(number * step, step), ParsedCells(fields, self.feed, self.scale)
+                yield chunk.rows.slice(number * step, step), parse_cells(fields, self.feed, self.scale)
 
     def _chunks(self, columns: list[str] | None, rows: int | None) -> Iterator[Chunk]:
         """Yield the connector's chunks, or one without rows if it has none."""
@@ -204,15 +202,14 @@ class Reader:
         if is_empty:
             yield Chunk(pl.DataFrame(schema=self.input_schema), [self.connector.name])
 
-    def _validate(self, cells: ParsedCells, formats: Conventions | None, first_row: int) -> FeedRows:
+    def _validate(self, cells: ParsedCells, formats: InferredFormats, first_row: int) -> FeedRows:
         chunk = cells.chunk
-        choices = formats.of(chunk) if formats else Choices(debit_sign=self.feed.debit_sign or 1)
-        labels = labels_of(chunk.rows, self.feed, self.fields)
-        valid, rejected, filtered = sort_rows(cells, labels, choices, first_row, self.feed, self.fields, self.scale)
+        identifiers, format = read_identifiers(chunk.rows, self.feed, self.fields), formats.for_rows(chunk)
+        valid, rejected, filtered = validate_rows(cells, identifiers, format, first_row, self.fields, self.scale)
         if self._origins is not None:
             origins = self._origins(chunk.files)
             valid, rejected = (it.with_columns(chunk.by_row(origins, it["row"], first_row)) for it in (valid, rejected))
-        conventions = chunk.conventions | formats.used if formats else chunk.conventions
+        conventions = chunk.conventions | formats.conventions
         if self.feed.date_format is not None and not self.fields["date"].dtype.is_temporal():
             conventions |= {("dates", self.feed.date_format)}
         return FeedRows(valid, rejected, chunk.rows.height - filtered, filtered, conventions, chunk.skipped)
@@ -248,4 +245,9 @@ def connect(feed: Feed, temp_dir: Location | None = None) -> Connector:
     """Return the connector for a feed's data."""
     if isinstance(feed.data, Connector):
         return feed.data
-    return Files(feed, temp_dir) if is_location(feed.data) else connect_to_data(feed.data)
+    return open_files(feed, temp_dir) if is_location(feed.data) else connect_to_data(feed.data)
+
+
+def open_files(feed: Feed, temp_dir: Location | None = None, paths: list[str] | None = None) -> Files:
+    """Return the connector for a feed's files, or for those of them that have been found already as `paths`."""
+    return Files(paths or list(find_files(feed.data).values()), make_read_options(feed, temp_dir))

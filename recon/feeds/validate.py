@@ -1,13 +1,14 @@
-"""Sorts a feed's rows into accepted and rejected."""
+"""Parts a chunk's rows into valid and rejected, and says why each is rejected."""
 
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import polars as pl
 
-from recon.feeds.cells import Choices, ParsedCells
+from recon.connectors.base import Chunk
+from recon.feeds.cells import NumberAndDateFormat, ParsedCells
 from recon.feeds.feed import Feed
 from recon.feeds.fields import DIRECTION, FILTER, Field
 from recon.parsing.amounts import to_units
@@ -17,152 +18,174 @@ from recon.parsing.words import CURRENCY_CODE
 from recon.references import make_keys, reference_text
 from recon.schema import CURRENCY, REJECTION
 
+_BLANK_AMOUNT = r"^[\s$€£]*(?:--?|[–—])?[\s€]*$"  # Accounting formats show a dash for nothing.
+
 
 @dataclass(frozen=True)
-class Fault:
+class RowError:
     """The rows on which one field cannot be read."""
 
     field: str
     is_bad: pl.Series
-    reason: Callable[[pl.Series], pl.Series | str]  # From the bad values.
+    reason: str | Callable[[pl.Series], pl.Series]  # A function gives the reason for each of the bad values.
 
 
-class Labels(NamedTuple):
-    """What is read of a row without any convention."""
+class Identifiers(NamedTuple):
+    """The fields that are read in the same way under any number and date format."""
 
     reference: pl.Series
     key: pl.Series
     currency: pl.Series
-    faults: list[Fault]
+    errors: list[RowError]
 
 
-def labels_of(given: pl.DataFrame, feed: Feed, fields: Mapping[str, Field]) -> Labels:
-    faults: list[Fault] = []
-    currency, reference = _currency(given, fields, faults), _reference(given, fields, faults)
-    return Labels(reference, make_keys(reference, feed.normalize, feed.placeholders), currency, faults)
+class ValidatedRows(NamedTuple):
+    valid: pl.DataFrame
+    rejected: pl.DataFrame
+    filtered: int  # How many rows the feed's filter took out. They are in neither table.
 
 
-def sort_rows(
-    written: ParsedCells,
-    labels: Labels,
-    choices: Choices,
+def read_identifiers(rows: pl.DataFrame, feed: Feed, fields: Mapping[str, Field]) -> Identifiers:
+    """Read them from rows that have one column for each field."""
+    currency, currency_errors = _read_currency(rows, fields)
+    reference, reference_errors = _read_reference(rows, fields)
+    key = make_keys(reference, feed.normalize, feed.placeholders)
+    return Identifiers(reference, key, currency, currency_errors + reference_errors)
+
+
+def validate_rows(
+    cells: ParsedCells,
+    identifiers: Identifiers,
+    format: NumberAndDateFormat,
     first_row: int,
-    feed: Feed,
     fields: Mapping[str, Field],
     scale: int,
-) -> tuple[pl.DataFrame, pl.DataFrame, int]:
-    """Accepted and rejected rows, and how many were filtered out."""
-    given, flaws = written.chunk.rows, written.chunk.flaws
-    faults: list[Fault] = []
-    row = pl.int_range(first_row, first_row + given.height, eager=True)
-    amount = _amount(written, choices, feed, scale, faults)
-    date = written.days(choices)
+) -> ValidatedRows:
+    """Read a chunk's rows under their format, numbering them from `first_row`."""
+    given, feed = cells.chunk.rows, cells.feed
+    read_amount = _read_credit_minus_debit if feed.has_debit_and_credit else _read_amount
+    amount, errors = read_amount(cells, format, scale)
+    date = cells.days(format)
     if date.has_nulls():
-        faults.append(Fault("date", date.is_null(), lambda bad: why_no_day(bad, feed.date_format)))
-    reference, key, currency, label_faults = labels
-    for name, symbol in written.symbols().items():
-        is_other = symbol.str.contains(f"^(?:{CURRENCY_CODE})$") & (symbol != currency.cast(pl.String))
-        faults.append(Fault(name, is_other.fill_null(False), lambda _: "amount is in another currency than its row"))
-    faults += label_faults
-    read = {
+        errors.append(RowError("date", date.is_null(), lambda bad: why_no_day(bad, feed.date_format)))
+    for name, symbol in cells.symbols().items():
+        is_other = symbol.str.contains(f"^(?:{CURRENCY_CODE})$") & (symbol != identifiers.currency.cast(pl.String))
+        errors.append(RowError(name, is_other.fill_null(False), "amount is in another currency than its row"))
+    errors += identifiers.errors
+
+    row = pl.int_range(first_row, first_row + given.height, eager=True)
+    columns = {
         "row": row,
         "id": given["id"] if "id" in fields else row,
-        "reference": reference,
-        "key": key,
-        "amount": amount,
-        "currency": currency,
+        "reference": identifiers.reference,
+        "key": identifiers.key,
+        "amount": amount if feed.sign == 1 else -amount,
+        "currency": identifiers.currency,
         "date": date,
     }
     if "description" in fields:
-        read["description"] = given["description"].cast(pl.String)
-    others = {name: given[name] for name in fields if name not in read and name not in ("credit", "debit", DIRECTION)}
-    rows = pl.DataFrame([column.alias(name) for name, column in (read | others).items()])
+        columns["description"] = given["description"].cast(pl.String)
+    columns |= {name: given[name] for name in fields if name not in (*columns, "credit", "debit", DIRECTION)}
+    rows = pl.DataFrame([column.alias(name) for name, column in columns.items()])
+    return _split_rows(rows, cells.chunk, errors, feed, fields)
 
-    if not faults and flaws is None and feed.filter is None:
-        return rows, rows.clear().hstack(pl.DataFrame(schema=REJECTION)), 0
+
+def _split_rows(
+    rows: pl.DataFrame, chunk: Chunk, errors: Sequence[RowError], feed: Feed, fields: Mapping[str, Field]
+) -> ValidatedRows:
+    """Send each row to one place. The first that fits decides.
+
+    | The row                   | Is                                                                |
+    | ------------------------- | ----------------------------------------------------------------- |
+    | comes of a malformed line | rejected. Its cells may have shifted, so the filter has no say.   |
+    | fails the feed's filter   | filtered out, whatever else is wrong with it                      |
+    | has errors                | rejected for the first: amount, then date, currency and reference |
+    | is any other              | valid                                                             |
+    """
     rejected = [rows.clear().hstack(pl.DataFrame(schema=REJECTION))]
-    is_flawed = pl.repeat(False, rows.height, eager=True)
-    if flaws is not None:  # Such a line's cells may have shifted, so the filter has no say.
-        is_flawed = flaws["reason"].is_not_null()
-        why = flaws.filter(is_flawed).select(pl.lit(fields[feed.amount_fields[0]].column).alias("column"), pl.all())
-        rejected.append(rows.filter(is_flawed).hstack(why))
-    is_out = is_flawed if feed.filter is None else is_flawed | ~given[FILTER].fill_null(False)
-    filtered = int(is_out.sum()) - int(is_flawed.sum())
-    for fault in faults:
-        if (is_new := fault.is_bad & ~is_out).any():
+    if not errors and chunk.malformed_lines is None and feed.filter is None:
+        return ValidatedRows(rows, rejected[0], 0)
+    is_out, filtered = pl.repeat(False, rows.height, eager=True), 0
+    if chunk.malformed_lines is not None:
+        is_out = chunk.malformed_lines["reason"].is_not_null()
+        column = pl.lit(fields[feed.amount_fields[0]].column).alias("column")
+        rejected.append(rows.filter(is_out).hstack(chunk.malformed_lines.filter(is_out).select(column, pl.all())))
+    if feed.filter is not None:
+        is_filtered = ~chunk.rows[FILTER].fill_null(False) & ~is_out
+        is_out, filtered = is_out | is_filtered, int(is_filtered.sum())
+    for error in errors:
+        is_new = error.is_bad & ~is_out
+        if is_new.any():
             is_out = is_out | is_new
-            bad = given[fault.field].filter(is_new)
-            cells = {"column": fields[fault.field].column, "value": bad.cast(pl.String), "reason": fault.reason(bad)}
-            rejected.append(rows.filter(is_new).with_columns(**{name: pl.lit(cell) for name, cell in cells.items()}))
-    return rows.filter(~is_out), pl.concat(rejected).sort("row"), filtered
+            bad = chunk.rows[error.field].filter(is_new)
+            reason = error.reason if isinstance(error.reason, str) else error.reason(bad)
+            why = {"column": fields[error.field].column, "value": bad.cast(pl.String), "reason": reason}
+            rejected.append(rows.filter(is_new).with_columns(pl.lit(each).alias(name) for name, each in why.items()))
+    return ValidatedRows(rows.filter(~is_out), pl.concat(rejected).sort("row"), filtered)
 
 
-def _amount(written: ParsedCells, choices: Choices, feed: Feed, scale: int, faults: list[Fault]) -> pl.Series:
-    given = written.chunk.rows
+def _read_amount(cells: ParsedCells, format: NumberAndDateFormat, scale: int) -> tuple[pl.Series, list[RowError]]:
+    amount, errors = cells.units("amount", format), []
+    if amount.has_nulls():
+        errors.append(_make_amount_error("amount", amount.is_null(), cells.feed, scale))
+    if cells.direction is not None and cells.direction.has_nulls():
+        unknown = "direction is neither credit nor debit; add it to credit_words or debit_words"
+        errors.append(RowError(DIRECTION, cells.direction.is_null(), unknown))
+        amount = amount.set(cells.direction.is_null(), None)
+    return amount, errors
 
-    def reason(bad: pl.Series) -> pl.Series:
-        return why_no_amount(bad, scale - feed.minor_digits, scale)
 
-    if not feed.has_debit_and_credit:
-        amount = written.units("amount", choices)
-        if amount.has_nulls():
-            faults.append(Fault("amount", amount.is_null(), reason))
-        if written.direction is not None and written.direction.has_nulls():
-            unknown = "direction is neither credit nor debit; add it to credit_words or debit_words"
-            faults.append(Fault(DIRECTION, written.direction.is_null(), lambda _: unknown))
-            amount = amount.set(written.direction.is_null(), None)
-        return amount if feed.sign == 1 else -amount
-
+def _read_credit_minus_debit(
+    cells: ParsedCells, format: NumberAndDateFormat, scale: int
+) -> tuple[pl.Series, list[RowError]]:
+    """A blank cell counts as zero, unless both are blank."""
+    given, names, errors = cells.chunk.rows, cells.feed.amount_fields, []
     total = pl.zeros(given.height, pl.Int128, eager=True)
     are_all_blank = pl.repeat(True, given.height, eager=True)
-    names = feed.amount_fields
     for name in names:
-        units, is_blank = written.units(name, choices), _is_blank(given[name])
-        faults.append(Fault(name, units.is_null() & ~is_blank, reason))
+        units, is_blank = cells.units(name, format), _is_blank(given[name])
+        errors.append(_make_amount_error(name, units.is_null() & ~is_blank, cells.feed, scale))
         total += units.set(is_blank, 0).cast(pl.Int128)
         are_all_blank &= is_blank
     amount = to_units(total, 0)
-    faults.append(Fault(names[0], are_all_blank, lambda _: "amount is missing"))
-    faults.append(Fault(names[0], amount.is_null(), lambda _: f"amount is too large for scale {scale}"))
-    return amount.set(are_all_blank, None) * feed.sign
+    errors.append(RowError(names[0], are_all_blank, "amount is missing"))
+    errors.append(RowError(names[0], amount.is_null(), f"amount is too large for scale {scale}"))
+    return amount.set(are_all_blank, None), errors
 
 
-def _is_blank(values: pl.Series) -> pl.Series:
-    if values.dtype.is_numeric():
-        return values.is_null()
-    # Accounting formats show a dash for nothing.
-    return values.cast(pl.String).str.contains(r"^[\s$€£]*(?:--?|[–—])?[\s€]*$").fill_null(True)
+def _make_amount_error(field: str, is_bad: pl.Series, feed: Feed, scale: int) -> RowError:
+    return RowError(field, is_bad, lambda bad: why_no_amount(bad, scale - feed.minor_digits, scale))
 
 
-def _currency(given: pl.DataFrame, fields: Mapping[str, Field], faults: list[Fault]) -> pl.Series:
+def _is_blank(amounts: pl.Series) -> pl.Series:
+    if amounts.dtype.is_numeric():
+        return amounts.is_null()
+    return amounts.cast(pl.String).str.contains(_BLANK_AMOUNT).fill_null(True)
+
+
+def _read_currency(rows: pl.DataFrame, fields: Mapping[str, Field]) -> tuple[pl.Series, list[RowError]]:
     if "currency" not in fields:
-        return pl.Series(dtype=CURRENCY).clear(given.height)
-    text = given["currency"].cast(pl.String)
-    currency = text.cast(CURRENCY)
-    spellings = [spelling for spelling in currency.unique().to_list() if spelling is not None]
-    if (codes := list(map(_code, spellings))) != spellings:
+        return pl.Series(dtype=CURRENCY).clear(rows.height), []
+    currency = rows["currency"].cast(pl.String).cast(CURRENCY)
+    spellings = currency.unique().drop_nulls().to_list()
+    codes = [unicodedata.normalize("NFKC", each).strip().rstrip(".").upper() or None for each in spellings]
+    if codes != spellings:
         currency = currency.replace_strict(spellings, codes, return_dtype=CURRENCY)
-    if currency.has_nulls():
-        faults.append(Fault("currency", currency.is_null(), lambda _: "currency is missing"))
-    return currency
+    return currency, [RowError("currency", currency.is_null(), "currency is missing")] if currency.has_nulls() else []
 
 
-def _code(spelling: str) -> str | None:
-    return unicodedata.normalize("NFKC", spelling).strip().rstrip(".").upper() or None
-
-
-def _reference(given: pl.DataFrame, fields: Mapping[str, Field], faults: list[Fault]) -> pl.Series:
+def _read_reference(rows: pl.DataFrame, fields: Mapping[str, Field]) -> tuple[pl.Series, list[RowError]]:
     if "reference" not in fields:
-        return pl.Series(dtype=pl.String).clear(given.height)
-    values = given["reference"]
-    values = values.fill_nan(None) if values.dtype.is_float() else values  # How pandas writes "none".
+        return pl.Series(dtype=pl.String).clear(rows.height), []
+    values, errors = rows["reference"], []
+    if values.dtype.is_float():
+        values = values.fill_nan(None)  # That is how pandas writes "none".
     text = reference_text(values)
     if text.null_count() > values.null_count():
-        is_bad = text.is_null() & values.is_not_null()
-        faults.append(Fault("reference", is_bad, lambda _: "reference is not an exact whole number; read it as text"))
+        is_inexact = text.is_null() & values.is_not_null()
+        errors.append(RowError("reference", is_inexact, "reference is not an exact whole number; read it as text"))
+    # A spreadsheet rounds a long number to 1.23457E+15. Looking for the plus first is quicker than the pattern.
     if fields["reference"].is_from_sheet and (text.cast(pl.Binary).bin.get(-3, null_on_oob=True) == ord("+")).any():
         is_rounded = text.str.contains(r"^[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{2}$").fill_null(False)
-        faults.append(
-            Fault("reference", is_rounded, lambda _: "reference lost digits in a spreadsheet; save it as text")
-        )
-    return text
+        errors.append(RowError("reference", is_rounded, "reference lost digits in a spreadsheet; save it as text"))
+    return text, errors

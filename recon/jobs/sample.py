@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import polars as pl
 
 from recon.connectors.files import Files
-from recon.connectors.headers import folded, is_value
+from recon.connectors.headers import fold_name, is_value
 from recon.errors import ReconError, first_line
 from recon.feeds.feed import Feed
+from recon.feeds.reader import open_files
 from recon.parsing.text_amounts import parse_amounts
 from recon.parsing.text_dates import DATE_LIKE
 from recon.parsing.words import CREDIT_WORDS, CURRENCY_CODE, DEBIT_WORDS
@@ -126,10 +127,10 @@ class Sample:
 def read_sample(path: str) -> Sample:
     """Read the first rows of a feed. If a column's name is a number or a date, the file is taken to have no header."""
     try:
-        files = Files(Feed(path))
+        files = open_files(Feed(path))
         lacks_header = bool(files.schema()) and files.has_headers and any(map(is_value, files.schema()))
         if lacks_header:
-            files = Files(Feed(path, has_header=False))
+            files = open_files(Feed(path, has_header=False))
         rows = _read_first_rows(files)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise ReconError(f"Cannot read {redact_url(path)}: {first_line(error)}") from None
@@ -159,7 +160,7 @@ def select_by_name(field: str, columns: list[str]) -> list[str]:
 
     For the date, `["ValueDate", "Amount", "booked_at", "Date"]` gives `["Date", "booked_at", "ValueDate"]`.
     """
-    words = {column: folded(re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", column)) for column in columns}
+    words = {column: fold_name(re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", column)) for column in columns}
     found = [column for pattern in _USUAL_NAMES[field] for column in columns if re.search(pattern, words[column])]
     return list(dict.fromkeys(found))
 

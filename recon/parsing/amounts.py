@@ -69,19 +69,19 @@ def number_text(values: pl.Series) -> pl.Series:
     text = (
         pl.when(is_whole).then(value.cast(pl.Int64, strict=False).cast(pl.String)).otherwise(noiseless.cast(pl.String))
     )
-    return widened(values).to_frame("value").select(text.alias(values.name)).to_series()
+    return widen_floats(values).to_frame("value").select(text.alias(values.name)).to_series()
 
 
-def never_ambiguous(numbers: pl.Series, decimal_mark: str | None, is_among_text: bool = False) -> pl.Series:
+def spell_unambiguously(numbers: pl.Series, decimal_mark: str | None, is_among_text: bool = False) -> pl.Series:
     """Respell plain numbers so that they keep their value, whichever decimal mark their column turns out to have.
 
     A typed number needs this when it joins a column of text, as in a workbook.
 
-    | Number  | `decimal_mark` | Among text amounts | Becomes  | Why                                           |
-    | ------- | -------------- | ------------------ | -------- | --------------------------------------------- |
-    | `1.234` | `,`            | either             | `1,234`  | The feed says which mark it has.              |
-    | `1.234` | not given      | no                 | `1.2340` | Nobody can take that for a thousand.          |
-    | `12.5`  | not given      | no                 | `12.5`   | It was never in doubt.                        |
+    | Number  | `decimal_mark` | Among text amounts | Becomes  | Why                                            |
+    | ------- | -------------- | ------------------ | -------- | ---------------------------------------------- |
+    | `1.234` | `,`            | either             | `1,234`  | The feed says which mark it has.               |
+    | `1.234` | not given      | no                 | `1.2340` | Nobody can take that for a thousand.           |
+    | `12.5`  | not given      | no                 | `12.5`   | It was never in doubt.                         |
     | `12.5`  | not given      | yes                | `125e-1` | With no mark, it fits beside `3,50` or `3.50`. |
     """
     if decimal_mark is not None:
@@ -92,7 +92,7 @@ def never_ambiguous(numbers: pl.Series, decimal_mark: str | None, is_among_text:
     return (numbers.str.replace(".", "", literal=True) + "e-" + decimals).fill_null(numbers)
 
 
-def widened(values: pl.Series) -> pl.Series:
+def widen_floats(values: pl.Series) -> pl.Series:
     """Cast floats to Float64. A plain cast would turn a Float32's 0.1 into 0.10000000149011612."""
     if values.dtype == pl.Float64:
         return values

@@ -65,13 +65,13 @@ _THREE_FIELDS = (
 class DateShape(NamedTuple):
     """What one date says about the order of its column.
 
-    | Date         | `kind`   | `fits`              | `is_ambiguous` | `years`      |
-    | ------------ | -------- | ------------------- | -------------- | ------------ |
-    | `13/03/2026` | `/`      | day first           | no             |              |
-    | `03.04.2026` | `.`      | day or month first  | yes            |              |
-    | `26-03-14`   | `-`      | day or year first   | no             | (2014, 2026) |
-    | `2 Mar 2026` | `fixed`  |                     | no             |              |
-    | `46083`      | `serial` |                     | no             |              |
+    | Date         | `kind`   | `fits`             | `is_ambiguous` | `years`      |
+    | ------------ | -------- | ------------------ | -------------- | ------------ |
+    | `13/03/2026` | `/`      | day first          | no             |              |
+    | `03.04.2026` | `.`      | day or month first | yes            |              |
+    | `26-03-14`   | `-`      | day or year first  | no             | (2014, 2026) |
+    | `2 Mar 2026` | `fixed`  |                    | no             |              |
+    | `46083`      | `serial` |                    | no             |              |
     """
 
     kind: str  # "fixed", "serial" or "bad"; otherwise the first character between its numbers, if there is one.

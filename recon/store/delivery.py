@@ -10,13 +10,12 @@ from typing import Any
 
 import polars as pl
 
-from recon.connectors.files import Files
 from recon.connectors.postgres import Postgres
 from recon.engine.settings import Settings
 from recon.errors import translate_errors
 from recon.execution.spill import read_in_chunks
 from recon.feeds.feed import Feed
-from recon.feeds.reader import FeedRows, Reader
+from recon.feeds.reader import FeedRows, Reader, open_files
 from recon.monitoring.fingerprint import fingerprint
 from recon.parallel import parallel_map
 from recon.paths import FileStamp, Location, find_files, is_location, is_url, relative_path, stamp_file
@@ -117,7 +116,7 @@ def find_delivery(
             readers += map(open_reader, paths)
             continue
         # Rows must read the same however their files fall into nights, so only files that are alike share a reader.
-        files = Files(feed, temp_dir, list(paths))
+        files = open_files(feed, temp_dir, list(paths))
         with files.translate_errors(side):
             groups = files.by_group()
         for alike in map(open_reader, groups):

@@ -34,7 +34,7 @@ def column(name, values, dtype=None, **options):
 
 
 def by_row(reading, name):
-    """A column of the accepted rows, with None for each rejected row."""
+    """A column of the valid rows, with None for each rejected row."""
     values = dict(reading.valid.select("row", name).rows()) | dict.fromkeys(reading.rejected["row"])
     return [values[row] for row in sorted(values)]
 

@@ -92,7 +92,7 @@ def test_a_day_that_does_not_exist_is_not_taken_for_a_year():
     ]
 
 
-def test_one_cell_settles_the_column_wherever_it_is():
+def test_one_cell_decides_for_the_column_wherever_it_is():
     assert days(column("date", ["03/04/2026"] * 7 + ["13/04/2026"]))[0] == "2026-04-03"
     assert days(column("date", ["03/04/2026"] * 7 + ["04/13/2026"]))[0] == "2026-03-04"
     assert days(column("date", ["03/03/2026", "2026-04-05"])) == ["2026-03-03", "2026-04-05"]

@@ -192,7 +192,7 @@ def test_empty_lines_are_nothing(file, thresholds):
     assert (amounts(reading), skipped(reading)) == (AMOUNTS, {})
 
 
-def test_a_footer_settles_no_convention(file):
+def test_a_footer_has_no_vote_on_a_format(file):
     reading = read(file("reference;amount;date", "A1;1,50;13.03.2026", "Total;1.50;"))
     assert amounts(reading) == ["1.5"]
 

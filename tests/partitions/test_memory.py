@@ -11,9 +11,9 @@ from polars.io.plugins import register_io_source
 
 import recon
 from benchmarks.workloads import books
-from recon.connectors.files import Files
 from recon.execution import budget
 from recon.execution.budget import Resources, available_bytes
+from recon.feeds.reader import open_files
 from recon.results.one_off import MemoryTables, PartitionedTables
 from tests.ledgers import ROOT, command, ledger
 from tests.partitions.comparing import assert_same, flawed_books, partition_sizes
@@ -81,7 +81,7 @@ def test_the_rows_of_a_file_are_estimated(name, tmp_path):
     path.write_bytes(gzip.compress(text, 1) if name.endswith("gz") else text)
     if name.endswith("parquet"):
         rows.write_parquet(path)
-    assert Files(recon.Feed(path)).estimate(None).rows == pytest.approx(rows.height, rel=0.1)
+    assert open_files(recon.Feed(path)).estimate(None).rows == pytest.approx(rows.height, rel=0.1)
 
 
 @pytest.mark.parametrize("limit", [None, "100kB"])
