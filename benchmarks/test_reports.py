@@ -81,6 +81,6 @@ def test_diagnosis_adds_at_most_a_tenth(benchmark, run, tmp_path):
 def test_explain_on_a_store_takes_under_a_second(benchmark, table):
     store = recon.Store(os.environ["RECON_STORE"])
     reference = getattr(store, table).select(pl.col("reference")).drop_nulls().head(1).collect().item()
-    load = [sys.executable, "-c", "import recon.nightly, recon.review"]
+    load = [sys.executable, "-c", "import recon"]
     start_up_s = seconds(lambda: subprocess.run(load, check=True))
     assert (beside(benchmark, command("explain", store.path, reference), start_up_s) - 1) * start_up_s < 1

@@ -116,10 +116,15 @@ class Job(JobOptions):
 
     def _review(self, monitor: RunMonitor, tables: Tables) -> None:
         """Diagnose and report on a run whose results are safe. Nothing here can fail it."""
-        findings: list[Finding] = []
+        findings: list[Finding] | None = None  # If the diagnosis fails, a report tries again and notes the failure.
+
+        def find_causes() -> None:
+            nonlocal findings
+            findings = diagnose(tables)
+            monitor.record.diagnoses = [dict(finding) for finding in findings]
+
         with stage("diagnose"):
-            monitor.attempt("diagnosis", lambda: findings.extend(diagnose(tables)))
-        monitor.record.diagnoses = [dict(finding) for finding in findings]
+            monitor.attempt("diagnosis", find_causes)
         for path in self.output.reports:
             with stage("report"):
                 monitor.attempt("report", partial(write_report, tables, path, findings))

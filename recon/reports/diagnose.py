@@ -16,8 +16,7 @@ from recon import tuning
 from recon.display import format_count, format_toml
 from recon.reports.diagnose_amounts import find_amount_causes
 from recon.reports.findings import MIN_BREAKS, Breaks, Finding, format_pair_rule, sample_rows, say_where_rule_goes
-from recon.reports.wording import format_dates
-from recon.results.tables import Tables
+from recon.results.tables import Tables, format_dates
 from recon.schema import OTHER_SIDE, SIDES, Side
 
 MAX_PREFIX_CHARACTERS = 24

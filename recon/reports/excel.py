@@ -24,7 +24,8 @@ from recon import tuning
 from recon.display import format_count, format_label, format_percent
 from recon.errors import ReconError
 from recon.reports.overview import Overview
-from recon.reports.wording import as_text, flatten_decisions
+from recon.reports.wording import flatten_decisions
+from recon.results.tables import as_text
 from recon.schema import SET_ASIDE, UNMATCHED
 
 MAX_EXCEPTIONS = 10_000_000

@@ -14,8 +14,8 @@ from recon.errors import ReconError
 from recon.matching.presets import rules_from_tables
 from recon.matching.reversal import Reversal
 from recon.matching.rule import Rule
-from recon.reports.wording import TYPE_MEANINGS, as_text, flatten_decisions, format_dates
-from recon.results.tables import Tables
+from recon.reports.wording import TYPE_MEANINGS, flatten_decisions
+from recon.results.tables import RowsByTable, Tables, as_text, format_dates
 from recon.schema import OTHER_SIDE, SIDES, TYPES
 
 MAX_ITEMS = 10  # This many cases are explained, and as many matches.
@@ -35,8 +35,6 @@ _MIN_CITED_CHARACTERS = 4  # A shorter key turns up inside others by chance.
 
 _FIRST_COLUMNS = ("side", "id", "reference", "date", "amount", "currency")
 _SAID_ELSEWHERE = {"key", "match_id", "rule", "case_id", "case_type", "counterpart_id", "days_apart", "difference"}
-
-RowsByTable = dict[str, pl.DataFrame]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -104,11 +104,10 @@ def _lay_out_proof(tables: Tables) -> Proof:
     valid = totals.filter(col("status") != "rejected")
     if tables.has_statuses:
         valid = _move_partners_to_open_cases(valid, tables.pending_partners)
-    source, target = total("amount", side="source"), total("amount", side="target")
     money = valid.group_by(Currency="currency").agg(
-        source.alias("Source total"),
-        target.alias("Target total"),
-        (target - source).alias("Target − source"),
+        total("amount", side="source").alias("Source total"),
+        total("amount", side="target").alias("Target total"),
+        signed_amount().sum().alias("Target − source"),
         *(total("difference", status=status).alias(heading) for status, (_, heading) in headings.items()),
         col("rows").sum(),
     )

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 import recon
+from recon.jobs import job
 from recon.reports import overview
 from recon.reports.report import write_report
 from tests.ledgers import ROOT, command, ledger
@@ -148,3 +149,23 @@ def test_findings_that_are_given_are_not_worked_out_again(tmp_path):
     pages = [write_report(tables, tmp_path / "r.html", findings).path.read_text() for findings in (None, [], [given])]
     assert ["opposite signs" in page for page in pages] == [True, False, False]
     assert "Known already." in pages[2]
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_job_diagnoses_once_and_its_report_says_if_that_failed(tmp_path, monkeypatch, fails):
+    calls = []
+
+    def diagnose(tables):
+        calls.append(tables)
+        if fails:
+            raise OverflowError("out of range")
+        return []
+
+    for module in (job, overview):
+        monkeypatch.setattr(module, "diagnose", diagnose)
+    ledger("s A 1 0").write_csv(tmp_path / "rows.csv")
+    feeds = '[source]\npath = "rows.csv"\n[target]\npath = "rows.csv"\n'
+    (tmp_path / "job.toml").write_text(f'{feeds}[output]\npath = "out"\nreport = "report.html"\n')
+    recon.Job.load(tmp_path / "job.toml").run()
+    assert ("Likely causes are left out" in (tmp_path / "report.html").read_text()) == fails
+    assert fails or len(calls) == 1
