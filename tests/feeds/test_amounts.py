@@ -159,6 +159,7 @@ def test_other_dress(text, amount):
 def test_currencies_of_three_decimals(file):
     lines = ["reference,amount,currency,date", "A,12.500,KWD,2026-03-02", "B,1.234,bhd,2026-03-02"]
     assert amounts(read(file(*lines))) == ["12.5", "1.234"]
+    assert amounts(read(file(*lines, "C,7.250,IQD,2026-03-02"))) == ["12.5", "1.234", "7.25"]
     for other in ("C,1.234,IDR,2026-03-02", 'C,"1,234",KWD,2026-03-02'):
         with pytest.raises(ReconError, match="two ways"):
             read(file(*lines, other))
