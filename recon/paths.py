@@ -15,7 +15,8 @@ from recon.errors import ReconError
 
 Location = str | os.PathLike[str]
 
-_USER = re.compile(r"^[^/@]*:[^?]*@|^[^/]*@")  # The user and password of a URL, even if that has a raw / or ? in it.
+# The user and password of a URL, even if that has a raw / or ? in it. A colon before digits is a port's.
+_USER = re.compile(r"^[^/?@:]*:(?![0-9]+(?:[/?]|$))[^@]*@(?:[^/?]*@)?|^[^/?]*@")
 _PUBLIC_OPTIONS = ("region", "allow", "retries")  # Storage options with these words in their names hold no secret.
 
 

@@ -3,8 +3,7 @@ import os
 import pytest
 
 import recon
-from recon import tuning
-from tests.tiny import TINY
+from tests.tiny import make_thresholds_tiny
 
 
 @pytest.hookimpl(wrapper=True)
@@ -28,5 +27,5 @@ def store(tmp_path):
 @pytest.fixture(params=["usual", "tiny"])
 def thresholds(request, monkeypatch):
     """Runs a test twice: with the usual size thresholds, and with all of them tiny."""
-    for name, size in TINY.items() if request.param == "tiny" else ():
-        monkeypatch.setattr(tuning, name, size)
+    if request.param == "tiny":
+        make_thresholds_tiny(monkeypatch)

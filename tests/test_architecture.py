@@ -1,6 +1,7 @@
 """Imports run one way, and starting up stays light."""
 
 import ast
+import re
 import subprocess
 import sys
 
@@ -52,9 +53,26 @@ def test_imports_run_one_way():
     assert not {other for package, other in ours if package == "feeds"} & ENGINE
 
 
+def files_with(pattern):
+    paths = (ROOT / "recon").rglob("*.py")
+    return {path.relative_to(ROOT / "recon").as_posix() for path in paths if re.search(pattern, path.read_text())}
+
+
 def test_the_engine_does_no_io():
     used = {module.split(".")[0] for package, module in imports() if package in ENGINE}
     assert not used & {"os", "io", "pathlib", "shutil", "tempfile", "sqlite3", "socket"}
+    readers_and_writers = files_with(r"\b(read|scan|sink|write)_(parquet|csv|ipc|ndjson|lines)\(|\bopen\(")
+    assert not {path.split("/")[0] for path in readers_and_writers} & ENGINE
+
+
+def test_only_commit_writes_a_stores_rows_and_only_the_run_log_its_records():
+    writers = files_with(r"writes=True|write_parquet\(|write_bytes\(|\.unlink\(")
+    assert {path for path in writers if path.startswith("store/")} == {"store/commit.py", "store/run_log.py"}
+
+
+def test_nothing_leans_on_polars_insides_or_touches_the_garbage_collector():
+    assert files_with(r"\._(ldf|df|s|pyexpr)\b|polars\._|\.explain\((optimized|\))|import gc") == set()
+    assert files_with("register_io_source") == {"lazy.py"}
 
 
 def test_importing_loads_no_extra():
@@ -73,3 +91,4 @@ def test_importing_loads_no_extra():
 
 def test_every_threshold_has_a_tiny_value_and_a_use():
     assert {name for name in vars(tuning) if name.isupper()} == set(TINY)
+    assert [name for name in TINY if not files_with(rf"tuning\.{name}\b")] == []

@@ -1,4 +1,4 @@
-"""Books large enough for the paths that small ledgers never take: slices, threads, Arrow's pool, real batches."""
+"""Books large enough for the paths that small ledgers never take: slices, threads and real chunks."""
 
 import polars as pl
 import pytest

@@ -115,3 +115,15 @@ def test_init_gives_the_whole_path_of_a_feed_on_another_drive(books, tmp_path, m
     job = tomllib.loads((tmp_path / "jobs/bank.toml").read_text("utf-8"))
     assert job["target"]["path"] == str(tmp_path / "bank.csv")
     assert main(["run", "jobs/bank.toml"]) == 0
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_a_process_pool_of_any_kind_can_be_the_executor(tmp_path, method):
+    code = f"""
+import multiprocessing, recon
+from concurrent.futures import ProcessPoolExecutor
+with ProcessPoolExecutor(1, multiprocessing.get_context({method!r})) as pool:
+    result = recon.reconcile("data/ledger.csv", "data/bank.csv", executor=pool, temp_dir={str(tmp_path)!r})
+    print(result.matches.collect().height)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True, timeout=120) == "11\n"

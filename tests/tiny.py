@@ -1,5 +1,7 @@
 """A value for every size in `recon.tuning` that sends a few hundred rows down the path of millions."""
 
+from recon import tuning
+
 TINY = {
     "PARALLEL_FROM_ROWS": 1,
     "MIN_SLICE_ROWS": 8,
@@ -21,7 +23,7 @@ TINY = {
     "SUBSET_SUMS_AT_A_TIME": 50,
     "DRAW_CHUNK_ROWS": 60,
     "STREAM_RESULT_FROM_ROWS": 0,
-    "MIN_STEP_BYTES": 1,
+    "MIN_STEP_BYTES": 500_000,
     "OUTPUT_ROW_GROUP_ROWS": 16,
     "TOTALS_ROWS_AT_A_TIME": 5,
     "SEGMENT_ROWS": 16,
@@ -33,3 +35,8 @@ TINY = {
     "DIAGNOSE_ALL_OPEN_UP_TO_ROWS": 5,
     "WORKBOOK_SLICE_ROWS": 3,
 }
+
+
+def make_thresholds_tiny(monkeypatch):
+    for name, size in TINY.items():
+        monkeypatch.setattr(tuning, name, size)

@@ -61,7 +61,7 @@ def as_text(values: pl.Series) -> pl.Series:
         return values.bin.encode("hex")
     if values.dtype == pl.Time:  # A cast would drop fractions of a second.
         return values.dt.to_string("%T%.f")
-    return (values.to_physical() if values.dtype == pl.Duration else values).cast(pl.String)
+    return (values.to_physical() if values.dtype in (pl.Duration, pl.Date) else values).cast(pl.String)
 
 
 def categorical_codes(keys: pl.Series) -> NDArray[np.uint32]:

@@ -78,12 +78,15 @@ class Changeset:
         """
         added, removed = list(self.added), list(self.removed)
         for side, status, rows in later.removed:
-            unwritten = rows.filter(pl.col(ADDRESS).is_null()).select("row")
             for number, earlier in enumerate(added):
-                if unwritten.height and (earlier.side, earlier.status) == (side, status):
-                    kept = earlier.rows.join(unwritten, on="row", how="anti", maintain_order="left")
-                    added[number] = Entries(side, status, kept)
-            removed.append(Entries(side, status, rows.drop_nulls(ADDRESS)))
+                if (earlier.side, earlier.status) == (side, status) and rows[ADDRESS].has_nulls():
+                    cancels = rows[ADDRESS].is_null() & rows["row"].is_in(earlier.rows["row"].implode())
+                    is_cancelled = earlier.rows["row"].is_in(rows["row"].filter(cancels).implode())
+                    added[number], rows = (
+                        Entries(side, status, earlier.rows.filter(~is_cancelled)),
+                        rows.filter(~cancels),
+                    )
+            removed.append(Entries(side, status, rows))
         return Changeset(
             [entries for entries in (*added, *later.added) if entries.rows.height],
             [entries for entries in removed if entries.rows.height],

@@ -11,18 +11,19 @@ from recon.batch import interning
 from recon.schema import TYPES
 from tests import reference
 from tests.random_books import crowded_books
+from tests.tiny import make_thresholds_tiny
 
 SEEDS = range(40)
 
 
-@pytest.fixture(params=["categorical", "hash", "collisions", "slices"])
+@pytest.fixture(params=["categorical", "hash", "collisions", "tiny"])
 def route(request, monkeypatch):
     if request.param != "categorical":
         monkeypatch.setattr(tuning, "HASH_FROM_ROWS", 0)
     if request.param == "collisions":
         monkeypatch.setattr(interning, "hash_keys", lambda keys: keys.hash().to_numpy() % np.uint64(3))
-    if request.param == "slices":
-        monkeypatch.setattr(tuning, "MAX_SLICE_ROWS", 50)
+    if request.param == "tiny":
+        make_thresholds_tiny(monkeypatch)
     return "categorical" if request.param == "categorical" else "auto"
 
 
@@ -69,7 +70,7 @@ def test_default_rules(route):
 
 
 @pytest.mark.parametrize("window", [(0, 5), (-2, 9), (2, 4), (-6, -1), (-30, 30)])
-def test_windows(window):
+def test_windows(thresholds, window):
     for seed in SEEDS:
         source, target = crowded_books(seed)
         result = recon.reconcile(source, target, rules=[recon.Pair(days=window, name="pair")])
@@ -114,7 +115,7 @@ def test_both_interning_routes_give_identical_tables(tmp_path, monkeypatch):
         assert_frame_equal(pl.read_parquet(tmp_path / f"{table}.parquet"), getattr(cast, table).collect())
 
 
-def test_the_summary_adds_up_the_row_tables():
+def test_the_summary_adds_up_the_row_tables(thresholds):
     for seed in SEEDS:
         result = recon.reconcile(*crowded_books(seed), by="account")
         rows = pl.concat(

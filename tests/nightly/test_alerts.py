@@ -17,7 +17,8 @@ def receiver():
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            if is_up := self.path not in server.down:
+            is_fit = len(body["message"]) <= server.max_length and server.refused_word not in body["message"]
+            if is_up := is_fit and self.path not in server.down:
                 server.received.append(f"{self.path} {body['title']} {body['message']}")
                 server.has_received.set()
             self.send_response(200 if is_up else 500)
@@ -28,6 +29,7 @@ def receiver():
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.received, server.down, server.has_received = [], set(), threading.Event()
+        server.max_length, server.refused_word = 10**6, "\0"
         server.url = f"json://127.0.0.1:{server.server_port}/token"
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
@@ -170,3 +172,33 @@ def test_a_bad_night_alerts_while_the_first_rows_come_of_age(store, bad_night):
         ]
         record = night(store, number, [f"s{number} S{number} 1 {number}", *unpaid], [f"t{number} T{number} 1 {number}"])
         assert kinds(record) == ["exceptions"] * (number == bad_night)
+
+
+@pytest.mark.parametrize("max_length", [1024, 160])
+def test_an_alert_that_is_too_long_for_its_receiver_is_cut_and_holds_up_no_other(store, receiver, max_length):
+    receiver.max_length, alerts = max_length, Alerts(notify=receiver.url)
+    for name in ("x" * 3000, "absent"):
+        with pytest.raises(ReconError):
+            night(store, 0, recon.Feed(ledger("s1 A 1 0"), amount=name), alerts=alerts)
+    assert ["xxx..." in line for line in receiver.received] == [True, False]
+    assert "x" * 3000 in store.records[0].alerts[0]["message"]
+
+
+def test_an_alert_that_a_receiver_never_takes_holds_up_no_later_run(store, receiver):
+    receiver.refused_word, alerts = "unspeakable", Alerts(notify=receiver.url)
+    for name in ("unspeakable", "absent"):
+        with pytest.raises(ReconError):
+            night(store, 0, recon.Feed(ledger("s1 A 1 0"), amount=name), alerts=alerts)
+    assert ["run 2" in line for line in receiver.received] == [True]
+
+
+def test_two_jobs_of_one_name_write_different_series(tmp_path):
+    series = set()
+    for name in ("cards", "payroll"):
+        night(
+            recon.Store(tmp_path / name / "state"), 0, ["s1 A 1 0"], alerts=Alerts(prometheus=tmp_path / f"{name}.prom")
+        )
+        series |= {
+            it for it in (tmp_path / f"{name}.prom").read_text().splitlines() if it.startswith("recon_run_success")
+        }
+    assert len(series) == 2

@@ -1,6 +1,7 @@
 import sqlite3
 from contextlib import closing
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -190,3 +191,12 @@ def test_decisions_from_the_command_line(store, capsys):
     assert (code, "not a current match" in said) == (1, True)
     _, log = decide("log")
     assert "write_off" in log and "\\x1b[2J" in log
+
+
+def test_ids_may_come_from_numpy(tmp_path):
+    store = recon.Store(tmp_path / "numbered")
+    source, target = (ledger(*side).cast({"id": pl.Int64}) for side in (["1 A 10 0", "2 B 5 0"], ["7 C 10 0"]))
+    night(store, 10, source, target)
+    store.match(np.int64(1), np.array([7]), why="Same payment")
+    store.write_off(store.exceptions.collect()["case_id"].to_numpy()[0], why="Too small to chase")
+    assert (matches(store), exceptions(store, "status")) == ({"1+7": "manual"}, {2: "written_off"})

@@ -233,3 +233,42 @@ def test_a_night_of_only_refunds_is_not_read_as_payments(store):
     store.add(target=statement("t2 B -4 1", debit_sign=1), as_of=day(1))
     store.add(target=statement("t3 C -7 2"), as_of=day(2), feed_changed=True)
     assert exceptions(store, "amount") == {"t1": -10, "t2": 4, "t3": -7}
+
+
+@pytest.mark.parametrize("state", ["", '[state]\npath = "state"'])
+@pytest.mark.parametrize("error", [OverflowError("date value out of range"), pl.exceptions.PanicException("index")])
+@pytest.mark.parametrize(("step", "kind"), [("diagnose", "diagnosis"), ("write_report", "report")])
+def test_a_diagnosis_or_a_report_cannot_fail_a_run(tmp_path, store, monkeypatch, state, error, step, kind):
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr(f"recon.jobs.job.{step}", fail)
+    ledger("s1 A 10 0").write_parquet(tmp_path / "rows")
+    output = '[output]\npath = "out"\nreport = "report.html"'
+    (tmp_path / "job.toml").write_text(f'[source]\npath = "rows"\n[target]\npath = "rows"\n{output}\n{state}')
+    record = recon.Job.load(tmp_path / "job.toml").run()
+    assert (record.status, [alert["kind"] for alert in record.alerts]) == ("done", [kind])
+    assert pl.read_parquet(tmp_path / "out" / "matches.parquet").height == 2
+    assert not state or (store.records[-1].alerts, matches(store)) == (record.alerts, {"s1+s1": "exact"})
+
+
+def test_a_feed_inside_the_stores_folder_is_read_but_the_stores_own_files_are_not(store):
+    (store.path / "bank").mkdir(parents=True)
+    deliver(store.path, "bank/1.csv", "t1 A 10 0")
+    records = [store.add(ledger("s1 A 10 0"), store.path, as_of=day(number)) for number in (0, 1)]
+    assert ([record.feeds["target"]["files_read"] for record in records], matches(store)) == (
+        [1, 0],
+        {"s1+t1": "exact"},
+    )
+
+
+def test_a_feed_on_another_drive_is_known_by_its_whole_path(tmp_path, store, monkeypatch):
+    def relpath(*_):
+        raise ValueError("path is on mount 'D:', start on mount 'C:'")
+
+    job = recon.Job.load(job_file(tmp_path))
+    deliver(tmp_path, "ledger/1.parquet", "s1 A 10 0")
+    with monkeypatch.context() as on_windows:
+        on_windows.setattr(os.path, "relpath", relpath)
+        assert [job.run(day(number)).rows_read for number in (0, 1)] == [1, 0]
+    assert exceptions(store, "origin") == {"s1": str(tmp_path / "ledger" / "1.parquet")}

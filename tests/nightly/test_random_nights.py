@@ -12,6 +12,8 @@ from recon.store import index
 from tests.nightly.nights import night
 from tests.random_books import SCHEMA, crowded_books
 
+pytestmark = pytest.mark.usefixtures("thresholds")
+
 FACTS = ["side", "id", "type", "case_type", "counterpart_id", "days_apart", "difference"]
 ROW = ["id", "reference", "amount", "currency", "date"]
 

@@ -10,6 +10,8 @@ from recon import Feed, ReconError
 from tests.ledgers import exceptions, ledger, matches
 from tests.nightly.nights import counts, night
 
+pytestmark = pytest.mark.usefixtures("thresholds")
+
 
 def amounts(table):
     return sorted((id, int(amount)) for id, amount in table.select("id", "amount").collect().rows())

@@ -13,6 +13,7 @@ from recon.matching.presets import RULE_KINDS
 from recon.results.one_off import PartitionedTables
 from tests.ledgers import ledger
 from tests.partitions.comparing import assert_same, assert_same_files, flawed_books, partition_sizes
+from tests.tiny import make_thresholds_tiny
 
 RULES = [
     recon.Pair(),
@@ -54,7 +55,9 @@ def test_the_rules_here_are_of_every_kind():
 
 
 @pytest.mark.parametrize("seed", range(2 * len(RULES)))
-def test_random_books_rules_and_scopes(seed, tmp_path):
+def test_random_books_rules_and_scopes(seed, tmp_path, monkeypatch):
+    if seed >= len(RULES):
+        make_thresholds_tiny(monkeypatch)
     rng = random.Random(seed)
     source, target = flawed_books(seed)
     if rng.random() < 0.3:
@@ -103,7 +106,7 @@ def test_ids_and_scopes_of_any_dtypes(dtypes, tmp_path):
 
 
 @pytest.mark.parametrize("rules", [[], "narrative"])
-def test_no_rules_and_a_preset(rules, tmp_path):
+def test_no_rules_and_a_preset(thresholds, rules, tmp_path):
     both_ways(*flawed_books(3), tmp_path, rules=rules)
 
 
