@@ -89,7 +89,3 @@ class cached(Generic[T]):
                 values[name] = self._make(owner)
         values.pop(f"_{name}_lock", None)  # A lock would keep its owner from being pickled.
         return values[name]
-
-
-def together(*steps: Callable[[], Any], rows: int | None = None) -> list[Any]:
-    return parallel_map(lambda step: step(), steps, rows)

@@ -89,7 +89,7 @@ def sort_by_hash(keys: pl.Series) -> tuple[Ints, Mask]:
 
     def find_collisions(rows: slice) -> NDArray[np.uint64]:
         later = np.flatnonzero(~is_start[rows]) + rows.start
-        one, other = keys.gather(order.take(later)), keys.gather(order.take(later - 1))
+        one, other = keys[order.take(later)], keys[order.take(later - 1)]
         is_unequal = one.ne_missing(other) if keys.has_nulls() else one != other
         return words.take(later[is_unequal.to_numpy()]) if is_unequal.any() else words[:0]
 

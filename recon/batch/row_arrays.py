@@ -93,7 +93,7 @@ class RowArrays:
         """Return the same rows, with all that the rules have made of them, and with history after them."""
         longer = RowArrays(self.input, self.by, self.scale, self.interning, history)
         longer.evidence = self.evidence
-        for name in ("state", "note", "first_leg"):
+        for name in {"state", "note", "first_leg"} & vars(self).keys():  # Only rules build `first_leg`.
             getattr(longer, name)[: self.height] = getattr(self, name)
         return longer
 

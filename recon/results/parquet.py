@@ -35,7 +35,6 @@ def write_parquet(
         path,
         compression=compression,
         row_group_size=row_group_rows or tuning.OUTPUT_ROW_GROUP_ROWS,
-        data_page_size=2**17,
         statistics=False,  # Rows are in the order of the input, where statistics would let a reader skip nothing.
         metadata={**(metadata or {}), "ARROW:schema": _declare_schema(tuple(schema.items()))},
         storage_options=dict(storage_options) if storage_options else None,

@@ -1,5 +1,7 @@
 """The one way out: writes `Tables` to a folder or an object store, whole or not at all."""
 
+import functools
+import operator
 import os
 import shutil
 import tempfile
@@ -66,15 +68,14 @@ class ParquetSink:
     def _write_folder(self, tables: Tables, folder: Path) -> None:
         def write(name: str) -> None:
             path = folder / f"{name}.parquet"
-            if name == "summary":  # This overlaps with writing the matches, and nothing is published until it holds.
-                tables.prove()
             if name == "skipped" and tables.skipped.is_empty():
                 return
             if not (self.compression == DEFAULT_COMPRESSION and tables.hand_over(name, path)):
                 self._write_table(tables, name, path)
 
         with stage("write"), blame_place(self.path):
-            parallel_map(write, _OWN_COLUMN)
+            # The proof overlaps with writing the matches. Nothing is published until it holds.
+            parallel_map(operator.call, [tables.prove, *(functools.partial(write, name) for name in _OWN_COLUMN)])
 
     def _upload(self, tables: Tables) -> None:
         """Write the tables one by one. Even an empty `skipped` goes, since Polars cannot remove an earlier one."""
