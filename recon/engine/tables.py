@@ -17,6 +17,8 @@ from recon.schema import CURRENCY, SIDE, SIDES, TableName, as_money
 
 _MONEY = ("amount", "difference", "exchange_difference")
 _CODED_TEXT = ("currency", "rule", "note")
+_IS_MATCHED = "recon_is_matched"
+_Makers = dict[str, Callable[[], pl.Series]]
 
 
 class EngineResult:
@@ -24,8 +26,8 @@ class EngineResult:
 
     def __init__(self, arrays: RowArrays, cases: Cases, schema: OutputSchema) -> None:
         self.schema, self._arrays, self._cases = schema, arrays, cases
-        self._case_columns: dict[str, pl.Series] = {}
-        self._case_columns_lock = threading.Lock()
+        self._made: dict[TableName, dict[str, pl.Series]] = {"matches": {}, "exceptions": {}}
+        self._locks = {name: threading.Lock() for name in self._made}
 
     @property
     def rows(self) -> int:
@@ -86,23 +88,29 @@ class EngineResult:
                 given.append(pl.concat([frame[name].cast(dtypes.get(name, frame[name].dtype)) for frame in sides]))
         return pl.DataFrame(given)
 
+    def _make_columns(self, table: TableName, makers: _Makers, columns: Sequence[str]) -> list[pl.Series]:
+        """Return those of `columns` that have a maker. Each is made once, though the totals and a sink both use it."""
+        made, wanted = self._made[table], [name for name in makers if name in columns]
+        with self._locks[table]:
+            new = [name for name in wanted if name not in made]
+            made |= zip(new, parallel_map(lambda name: makers[name]().alias(name), new, rows=self.rows), strict=True)
+        return [made[name] for name in wanted]
+
     def _matches(self, columns: Sequence[str]) -> pl.LazyFrame:
         arrays = self._arrays
         state, first_leg = arrays.state[: arrays.valid_rows], arrays.first_leg[: arrays.valid_rows]
         is_matched = state >= FIRST_RULE
         rule_names = [str(rule.name) for rule in self.schema.settings.rules]
-        makers: dict[str, Callable[[], pl.Series]] = {
+        makers: _Makers = {
             "match_id": lambda: self._group_ids(first_leg),
             "rule": lambda: to_nullable(state - FIRST_RULE, is_matched).cat.to(pl.Enum(rule_names)),
             "difference": lambda: self._match_differences(first_leg),
             "score": lambda: self._rule_evidence("score", first_leg),
             "exchange_difference": lambda: self._rule_evidence("exchange_difference", first_leg),
+            _IS_MATCHED: lambda: pl.Series(is_matched),
         }
-        made = [make().alias(name) for name, make in makers.items() if name in columns]
-        rows = self._input_columns(arrays.input.valid, columns).hstack(
-            [*made, pl.Series("recon_is_matched", is_matched)]
-        )
-        return rows.lazy().filter("recon_is_matched")
+        made = self._make_columns("matches", makers, [*columns, _IS_MATCHED])
+        return self._input_columns(arrays.input.valid, columns).hstack(made).lazy().filter(_IS_MATCHED)
 
     def _match_differences(self, first_leg: Ints) -> pl.Series:
         """Exact rules make matches that balance, so theirs are not added up here. Reports and `verify` do that."""
@@ -127,7 +135,7 @@ class EngineResult:
 
     def _exceptions(self, columns: Sequence[str]) -> pl.DataFrame:
         cases = self._cases
-        makers: dict[str, Callable[[], pl.Series]] = {
+        makers: _Makers = {
             "difference": self._case_differences,
             "counterpart_id": lambda: cases.counterpart_id(self.schema.id),
             "days_apart": cases.days_apart,
@@ -136,15 +144,11 @@ class EngineResult:
             "case_type": cases.case_type,
             "type": cases.type,
         }
-        with self._case_columns_lock:
-            new = [name for name in makers if name in columns and name not in self._case_columns]
-            made = parallel_map(lambda name: makers[name]().alias(name), new, rows=self._arrays.height)
-            self._case_columns |= zip(new, made, strict=True)
         rows = self._input_columns(self._arrays.input.valid, columns)
         if not isinstance(cases.position, slice):
             is_exception = pl.Series(cases.is_exception)
             rows = pl.DataFrame([column.filter(is_exception) for column in rows])
-        return rows.hstack([self._case_columns[name] for name in columns if name in makers])
+        return rows.hstack(self._make_columns("exceptions", makers, columns))
 
     def _case_differences(self) -> pl.Series:
         cases, source_rows = self._cases, self._arrays.source_rows
