@@ -22,7 +22,9 @@ pytestmark = pytest.mark.parametrize("size", SIZES)
 @functools.lru_cache(maxsize=1)
 def books(workload, size):
     frames = workloads.books(size) if workload == "books" else workloads.leftovers(size, shuffled=True)[:2]
-    return EngineInput([reader.read_all().valid for reader in Plan.check(*frames, Settings.from_options()).readers])
+    return EngineInput(
+        [reader.read_all().valid for reader in Plan.from_feeds(*frames, Settings.from_options()).readers]
+    )
 
 
 def batch_of(workload, size):

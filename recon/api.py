@@ -67,7 +67,7 @@ def reconcile(
         temp_dir: Where partitions are kept; with an executor, storage that its workers share.
     """
     resources = Resources(memory_limit=memory_limit, executor=executor, temp_dir=temp_dir)
-    plan = Plan.check(source, target, Settings.from_options(rules, by, scale, interning), temp_dir)
+    plan = Plan.from_feeds(source, target, Settings.from_options(rules, by, scale, interning), temp_dir)
     schemas = []
     for reader in plan.readers:
         used = None if keep_unused_columns else reader.columns_used()
@@ -95,7 +95,7 @@ def classify(
         matched_target: The target's matched rows.
     """
     settings = Settings.from_options([], by, scale, interning)
-    plan = Plan.check(source, target, settings)
+    plan = Plan.from_feeds(source, target, settings)
     matched: dict[Side, Reader] = {}
     if matched_source is not None:
         matched["source"] = open_reader(matched_source, "source", settings, "matched source")

@@ -1,6 +1,6 @@
 """The names and dtypes that every stage shares: sides, discrepancy types, statuses, tables and money."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import polars as pl
 
@@ -52,6 +52,14 @@ MAX_AMOUNT = 2**63 - 1  # In units of the scale. It is the same on either side o
 def money(scale: int) -> pl.Decimal:
     """Return the dtype of amounts in tables, which is wide enough that a user's sums cannot overflow."""
     return pl.Decimal(38, scale)
+
+
+def make_group_id(row: Any, is_target: Any) -> Any:
+    """Name a match or a case after its first row, which makes the id unique across partitions and nights.
+
+    Source row 7 gives 14, and target row 7 gives 15. The arguments may be arrays, Series or expressions.
+    """
+    return row * 2 + is_target
 
 
 def as_money(units: pl.Expr, scale: int) -> pl.Expr:

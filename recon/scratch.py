@@ -13,6 +13,7 @@ from typing import Self
 
 import polars as pl
 
+from recon import tuning
 from recon.errors import ReconError
 from recon.parallel import cached
 from recon.paths import Location
@@ -90,6 +91,13 @@ def _remove_abandoned(home: Path) -> None:
             if (folder / _OWNED).exists():
                 acquire_lock(folder / _LOCK).close()
                 shutil.rmtree(folder, ignore_errors=True)
+
+
+def save_copy(rows: pl.LazyFrame, folder: Path) -> Path:
+    """Keep a caller's rows, with their own dtypes, in a new file that only this run will read."""
+    path = name_new_file(folder, "parquet")
+    rows.sink_parquet(path, compression="lz4", statistics=False, row_group_size=tuning.OUTPUT_ROW_GROUP_ROWS)
+    return path
 
 
 def scan_own_files(paths: Path | list[Path]) -> pl.LazyFrame:

@@ -11,7 +11,7 @@ _seconds: ContextVar[dict[str, float] | None] = ContextVar("recon_stage_seconds"
 
 
 @contextmanager
-def time_stages() -> Iterator[dict[str, float]]:
+def collect_stage_times() -> Iterator[dict[str, float]]:
     """Collect the seconds spent in each stage that runs inside the block."""
     seconds: dict[str, float] = {}
     token = _seconds.set(seconds)
@@ -22,7 +22,7 @@ def time_stages() -> Iterator[dict[str, float]]:
 
 
 @contextmanager
-def stage(name: str) -> Iterator[None]:
+def timed_stage(name: str) -> Iterator[None]:
     """Log that a stage begins, and add the time of the block to it."""
     log.info("%s", name, extra={"stage": name})
     start = time.perf_counter()

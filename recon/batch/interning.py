@@ -45,7 +45,7 @@ def dense_codes(values: pl.Series, interning: Interning) -> Ints:
     """Return an integer for each value, which is equal where the values are. Nulls count as equal."""
     if values.dtype.is_integer() and values.dtype.base_type() not in (pl.Int128, pl.UInt128) and not values.has_nulls():
         return values.to_numpy()
-    values = as_text(values)
+    values = to_key_text(values)
     sample = values.gather_every(len(values) // tuning.CARDINALITY_SAMPLE_ROWS + 1)
     if sample.n_unique() < 0.75 * len(sample):  # With few distinct values, as scopes have, the cast is quick.
         return categorical_codes(values)
@@ -55,7 +55,7 @@ def dense_codes(values: pl.Series, interning: Interning) -> Ints:
     return codes
 
 
-def as_text(values: pl.Series) -> pl.Series:
+def to_key_text(values: pl.Series) -> pl.Series:
     """Spell values of any plain dtype so that only equal values are spelt alike."""
     if values.dtype == pl.Binary:
         return values.bin.encode("hex")

@@ -12,7 +12,7 @@ from recon.batch.arrays import Ints, Mask, to_array
 from recon.batch.interning import Interning, dense_codes
 from recon.errors import ReconError
 from recon.parallel import cached, parallel_map
-from recon.schema import CURRENCY, SIDES, TYPES
+from recon.schema import CURRENCY, SIDES, TYPES, make_group_id
 
 MAX_ROWS = 2**31 - 1  # Codes and counts are 32 bits wide.
 MAX_RULES = 200
@@ -154,15 +154,10 @@ class RowArrays:
         return is_target
 
     def group_id(self, first: Ints) -> Ints:
-        """Return the ids of the matches or cases whose first rows are at these positions.
-
-        An id is twice that row's `row`, plus 1 for a target row, so it is unique across partitions and nights.
-        """
+        """Return the ids of the matches or cases whose first rows are at these positions."""
         is_target = first >= self.source_rows
         row = first - is_target * np.int64(self.source_rows) if self._row is None else self._row.take(first)
-        row <<= 1
-        row |= is_target
-        return row
+        return make_group_id(row, is_target)
 
     @cached
     def _row(self) -> NDArray[np.int64] | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
 from recon.api import explain, report
-from recon.cli.flags import add_feed_flags, feed_options
+from recon.cli.flags import add_feed_flags, read_feed_options
 from recon.cli.output import EXIT_DONE, EXIT_NEEDS_ATTENTION, format_summary, show_progress
 from recon.display import escape_controls
 from recon.engine.settings import Settings
@@ -89,7 +89,7 @@ def run_job(options: argparse.Namespace) -> int:
 def _load_job(options: argparse.Namespace) -> Job:
     if not options.source.lower().endswith(".toml"):
         options.parser.error("give SOURCE and TARGET, or one job file that ends in .toml")
-    if _select_given(options, _SETTINGS_FLAGS) or any(feed_options(options, side) for side in SIDES):
+    if _select_given(options, _SETTINGS_FLAGS) or any(read_feed_options(options, side) for side in SIDES):
         options.parser.error("with a job file, columns and settings belong in that file")
     return load_to_run(options.source)
 
@@ -98,8 +98,8 @@ def _build_job(options: argparse.Namespace) -> Job:
     if not options.out:
         options.parser.error("--out DIR is required with SOURCE and TARGET")
     with _treat_errors_as_usage(options.parser):
-        source = Feed(options.source, **feed_options(options, "source"))
-        target = Feed(options.target, **feed_options(options, "target"))
+        source = Feed(options.source, **read_feed_options(options, "source"))
+        target = Feed(options.target, **read_feed_options(options, "target"))
         return Job(
             source, target, Settings.from_options(**_select_given(options, _SETTINGS_FLAGS)), Output(options.out)
         )

@@ -45,7 +45,7 @@ def add_feed_flags(parser: argparse.ArgumentParser) -> None:
             group.add_argument(flag, metavar=metavar, type=parse, default=argparse.SUPPRESS, help=help_text)
 
 
-def feed_options(options: argparse.Namespace, side: Side) -> dict[str, Any]:
+def read_feed_options(options: argparse.Namespace, side: Side) -> dict[str, Any]:
     """Return the options that were given for one side's Feed. A side's own flag overrides the one for both sides."""
     given = {}
     for name in FEED_FLAGS:

@@ -184,7 +184,7 @@ class Connector(ABC):
         """Take the rows as they are when the block begins, and raise if they have changed when it ends."""
         return nullcontext()
 
-    def culprit(self) -> str:
+    def failed_part(self) -> str:
         """Return the name of the part that a failed read stumbled on."""
         return self.name
 
@@ -195,7 +195,7 @@ class Connector(ABC):
         """Within the block, a read that fails says what it failed on."""
 
         def describe(reason: str) -> str:
-            part = self.culprit()
+            part = self.failed_part()
             return f"Cannot read the {side}{f' ({part})' if part else ''}: {self.hide_secrets(reason)}"
 
         return translate_errors(describe)

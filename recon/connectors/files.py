@@ -24,7 +24,7 @@ class Files(Connector):
     def __init__(self, paths: list[str], options: ReadOptions) -> None:
         self.paths, self._options = paths, options
         self.name = redact_url(self.paths[0]) + (f" and {len(self.paths) - 1} more" if len(self.paths) > 1 else "")
-        self._culprit = self.name
+        self._failed_part = self.name
         self._groups: list[FileGroup] = []
         self._stamps: dict[str, FileStamp] = {}  # Of the local files, from when they were opened.
         self._schema: dict[str, pl.DataType] = {}
@@ -39,7 +39,7 @@ class Files(Connector):
             for group in self._groups:
                 for name, column in self._column_names(group).items():
                     ours, theirs = self._schema.setdefault(column, group.schema[name]), group.schema[name]
-                    dtype = _common_dtype(ours, theirs, self._options.timezone)
+                    dtype = _widen_dtype(ours, theirs, self._options.timezone)
                     if dtype is None:
                         self._clashes[column] = (
                             f"{theirs} in {redact_url(group.paths[0])}, but {ours} in the files before it"
@@ -52,7 +52,7 @@ class Files(Connector):
         wanted = {name: schema[name] for name in columns or schema}
         for group in self._groups:
             names = {column: name for name, column in self._column_names(group).items() if column in wanted}
-            with self._finding_culprit(group):
+            with self._finding_failed_file(group):
                 for chunk in group.chunks(None if columns is None else list(names.values()), rows, by_file):
                     yield chunk.with_rows(self._conform(chunk.rows, names, wanted))
 
@@ -129,8 +129,8 @@ class Files(Connector):
         if changed:
             raise ReconError(f"{changed} changed while it was being read. Run again once it is complete.")
 
-    def culprit(self) -> str:
-        return self._culprit
+    def failed_part(self) -> str:
+        return self._failed_part
 
     def hide_secrets(self, text: str) -> str:
         for url in filter(is_url, self.paths):
@@ -141,9 +141,9 @@ class Files(Connector):
         return next((path for path, stamp in self._stamps.items() if stamp_file(path) != stamp), None)
 
     def _count_remote_rows(self) -> int | None:
-        """An object has no stamp.
+        """Count the rows of remote files, which have no stamps.
 
-        But one that arrives under a glob would shift the slices of a scan, and this shows it.
+        An object that arrives under a glob during the run would shift the slices of a scan, and the count shows it.
         """
         scan = None if self._stamps else self._scan()
         return None if scan is None else scan.select(pl.len()).collect().item()
@@ -156,30 +156,30 @@ class Files(Connector):
         stamps = {path: stamp_file(path) for path in self.paths if not is_url(path)}
         groups: list[FileGroup] = []
         for path in self.paths:
-            self._culprit = redact_url(path)
+            self._failed_part = redact_url(path)
             for group in open_file(path, self._options):
                 if not (groups and groups[-1].absorbs(group)):
                     groups.append(group)
         self._adopt(groups, stamps)
 
     def _adopt(self, groups: list[FileGroup], stamps: dict[str, FileStamp]) -> None:
-        self._groups, self._stamps, self._culprit = groups, stamps, self.name
+        self._groups, self._stamps, self._failed_part = groups, stamps, self.name
         self.has_headers = any(group.has_headers for group in groups)
 
     @contextmanager
-    def _finding_culprit(self, group: FileGroup) -> Iterator[None]:
+    def _finding_failed_file(self, group: FileGroup) -> Iterator[None]:
         """If a group of files cannot be read, read them one by one, so that the error names the right one."""
-        self._culprit = redact_url(group.paths[0])
+        self._failed_part = redact_url(group.paths[0])
         try:
             yield
         except LIBRARY_ERRORS:
             if len(group.paths) > 1:
                 for path in group.paths:
-                    self._culprit = redact_url(path)
+                    self._failed_part = redact_url(path)
                     for alone in open_file(path, self._options):
                         list(alone.chunks(None, None, by_file=False))
             raise
-        self._culprit = self.name
+        self._failed_part = self.name
 
     def _column_names(self, group: FileGroup) -> dict[str, str]:
         """Map each of a group's columns to its name in the whole, which is the first file's spelling."""
@@ -204,7 +204,7 @@ class Files(Connector):
         return pl.DataFrame(columns)
 
 
-def _common_dtype(one: pl.DataType, other: pl.DataType, timezone: str | None) -> pl.DataType | None:
+def _widen_dtype(one: pl.DataType, other: pl.DataType, timezone: str | None) -> pl.DataType | None:
     """Return a type that holds the values of both unchanged, or None if there is none."""
     if one == other or pl.Null in (one, other):
         return other if one == pl.Null else one

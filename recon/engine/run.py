@@ -21,7 +21,7 @@ from recon.engine.settings import OutputSchema
 from recon.engine.tables import EngineResult
 from recon.matching.rule import Matches, Rule
 from recon.parallel import parallel_map
-from recon.stages import stage
+from recon.stages import timed_stage
 
 
 @dataclass(frozen=True)
@@ -55,9 +55,9 @@ def match(rows: EngineInput, schema: OutputSchema, rules: Sequence[Rule] | None 
     arrays = RowArrays(rows, schema.by, settings.scale, settings.interning)
     if not rules:
         return Matching(arrays, schema, None)
-    with stage("intern"):
+    with timed_stage("intern"):
         batch = Batch.by_key(arrays)
-    with stage("match"):
+    with timed_stage("match"):
         needed = map(operator.attrgetter, ("currency", "amount", "day"))
         parallel_map(lambda build: build(arrays), needed, rows=len(batch))
         for is_keyed, stretch in groupby(enumerate(rules, FIRST_RULE), lambda numbered: numbered[1].is_keyed):
@@ -72,13 +72,13 @@ def classify(matching: Matching, history: History = NO_HISTORY) -> EngineResult:
     if any(frame.height for frame in history.matched):
         arrays = arrays.with_history(history.matched)
         if batch is not None:
-            with stage("intern"):
+            with timed_stage("intern"):
                 past = np.arange(arrays.valid_rows, arrays.height)
                 batch = Batch.by_key(arrays, np.concatenate([np.sort(batch.position), past]))
     if batch is None:
-        with stage("intern"):
+        with timed_stage("intern"):
             batch = Batch.by_key(arrays)
-    with stage("classify"):
+    with timed_stage("classify"):
         if any(rule.link for rule in matching.schema.settings.rules):
             batch = _group_links(batch)
         slices = batch.slices()

@@ -101,7 +101,7 @@ class OutputSchema:
                 raise ReconError(f"The column {name!r} holds {held} on the other. Give both one type.")
         ids = {side["id"] for side in sides} - {pl.Null()}
         by = {
-            name: pl.String() if name == "currency" else _common_dtype([side[name] for side in sides])
+            name: pl.String() if name == "currency" else _find_comparable_dtype([side[name] for side in sides])
             for name in settings.by
         }
         has_description = any("description" in side for side in sides)
@@ -136,7 +136,7 @@ def _portable_dtype(dtype: pl.DataType) -> pl.DataType:
     return pl.Decimal(38, 0) if dtype in (pl.Int128, pl.UInt128) else dtype
 
 
-def _common_dtype(dtypes: list[pl.DataType]) -> pl.DataType:
+def _find_comparable_dtype(dtypes: list[pl.DataType]) -> pl.DataType:
     """Return a dtype in which the values of all sides can be compared."""
     dtypes = [dtype for dtype in dtypes if dtype != pl.Null]
     if len(set(dtypes)) == 1:

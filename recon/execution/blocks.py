@@ -20,6 +20,16 @@ _CODEC = "lz4_raw"
 _NARROWER = {pa.int64(): pa.int32(), pa.large_string(): pa.string()}
 
 
+class InputPart(NamedTuple):
+    """One of the four frames of the engine's input."""
+
+    side: int  # 0 for the source and 1 for the target.
+    is_rejected: bool = False
+
+
+INPUT_PARTS = (InputPart(0), InputPart(1), InputPart(0, is_rejected=True), InputPart(1, is_rejected=True))
+
+
 class SpillBlock(NamedTuple):
     """Some rows in a file of the scratch folder."""
 
@@ -29,12 +39,14 @@ class SpillBlock(NamedTuple):
     unpacked_length: int
     size: Size
     schema: Mapping[str, pl.DataType]
-    number: int  # Which of the stretches that were written together it is; for an input's rows, their partition.
-    frame: int = 0  # Which rows of the engine's input these are: valid source and target, then rejected.
+    bucket: int  # For an input's rows, their partition. For results, the chunk that their rows were read in.
+    part: InputPart  # This matters only for an input's rows.
     first_row: int = 0  # A split of a feed numbers its rows from 0. This is where they really start.
 
 
-def write_blocks(rows: pl.DataFrame, ends: Sequence[int], folder: Path, frame: int = 0) -> list[SpillBlock]:
+def write_blocks(
+    rows: pl.DataFrame, ends: Sequence[int], folder: Path, part: InputPart = INPUT_PARTS[0]
+) -> list[SpillBlock]:
     """Write the stretch of `rows` before each of `ends` as a block. Empty ones are left out."""
     if rows.is_empty():
         return []
@@ -42,14 +54,14 @@ def write_blocks(rows: pl.DataFrame, ends: Sequence[int], folder: Path, frame: i
     [batch] = pl.DataFrame([_make_portable(column) for column in rows]).rechunk().to_arrow().to_batches()
     batch = _narrow(batch)
     with open(path, "xb") as file:
-        for number, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
+        for bucket, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
             if end > start:
                 stream = pa.BufferOutputStream()
                 with pa.ipc.new_stream(stream, batch.schema) as writer:
                     writer.write_batch(batch.slice(start, end - start))
                 data, size = stream.getvalue(), Size(end - start, whole.bytes * (end - start) // whole.rows)
                 offset, length = file.tell(), file.write(pa.compress(data, _CODEC))
-                blocks.append(SpillBlock(path, offset, length, data.size, size, schema, number, frame))
+                blocks.append(SpillBlock(path, offset, length, data.size, size, schema, bucket, part))
     return blocks
 
 

@@ -21,7 +21,11 @@ from recon.results.config import FeedConfig, RunConfig
 from recon.results.one_off import MemoryTables, PartitionedTables, RunInputs, RunTables
 from recon.schema import SIDES, Side
 from recon.scratch import ScratchFolder
-from recon.stages import stage
+from recon.stages import timed_stage
+
+CURRENCY_ADVICE = (
+    "Name its column with the currency option, give it a currency_code, or turn currency off on both sides."
+)
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Plan:
     schema: OutputSchema
 
     @classmethod
-    def check(cls, source: object, target: object, settings: Settings, temp_dir: Location | None = None) -> "Plan":
+    def from_feeds(cls, source: object, target: object, settings: Settings, temp_dir: Location | None = None) -> "Plan":
         """Find each side's fields, and raise unless they are what the settings need."""
         sides = zip(SIDES, (source, target), strict=True)
         readers = [open_reader(data, side, settings, temp_dir=temp_dir) for side, data in sides]
@@ -68,7 +72,7 @@ def execute(plan: Plan, resources: Resources, kept: Sequence[Sequence[str]] = ((
                 reading.enter_context(reader.watch())
             strategy = choose_strategy(plan.readers, schema.settings.rules, resources, scratch, kept)
             if strategy.sizes is None:
-                with stage("read"):
+                with timed_stage("read"):
                     feeds = parallel_map(lambda side: strategy.readers[side].read_all(kept[side]), (0, 1))
                 reading.close()
                 rows = EngineInput([feed.valid for feed in feeds], [feed.rejected for feed in feeds])
@@ -77,7 +81,7 @@ def execute(plan: Plan, resources: Resources, kept: Sequence[Sequence[str]] = ((
 
             budget = Budget.measure(resources)
             with open_workers(resources, scratch.path) as workers:
-                with stage("partition"):
+                with timed_stage("partition"):
                     spilled = spill_feeds(strategy.readers, strategy.sizes, kept, schema, budget, workers)
                 reading.close()
                 files, totals = run_partitions(spilled, schema, budget, workers)
@@ -111,7 +115,4 @@ def check_currencies(readers: Sequence[Reader]) -> None:
     having = [reader for reader in readers if "currency" in reader.fields]
     lacking = [reader for reader in readers if "currency" not in reader.fields]
     if having and lacking:
-        raise ReconError(
-            f"{lacking[0].where} has no currency, but the {having[0].name} has. Name its column with the currency "
-            "option, give it a currency_code, or turn currency off on both sides."
-        )
+        raise ReconError(f"{lacking[0].where} has no currency, but the {having[0].name} has. {CURRENCY_ADVICE}")

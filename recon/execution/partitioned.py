@@ -30,17 +30,17 @@ from recon.engine.run import classify, match, postpone_unfinished_keys
 from recon.engine.settings import OutputSchema
 from recon.engine.tables import EngineResult
 from recon.engine.totals import Totals
-from recon.execution.blocks import SpillBlock, read_blocks, remove_blocks, reorder, write_blocks
+from recon.execution.blocks import INPUT_PARTS, InputPart, SpillBlock, read_blocks, remove_blocks, reorder, write_blocks
 from recon.execution.budget import MIN_PARTITIONS, Budget, peak_bytes
 from recon.execution.spill import Partition, hash_partition, read_in_chunks, split_oversized
-from recon.execution.workers import Workers, while_wanted
+from recon.execution.workers import Workers, stop_if_cancelled
 from recon.feeds.reader import FeedRows, Reader
 from recon.lazy import stream_frames
 from recon.parallel import prefetch
 from recon.results.parquet import TABLE_KEY, write_parquet
 from recon.schema import CURRENCY, ROW_TABLES, TableName, as_money
-from recon.scratch import name_new_file, scan_own_files
-from recon.stages import stage
+from recon.scratch import name_new_file, save_copy, scan_own_files
+from recon.stages import timed_stage
 
 ChunkEnds = Sequence[Sequence[int]]  # For each side, the row before which each of its chunks ended.
 
@@ -65,7 +65,7 @@ class _SpilledChunk(NamedTuple):
 class _PassResult(NamedTuple):
     """What one pass of the engine adds to the tables."""
 
-    tables: Mapping[TableName, Sequence[SpillBlock]]  # The number of a block is that of its chunk.
+    tables: Mapping[TableName, Sequence[SpillBlock]]
     totals: Sequence[SpillBlock]
     postponed: Sequence[SpillBlock]
 
@@ -110,8 +110,8 @@ def spill_feeds(
     blank = EngineInput([feed.valid for feed in feeds], [feed.rejected for feed in feeds])
     has_row_ids = ["id" not in reader.fields for reader in readers]
     everything = Partition([block for blocks in blocks_by_chunk for block in blocks], blank, has_row_ids)
-    partitions = split_oversized(everything.by_number() or [everything], schema.by, budget, workers)
-    by_chunk = [everything.with_blocks(it for it in blocks if it.frame < 2) for blocks in blocks_by_chunk]
+    partitions = split_oversized(everything.by_bucket() or [everything], schema.by, budget, workers)
+    by_chunk = [everything.with_blocks(it for it in blocks if not it.part.is_rejected) for blocks in blocks_by_chunk]
     return SpilledFeeds(partitions, feeds, snapshots, chunk_ends, by_chunk)
 
 
@@ -119,17 +119,14 @@ def _spill_split(
     reader: Reader, side: int, rows: int, kept: Sequence[str], schema: OutputSchema, partitions: int, folder: Path
 ) -> list[_SpilledChunk]:
     def spill(chunk: FeedRows) -> _SpilledChunk:
-        snapshot = None
-        if chunk.input is not None:
-            snapshot = name_new_file(folder, "parquet")
-            chunk.input.write_parquet(snapshot, compression="lz4", statistics=False)
-        frames = ((side, chunk.valid), (2 + side, chunk.rejected))
+        snapshot = None if chunk.input is None else save_copy(chunk.input.lazy(), folder)
+        frames = ((InputPart(side), chunk.valid), (InputPart(side, is_rejected=True), chunk.rejected))
         return _SpilledChunk(
             chunk.without_rows(), hash_partition(frames, "key", schema.by, partitions, folder), snapshot
         )
 
     with closing(read_in_chunks(reader, rows, kept)) as chunks:
-        wanted = while_wanted(chunks)
+        wanted = stop_if_cancelled(chunks)
         return list(prefetch(spill, wanted, threads=1) if reader.connector.is_streamed else map(spill, wanted))
 
 
@@ -139,7 +136,7 @@ def run_partitions(
     """Run the engine on every partition, and return the Parquet file of each row table, with the totals."""
     shared = (schema, spilled.chunk_ends, workers.folder)
     results: list[_PassResult] = []
-    with stage("match"):
+    with timed_stage("match"):
         for is_large, slots in ((False, budget.worker_slots), (True, 1)):
             chosen = [it for it in spilled.partitions if (peak_bytes(it.size) > budget.max_slot) is is_large]
             results += workers.run([partial(_run_keyed_pass, partition, *shared) for partition in chosen], slots)
@@ -148,7 +145,7 @@ def run_partitions(
         if crossing is not None and postponed.blocks:
             budget.check_crossing(crossing, postponed.size)
             results += workers.run([partial(_run_last_pass, postponed, *shared)])
-    with stage("write"):
+    with timed_stage("write"):
         totals = _add_up_totals([block for result in results for block in result.totals], schema)
         tasks = []
         for name in ROW_TABLES:
@@ -166,8 +163,8 @@ def _run_keyed_pass(partition: Partition, schema: OutputSchema, ends: ChunkEnds,
     postponed: list[SpillBlock] = []
     if schema.settings.first_crossing_rule is not None:
         matching, later = postpone_unfinished_keys(matching)
-        for frame, rows in enumerate([*later.valid, *later.rejected]):
-            postponed += write_blocks(rows, [rows.height], folder, frame)
+        for part, rows in zip(INPUT_PARTS, [*later.valid, *later.rejected], strict=True):
+            postponed += write_blocks(rows, [rows.height], folder, part)
     return _spill_results(classify(matching), ends, folder)._replace(postponed=postponed)
 
 
@@ -224,7 +221,7 @@ def _assemble(
         order = sort_order(row)
         if not on_disk:
             return [(found, pl.Series(order, dtype=pl.UInt32))]
-        chunk = chunks[results.blocks[0].number]
+        chunk = chunks[results.blocks[0].bucket]
         given = chunk.read(chunk.blocks, ["row", *on_disk])
         if is_only_attempt:  # The table then grows into the room that the partitions give up.
             os.unlink(chunk.blocks[0].path)
@@ -236,7 +233,7 @@ def _assemble(
         return [(found, pl.Series(order, dtype=pl.UInt32)), (given, pl.Series(index.take(row.take(order) - first)))]
 
     # Fetching a chunk takes about twice as long as writing it.
-    fetched = while_wanted(prefetch(fetch, chunks[0].with_blocks(blocks).by_number(), threads=2))
+    fetched = stop_if_cancelled(prefetch(fetch, chunks[0].with_blocks(blocks).by_bucket(), threads=2))
 
     def in_order() -> Iterator[pl.DataFrame]:
         step = tuning.OUTPUT_ROW_GROUP_ROWS

@@ -14,8 +14,8 @@ from recon.feeds.reader import Reader
 from recon.lazy import stream_frames
 from recon.matching.rule import Rule
 from recon.parallel import parallel_map
-from recon.scratch import ScratchFolder, name_new_file
-from recon.stages import stage
+from recon.scratch import ScratchFolder, save_copy
+from recon.stages import timed_stage
 
 _MAX_PEAK_PER_FILE_BYTE = 200  # This is ten times what compressed payments come to.
 
@@ -76,12 +76,13 @@ def choose_strategy(
             if sum(peaks) < room or (len(held) == 1 and not resources.has_workers):
                 holder = Frame(pl.concat(held[1:] + list(frames) or held), connector.name)
             else:
-                holder = _copy_to_disk(schema, itertools.chain(_drain(held), frames), scratch, connector.name)
+                rows = stream_frames(schema, itertools.chain(_drain(held), frames))
+                holder = Copy(save_copy(rows, scratch.path), connector.name)
             size = holder.estimate(None)
         assert size is not None
         return reader.with_connector(holder), size
 
-    with stage("read"):
+    with timed_stage("read"):
         sized = parallel_map(lambda pair: size_up(*pair), zip(readers, kept or [()] * len(readers), strict=True))
     return Strategy([reader for reader, _ in sized], None if sum(peaks) < room else [size for _, size in sized])
 
@@ -90,12 +91,3 @@ def _drain(frames: list[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     """Yield the frames, letting go of each."""
     while frames:
         yield frames.pop(0)
-
-
-def _copy_to_disk(
-    schema: dict[str, pl.DataType], frames: Iterator[pl.DataFrame], scratch: ScratchFolder, name: str
-) -> Copy:
-    path = name_new_file(scratch.path, "parquet")
-    rows = stream_frames(schema, frames)
-    rows.sink_parquet(path, compression="lz4", statistics=False, row_group_size=tuning.OUTPUT_ROW_GROUP_ROWS)
-    return Copy(path, name)

@@ -11,10 +11,10 @@ import numpy as np
 import polars as pl
 
 from recon import tuning
-from recon.batch.interning import as_text
+from recon.batch.interning import to_key_text
 from recon.batch.row_arrays import EngineInput
 from recon.connectors.base import Size
-from recon.execution.blocks import SpillBlock, read_blocks, reorder, write_blocks
+from recon.execution.blocks import INPUT_PARTS, InputPart, SpillBlock, read_blocks, reorder, write_blocks
 from recon.execution.budget import Budget, peak_bytes
 from recon.execution.workers import Workers
 from recon.feeds.reader import FeedRows, Reader
@@ -37,27 +37,27 @@ def read_in_chunks(reader: Reader, rows: int, kept: Sequence[str] = ()) -> Gener
 
 
 def hash_partition(
-    frames: Iterable[tuple[int, pl.DataFrame]], column: str, by: Scopes, count: int, folder: Path, seed: int = 0
+    frames: Iterable[tuple[InputPart, pl.DataFrame]], column: str, by: Scopes, count: int, folder: Path, seed: int = 0
 ) -> list[SpillBlock]:
     """Write frames into `count` partitions, so that rows that agree on `column` and `by` share one. Order is kept.
 
-    Each frame comes with its number in the engine's input, which its blocks remember.
+    Each frame comes with the part of the engine's input that it is, which its blocks remember.
     """
     blocks = []
-    for frame, rows in frames:
+    for part, rows in frames:
         if rows.height:
-            number = (_hash_rows(rows, column, by, seed) % count).cast(pl.UInt16).to_numpy()
-            order = pl.Series(np.argsort(number, kind="stable"), dtype=pl.UInt32)
-            blocks += write_blocks(reorder(rows, order), np.bincount(number).cumsum().tolist(), folder, frame)
+            bucket = (_hash_rows(rows, column, by, seed) % count).cast(pl.UInt16).to_numpy()
+            order = pl.Series(np.argsort(bucket, kind="stable"), dtype=pl.UInt32)
+            blocks += write_blocks(reorder(rows, order), np.bincount(bucket).cumsum().tolist(), folder, part)
     return blocks
 
 
 def _hash_rows(rows: pl.DataFrame, column: str, by: Scopes, seed: int = 0) -> pl.Series:
-    """A row without a value in the column meets no other, so it may go anywhere."""
+    """Hash each row by the column and its scope. A row without a value there meets no other, so it may go anywhere."""
     hashes = rows[column].hash(_SEED + seed)
     for name, dtype in by.items():
         # The engine compares scopes as text. The codes of a Categorical would differ between workers.
-        hashes = (hashes ^ as_text(rows[name].cast(dtype)).hash(_SEED)).hash(_SEED)
+        hashes = (hashes ^ to_key_text(rows[name].cast(dtype)).hash(_SEED)).hash(_SEED)
     if rows[column].has_nulls():
         hashes = hashes.zip_with(rows[column].is_not_null(), rows["row"].hash(_SEED + seed))
     return hashes
@@ -78,42 +78,42 @@ class Partition:
     def with_blocks(self, blocks: Iterable[SpillBlock]) -> "Partition":
         return dataclasses.replace(self, blocks=list(blocks))
 
-    def by_number(self) -> list["Partition"]:
+    def by_bucket(self) -> list["Partition"]:
         """Sort the blocks of a `hash_partition` into their partitions."""
-        numbered = defaultdict(list)
+        buckets = defaultdict(list)
         for block in self.blocks:
-            numbered[block.number].append(block)
-        return [self.with_blocks(numbered[number]) for number in sorted(numbered)]
+            buckets[block.bucket].append(block)
+        return [self.with_blocks(buckets[bucket]) for bucket in sorted(buckets)]
 
     def load(self) -> EngineInput:
         frames = []
-        for frame, blank in enumerate([*self.blank.valid, *self.blank.rejected]):
-            blocks = [block for block in self.blocks if block.frame == frame]
+        for part, blank in zip(INPUT_PARTS, [*self.blank.valid, *self.blank.rejected], strict=True):
+            blocks = [block for block in self.blocks if block.part == part]
             rows = self.read(blocks) if blocks else blank
             # Blocks ascend, except where they have been gathered from many partitions.
             frames.append(rows if rows["row"].is_sorted() else reorder(rows, rows["row"].arg_sort()))
         return EngineInput(frames[:2], frames[2:])
 
     def read(self, blocks: Sequence[SpillBlock], columns: Sequence[str] | None = None) -> pl.DataFrame:
-        """Read blocks of one frame, with their real row numbers. `columns` must include `row` and `id`."""
+        """Read blocks of one part, with their real row numbers. `columns` must include `row` and `id`."""
         rows = read_blocks(blocks, columns)
         if not any(block.first_row for block in blocks):
             return rows
         row = rows["row"] + pl.Series(np.repeat([it.first_row for it in blocks], [it.size.rows for it in blocks]))
-        return rows.with_columns(row=row, id=row if self.has_row_ids[blocks[0].frame % 2] else "id")
+        return rows.with_columns(row=row, id=row if self.has_row_ids[blocks[0].part.side] else "id")
 
     def split(self, by: Scopes, budget: Budget, folder: Path, seed: int) -> list["Partition"]:
         """Partition the rows again under another hash. Raises if one key alone is too large."""
         self._check_largest_key(by, budget)
         count = budget.count_partitions(self.size)
-        return self.with_blocks(hash_partition(self._read_in_steps(budget), "key", by, count, folder, seed)).by_number()
+        return self.with_blocks(hash_partition(self._read_in_steps(budget), "key", by, count, folder, seed)).by_bucket()
 
-    def _read_in_steps(self, budget: Budget) -> Iterator[tuple[int, pl.DataFrame]]:
-        for frame in range(4):
-            blocks = [block for block in self.blocks if block.frame == frame]
+    def _read_in_steps(self, budget: Budget) -> Iterator[tuple[InputPart, pl.DataFrame]]:
+        for part in INPUT_PARTS:
+            blocks = [block for block in self.blocks if block.part == part]
             step = np.cumsum([peak_bytes(block.size) for block in blocks]) // budget.partition_bytes(self.size)
             for number in np.unique(step):
-                yield frame, self.read([blocks[index] for index in np.flatnonzero(step == number)])
+                yield part, self.read([blocks[index] for index in np.flatnonzero(step == number)])
 
     def _check_largest_key(self, by: Scopes, budget: Budget) -> None:
         """Try the commonest key of the largest block. If another is to blame, it will stand out after the split."""

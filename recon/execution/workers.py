@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from recon.errors import ReconError, first_line, require, translate_errors
 from recon.execution.budget import Resources
-from recon.stages import log, time_stages
+from recon.stages import collect_stage_times, log
 from recon.version import __version__
 
 T = TypeVar("T")
@@ -78,7 +78,7 @@ def open_workers(resources: Resources, folder: Path) -> Iterator[Workers]:
     yield Workers(folder, executor)
 
 
-def while_wanted(items: Iterable[T]) -> Iterator[T]:
+def stop_if_cancelled(items: Iterable[T]) -> Iterator[T]:
     """Wrap the loop of a long task, so that it stops soon after Ctrl-C or another task's failure."""
     given_up = _given_up.get()  # It is asked for now, because Polars may iterate on a thread of its own.
 
@@ -128,7 +128,7 @@ def _attempt(task: Task[T], folder: Path, given_up: threading.Event) -> T:
     token = _given_up.set(given_up)
     try:
         # The task's stages are timed apart, or they would add up to more than the run took.
-        with time_stages(), translate_errors(describe):
+        with collect_stage_times(), translate_errors(describe):
             return task()
     finally:
         _given_up.reset(token)

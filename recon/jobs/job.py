@@ -23,7 +23,7 @@ from recon.reports.report import write_report
 from recon.results.sinks import ParquetSink
 from recon.results.tables import Tables
 from recon.schema import SIDES
-from recon.stages import stage
+from recon.stages import timed_stage
 from recon.store.catalogue import Catalogue
 from recon.store.run import IncrementalRun
 from recon.store.run_log import RunLog
@@ -86,7 +86,7 @@ class Job(JobOptions):
         monitor = RunMonitor(self.alerts, record, None, self.name)
         with monitor.watch():
             monitor.start()
-            plan = Plan.check(feeds[0], feeds[1], self.settings, self.resources.temp_dir)
+            plan = Plan.from_feeds(feeds[0], feeds[1], self.settings, self.resources.temp_dir)
             with sink.open(plan.files) as write:
                 tables = execute(plan, self.resources)
                 write(tables)
@@ -101,18 +101,18 @@ class Job(JobOptions):
 
     def _run_on_store(self, run: IncrementalRun, feeds: Sequence[Feed]) -> RunRecord:
         sink = self.output.sink
-        with run.stage(self.store.path, self.name) as staged:
+        with run.prepare(self.store.path, self.name) as prepared:
             if sink is None:
-                staged.commit()
+                prepared.commit()
             else:
                 _check_not_delivered(sink, feeds)
                 # Writing may well fail, so it comes before the commit.
                 # In a folder, the files take their names after it.
-                with sink.open(staged.inputs) as write:
-                    write(staged.tables)
-                    staged.commit()
-            self._review(staged.monitor, staged.tables)
-        return staged.monitor.record
+                with sink.open(prepared.inputs) as write:
+                    write(prepared.tables)
+                    prepared.commit()
+            self._review(prepared.monitor, prepared.tables)
+        return prepared.monitor.record
 
     def _review(self, monitor: RunMonitor, tables: Tables) -> None:
         """Diagnose and report on a run whose results are safe. Nothing here can fail it."""
@@ -123,10 +123,10 @@ class Job(JobOptions):
             findings = diagnose(tables)
             monitor.record.diagnoses = [dict(finding) for finding in findings]
 
-        with stage("diagnose"):
+        with timed_stage("diagnose"):
             monitor.attempt("diagnosis", find_causes)
         for path in self.output.reports:
-            with stage("report"):
+            with timed_stage("report"):
                 monitor.attempt("report", partial(write_report, tables, path, findings))
         monitor.finish()
         monitor.save()

@@ -9,7 +9,7 @@ import polars as pl
 
 from recon.batch.arrays import Ints, run_starts, sort_order
 from recon.batch.batch import Batch
-from recon.batch.interning import as_text, dense_codes, sort_by_key
+from recon.batch.interning import dense_codes, sort_by_key, to_key_text
 from recon.batch.row_arrays import RowArrays
 from recon.errors import ReconError, first_line
 from recon.options import build_options, validate_options
@@ -135,7 +135,7 @@ def _read_side_values(
 
     column = "reference" if getattr(key, side) is None else str(key.name)
     given = frame[column].filter(is_wanted)
-    text = as_text(given.fill_nan(None) if given.dtype.is_float() else given)
+    text = to_key_text(given.fill_nan(None) if given.dtype.is_float() else given)
     if given.dtype.is_float() or given.dtype.is_decimal():
         text = reference_text(given).fill_null(text)  # This spells 15.0 as 15.
 

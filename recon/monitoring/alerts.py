@@ -60,7 +60,7 @@ class Alerts:
         if not float(self.max_duration_s) > 0 or self.max_silence_days < 0:
             raise ReconError("max_duration_s must be above zero, and max_silence_days cannot be below it.")
 
-    def threshold(self, earlier: Sequence[int]) -> float:
+    def compute_threshold(self, earlier: Sequence[int]) -> float:
         """Return the most new exceptions that raise no alert, after runs that had these counts."""
         mean = statistics.fmean(earlier)
         if self.exceptions == "above_average":
@@ -71,7 +71,7 @@ class Alerts:
         noise = max(statistics.stdev(earlier), math.sqrt(_ROWS_PER_CASE * max(mean, 1)))
         return min(mean + _DEVIATIONS * noise * math.sqrt(1 + 1 / len(earlier)), short_of_double)
 
-    def baseline(
+    def choose_baseline(
         self, record: RunRecord, done: Sequence[RunRecord], grace_days: Callable[[date], int]
     ) -> tuple[list[int], int]:
         """Return the new exceptions of the runs to compare with, and an allowance on top of their threshold.

@@ -12,7 +12,7 @@ from recon.monitoring.alerts import Alert, Alerts, Receivers, write_metrics
 from recon.monitoring.record import RunRecord
 from recon.parallel import cached
 from recon.schema import Side
-from recon.stages import log, time_stages
+from recon.stages import collect_stage_times, log
 
 
 class RecordKeeper(Protocol):
@@ -44,7 +44,7 @@ class RunMonitor:
     @contextmanager
     def watch(self) -> Iterator[None]:
         """Record any failure of the block. However it ends, send the alerts and write the metrics."""
-        with time_stages() as self._stages:
+        with collect_stage_times() as self._stages:
             try:
                 yield
             except BaseException as error:
@@ -95,10 +95,10 @@ class RunMonitor:
     def check_exceptions(self, done: Sequence[RunRecord], grace_days: Callable[[date], int]) -> None:
         """Alert if the run has far more new exceptions than the runs `done` before it."""
         record = self.record
-        earlier, allowance = self._options.baseline(record, done, grace_days)
+        earlier, allowance = self._options.choose_baseline(record, done, grace_days)
         if earlier:
             record.exceptions_average = fmean(earlier)
-            record.exceptions_threshold = float(self._options.threshold(earlier) + allowance)
+            record.exceptions_threshold = float(self._options.compute_threshold(earlier) + allowance)
             if record.exceptions_new > record.exceptions_threshold:
                 self.alert(
                     "exceptions",
@@ -106,10 +106,10 @@ class RunMonitor:
                     f"{record.exceptions_average:,.1f} over the last {len(earlier)} run(s).",
                 )
 
-    def check_silence(self, last_news: Mapping[Side, str]) -> None:
+    def check_silence(self, last_delivery_days: Mapping[Side, str]) -> None:
         """Alert for each side that has brought nothing new for too long."""
         assert self.record.as_of is not None
-        for side, day in last_news.items():
+        for side, day in last_delivery_days.items():
             silence = (self.record.as_of - date.fromisoformat(day)).days
             if silence > self._options.max_silence_days:
                 self.alert("silent", f"The {side} has been silent for {silence} days: nothing new since {day}.")

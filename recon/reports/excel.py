@@ -25,7 +25,7 @@ from recon.display import format_count, format_label, format_percent
 from recon.errors import ReconError
 from recon.reports.overview import Overview
 from recon.reports.wording import flatten_decisions
-from recon.results.tables import as_text
+from recon.results.tables import format_as_text
 from recon.schema import SET_ASIDE, UNMATCHED
 
 MAX_EXCEPTIONS = 10_000_000
@@ -198,7 +198,7 @@ def _is_naive_time(dtype: pl.DataType) -> bool:
 
 
 def _spell(values: pl.Series) -> pl.Series:
-    return values.to_frame().select(as_text(values.name, values.dtype)).to_series()
+    return values.to_frame().select(format_as_text(values.name, values.dtype)).to_series()
 
 
 def _cut_long_text(text: pl.Series, altered: Counter[str]) -> pl.Series:

@@ -15,7 +15,7 @@ from recon.matching.presets import rules_from_tables
 from recon.matching.reversal import Reversal
 from recon.matching.rule import Rule
 from recon.reports.wording import TYPE_MEANINGS, flatten_decisions
-from recon.results.tables import RowsByTable, Tables, as_text, format_dates
+from recon.results.tables import RowsByTable, Tables, format_as_text, format_dates
 from recon.schema import OTHER_SIDE, SIDES, TYPES
 
 MAX_ITEMS = 10  # This many cases are explained, and as many matches.
@@ -147,7 +147,7 @@ def _suggest_references(tables: Tables, keys: list[str]) -> str:
 
 def _split_groups(rows: pl.DataFrame, group: str, sought_id: str) -> tuple[list[pl.DataFrame], int]:
     """Return the rows of the first few matches or cases, and how many there are. Those with the id come first."""
-    is_sought = (as_text("id", rows.schema["id"]) == sought_id).fill_null(False)
+    is_sought = (format_as_text("id", rows.schema["id"]) == sought_id).fill_null(False)
     groups = rows.group_by(group).agg(is_sought=is_sought.any()).sort("is_sought", group, descending=[True, False])
     first = [rows.filter(col(group) == id).sort("side", "row") for id in groups[group].head(MAX_ITEMS)]
     return first, groups.height

@@ -24,7 +24,7 @@ from recon.display import format_count, format_label, format_percent, format_val
 from recon.reports.charts import Chart, Run, chart_durations, chart_new_exceptions
 from recon.reports.overview import Overview
 from recon.reports.wording import NOTE_MEANINGS, TYPE_MEANINGS, flatten_decisions
-from recon.results.tables import Tables, as_text
+from recon.results.tables import Tables, format_as_text
 from recon.schema import SET_ASIDE, SIDES
 from recon.version import __version__
 
@@ -195,7 +195,7 @@ def _tabulate_decisions(decisions: pl.DataFrame | None, notes: list[str]) -> _Ta
 
 
 def _tabulate_as_text(rows: pl.DataFrame) -> _Table:
-    text = rows.select(_clip(as_text(name, dtype)) for name, dtype in rows.schema.items())
+    text = rows.select(_clip(format_as_text(name, dtype)) for name, dtype in rows.schema.items())
     return _Table([format_label(name) for name in rows.columns], text.rows())
 
 
@@ -270,7 +270,7 @@ def _collect_case_rows(tables: Tables, case_ids: pl.Series) -> pl.DataFrame:
     rows = rows.with_columns(recon_count=pl.len().over("case_id", "side"))
     rows = rows.filter(pl.int_range(pl.len()).over("case_id", "side") < MAX_ROWS_A_SIDE)
     schema = rows.collect_schema()
-    values = pl.concat_list(_clip(as_text(name, schema[name])) for name in fields)
+    values = pl.concat_list(_clip(format_as_text(name, schema[name])) for name in fields)
     return rows.select("case_id", "side", count="recon_count", values=values).collect()
 
 

@@ -11,7 +11,7 @@ from recon.reports.excel import write_workbook
 from recon.reports.findings import Finding
 from recon.reports.html import write_page
 from recon.reports.overview import build_overview
-from recon.results.sinks import blame_place, stage_files
+from recon.results.sinks import publish_together, translate_write_errors
 from recon.results.tables import Tables
 from recon.schema import SIDES
 
@@ -42,6 +42,6 @@ def write_report(tables: Tables, path: Location, findings: Sequence[Finding] | N
     write = _WRITERS[file.suffix.lower()]
     check_apart([str(file)], [workbook for side in SIDES for workbook in tables.feed(side).workbooks])
     overview = build_overview(tables, findings)
-    with stage_files(file.parent, [file.name]) as scratch, blame_place(file.parent):
+    with publish_together(file.parent, [file.name]) as scratch, translate_write_errors(file.parent):
         notes = write(overview, scratch / file.name)
     return Report(file, overview.proof.failure, notes)

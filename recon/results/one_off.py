@@ -18,7 +18,7 @@ from recon.parallel import cached
 from recon.results.config import RunConfig
 from recon.results.parquet import CONFIG_KEY
 from recon.results.tables import Tables
-from recon.schema import ROW_TABLES, SIDE, SIDES, TABLES, Side, Status, TableName
+from recon.schema import ROW_TABLES, SIDE, SIDES, TABLES, Side, Status, TableName, make_group_id
 from recon.scratch import ScratchFolder, scan_own_files
 
 _STATUS_OF: dict[TableName, Status] = {"matches": "matched", "exceptions": "open", "rejected": "rejected"}
@@ -53,8 +53,8 @@ class RunTables(Tables):
         return pl.concat(feed.skipped.select(pl.lit(side, SIDE).alias("side"), pl.all()) for side, feed in sides)
 
     def count_cases(self) -> int:
-        """A case's id is made from its first row, so counting the cases needs no memory."""
-        is_first = pl.col("case_id") == 2 * pl.col("row") + (pl.col("side") == "target")
+        """Count the cases by counting the rows that they are named after, which needs no memory."""
+        is_first = pl.col("case_id") == make_group_id(pl.col("row"), pl.col("side") == "target")
         return int(self.table("exceptions", ["side", "row", "case_id"]).select(is_first.sum()).collect().item())
 
 
@@ -106,7 +106,7 @@ class PartitionedTables(RunTables):
             if written != expected:
                 raise ReconError(f"The proof failed: {name} should have {expected:,} rows, but has {written:,}.")
 
-    def hand_over(self, name: str, destination: Path) -> bool:
+    def copy_finished_file(self, name: str, destination: Path) -> bool:
         if name not in ROW_TABLES:
             return False
         # A link costs nothing, but a caller who keeps the result could then change it through the output.

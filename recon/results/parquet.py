@@ -1,4 +1,4 @@
-"""The one Parquet writer, for outputs, stores and partitions alike."""
+"""The one writer of tables as Parquet, for runs in memory, partitioned runs and stores alike."""
 
 import base64
 import functools

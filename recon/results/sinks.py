@@ -1,7 +1,6 @@
 """The one way out: writes `Tables` to a folder or an object store, whole or not at all."""
 
 import functools
-import operator
 import os
 import shutil
 import tempfile
@@ -19,7 +18,7 @@ from recon.parallel import parallel_map
 from recon.paths import check_apart, hide_secrets, is_url, normalize_location, redact_url
 from recon.results.parquet import CONFIG_KEY, DEFAULT_COMPRESSION, RUN_KEY, TABLE_KEY, Compression, write_parquet
 from recon.results.tables import Tables
-from recon.stages import stage
+from recon.stages import timed_stage
 
 # The largest comes first, since it is the likeliest to fail.
 # The summary comes last, and so says that a run is complete.
@@ -62,7 +61,7 @@ class ParquetSink:
             yield self._upload
             return
         self._check_replaceable()
-        with stage_files(Path(self.path), [f"{name}.parquet" for name in _OWN_COLUMN]) as scratch:
+        with publish_together(Path(self.path), [f"{name}.parquet" for name in _OWN_COLUMN]) as scratch:
             yield lambda tables: self._write_folder(tables, scratch)
 
     def _write_folder(self, tables: Tables, folder: Path) -> None:
@@ -70,18 +69,19 @@ class ParquetSink:
             path = folder / f"{name}.parquet"
             if name == "skipped" and tables.skipped.is_empty():
                 return
-            if not (self.compression == DEFAULT_COMPRESSION and tables.hand_over(name, path)):
+            if not (self.compression == DEFAULT_COMPRESSION and tables.copy_finished_file(name, path)):
                 self._write_table(tables, name, path)
 
-        with stage("write"), blame_place(self.path):
+        with timed_stage("write"), translate_write_errors(self.path):
             # The proof overlaps with writing the matches. Nothing is published until it holds.
-            parallel_map(operator.call, [tables.prove, *(functools.partial(write, name) for name in _OWN_COLUMN)])
+            writes = [functools.partial(write, name) for name in _OWN_COLUMN]
+            parallel_map(lambda step: step(), [tables.prove, *writes])
 
     def _upload(self, tables: Tables) -> None:
         """Write the tables one by one. Even an empty `skipped` goes, since Polars cannot remove an earlier one."""
         tables.prove()
         run, done = {RUN_KEY: uuid.uuid4().hex}, list[str]()
-        with stage("upload"):
+        with timed_stage("upload"):
             self._check_replaceable()
             for name, url in self.files.items():
                 try:
@@ -137,22 +137,22 @@ class ParquetSink:
 
 
 @contextmanager
-def stage_files(folder: Path, names: Sequence[str]) -> Iterator[Path]:
+def publish_together(folder: Path, names: Sequence[str]) -> Iterator[Path]:
     """Give a scratch folder, whose files `names` move into `folder` if the block ends well. Other files there stay."""
     for name in names:
         if (folder / name).is_dir():
             raise ReconError(f"{folder / name} is a folder, so the output cannot take its name. Choose another place.")
-    with blame_place(folder):
+    with translate_write_errors(folder):
         is_new = not folder.exists()
         home = folder.parent if is_new else folder  # A rename must stay within one file system.
         home.mkdir(parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(prefix=".recon-", dir=home))
     try:
         fresh = scratch / "new"
-        with blame_place(folder):
+        with translate_write_errors(folder):
             fresh.mkdir()
         yield fresh
-        with blame_place(folder):
+        with translate_write_errors(folder):
             if is_new and not folder.exists():
                 fresh.rename(folder)
             else:
@@ -161,7 +161,7 @@ def stage_files(folder: Path, names: Sequence[str]) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def blame_place(folder: Path | str) -> AbstractContextManager[None]:
+def translate_write_errors(folder: Path | str) -> AbstractContextManager[None]:
     """Within the block, a library's error is reported as a failure to write to the folder."""
     return translate_errors(lambda reason: f"Cannot write to {folder}: {reason}. Earlier output is untouched.")
 

@@ -87,7 +87,7 @@ class Tables(ABC):
         rows = self.table(name) if name in TABLES else self.skipped.lazy()
         return rows, rows.collect_schema()
 
-    def hand_over(self, name: str, destination: Path) -> bool:
+    def copy_finished_file(self, name: str, destination: Path) -> bool:
         """Put a table at `destination` if it is a finished Parquet file already, and say whether it was."""
         return False
 
@@ -219,7 +219,11 @@ class Tables(ABC):
             schema = rows.collect_schema()
             if column == "key" or column in schema:
                 value = (
-                    self.key() if column == "key" else as_text("id", schema["id"]) if column == "id" else col(column)
+                    self.key()
+                    if column == "key"
+                    else format_as_text("id", schema["id"])
+                    if column == "id"
+                    else col(column)
                 )
                 found[str(name)] = rows.filter(value.is_in(values.implode())).collect()
         return found
@@ -230,7 +234,7 @@ _OPEN: tuple[Status, ...] = ("open",)
 _COUNTED_BY = {"matches": ("rule", "difference"), "exceptions": ("type", "difference"), "rejected": ()}
 
 
-def as_text(name: str, dtype: pl.DataType) -> pl.Expr:
+def format_as_text(name: str, dtype: pl.DataType) -> pl.Expr:
     """Spell a column of any type, such as a user's `id`, as a person would type it."""
     column = pl.selectors.by_name(name).as_expr()
     if dtype == pl.Date:

@@ -15,14 +15,14 @@ import polars as pl
 from recon.batch.arrays import release_buffers
 from recon.batch.row_arrays import EngineInput
 from recon.connectors.base import Size
-from recon.execution.blocks import SpillBlock
+from recon.execution.blocks import InputPart, SpillBlock
 from recon.execution.budget import Budget
 from recon.execution.spill import Partition, hash_partition, split_oversized
 from recon.execution.workers import Workers
 from recon.feeds.reader import FeedRows
 from recon.parallel import parallel_map
 from recon.schema import SIDES, UNDECIDED, Side
-from recon.stages import stage
+from recon.stages import timed_stage
 from recon.store.changeset import Changeset
 from recon.store.commit import Transaction
 from recon.store.delivery import Delivery, row_after
@@ -48,7 +48,7 @@ def stage_in_partitions(
     """Stage all that a night changes, and return what reading each side has shown. `whole` is the size of both."""
     transaction.stage(night.opening)
     state, count = transaction.state, budget.count_partitions(whole)
-    with stage("partition"):
+    with timed_stage("partition"):
         rows = budget.chunk_rows(whole, whole)
         spilled = parallel_map(lambda it: _spill_by_id(state, it, rows, count, folder), night.deliveries)
     next_row = {side: it.next_row for side, it in zip(SIDES, spilled, strict=True)}
@@ -56,20 +56,20 @@ def stage_in_partitions(
 
     blank = EngineInput([it.feed.valid for it in spilled], [it.feed.rejected for it in spilled])
     diffs, by_key = list[VersionDiff](), list[SpillBlock]()
-    with stage("take in"):
+    with timed_stage("take in"):
         for side, delivery in enumerate(night.deliveries):
-            steps = [(diff_versions, it) for it in Partition(spilled[side].identified, blank).by_number()]
+            steps = [(diff_versions, it) for it in Partition(spilled[side].identified, blank).by_bucket()]
             if delivery.readers:
                 steps.append((diff_missing_ids, Partition(spilled[side].missing_ids, blank)))
             for compare, partition in steps:
                 loaded = partition.load()
                 diff = compare(transaction.state, delivery, loaded.valid[side], loaded.rejected[side])
                 transaction.stage(diff.changes)
-                by_key += hash_partition([(side, diff.new)], "key", {}, count, folder)
+                by_key += hash_partition([(InputPart(side), diff.new)], "key", {}, count, folder)
                 diffs.append(dataclasses.replace(diff, changes=Changeset(), new=blank.valid[side]))
         dissolved, request = request_rematch(transaction.state, night, diffs)
         transaction.stage(dissolved)
-        partitions = split_oversized(Partition(by_key, blank).by_number(), {}, budget, Workers(folder))
+        partitions = split_oversized(Partition(by_key, blank).by_bucket(), {}, budget, Workers(folder))
     _rematch_partitions(transaction, night, partitions, request, budget)
     return [it.feed for it in spilled]
 
@@ -78,10 +78,10 @@ def _spill_by_id(state: StoreState, delivery: Delivery, rows: int, count: int, f
     side, next_row = SIDES.index(delivery.side), state.metadata.next_row[delivery.side]
     identified, missing_ids, parts = [], [], [delivery.blank_rows(state.schema)]
     for chunk in delivery.read(state, rows):
-        for frame, its_rows in ((side, chunk.valid), (2 + side, chunk.rejected)):
+        for part, its_rows in ((InputPart(side), chunk.valid), (InputPart(side, is_rejected=True), chunk.rejected)):
             with_ids, without = split_off_missing_ids(its_rows)
-            identified += hash_partition([(frame, with_ids)], "id", {}, count, folder)
-            missing_ids += hash_partition([(frame, without)], "id", {}, 1, folder)
+            identified += hash_partition([(part, with_ids)], "id", {}, count, folder)
+            missing_ids += hash_partition([(part, without)], "id", {}, 1, folder)
         parts.append(chunk.without_rows())
         next_row = row_after(chunk, next_row)
     return _SpilledDelivery(identified, missing_ids, FeedRows.concat(parts), next_row)
@@ -99,7 +99,7 @@ def _rematch_partitions(
     early_rules, each = settings.rules, RematchRequest(new_from=night.new_from)
     if crossing is not None:
         early_rules = list(itertools.takewhile(lambda rule: not rule.link, settings.keyed_rules))
-        each = dataclasses.replace(each, rules=early_rules, occasion="partition")
+        each = dataclasses.replace(each, rules=early_rules, mode="partition")
     stored = find_affected(transaction.state, dataclasses.replace(settings, rules=early_rules), last).values()
     keys = pl.concat([*last.keys, *(rows["key"] for rows in (*stored, *last.arrivals.values()))]).unique()
     last = dataclasses.replace(last, keys=[keys], cases=[rows["case_id"] for rows in stored], everything=False)
@@ -121,9 +121,8 @@ def _rematch_partitions(
     if crossing is not None:
         count = sum(transaction.state.count_rows(side, UNDECIDED) + last.arrivals[side].height for side in SIDES)
         budget.check_crossing(crossing, Size(count, count * _TYPICAL_ROW_BYTES))
-        last = dataclasses.replace(
-            last, everything=True, new_from=None
-        )  # The partitions have named cases after new rows.
+        # The partitions have named cases after new rows, so those no longer count as new.
+        last = dataclasses.replace(last, everything=True, new_from=None)
     transaction.stage(rematch(transaction.state, settings, last))
     if crossing is not None:  # A linked case has several keys, so more than one partition may have counted it.
         state = transaction.state

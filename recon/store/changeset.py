@@ -58,9 +58,9 @@ class Counts:
 
 @dataclass(frozen=True)
 class Changeset:
-    """Entries are never edited.
+    """The entries, files and metadata that a run or a decision adds and removes.
 
-    A row that moves, as from open to matched, is removed from one table and added to another.
+    Entries are never edited. A row that moves, as from open to matched, is removed from one table and added to another.
     """
 
     added: Sequence[Entries] = ()  # Columns of their table that they lack are null.

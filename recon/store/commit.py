@@ -29,7 +29,14 @@ from recon.results.parquet import write_parquet
 from recon.schema import Side, Status
 from recon.store.catalogue import DATA, INDEX, Catalogue, StoredFile, checksum_file, is_stored_name, sync
 from recon.store.changeset import Changeset
-from recon.store.index import IndexEntries, IndexRun, build_index_entries, choose_runs_to_merge, merge_runs, name_hasher
+from recon.store.index import (
+    IndexEntries,
+    IndexFile,
+    build_index_entries,
+    choose_index_files_to_merge,
+    merge_index_files,
+    name_hasher,
+)
 from recon.store.segments import ADDRESS, Segment, SegmentedTable, stored_dtypes
 from recon.store.state import StoreState
 
@@ -65,15 +72,15 @@ class Transaction:
         )
 
     def rebuild_indexes(self) -> None:
-        """Write anew the index runs that are missing, cut short or made with another hash."""
+        """Write anew the index files that are missing, cut short or made with another hash."""
         self._change_tables(_rebuild_index)
 
     def merge_indexes(self) -> None:
-        self._change_tables(_merge_index_runs)
+        self._change_tables(_merge_index_files)
 
     def compact(self) -> None:
         """Keep the files few and mostly live, so that reading costs what the live entries do."""
-        self._change_tables(lambda table: _merge_index_runs(_compact(table, self._earlier_files)))
+        self._change_tables(lambda table: _merge_index_files(_compact(table, self._earlier_files)))
 
     def commit(self, write_log: Callable[[sqlite3.Connection], None] = lambda db: None) -> int:
         """Prove what has been staged, and make it the store. Return the number of its first decision in the log."""
@@ -131,12 +138,14 @@ def _select_columns(table: SegmentedTable, entries: pl.DataFrame) -> pl.DataFram
 
 
 def _append(table: SegmentedTable, entries: pl.DataFrame) -> SegmentedTable:
-    """Write entries as new segments, each with a run for each of the table's indexes."""
+    """Write entries as new segments, each with a file for each of the table's indexes."""
     for part in entries.iter_slices(tuning.SEGMENT_ROWS):
         steps: list[Callable[[], Any]] = [partial(_write_segment, table, part)]
         steps += [partial(_index_segment, table, part[column]) for column in table.indexed]
-        segment, *runs = parallel_map(operator.call, steps)
-        table = dataclasses.replace(table, segments=[*table.segments, segment], index_runs=[*table.index_runs, *runs])
+        segment, *index_files = parallel_map(operator.call, steps)
+        table = dataclasses.replace(
+            table, segments=[*table.segments, segment], index_files=[*table.index_files, *index_files]
+        )
     return table
 
 
@@ -149,16 +158,16 @@ def _write_segment(table: SegmentedTable, entries: pl.DataFrame) -> Segment:
     return Segment(file, table.next_address, entries.height, entries.height)
 
 
-def _index_segment(table: SegmentedTable, values: pl.Series) -> IndexRun:
+def _index_segment(table: SegmentedTable, values: pl.Series) -> IndexFile:
     first, entries = table.next_address, build_index_entries(values, np.arange(len(values)))
-    return _write_index_run(table, values.name, first, first + len(values), entries)
+    return _write_index_file(table, values.name, first, first + len(values), entries)
 
 
-def _write_index_run(table: SegmentedTable, column: str, first: int, end: int, entries: IndexEntries) -> IndexRun:
+def _write_index_file(table: SegmentedTable, column: str, first: int, end: int, entries: IndexEntries) -> IndexFile:
     file = _write_file(
         table.home, f"{INDEX}/{table.name}-{column}-{first}", "u64", lambda it: it.write_bytes(entries.data)
     )
-    return IndexRun(file, column, first, end, name_hasher())
+    return IndexFile(file, column, first, end, name_hasher())
 
 
 def _write_file(home: Path, stem: str, suffix: str, write: Callable[[Path], object]) -> StoredFile:
@@ -187,36 +196,38 @@ def _compact(table: SegmentedTable, earlier_files: set[StoredFile]) -> Segmented
     return dataclasses.replace(table, segments=[segment for segment in table.segments if segment not in chosen])
 
 
-def _merge_index_runs(table: SegmentedTable) -> SegmentedTable:
-    table = dataclasses.replace(table, index_runs=[run for run in table.index_runs if table.segments_in(run)])
+def _merge_index_files(table: SegmentedTable) -> SegmentedTable:
+    table = dataclasses.replace(table, index_files=[index for index in table.index_files if table.segments_in(index)])
     for column in table.indexed:
-        due = choose_runs_to_merge(table.runs_of(column))
-        if due and all(run.is_usable(table.home) for run in due):
-            whole = _write_index_run(table, column, due[0].first, due[-1].end, merge_runs(table.home, due))
-            table = dataclasses.replace(table, index_runs=[*(run for run in table.index_runs if run not in due), whole])
+        due = choose_index_files_to_merge(table.index_files_of(column))
+        if due and all(index.is_usable(table.home) for index in due):
+            whole = _write_index_file(table, column, due[0].first, due[-1].end, merge_index_files(table.home, due))
+            table = dataclasses.replace(
+                table, index_files=[*(index for index in table.index_files if index not in due), whole]
+            )
             if whole.file.size > tuning.LARGE_INDEX_MERGE_BYTES:
                 break
     return table
 
 
 def _rebuild_index(table: SegmentedTable) -> SegmentedTable:
-    def rebuild(run: IndexRun) -> IndexRun:
-        return _write_index_run(table, run.column, run.first, run.end, table.read_index(run))
+    def rebuild(index: IndexFile) -> IndexFile:
+        return _write_index_file(table, index.column, index.first, index.end, table.read_index(index))
 
     return dataclasses.replace(
-        table, index_runs=[it if it.is_usable(table.home) else rebuild(it) for it in table.index_runs]
+        table, index_files=[it if it.is_usable(table.home) else rebuild(it) for it in table.index_files]
     )
 
 
 def _list_files(db: sqlite3.Connection, tables: Sequence[SegmentedTable]) -> None:
-    """Make the catalogue list exactly these segments and index runs."""
+    """Make the catalogue list exactly these segments and index files."""
 
     def describe(file: StoredFile, table: SegmentedTable) -> tuple[object, ...]:
         return file.name, file.size, file.checksum, table.name
 
     segments = {(*describe(s.file, it), s.first, s.rows, s.live, s.tombstones) for it in tables for s in it.segments}
-    runs = {(*describe(r.file, it), r.column, r.first, r.end, r.hasher) for it in tables for r in it.index_runs}
-    for name, rows in (("segments", segments), ("spans", runs)):
+    index_files = {(*describe(r.file, it), r.column, r.first, r.end, r.hasher) for it in tables for r in it.index_files}
+    for name, rows in (("segments", segments), ("spans", index_files)):
         listed = set(db.execute(f"SELECT * FROM {name}"))
         gone = {row[0] for row in listed} - {row[0] for row in rows}
         db.executemany(f"DELETE FROM {name} WHERE file = ?", [(file,) for file in gone])

@@ -8,7 +8,7 @@ import polars as pl
 
 from recon.engine.settings import Settings
 from recon.errors import ReconError
-from recon.execution.execute import check_fields
+from recon.execution.execute import CURRENCY_ADVICE, check_fields
 from recon.feeds.reader import Reader
 from recon.monitoring.fingerprint import describe_option
 from recon.monitoring.record import RunRecord
@@ -37,10 +37,7 @@ def check_compatible(
             _check_fields(reader, settings)
             read_as[side] = _check_options(read_as.get(side), side, reader, feed_changed)
     if len({read_as[side]["fixed"]["has a currency"] for side in SIDES if side in read_as}) > 1:
-        raise ReconError(
-            "One side has a currency and the other has none. Name its column with the currency option, give it a "
-            "currency_code, or turn currency off on both sides."
-        )
+        raise ReconError(f"One side has a currency and the other has none. {CURRENCY_ADVICE}")
 
     # A side of which nothing has ever come is taken to be like the other, so it goes last.
     for side in sorted(SIDES, key=lambda side: side not in filled and not readers[side]):

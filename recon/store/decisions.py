@@ -143,11 +143,11 @@ class _AlikeDecisions:
             metadata = _block_pairs(metadata, rows)
         if status is None:
             changes = Changeset(removed=[it for side in SIDES for it in split_by_status(side, rows[side])])
-            request = RematchRequest(arrivals=rows, occasion="decision")
+            request = RematchRequest(arrivals=rows, mode="decision")
         else:
             changes = Changeset(added=[Entries(side, status, rows[side]) for side in SIDES])
-            request = RematchRequest(leaving=rows, cases=[rows[side]["case_id"] for side in SIDES], occasion="decision")
-        changes = dataclasses.replace(changes, metadata=metadata, decisions=self._write_up(rows))
+            request = RematchRequest(leaving=rows, cases=[rows[side]["case_id"] for side in SIDES], mode="decision")
+        changes = dataclasses.replace(changes, metadata=metadata, decisions=self._build_log_entries(rows))
         # The job's rules are not at hand, so the rows left are only classified. The next run tries to match them.
         return changes.then(rematch(state.after(changes), Settings([], state.schema.by, state.schema.scale), request))
 
@@ -240,7 +240,7 @@ class _AlikeDecisions:
         ]
         return "; ".join(shown) + (f"; and {own.height - len(shown):,} more" if own.height > len(shown) else "")
 
-    def _write_up(self, rows: BySide) -> list[dict[str, Any]]:
+    def _build_log_entries(self, rows: BySide) -> list[dict[str, Any]]:
         """Return the decisions' entries for the log. Their keys are stored, and must never change."""
         group = "match_id" if self.action in ("match", "undo") else "case_id"
         ids = {side: col("id").filter(col("side") == side) for side in SIDES}

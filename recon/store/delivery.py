@@ -45,7 +45,7 @@ class Delivery:
     @property
     def cursor(self) -> Any:
         """How far the feed will have been read. A database knows that only once it has been."""
-        return self.file_cursor if self.database is None else self.database.position
+        return self.file_cursor if self.database is None else self.database.read_position
 
     def blank_rows(self, schema: StoreSchema) -> FeedRows:
         """Return the columns that `read` gives. A description that no file has is not among them."""
@@ -128,7 +128,7 @@ def find_delivery(
 def _find_new_files(catalogue: Catalogue, delivery: Delivery, present: Mapping[str, str]) -> tuple[Delivery, list[str]]:
     """Return the delivery with its files, and the paths to read.
 
-    An object store cannot cheaply say what has changed.
+    URLs are read again every time, because an object store cannot cheaply say what has changed.
     """
     listed = catalogue.query("SELECT path, size, modified_ns, checksum FROM delivered WHERE side = ?", delivery.side)
     stamps = {os.fsdecode(path): FileStamp(size, modified_ns) for path, size, modified_ns, _ in listed}
@@ -153,7 +153,7 @@ def _find_new_files(catalogue: Catalogue, delivery: Delivery, present: Mapping[s
 
 
 def _label_origin(origin: str) -> str:
-    """A file's name may be any bytes, but a column takes only UTF-8."""
+    """Return a file's path as valid UTF-8. A name may be any bytes, but a column takes only text."""
     return os.fsencode(origin).decode(errors="replace")
 
 

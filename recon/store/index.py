@@ -1,6 +1,6 @@
 """A hash index, which finds the entries that have a value without reading the others.
 
-An index is a few runs. Each is a file of sorted 64-bit index entries, one for each entry in a range of addresses:
+An index is a few files. Each has sorted 64-bit index entries, one for each entry in a range of addresses:
 
     | the first 40 bits of the value's hash | 24 bits for the entry's place in the range |
 
@@ -29,7 +29,7 @@ _MERGE_FROM_WEIGHT = 3.5
 
 
 @dataclass(frozen=True)
-class IndexRun:
+class IndexFile:
     """The index of one column, for the addresses from `first` up to `end`."""
 
     file: StoredFile
@@ -49,7 +49,7 @@ class IndexRun:
 
 @functools.cache
 def name_hasher() -> str:
-    """Name the hash in use. Polars does not promise to keep it, so runs that were made with another are rebuilt."""
+    """Name the hash in use. Polars does not promise to keep it, so files that were made with another are rebuilt."""
     samples = (pl.Series([1]), pl.Series(["short"]), pl.Series(["a reference too long to be stored in line"]))
     return "-".join([pl.__version__, np.dtype(np.uint64).str, *(f"{_hash_prefixes(it)[0]:x}" for it in samples)])
 
@@ -68,24 +68,24 @@ def build_index_entries(values: pl.Series, places: Ints) -> IndexEntries:
     return entries
 
 
-def choose_runs_to_merge(runs: Sequence[IndexRun]) -> Sequence[IndexRun]:
-    """Return neighbouring runs that together outweigh the first of them enough, so that entries are seldom rewritten.
+def choose_index_files_to_merge(index_files: Sequence[IndexFile]) -> Sequence[IndexFile]:
+    """Return neighbouring files that together outweigh the first of them enough, so that entries are seldom rewritten.
 
-    Four runs of one night each become one, four of those become one, and so on, up to the most that a run can hold.
+    Four files of one night each become one, four of those become one, and so on, up to the most that a file can hold.
     """
-    for number, first in enumerate(runs):
-        fitting = [run for run in runs[number:] if run.end - first.first <= tuning.INDEX_RUN_ROWS]
+    for number, first in enumerate(index_files):
+        fitting = [index for index in index_files[number:] if index.end - first.first <= tuning.INDEX_FILE_ROWS]
         if fitting and fitting[-1].end - first.first >= _MERGE_FROM_WEIGHT * (first.end - first.first):
             return fitting
     return ()
 
 
-def merge_runs(home: Path, runs: Sequence[IndexRun]) -> IndexEntries:
-    """Return the entries of neighbouring runs as those of one, whose places count from the first run's start."""
-    merged, end = np.empty(sum(run.file.size for run in runs) // 8, np.uint64), 0
-    for run in runs:
-        entries = run.read(home)
-        np.add(entries, np.uint64(run.first - runs[0].first), out=merged[end : end + len(entries)])
+def merge_index_files(home: Path, index_files: Sequence[IndexFile]) -> IndexEntries:
+    """Return the entries of neighbouring files as those of one, whose places count from the first file's start."""
+    merged, end = np.empty(sum(index.file.size for index in index_files) // 8, np.uint64), 0
+    for index in index_files:
+        entries = index.read(home)
+        np.add(entries, np.uint64(index.first - index_files[0].first), out=merged[end : end + len(entries)])
         end += len(entries)
     merged.sort()
     return merged
@@ -117,7 +117,7 @@ class LookupKeys:
         return suspects.filter(suspects.is_duplicated())
 
     def find_places(self, entries: IndexEntries) -> Ints:
-        """Return the places in a run of the entries that may have one of the values. The shorter list is walked."""
+        """Return the places of the entries that may have one of the values. The shorter list is walked."""
         prefixes = self._distinct_prefixes
         if len(entries) < len(prefixes):
             theirs = entries & ~_PLACE

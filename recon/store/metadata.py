@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from recon.results.config import FeedConfig, RunConfig
-from recon.schema import SIDE, SIDES, Side
+from recon.schema import SIDE, SIDES, Side, make_group_id
 from recon.store.schema import StoreSchema
 
 BLOCKED_PAIRS = {"side": SIDE, "row": pl.Int64(), "group": pl.Int64()}
@@ -27,7 +27,7 @@ _STORED = {
     "rules": "rules",
     "setups": "feeds",
     "watermarks": "cursors",
-    "last_heard": "last_news",
+    "last_heard": "last_delivery_days",
 }
 
 
@@ -42,7 +42,7 @@ class Metadata:
     rules: Sequence[Mapping[str, Any]] = ()  # Those of the last run, as tables, without their rates.
     feeds: Mapping[Side, Mapping[str, Any]] = field(default_factory=dict)  # Each side's stored `FeedConfig`.
     cursors: Mapping[Side, Any] = field(default_factory=dict)  # How far each feed has been read.
-    last_news: Mapping[Side, str] = field(default_factory=dict)  # The day on which each side last brought something.
+    last_delivery_days: Mapping[Side, str] = field(default_factory=dict)  # When each side last brought rows.
     schema: StoreSchema = field(default_factory=StoreSchema)
     blocked_pairs: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=BLOCKED_PAIRS))  # Undone matches.
     rates: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=RATES))  # By the number of their rule.
@@ -85,4 +85,4 @@ class Metadata:
         """Return ids for matches or cases that no row's number will ever give, and the metadata after that."""
         first = self.next_row["source"]
         after = dataclasses.replace(self, next_row={**self.next_row, "source": first + count})
-        return pl.int_range(first, first + count, eager=True) * 2, after
+        return make_group_id(pl.int_range(first, first + count, eager=True), 0), after

@@ -13,7 +13,7 @@ from recon.feeds.reader import FeedRows
 from recon.matching.presets import rules_without_rates
 from recon.parallel import parallel_map
 from recon.schema import DECIDED, SIDES, UNDECIDED, Side, Status
-from recon.stages import stage
+from recon.stages import timed_stage
 from recon.store.changeset import Changeset, split_by_status
 from recon.store.compatibility import check_compatible
 from recon.store.delivery import Delivery, row_after
@@ -67,7 +67,7 @@ def plan_night(
 def plan_changes(state: StoreState, night: Night) -> tuple[Changeset, list[FeedRows]]:
     """Return all that a night changes, for deliveries that fit in memory, and what reading each side has shown."""
     state = state.after(night.opening)
-    with stage("read"):
+    with timed_stage("read"):
         read = parallel_map(
             lambda it: FeedRows.concat([*it.read(state)] or [it.blank_rows(state.schema)]), night.deliveries
         )
@@ -78,7 +78,7 @@ def plan_changes(state: StoreState, night: Night) -> tuple[Changeset, list[FeedR
         identified, missing = zip(*map(split_off_missing_ids, (rows.valid, rows.rejected)), strict=True)
         return [diff_versions(state, delivery, *identified), diff_missing_ids(state, delivery, *missing)]
 
-    with stage("take in"):
+    with timed_stage("take in"):
         by_side = parallel_map(lambda pair: diff_side(*pair), zip(night.deliveries, read, strict=True))
         diffs = [diff for of_side in by_side for diff in of_side]
         next_row = {side: row_after(rows, night.new_from[side]) for side, rows in zip(SIDES, read, strict=True)}

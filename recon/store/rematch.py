@@ -17,8 +17,8 @@ from recon.engine.run import History, classify, match
 from recon.engine.settings import Settings
 from recon.matching.rule import Rule
 from recon.parallel import parallel_map
-from recon.schema import SIDE, SIDES, UNDECIDED, Side
-from recon.stages import stage
+from recon.schema import SIDE, SIDES, UNDECIDED, Side, make_group_id
+from recon.stages import timed_stage
 from recon.store.changeset import Changeset, Counts, Entries, split_by_status
 from recon.store.index import LookupKeys
 from recon.store.metadata import Metadata
@@ -41,7 +41,7 @@ class RematchRequest:
         everything: Look at all undecided rows, as new rules call for.
         new_from: For each side, the first row number that no match or case can have been named after.
         rules: The rules to run now, where that is not all of them.
-        occasion: A `run` works out which rows are pending. One `partition` of a large load leaves all new leftovers
+        mode: A `run` works out which rows are pending. One `partition` of a large load leaves all new leftovers
             pending, because more rules follow. A `decision` leaves statuses alone, and the rules to the next run.
     """
 
@@ -52,20 +52,20 @@ class RematchRequest:
     everything: bool = False
     new_from: Mapping[Side, int] | None = None
     rules: Sequence[Rule] | None = None
-    occasion: Literal["run", "partition", "decision"] = "run"
+    mode: Literal["run", "partition", "decision"] = "run"
 
 
 def rematch(state: StoreState, settings: Settings, request: RematchRequest) -> Changeset:
     """Run the engine once on the rows concerned, and return the entries that are added and removed for it."""
     running = settings if request.rules is None else dataclasses.replace(settings, rules=request.rules)
-    with stage("look up"):
+    with timed_stage("look up"):
         before = find_affected(state, running, request)
         rows = {side: _gather_rows(state, side, before[side], request) for side in SIDES}
     if not any(frame.height for frame in (*rows.values(), *before.values())):
         return Changeset()
     legs, leftovers = _run_engine(state, running, rows)
 
-    with stage("store"):
+    with timed_stage("store"):
         match_ids, metadata = _replace_used_ids(state.metadata, legs["match_id"], request.new_from)
         legs = legs.with_columns(match_ids)
         leftovers, metadata = _carry_case_ids(metadata, leftovers, before, request)
@@ -79,7 +79,7 @@ def rematch(state: StoreState, settings: Settings, request: RematchRequest) -> C
         counts = Counts(Counter(), matched_by_rule, open_now.height - still_open, len(open_before) - still_open)
         cases_open = metadata.cases_open + open_now["case_id"].n_unique() - open_before.n_unique()
         metadata = dataclasses.replace(metadata, cases_open=cases_open)
-        if request.occasion == "decision":
+        if request.mode == "decision":
             to_retry = sorted({*metadata.cases_to_retry, *leftovers["case_id"].to_list()})
             metadata = dataclasses.replace(metadata, cases_to_retry=to_retry)
         return placed[0].then(placed[1]).then(Changeset(metadata=metadata, counts=counts))
@@ -130,13 +130,13 @@ def _run_engine(state: StoreState, settings: Settings, rows: BySide) -> tuple[pl
     """Return the legs of the new matches, and the rows left over. Only the keys of those need their history."""
     schema = state.schema.output(settings)
     matching = match(EngineInput([rows[side] for side in SIDES], blocked_pairs=state.metadata.blocked_pairs), schema)
-    with stage("look up"):
+    with timed_stage("look up"):
         keys = LookupKeys(matching.unmatched_keys())
         columns = list(dict.fromkeys(["key", "amount", "currency", "date", *settings.by]))
         matched = parallel_map(lambda side: state.find(side, ["matched"], keys, columns), SIDES)
         rejected = [state.find(side, ["rejected"], keys, columns) for side in SIDES]
     result = classify(matching, History(matched, rejected))
-    with stage("store"):
+    with timed_stage("store"):
         legs = result.table("matches", ["side", "row", "match_id", "rule", "difference", *schema.evidence], coded=True)
         leftovers = result.table(
             "exceptions", ["side", "row", "key", "date", *settings.by, *state.schema.case_columns()]
@@ -147,13 +147,14 @@ def _run_engine(state: StoreState, settings: Settings, rows: BySide) -> tuple[pl
 def _replace_used_ids(
     metadata: Metadata, ids: pl.Series, new_from: Mapping[Side, int] | None
 ) -> tuple[pl.Series, Metadata]:
-    """The engine names a match or a case after its first row.
+    """Replace with spare ids those that an earlier match or case may have had.
 
-    An old row may have named one before, so it takes a spare.
+    The engine names a match or a case after its first row, and an old row may have named one before.
     """
-    first_new = np.array([new_from[side] for side in SIDES] if new_from else [2**62] * 2)
+    first_new_rows = np.array([new_from[side] for side in SIDES] if new_from else [2**61] * 2)
+    first_new_ids = make_group_id(first_new_rows, np.array([0, 1]))  # Even ids are the source's.
     values = ids.to_numpy()
-    is_old = np.flatnonzero(values >> 1 < first_new[values & 1]) if first_new.any() else values[:0]
+    is_old = np.flatnonzero(values < first_new_ids[values & 1]) if first_new_rows.any() else values[:0]
     if not len(is_old):
         return ids, metadata
     distinct, index = np.unique(values[is_old], return_inverse=True)
@@ -188,14 +189,14 @@ def _carry_case_ids(
     rows = leftovers.join(pl.concat(past), on=["side", "row"], how="left", maintain_order="left")
 
     has_moved = pl.any_horizontal(col(name).ne_missing(col(f"recon_old_{name}")) for name in scoped_key)
-    heirs = (
+    carried_cases = (
         rows.drop_nulls("recon_old_case_id")
         .sort(has_moved, "recon_old_case_id", "case_id")
         .unique("recon_old_case_id", keep="first", maintain_order=True)
         .unique("case_id", keep="first")
         .select("case_id", col("recon_old_case_run").alias(CASE_RUN), recon_carried_id="recon_old_case_id")
     )
-    rows = rows.join(heirs, on="case_id", how="left", maintain_order="left")
+    rows = rows.join(carried_cases, on="case_id", how="left", maintain_order="left")
     is_new = rows["recon_carried_id"].is_null()
     new_ids, metadata = _replace_used_ids(metadata, rows["case_id"].filter(is_new), request.new_from)
     return rows.with_columns(
@@ -212,9 +213,9 @@ def _choose_status(metadata: Metadata, settings: Settings, dates: pl.Series, req
     """
     old_status = col("recon_old_status")
     is_pending = ~((old_status != "pending").fill_null(False) & (col("date") == col("recon_old_date")))
-    if request.occasion == "decision":
+    if request.mode == "decision":
         is_pending = old_status == "pending"
-    elif request.occasion == "run":
+    elif request.mode == "run":
         is_pending &= pl.any_horizontal(
             (col("side") == it) & in_grace_period(metadata, settings, it, dates) for it in SIDES
         )
@@ -261,9 +262,8 @@ def _place(
     )
     stays = col("status").eq_missing(col("recon_old_status"))
     removed, moved = before.join(unmatched.filter(stays), on="row", how="anti"), unmatched.filter(~stays)
-    if (
-        request.occasion != "decision"
-    ):  # `run` tells decisions what a run has changed. Merely turning open is no change.
+    # The `run` column tells decisions what a run has changed. Merely turning open is no change.
+    if request.mode != "decision":
         moved = moved.with_columns(run=pl.when(col("recon_old_status").is_null()).then(run).otherwise("run"))
     added = [Entries(side, "matched", matched.with_columns(run=run)), *split_by_status(side, moved)]
     return Changeset(added, split_by_status(side, removed))

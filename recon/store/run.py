@@ -22,7 +22,7 @@ from recon.parallel import parallel_map
 from recon.results.config import FeedConfig
 from recon.schema import SIDES, Side
 from recon.scratch import ScratchFolder
-from recon.stages import stage
+from recon.stages import timed_stage
 from recon.store.bulk import stage_in_partitions
 from recon.store.catalogue import Catalogue
 from recon.store.changeset import Changeset
@@ -39,7 +39,7 @@ _VERSION_COUNTS = ("rows_new", "rows_corrected", "rows_redelivered", "rows_outda
 
 
 @dataclass(frozen=True)
-class StagedRun:
+class PreparedRun:
     """A run whose changes are on disk and proved. It comes to nothing unless it is committed."""
 
     monitor: RunMonitor
@@ -72,7 +72,7 @@ class IncrementalRun:
     feed_changed: bool = False
 
     @contextmanager
-    def stage(self, home: Path, name: str) -> Iterator[StagedRun]:
+    def prepare(self, home: Path, name: str) -> Iterator[PreparedRun]:
         """Do all of the run but its commit, which is the block's to make. The store is locked until the block ends.
 
         If this or the block raises before the commit, the store is as it was, but for the record of a failed run.
@@ -88,18 +88,18 @@ class IncrementalRun:
             with open_transaction(catalogue) as transaction:
                 with catalogue.translate_errors():
                     night = self._stage_changes(transaction, record)
-                    self._raise_alarms(monitor, transaction, run_log.recent_records())
-                    with stage("store"):
+                    self._check_against_earlier_runs(monitor, transaction, run_log.recent_records())
+                    with timed_stage("store"):
                         transaction.compact()
                         transaction.state.prove()
                 inputs = [path for delivery in night.deliveries for path in delivery.all_paths]
-                yield StagedRun(monitor, inputs, transaction, run_log)
+                yield PreparedRun(monitor, inputs, transaction, run_log)
 
     def _stage_changes(self, transaction: Transaction, record: RunRecord) -> Night:
         """Plan the night, write its files, and fill in its record."""
         settings, temp_dir = self.settings, self.resources.temp_dir
         record.watermarks_before = dict(transaction.state.metadata.cursors.items())
-        with stage("open"):
+        with timed_stage("open"):
             transaction.rebuild_indexes()
             state = transaction.state
             deliveries = parallel_map(
@@ -123,7 +123,7 @@ class IncrementalRun:
             night = dataclasses.replace(night, deliveries=deliveries)
             if strategy.sizes is None:
                 changes, read = plan_changes(state, night)
-                with stage("store"):
+                with timed_stage("store"):
                     transaction.stage(changes)
             else:
                 read = stage_in_partitions(
@@ -136,24 +136,32 @@ class IncrementalRun:
     def _note_feeds(self, transaction: Transaction, deliveries: Sequence[Delivery]) -> Changeset:
         """Remember how far each feed has been read, under what options, and when it last brought anything."""
         metadata, counts = transaction.state.metadata, transaction.staged.counts.versions
-        last_news, feeds = dict(metadata.last_news), dict(metadata.feeds)
+        last_delivery_days, feeds = dict(metadata.last_delivery_days), dict(metadata.feeds)
         for delivery, feed in zip(deliveries, self.feeds, strict=True):
             side = delivery.side
-            if side not in last_news or any(counts[side, it] for it in ("rows_new", "rows_corrected", "rows_rejected")):
-                # A run for an earlier day takes back no news. A day still to come was a slip, and does not stay.
-                last_news[side] = max(str(metadata.day), min(last_news.get(side, ""), str(date.today())))
+            if side not in last_delivery_days or any(
+                counts[side, it] for it in ("rows_new", "rows_corrected", "rows_rejected")
+            ):
+                # A run for an earlier day does not turn this back. A day still to come was a slip, and does not stay.
+                last_delivery_days[side] = max(
+                    str(metadata.day), min(last_delivery_days.get(side, ""), str(date.today()))
+                )
             if feed is not None:
                 feeds[side] = FeedConfig.from_feed(feed, files=delivery.all_paths).to_stored()
         cursors = {delivery.side: delivery.cursor for delivery in deliveries}
-        return Changeset(metadata=dataclasses.replace(metadata, cursors=cursors, last_news=last_news, feeds=feeds))
+        return Changeset(
+            metadata=dataclasses.replace(metadata, cursors=cursors, last_delivery_days=last_delivery_days, feeds=feeds)
+        )
 
-    def _raise_alarms(self, monitor: RunMonitor, transaction: Transaction, done: Sequence[RunRecord]) -> None:
+    def _check_against_earlier_runs(
+        self, monitor: RunMonitor, transaction: Transaction, done: Sequence[RunRecord]
+    ) -> None:
         """Compare the run with the earlier ones. Debits of a new sign stop it; unusual figures raise alerts."""
         for side, feed in zip(SIDES, self.feeds, strict=True):
             if feed is not None and feed.debit_sign is None and not self.feed_changed:
                 check_debits(side, monitor.record, done)
         monitor.check_exceptions(done, lambda day: count_grace_days(self.settings, day))
-        monitor.check_silence(transaction.state.metadata.last_news)
+        monitor.check_silence(transaction.state.metadata.last_delivery_days)
 
 
 def _fill_record(

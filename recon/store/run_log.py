@@ -16,9 +16,8 @@ from recon.monitoring.record import RunRecord
 from recon.schema import TYPES, Dtypes, money
 from recon.store.catalogue import Catalogue
 
-_RECENT_RUNS = (
-    500  # The trailing runs are looked for among so many, since most runs of a frequent job find nothing to do.
-)
+# The trailing runs are looked for among so many, since most runs of a frequent job find nothing to do.
+_RECENT_RUNS = 500
 
 
 class RunLog:
@@ -30,7 +29,7 @@ class RunLog:
     def begin(self, record: RunRecord) -> Iterator[None]:
         """Give a run its number, and hold the store's lock for the block.
 
-        Any other that seems to be going was killed.
+        Any other run that is still marked as running is recorded as killed.
         """
         self._catalogue.create()
         with self._catalogue.lock():

@@ -68,7 +68,8 @@ class StoreSchema:
         return pl.DataFrame(schema={**self.rows[side], **PROVENANCE})
 
     def with_settings(self, settings: Settings) -> "StoreSchema":
-        for name in _RESERVED.intersection(settings.by):
+        if reserved := _RESERVED.intersection(settings.by):
+            name = min(reserved)
             raise ReconError(f"by cannot use a column named {name!r}: a store's tables have one. Rename it.")
         evidence = self.evidence | OutputSchema(settings, pl.Null(), {}).evidence
         return dataclasses.replace(self, scale=settings.scale, by=list(settings.by), evidence=evidence)

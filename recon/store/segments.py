@@ -18,7 +18,7 @@ from recon.batch.arrays import Ints, Mask, release_buffers, run_starts
 from recon.parallel import parallel_map
 from recon.schema import Dtypes
 from recon.store.catalogue import StoredFile
-from recon.store.index import IndexEntries, IndexRun, LookupKeys, build_index_entries
+from recon.store.index import IndexEntries, IndexFile, LookupKeys, build_index_entries
 
 ADDRESS = "recon_address"
 
@@ -88,7 +88,7 @@ class SegmentedTable:
     indexed: Sequence[str]  # The columns that `find` can look up.
     schema: Dtypes
     segments: Sequence[Segment] = ()  # In order of address.
-    index_runs: Sequence[IndexRun] = ()
+    index_files: Sequence[IndexFile] = ()
 
     @property
     def rows(self) -> int:
@@ -97,7 +97,7 @@ class SegmentedTable:
     @property
     def next_address(self) -> int:
         """The first address that neither a segment nor an index has used."""
-        return max([0, *(segment.end for segment in self.segments), *(run.end for run in self.index_runs)])
+        return max([0, *(segment.end for segment in self.segments), *(index.end for index in self.index_files)])
 
     def scan(self, segments: Sequence[Segment] | None = None) -> pl.LazyFrame:
         """Return the live entries, of all segments or of some."""
@@ -109,9 +109,9 @@ class SegmentedTable:
         schema = self.schema if columns is None else {name: self.schema[name] for name in columns}
         parts = []
         if self.segments and len(keys.values):
-            runs = self.runs_of(keys.column)
+            index_files = self.index_files_of(keys.column)
             addresses = np.concatenate(
-                parallel_map(lambda run: keys.find_places(self.read_index(run)) + run.first, runs)
+                parallel_map(lambda index: keys.find_places(self.read_index(index)) + index.first, index_files)
             )
             addresses.sort()
             taken = parallel_map(lambda hit: hit[0].take(self.home, schema, hit[1]), list(self._by_segment(addresses)))
@@ -126,19 +126,22 @@ class SegmentedTable:
         segments = (changed.get(segment.first, segment) for segment in self.segments)
         return dataclasses.replace(self, segments=[segment for segment in segments if segment.live])
 
-    def read_index(self, run: IndexRun) -> IndexEntries:
-        """Read a run's file or, failing that, work it out from the entries. A reader is then slow, but never wrong."""
+    def read_index(self, index: IndexFile) -> IndexEntries:
+        """Read an index file or, failing that, work it out from the entries. A reader is then slow, but never wrong."""
         with suppress(FileNotFoundError):  # A writer may have just merged it into another.
-            if run.is_usable(self.home):
-                return run.read(self.home)
-        entries = self.scan(self.segments_in(run)).select(run.column, ADDRESS).collect()
-        return build_index_entries(entries[run.column], entries[ADDRESS].to_numpy() - run.first)
+            if index.is_usable(self.home):
+                return index.read(self.home)
+        entries = self.scan(self.segments_in(index)).select(index.column, ADDRESS).collect()
+        return build_index_entries(entries[index.column], entries[ADDRESS].to_numpy() - index.first)
 
-    def runs_of(self, column: str) -> list[IndexRun]:
-        return sorted((run for run in self.index_runs if run.column == column), key=lambda run: run.first)
+    def index_files_of(self, column: str) -> list[IndexFile]:
+        return sorted(
+            (index for index in self.index_files if index.column == column),
+            key=lambda index: index.first,
+        )
 
-    def segments_in(self, run: IndexRun) -> list[Segment]:
-        return [segment for segment in self.segments if run.first <= segment.first < run.end]
+    def segments_in(self, index: IndexFile) -> list[Segment]:
+        return [segment for segment in self.segments if index.first <= segment.first < index.end]
 
     def _by_segment(self, addresses: Ints) -> Iterator[tuple[Segment, Ints]]:
         """Divide ascending addresses among the segments that hold them."""

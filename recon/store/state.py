@@ -12,7 +12,7 @@ from recon.parallel import parallel_map
 from recon.schema import CURRENT, SIDES, STATUSES, Side, Status
 from recon.store.catalogue import Catalogue, StoredFile
 from recon.store.changeset import Changeset
-from recon.store.index import IndexRun, LookupKeys
+from recon.store.index import IndexFile, LookupKeys
 from recon.store.metadata import Metadata
 from recon.store.schema import StoreSchema
 from recon.store.segments import ADDRESS, Segment, SegmentedTable
@@ -29,7 +29,10 @@ _INDEXED: dict[Status, tuple[str, ...]] = {
 
 @dataclass(frozen=True)
 class StoreState:
-    """`find` and `read` see the `planned` changes too. The tables and totals are only what has been written."""
+    """A read-only view of a store at one commit, with any changes that have been planned on top of it.
+
+    `find` and `read` see the `planned` changes too. The tables and totals are only what has been written.
+    """
 
     catalogue: Catalogue
     metadata: Metadata
@@ -39,13 +42,13 @@ class StoreState:
 
     @classmethod
     def load(cls, catalogue: Catalogue) -> "StoreState":
-        segments, index_runs = defaultdict(list), defaultdict(list)
+        segments, index_files = defaultdict(list), defaultdict(list)
         with catalogue.transaction() as db:
             stored = dict(db.execute("SELECT name, value FROM facts"))
             for name, size, checksum, table, *rest in db.execute("SELECT * FROM segments ORDER BY first"):
                 segments[table].append(Segment(StoredFile(name, size, checksum), *rest))
             for name, size, checksum, table, *rest in db.execute("SELECT * FROM spans"):
-                index_runs[table].append(IndexRun(StoredFile(name, size, checksum), *rest))
+                index_files[table].append(IndexFile(StoredFile(name, size, checksum), *rest))
         metadata, totals = Metadata(), RunningTotals()
         try:
             if stored:
@@ -59,7 +62,7 @@ class StoreState:
             for status in STATUSES:
                 name, columns = f"{side}-{status}", metadata.schema.columns(side, status)
                 table = SegmentedTable(
-                    catalogue.home, name, _INDEXED[status], columns, segments[name], index_runs[name]
+                    catalogue.home, name, _INDEXED[status], columns, segments[name], index_files[name]
                 )
                 tables[side, status] = table
         return cls(catalogue, metadata, tables, totals)

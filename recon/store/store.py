@@ -59,22 +59,22 @@ class Store:
     @property
     def exceptions(self) -> pl.LazyFrame:
         """All unmatched rows. `status` says which are `open`, `pending`, `written_off` or `accepted`."""
-        return self._look().table("exceptions")
+        return self._read_and_note_run().table("exceptions")
 
     @property
     def matches(self) -> pl.LazyFrame:
         """One row for each leg of a match."""
-        return self._look().table("matches")
+        return self._read_and_note_run().table("matches")
 
     @property
     def rejected(self) -> pl.LazyFrame:
         """Rows that could not be taken in, until a good version arrives."""
-        return self._look().table("rejected")
+        return self._read_and_note_run().table("rejected")
 
     @property
     def history(self) -> pl.LazyFrame:
         """Versions of rows that later ones replaced, with the match or case that each was in."""
-        return self._look().history()
+        return self._read_and_note_run().history()
 
     @property
     def summary(self) -> pl.LazyFrame:
@@ -109,7 +109,7 @@ class Store:
         texts = [str(value) for value in references_or_ids]
         keys = [*texts, *normalize_references(pl.Series(texts, dtype=pl.String))]
         with self._catalogue.translate_errors():
-            return self._look().lookup(keys, texts)
+            return self._read_and_note_run().lookup(keys, texts)
 
     def verify(self) -> list[str]:
         """Read every file and count every row. Returns what is wrong: nothing, for a sound store."""
@@ -148,9 +148,9 @@ class Store:
             resources=Resources(memory_limit=memory_limit, temp_dir=temp_dir),
             feed_changed=feed_changed,
         )
-        with run.stage(self.path, self.path.name) as staged:
-            staged.commit()
-        return staged.monitor.record
+        with run.prepare(self.path, self.path.name) as prepared:
+            prepared.commit()
+        return prepared.monitor.record
 
     def match(
         self, source: Ids = (), target: Ids = (), *, why: str, who: str | None = None, run: int | None = None
@@ -206,7 +206,7 @@ class Store:
             first = transaction.commit()
         return read_decisions(self._catalogue).filter(pl.col("decision").is_between(first, first + len(listed) - 1))
 
-    def _look(self) -> StoreTables:
+    def _read_and_note_run(self) -> StoreTables:
         """Return the tables, and remember which run they show, for the decisions that follow."""
         tables = self.tables()
         self._seen = tables.state.metadata.run

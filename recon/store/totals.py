@@ -76,7 +76,8 @@ class RunningTotals:
             {line for totals in sides.values() for line in totals.by_currency().rows()}
             for sides in (self.placed, self.received)
         )
-        for line in sorted(held ^ given, key=str):
+        if held != given:
+            line = min(held ^ given, key=str)
             side, currency, rows, amount = line
             money = f"{amount} {currency}" if currency else str(amount)
             raise ReconError(

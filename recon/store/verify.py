@@ -25,7 +25,7 @@ def find_faults(state: StoreState) -> list[str]:
         ]
         faults += filter(None, failures)
 
-    indexes = [run.file for table in tables for run in table.index_runs]
+    indexes = [run.file for table in tables for run in table.index_files]
     damaged = parallel_map(lambda file: file.find_fault(catalogue.home, thorough=True), indexes)
     listed = {name for (name,) in catalogue.query("SELECT file FROM spans")}  # A run may have merged some away by now.
     advice = "It is only an index: once it is gone, the next run rebuilds it."

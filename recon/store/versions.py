@@ -176,9 +176,11 @@ def _is_out_of_date(delivery: Delivery) -> pl.Expr:
     is_behind = (version < version.max().over("id")).fill_null(False)
     if delivery.database is not None:
         return is_behind
-    is_news = col("recon_is_same_file") | col("origin").cast(pl.String).is_in(delivery.new_exports).fill_null(False)
-    is_news |= col("origin").is_null() & version.is_not_null() & stored_version.is_null()
-    has_come_back = (version > stored_version).fill_null(False) | (is_news & ~_is_stored.any().over("id"))
+    is_fresh_delivery = col("recon_is_same_file") | col("origin").cast(pl.String).is_in(delivery.new_exports).fill_null(
+        False
+    )
+    is_fresh_delivery |= col("origin").is_null() & version.is_not_null() & stored_version.is_null()
+    has_come_back = (version > stored_version).fill_null(False) | (is_fresh_delivery & ~_is_stored.any().over("id"))
     return is_behind | (version < stored_version).fill_null(False) | (_was_replaced & ~_was_rejected & ~has_come_back)
 
 
@@ -189,11 +191,11 @@ def _find_cleared_rejections(rows: pl.DataFrame, known: pl.DataFrame, version_of
     """
     rejections, repeated = known.filter(status="rejected"), rows.filter(_verdict == "repeated")
     in_their_file = repeated.join(rejections.select("id", "origin"), on=["id", "origin"], how="semi", nulls_equal=True)
-    news = rows.filter(_verdict.is_in(["unreadable", "conflict", "arrived"]))
-    heard_of = pl.concat([news["id"], in_their_file["id"], repeated.filter(~col("recon_is_same_file"))["id"]])
-    still_there = rejections.join(news.filter(_verdict != "arrived"), on=version_of, how="semi", nulls_equal=True)
-    still_there = still_there.join(news.filter(_verdict == "arrived"), on="id", how="anti")
-    is_cleared = col("id").is_in(heard_of.implode()) & ~col(ADDRESS).is_in(still_there[ADDRESS].implode())
+    fresh = rows.filter(_verdict.is_in(["unreadable", "conflict", "arrived"]))
+    redelivered_ids = pl.concat([fresh["id"], in_their_file["id"], repeated.filter(~col("recon_is_same_file"))["id"]])
+    still_there = rejections.join(fresh.filter(_verdict != "arrived"), on=version_of, how="semi", nulls_equal=True)
+    still_there = still_there.join(fresh.filter(_verdict == "arrived"), on="id", how="anti")
+    is_cleared = col("id").is_in(redelivered_ids.implode()) & ~col(ADDRESS).is_in(still_there[ADDRESS].implode())
     return rejections.filter(is_cleared)[ADDRESS]
 
 

@@ -103,7 +103,7 @@ def test_linked_rows_are_one_case_and_nothing_is_absorbed(tmp_path):
 
 
 def test_rows_kept_apart_go_to_their_next_best_partner():
-    plan = Plan.check(
+    plan = Plan.from_feeds(
         ledger("s1 A 1 0", "s2 B 1 0"), ledger("t1 A 1 0", "t2 A 1 0", "t3 B 1 0"), Settings.from_options()
     )
     apart = pl.DataFrame({"side": ["source", "target"] * 2, "row": [0, 0, 1, 2], "group": [1, 1, 2, 2]})

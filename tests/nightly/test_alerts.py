@@ -98,7 +98,7 @@ def test_steady_books_seldom_alert_and_a_doubling_always_does(cases, volume_vari
     expected = cases * rng.normal(1, volume_varies_by, 1500)
     nights = (rng.poisson(expected / 2) + 2 * rng.poisson(expected / 2)).tolist()  # Cases of one row, and of two.
     trailing = [nights[max(number - 14, 0) : number] for number in range(1, len(nights))]
-    thresholds = np.array([Alerts().threshold(earlier) for earlier in trailing])
+    thresholds = np.array([Alerts().compute_threshold(earlier) for earlier in trailing])
     assert np.mean(nights[1:] > thresholds) < 0.02
     means = np.array([np.mean(earlier) for earlier in trailing])
     assert all((2 * means > thresholds)[means >= 50])

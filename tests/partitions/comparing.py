@@ -35,6 +35,9 @@ def assert_same_files(folder, expected):
 
 def partition_sizes(rows, folder, memory_limit=None):
     """The number of rows in each partition, when a frame is reconciled with itself."""
-    plan, budget = Plan.check(rows, rows, Settings.from_options()), Budget.measure(Resources(memory_limit=memory_limit))
+    plan, budget = (
+        Plan.from_feeds(rows, rows, Settings.from_options()),
+        Budget.measure(Resources(memory_limit=memory_limit)),
+    )
     spilled = spill_feeds(plan.readers, [Size.of_frame(rows)] * 2, [(), ()], plan.schema, budget, Workers(folder))
     return sorted(partition.size.rows for partition in spilled.partitions)

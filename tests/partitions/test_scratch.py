@@ -12,7 +12,7 @@ import pytest
 
 import recon
 from recon.execution import partitioned
-from recon.execution.workers import Workers, while_wanted
+from recon.execution.workers import Workers, stop_if_cancelled
 from tests.ledgers import ROOT
 from tests.partitions.comparing import assert_same, assert_same_files, flawed_books
 
@@ -90,7 +90,7 @@ def test_a_failure_stops_the_long_tasks_beside_it(tmp_path):
     steps = []
 
     def long_task():
-        for step in while_wanted(range(2000)):
+        for step in stop_if_cancelled(range(2000)):
             steps.append(step)
             time.sleep(0.01)
 
