@@ -25,7 +25,7 @@ from recon.jobs.job_file import locate_results
 from recon.lazy import defer_query
 from recon.matching.rule import Rule
 from recon.parallel import cached, parallel_map
-from recon.paths import is_url
+from recon.paths import is_url, to_path
 from recon.reports.diagnose import diagnose as diagnose_tables
 from recon.reports.explain import Explanation
 from recon.reports.explain import explain as explain_tables
@@ -66,6 +66,8 @@ def reconcile(
         executor: Runs the partitions, for instance on a cluster.
         temp_dir: Where partitions are kept; with an executor, storage that its workers share.
     """
+    if not isinstance(keep_unused_columns, bool):
+        raise ReconError(f"keep_unused_columns must be true or false, not {keep_unused_columns!r}.")
     resources = Resources(memory_limit=memory_limit, executor=executor, temp_dir=temp_dir)
     plan = Plan.from_feeds(source, target, Settings.from_options(rules, by, scale, interning), temp_dir)
     schemas = []
@@ -176,4 +178,4 @@ def _find_tables(what: object) -> Tables:
             raise ReconError(f"{what} has not been run: there is no {place}. Run it with `recon run`.")
     if is_url(place):
         raise ReconError("Reports read a local folder, not a URL. Copy the tables to one.")
-    return Store(place).tables() if is_store else FolderTables(Path(place).expanduser())
+    return Store(place).tables() if is_store else FolderTables(to_path(place))

@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -33,7 +34,7 @@ def translate_errors(describe: Callable[[str], str]) -> Iterator[None]:
 
 def first_line(error: BaseException) -> str:
     """Return a library's complaint, without the query plan or the hints that follow it."""
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+    return re.sub(r"^\[Errno \d+\] ", "", next(iter(str(error).strip().splitlines()), type(error).__name__))
 
 
 def suggest_names(wrong: str, names: Iterable[str]) -> str:

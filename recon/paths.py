@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
-from urllib.request import url2pathname
 
 from recon.errors import ReconError
 
@@ -51,7 +50,16 @@ def is_url(location: Location) -> bool:
 def normalize_location(location: Location) -> str:
     """Return a `file://` URL as the path that it is, and expand the `~` of a path."""
     text = os.fspath(location)
-    return url2pathname(text.removeprefix("file://")) if text.startswith("file:///") else os.path.expanduser(text)
+    if not text.startswith("file:///"):
+        return os.path.expanduser(text)
+    from urllib.request import url2pathname  # This loads HTTP and TLS, which most runs never need.
+
+    return url2pathname(text.removeprefix("file://"))
+
+
+def to_path(location: Location) -> Path:
+    """Return a local location as a Path. A `~name` that is no user's stays as it is, as in a shell."""
+    return Path(normalize_location(location))
 
 
 def relative_path(path: Location, start: Location) -> str:

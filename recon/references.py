@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from recon import tuning
+from recon.arrow import to_series
 from recon.parallel import parallel_map
 
 
@@ -83,14 +84,14 @@ def _normalize_slice(text: pl.Series) -> pl.Series:
     kept_bits = np.zeros(len(data) // 64 + 1, np.uint64)
     kept_bits.view(np.uint8)[: (len(data) + 7) // 8] = np.packbits(is_kept, bitorder="little")
     mask = pa.Array.from_buffers(pa.bool_(), len(data), [None, pa.py_buffer(kept_bits)])
-    kept = pl.Series(upper).filter(pl.Series(mask)).to_numpy()
+    kept = pl.Series(upper).filter(to_series(mask)).to_numpy()
 
     starts = np.frombuffer(offsets, np.int64, array.offset + len(array) + 1)
     word = starts >> 6
     kept_through_word = np.cumsum(np.bitwise_count(kept_bits), dtype=np.int64)
     new_starts = kept_through_word[word] - np.bitwise_count(kept_bits[word] >> (starts & 63).view(np.uint64))
     buffers = [validity, pa.py_buffer(new_starts), pa.py_buffer(kept)]
-    return pl.Series(text.name, pa.Array.from_buffers(pa.large_string(), len(array), buffers, offset=array.offset))
+    return to_series(pa.Array.from_buffers(pa.large_string(), len(array), buffers, offset=array.offset), text.name)
 
 
 def _bytes_of(array: pa.Array) -> NDArray[np.uint8]:

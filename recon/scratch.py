@@ -16,7 +16,7 @@ import polars as pl
 from recon import tuning
 from recon.errors import ReconError
 from recon.parallel import cached
-from recon.paths import Location
+from recon.paths import Location, to_path
 
 _LOCK, _OWNED = "owner.lock", "owner.started"
 
@@ -48,7 +48,7 @@ class ScratchFolder:
 
     @cached
     def path(self) -> Path:
-        home = Path(tempfile.gettempdir() if self._temp_dir is None else self._temp_dir).expanduser().absolute()
+        home = to_path(tempfile.gettempdir() if self._temp_dir is None else self._temp_dir).absolute()
         try:
             home.mkdir(parents=True, exist_ok=True)
             _remove_abandoned(home)

@@ -11,7 +11,7 @@ from tests.tiny import TINY
 
 # From the bottom up. A package may import only from the layers below its own.
 LAYERS = [
-    {"errors", "version", "schema", "stages", "display", "tuning", "lazy"},
+    {"errors", "version", "schema", "stages", "display", "tuning", "lazy", "arrow"},
     {"options", "parallel", "paths"},
     {"references", "scratch"},
     {"parsing"},
@@ -80,6 +80,8 @@ def test_importing_loads_no_extra():
         [sys.executable, "-c", "import recon, sys; print(*sys.modules)"], cwd=ROOT, text=True
     )
     assert not set(listed.split()) & {
+        "jinja2",
+        "xlsxwriter",
         "pandas",
         "distributed",
         "apprise",

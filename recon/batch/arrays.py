@@ -16,6 +16,7 @@ import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
 from recon import tuning
+from recon.arrow import to_series
 from recon.parallel import parallel_map
 
 Ints = NDArray[np.integer[Any]]
@@ -58,12 +59,12 @@ def to_array(values: pl.Series, dtype: DTypeLike) -> NDArray[Any]:
 def to_nullable(values: NDArray[Any], is_valid: Mask) -> pl.Series:
     """Wrap an array as a Series that is null where it is not valid, without a copy."""
     buffers = [pa.py_buffer(np.packbits(is_valid, bitorder="little")), pa.py_buffer(values)]
-    return pl.Series(pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers))
+    return to_series(pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers))
 
 
 def release_buffers(rows: pl.DataFrame) -> pl.DataFrame:
     """Copy filtered text through Arrow, because it still holds on to the buffers of all the text that was read."""
-    return pl.DataFrame([pl.Series(it.name, it.to_arrow()) if it.dtype == pl.String else it for it in rows])
+    return pl.DataFrame([to_series(it.to_arrow(), it.name) if it.dtype == pl.String else it for it in rows])
 
 
 def row_bits(rows: int) -> int:

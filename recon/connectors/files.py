@@ -121,7 +121,7 @@ class Files(Connector):
         """A file may be opened several times in a run, and all of those must find the same file."""
         if self._find_changed():  # It was delivered again after its columns were checked.
             self._open()
-            if any(name not in self._column_names(group).values() for group in self._groups for name in self._needed):
+            if not all(map(self._fits_schema, self._groups)):
                 raise ReconError(f"The columns of {self.name} changed after they were checked. Run again.")
         remote_rows = self._count_remote_rows()
         yield
@@ -136,6 +136,15 @@ class Files(Connector):
         for url in filter(is_url, self.paths):
             text = hide_secrets(text, url, self._options.storage_options)
         return text
+
+    def _fits_schema(self, group: FileGroup) -> bool:
+        """Say whether a group has the columns that are needed, in types that the schema holds without loss."""
+        dtypes = {column: group.schema[name] for name, column in self._column_names(group).items()}
+        return all(column in dtypes for column in self._needed) and all(
+            _widen_dtype(dtype, dtypes[column], self._options.timezone) == dtype
+            for column, dtype in self._schema.items()
+            if column in dtypes and column not in self._clashes
+        )
 
     def _find_changed(self) -> str | None:
         return next((path for path, stamp in self._stamps.items() if stamp_file(path) != stamp), None)

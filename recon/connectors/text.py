@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, cast
 
-import chardet
 import polars as pl
 
 from recon.connectors.base import ReadOptions
@@ -20,12 +19,18 @@ MAX_HEAD_BYTES = 2**18  # The header must lie within these.
 
 _BLOCK_BYTES = 2**18
 _GZIP = b"\x1f\x8b"
-# A few accented names cannot tell one code page from another: given more to choose from, chardet takes Núñez for
-# Polish, Russian or Chinese. Other code pages need the encoding option.
-_DETECTED_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030", "big5"),
+    *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1258))),
+)
+# A few accented names say little about a code page, and Núñez scores about as well as Polish or Chinese. So the
+# commonest code page wins unless another is clearly ahead.
+_HEAD_START = {"windows-1252": 0.02}
 
 
 class TextFile:
+    """A local or remote file of text."""
+
     def __init__(self, path: str, options: ReadOptions) -> None:
         self.path, self.name, self._options = path, redact_url(path), options
         self.encoding = options.encoding or "utf-8"
@@ -91,7 +96,7 @@ class TextFile:
         try:
             yield
         except UnicodeError:
-            raise ReconError(f"{self.name} is not {self.encoding} text. Set encoding, as in 'cp1252'.") from None
+            raise ReconError(f"{self.name} is not {self.encoding} text. Set encoding, as in 'cp1250'.") from None
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise ReconError(f"{self.name} is cut short or damaged ({first_line(error)}). Fetch it again.") from None
 
@@ -99,8 +104,13 @@ class TextFile:
 def _detect_encoding(data: bytes) -> str:
     if _is_plain_ascii(data):
         return "utf-8"
-    found = chardet.detect(data, max_bytes=len(data), include_encodings=_DETECTED_ENCODINGS, no_match_encoding=None)
-    return (found["encoding"] or "utf-8").lower()
+    import chardet  # Runs on Parquet or on plain ASCII should not wait for this.
+
+    guesses = chardet.detect_all(
+        data, ignore_threshold=True, max_bytes=len(data), include_encodings=_ENCODINGS, no_match_encoding=None
+    )
+    scores = {(guess["encoding"] or "utf-8").lower(): guess["confidence"] for guess in guesses}
+    return max(scores, key=lambda name: scores[name] + _HEAD_START.get(name, 0))
 
 
 def _is_plain_ascii(data: bytes) -> bool:

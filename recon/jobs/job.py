@@ -20,7 +20,6 @@ from recon.paths import covers, is_location, is_url, list_locations
 from recon.reports.diagnose import diagnose
 from recon.reports.findings import Finding
 from recon.reports.report import write_report
-from recon.results.sinks import ParquetSink
 from recon.results.tables import Tables
 from recon.schema import SIDES
 from recon.stages import timed_stage
@@ -53,7 +52,7 @@ class Job(JobOptions):
         target: object = None,
         feed_changed: bool = False,
     ) -> RunRecord:
-        """Reconcile and write the output. If this raises, earlier output and state are untouched.
+        """Reconcile and write the output. If this raises, the store and a local output folder are untouched.
 
         Args:
             as_of: For a job with a state, the day that decides which rows are pending; by default, today.
@@ -102,12 +101,11 @@ class Job(JobOptions):
     def _run_on_store(self, run: IncrementalRun, feeds: Sequence[Feed]) -> RunRecord:
         sink = self.output.sink
         with run.prepare(self.store.path, self.name) as prepared:
+            _check_not_delivered([*(sink.files.values() if sink else ()), *self.output.reports], feeds)
             if sink is None:
                 prepared.commit()
             else:
-                _check_not_delivered(sink, feeds)
-                # Writing may well fail, so it comes before the commit.
-                # In a folder, the files take their names after it.
+                # Writing may well fail, so it comes before the commit. A folder's files take their names after it.
                 with sink.open(prepared.inputs) as write:
                     write(prepared.tables)
                     prepared.commit()
@@ -133,7 +131,7 @@ class Job(JobOptions):
 
 
 def load_to_run(path: str | os.PathLike[str]) -> Job:
-    """Load a job.
+    """Load a job for the command line.
 
     One that cannot be loaded, as for want of a variable, is a failed run: it alerts and leaves a record.
     """
@@ -161,7 +159,8 @@ def open_store(path: str | os.PathLike[str]) -> Store:
     return Store(place)
 
 
-def _check_not_delivered(sink: ParquetSink, feeds: Sequence[Feed]) -> None:
+def _check_not_delivered(outputs: Sequence[str], feeds: Sequence[Feed]) -> None:
+    """Raise if a file that the run writes would lie among those of a feed."""
     for location in (it for feed in feeds if is_location(feed.data) for it in list_locations(feed.data)):
-        if not is_url(location) and any(covers(location, path) for path in sink.files.values()):
+        if not is_url(location) and any(covers(location, path) for path in outputs):
             raise ReconError(f"The next run would read the output as a delivery, from {location}. Move it.")

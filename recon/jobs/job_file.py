@@ -21,7 +21,7 @@ from recon.feeds.feed import Feed
 from recon.matching.presets import rules_from_tables
 from recon.monitoring.alerts import Alerts
 from recon.options import build_options, check_keys, validate_options
-from recon.paths import Location, is_url
+from recon.paths import Location, is_url, to_path
 from recon.reports.report import check_report_path
 from recon.results.parquet import DEFAULT_COMPRESSION, Compression
 from recon.results.sinks import ParquetSink
@@ -84,21 +84,21 @@ J = TypeVar("J", bound=JobOptions)
 
 
 def read_job_file(path: Location, kind: type[J]) -> J:
-    file = Path(path).expanduser()
+    file = to_path(path)
     with _open_file(file) as table:
         return _build_job(kind, _resolve(table), file.parent.resolve(), file.stem)
 
 
 def read_alerts(path: Location) -> Alerts:
     """Read just the `[alerts]` of a job file, whatever is wrong with the rest."""
-    file = Path(path).expanduser()
+    file = to_path(path)
     with _open_file(file) as table:
         return _build_alerts(_resolve(table.get("alerts", {})), file.parent.resolve())
 
 
 def locate_results(path: Location) -> tuple[str, bool]:
     """Return a job's store or else its output folder, and whether it is a store. The feeds' secrets are not needed."""
-    file = Path(path).expanduser()
+    file = to_path(path)
     with _open_file(file) as table:
         if "state" in table:
             return _locate_state(_resolve(table["state"]), file.parent.resolve()), True
@@ -206,7 +206,7 @@ def _locate_state(table: object, home: Path) -> str:
 def _locate(path: object, home: Path) -> str:
     if not isinstance(path, str):
         raise ReconError(f"a path must be text, not {path!r}.")
-    return path if is_url(path) else os.path.normpath(home / Path(path).expanduser())
+    return path if is_url(path) else os.path.normpath(home / to_path(path))
 
 
 def _resolve(value: Any) -> Any:

@@ -354,7 +354,7 @@ def _often_lacks_key(rows: pl.DataFrame) -> bool:
 
 def format_job_file(proposals: Sequence[Proposal], folder: Path) -> str:
     """Write the source's and the target's proposals as a job file, with paths relative to its `folder`."""
-    lines = ["# Proposed by recon init. Settle each line marked UNSURE, then give this file to recon run."]
+    lines = ["# Proposed by recon init. Check each line marked UNSURE, then give this file to recon run."]
     if any(proposal.options["reference"] is None for proposal in proposals):
         lines += ["", "# Without references, rows are matched by amount, date and description.", 'rules = "narrative"']
     for side, proposal in zip(SIDES, proposals, strict=True):

@@ -7,13 +7,11 @@ import polars as pl
 
 from recon.connectors.files import Files
 from recon.connectors.headers import fold_name, is_value
-from recon.errors import ReconError, first_line
 from recon.feeds.feed import Feed
 from recon.feeds.reader import open_files
 from recon.parsing.text_amounts import parse_amounts
 from recon.parsing.text_dates import DATE_LIKE
 from recon.parsing.words import CREDIT_WORDS, CURRENCY_CODE, DEBIT_WORDS
-from recon.paths import redact_url
 
 MAX_SAMPLE_ROWS = 200_000  # This is enough for two files in unrelated orders to have references in common.
 _MAX_PROFILED_ROWS = 2_000
@@ -126,14 +124,12 @@ class Sample:
 
 def read_sample(path: str) -> Sample:
     """Read the first rows of a feed. If a column's name is a number or a date, the file is taken to have no header."""
-    try:
-        files = open_files(Feed(path))
+    files = open_files(Feed(path))
+    with files.translate_errors("file"):
         lacks_header = bool(files.schema()) and files.has_headers and any(map(is_value, files.schema()))
         if lacks_header:
             files = open_files(Feed(path, has_header=False))
         rows = _read_first_rows(files)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise ReconError(f"Cannot read {redact_url(path)}: {first_line(error)}") from None
     rows = pl.DataFrame([column for column in rows if _can_be_text(column.dtype)])
     cells = {
         column.name: column.cast(pl.String).str.strip_chars().replace("", None)

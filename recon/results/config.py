@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from recon.feeds.feed import OMITTED, Feed
+from recon.paths import is_url
 from recon.references import make_keys
 from recon.schema import PLACEHOLDERS, SIDES, Side
 
@@ -29,7 +30,7 @@ class FeedConfig:
         column = "reference" if feed.reference is OMITTED else feed.reference
         return cls(
             name=name,
-            workbooks=[path for path in files if path.lower().endswith(".xlsx")],
+            workbooks=[path for path in files if path.lower().endswith(".xlsx") and not is_url(path)],
             reference=column if isinstance(column, str) else None,
             sign=feed.sign,
             minor_digits=feed.minor_digits,

@@ -1,7 +1,5 @@
 """A result at a glance, for a notebook."""
 
-import jinja2
-
 from recon.display import format_count, format_percent, format_value
 from recon.results.one_off import RunTables
 
@@ -16,6 +14,8 @@ _TEMPLATE = """<div><p><b>{{ headline }}</b></p><div style="display:flex;gap:2em
 
 def render_summary(tables: RunTables) -> str:
     """Return the counts and the unmatched money of a run as HTML."""
+    import jinja2  # A run outside a notebook should not wait for this.
+
     totals = tables.totals
     rows, matched = totals.rows(), totals.rows("matched")
     headline = (

@@ -1,6 +1,7 @@
 """The one way out: writes `Tables` to a folder or an object store, whole or not at all."""
 
 import functools
+import operator
 import os
 import shutil
 import tempfile
@@ -74,8 +75,8 @@ class ParquetSink:
 
         with timed_stage("write"), translate_write_errors(self.path):
             # The proof overlaps with writing the matches. Nothing is published until it holds.
-            writes = [functools.partial(write, name) for name in _OWN_COLUMN]
-            parallel_map(lambda step: step(), [tables.prove, *writes])
+            steps: list[Callable[[], None]] = [tables.prove, *(functools.partial(write, name) for name in _OWN_COLUMN)]
+            parallel_map(operator.call, steps)
 
     def _upload(self, tables: Tables) -> None:
         """Write the tables one by one. Even an empty `skipped` goes, since Polars cannot remove an earlier one."""
@@ -106,34 +107,39 @@ class ParquetSink:
     def _check_replaceable(self) -> None:
         """Raise unless every file that is in the way is recon's own. Any other may be what a LazyFrame scans.
 
-        | The file in the way                                  | Beside a marked file | Elsewhere |
-        | ---------------------------------------------------- | -------------------- | --------- |
-        | Is marked: its metadata has a key of recon's         | Replaced             | Replaced  |
-        | Has its table's columns, or is too damaged to tell   | Replaced             | Refused   |
-        | Has other columns                                    | Refused              | Refused   |
+        | The file in the way                          | Is replaced                                            |
+        | -------------------------------------------- | ------------------------------------------------------ |
+        | Is marked: its metadata has a key of recon's | Always                                                 |
+        | Is too damaged to tell                       | If it stands beside a marked file                      |
+        | Is unmarked, and has its table's columns     | If the summary is of release 0.1, which marked no more |
+        | Has other columns                            | Never                                                  |
         """
         options = dict(self.storage_options) if self.storage_options and is_url(self.path) else None
-        is_output, unmarked = False, dict[str, bool]()  # For each unmarked file, whether it could be that table.
+        marks: dict[str, set[str]] = {}
+        damaged, lookalikes, foreign = list[str](), list[str](), list[str]()
         for name, path in self.files.items():
             try:
-                if any(key.startswith("recon:") for key in pl.read_parquet_metadata(path, storage_options=options)):
-                    is_output = True
-                else:
+                keys = pl.read_parquet_metadata(path, storage_options=options)
+                marks[name] = {key for key in keys if key.startswith("recon:")}
+                if not marks[name]:
                     columns = pl.scan_parquet(path, glob=False, storage_options=options).collect_schema()
-                    unmarked[path] = "side" in columns and _OWN_COLUMN[name] in columns
+                    (lookalikes if "side" in columns and _OWN_COLUMN[name] in columns else foreign).append(path)
             except FileNotFoundError:
                 continue
             except (Exception, *LIBRARY_ERRORS):
                 if is_url(path):  # The key may give only the right to write. Any other fault will show in the upload.
                     break
                 if os.path.isfile(path):
-                    unmarked[path] = True
-        for path, could_be_table in unmarked.items():
-            if not (is_output and could_be_table):
-                raise ReconError(
-                    f"The output would overwrite {redact_url(path)}, which recon did not write and which may be an "
-                    "input. Move that file, or choose another place."
-                )
+                    damaged.append(path)
+        if not any(marks.values()):
+            foreign += damaged
+        if not marks.get("summary") or TABLE_KEY in marks["summary"]:
+            foreign += lookalikes
+        if foreign:
+            raise ReconError(
+                f"The output would overwrite {redact_url(foreign[0])}, which recon did not write and which may be "
+                "an input. Move that file, or choose another place."
+            )
 
 
 @contextmanager

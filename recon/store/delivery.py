@@ -12,7 +12,7 @@ import polars as pl
 
 from recon.connectors.postgres import Postgres
 from recon.engine.settings import Settings
-from recon.errors import translate_errors
+from recon.errors import ReconError, translate_errors
 from recon.execution.spill import read_in_chunks
 from recon.feeds.feed import Feed
 from recon.feeds.reader import FeedRows, Reader, open_files
@@ -24,6 +24,8 @@ from recon.store.catalogue import Catalogue, checksum_file
 from recon.store.changeset import DeliveredFile
 from recon.store.schema import FIELDS, PROVENANCE, VERSION, StoreSchema
 from recon.store.state import StoreState
+
+_MAX_VALUE_SHOWN = 80
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,11 @@ class Delivery:
                 frames = []
                 for given, columns in ((part.valid, blank.valid), (part.rejected, blank.rejected)):
                     frame = state.schema.conform(self.side, given, reader.where).with_columns(pl.col("row") + first_row)
-                    frame = frame.with_columns(_parse_versions(frame[VERSION])) if VERSION in frame else frame
+                    if VERSION in frame:
+                        versions = _parse_versions(frame[VERSION])
+                        if given is part.valid and self.database is None:  # A database always shows the latest version.
+                            _check_ordered(frame[VERSION], versions, reader.where)
+                        frame = frame.with_columns(versions)
                     frames.append(pl.concat([columns, frame], how="diagonal"))
                 numbered = dataclasses.replace(part, valid=frames[0], rejected=frames[1])
                 next_row = row_after(numbered, next_row)
@@ -174,3 +180,13 @@ def _parse_versions(values: pl.Series) -> pl.Series:
         if version.null_count() > values.null_count():
             version = version.fill_null(text.str.to_datetime(pattern, time_unit="us", strict=False).to_physical())
     return version
+
+
+def _check_ordered(watermarks: pl.Series, versions: pl.Series, where: str) -> None:
+    """Raise if a watermark is given but has no order, since an old version could then replace a newer one."""
+    unordered = watermarks.filter(versions.is_null()).cast(pl.String).str.strip_chars().replace("", None).drop_nulls()
+    if len(unordered):
+        raise ReconError(
+            f"{where} has the watermark {unordered[0][:_MAX_VALUE_SHOWN]!r}, which is neither a whole number nor an "
+            "ISO timestamp such as 2026-03-31 17:45:00. Write the column that way, or name another."
+        )

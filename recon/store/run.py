@@ -18,6 +18,7 @@ from recon.monitoring.alerts import Alerts
 from recon.monitoring.fingerprint import fingerprint
 from recon.monitoring.monitor import RunMonitor
 from recon.monitoring.record import RunRecord
+from recon.options import check_keys
 from recon.parallel import parallel_map
 from recon.results.config import FeedConfig
 from recon.schema import SIDES, Side
@@ -70,6 +71,15 @@ class IncrementalRun:
     alerts: Alerts = field(default_factory=Alerts)
     resources: Resources = field(default_factory=Resources)
     feed_changed: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.watermarks, Mapping) or not all(
+            isinstance(it, str | None) for it in self.watermarks.values()
+        ):
+            raise ReconError("watermark must be the name of a column, or a dict of those by side.")
+        check_keys({str(side): name for side, name in self.watermarks.items()}, SIDES, "watermark")
+        if not isinstance(self.alerts, Alerts):
+            raise ReconError(f"alerts must be a recon.Alerts, not a {type(self.alerts).__name__}.")
 
     @contextmanager
     def prepare(self, home: Path, name: str) -> Iterator[PreparedRun]:

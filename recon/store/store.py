@@ -1,10 +1,9 @@
 """`recon.Store`: what nightly runs have built up, to read, to add to and to decide on."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
-from pathlib import Path
 
 import polars as pl
 
@@ -16,6 +15,7 @@ from recon.feeds.feed import as_feed
 from recon.matching.rule import Rule
 from recon.monitoring.alerts import Alerts
 from recon.monitoring.record import RunRecord
+from recon.paths import to_path
 from recon.references import normalize_references
 from recon.schema import SIDES, Side
 from recon.store.catalogue import CATALOGUE, Catalogue
@@ -34,7 +34,7 @@ class Store:
     """Each table is the store as it stands when you ask for it, also while a run is going."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser().resolve()
+        self.path = to_path(path).resolve()
         self._catalogue = Catalogue(self.path)
         self._pinned: StoreTables | None = None
         self._seen: int | None = None  # The last run whose rows were read through this object.
@@ -44,7 +44,7 @@ class Store:
 
     @staticmethod
     def is_at(path: str | os.PathLike[str]) -> bool:
-        return (Path(path).expanduser() / CATALOGUE).is_file()
+        return (to_path(path) / CATALOGUE).is_file()
 
     def pinned(self) -> "Store":
         """Return the store as it is now, whatever runs commit later, so that its tables agree with one another."""
@@ -188,10 +188,12 @@ class Store:
                 this object; for a file, which may be older than that, it is unknown. See `Decision`.
         """
         if isinstance(decisions, str | os.PathLike):
-            decisions = read_table(Path(decisions).expanduser(), "decisions")
+            decisions = read_table(to_path(decisions), "decisions")
         elif run is None:
             run = self._seen
         listed = parse_decisions(decisions) if isinstance(decisions, pl.DataFrame) else decisions
+        if not isinstance(listed, Collection) or not all(isinstance(it, Decision) for it in listed):
+            raise ReconError("decisions must be a list of recon.Decision, a DataFrame, or the path of a file.")
         if not listed:
             raise ReconError("There is no decision to make: no row has an action.")
         self._catalogue.query("SELECT 1")  # Where there is no store, say so before making a lock file.

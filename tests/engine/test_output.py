@@ -88,3 +88,12 @@ def test_wrong_matches_that_cancel_out_fail_the_proof_of_a_report_and_of_verify(
     store = recon.Store(tmp_path / "state")
     night(store, 10, source, target, rules=[Careless()])
     assert store.verify() == [complaint]
+
+
+def test_a_table_that_someone_has_annotated_is_not_replaced(tmp_path):
+    result = recon.reconcile(ledger("s1 A 10 0"), ledger("t1 B 10 0"))
+    result.write_parquet(tmp_path)
+    result.exceptions.collect().with_columns(remark=pl.lit("checked")).write_parquet(tmp_path / "exceptions.parquet")
+    with pytest.raises(recon.ReconError, match=r"exceptions\.parquet, which recon did not write"):
+        result.write_parquet(tmp_path)
+    assert "remark" in pl.read_parquet(tmp_path / "exceptions.parquet")

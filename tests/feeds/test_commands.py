@@ -2,8 +2,11 @@
 
 import argparse
 import dataclasses
+import http.server
 import json
+import threading
 import tomllib
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -128,3 +131,43 @@ def test_init_takes_a_ledgers_debits_for_money_in(file, capsys):
     job = tomllib.loads(text := capsys.readouterr().out)
     assert (job["source"]["sign"], job["source"]["id"], "sign" in job["target"]) == (-1, "Journal No", False)
     assert '"narrative"' in text
+
+
+@pytest.fixture
+def signed_url():
+    """A server that has `bank.csv` and refuses all else, and the way to make a signed URL of it."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = b"reference,amount,date\nINV-1,12.50,2026-03-02\n"
+            self.send_response(403 if "bank.csv" not in self.path else 206 if "Range" in self.headers else 200)
+            self.send_header("Content-Range", f"bytes 0-{len(body) - 1}/{len(body)}")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            if self.command == "GET":
+                self.wfile.write(body)
+
+        do_HEAD = do_GET
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        Handler.log_message = lambda *_: None
+        yield lambda name: f"http://127.0.0.1:{server.server_port}/{name}?sig=TOPSECRET123&name=a.xlsx"
+        server.shutdown()
+
+
+def test_init_does_not_print_a_signature(signed_url, capsys):
+    assert main(["init", "ledger.csv", signed_url("gone.csv"), "-o", "-"]) == 1
+    printed = "".join(capsys.readouterr())
+    assert "gone.csv" in printed
+    assert "TOPSECRET123" not in printed
+
+
+def test_output_does_not_keep_a_signature(signed_url):
+    assert main(["run", signed_url("bank.csv"), signed_url("bank.csv"), "-o", "out"]) == 0
+    assert b"TOPSECRET123" not in Path("out/summary.parquet").read_bytes()
+
+
+def test_a_tilde_that_names_no_user_is_a_folder_like_any_other(capsys):
+    assert main(["report", "~no_such_user/out", "-o", "page.html"]) == 1
+    assert "~no_such_user" in capsys.readouterr().err

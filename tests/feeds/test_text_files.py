@@ -64,6 +64,20 @@ def test_other_code_pages_are_read_by_name(file, thresholds, encoding, name):
     assert by_row(read(path, encoding=encoding), "reference") == [name, name]
 
 
+@pytest.mark.parametrize(
+    "encoding, text",
+    [
+        ("cp1250", "Zapłata za usługę dla spółdzielni w Łodzi"),
+        ("cp1251", "Оплата по счету за услуги компании"),
+        ("cp932", "株式会社やまだ商店からのお振込み"),
+        ("gb18030", "支付货款给有限公司"),
+    ],
+)
+def test_other_code_pages_are_detected_in_ordinary_text(file, thresholds, encoding, text):
+    path = file(HEADER, *[f"A{number},1.00,2026-03-02,{text}" for number in range(5)], encoding=encoding)
+    assert by_row(read(path), "description") == [text] * 5
+
+
 def test_encoding_overrides(file, thresholds):
     path = file(HEADER, *LINES, encoding="cp850")
     assert_usual(read(path, encoding="cp850"))

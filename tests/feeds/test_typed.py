@@ -226,3 +226,15 @@ def test_an_expression_reads_only_its_columns_unless_it_selects_them(tmp_path):
     assert named.read_all().valid["amount"].item() == selected.read_all().valid["amount"].item() == 6
     typed = Feed(path, amount=pl.col("net").cast(pl.dtype_of("tax")), reference=None)
     assert Reader(typed, "target", 0, {}).read_all().valid["amount"].item() == 5
+
+
+@pytest.mark.parametrize(("before", "after"), [(100, Decimal("100.40")), (Decimal("100.00"), Decimal("100.004"))])
+def test_a_file_delivered_again_with_finer_amounts_is_not_rounded(tmp_path, before, after):
+    def book(amount):
+        return pl.DataFrame({"reference": ["A"], "amount": [amount], "date": [date(2026, 3, 2)]})
+
+    book(before).write_parquet(path := tmp_path / "ledger.parquet")
+    result = recon.reconcile(path, book(100))
+    book(after).write_parquet(path)
+    with pytest.raises(ReconError, match="changed after they were checked"):
+        result.matches.collect()

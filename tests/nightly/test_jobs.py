@@ -152,8 +152,9 @@ def test_output_is_the_whole_store_and_a_failure_to_write_it_commits_nothing(tmp
     assert store.matches.collect().height == 2
 
 
-def test_output_cannot_land_in_an_inbox(tmp_path):
-    job = recon.Job.load(job_file(tmp_path, '[output]\npath = "bank"'))
+@pytest.mark.parametrize(("output", "pattern"), [('path = "bank"', "*.parquet"), ('report = "bank/r.xlsx"', "*")])
+def test_output_cannot_land_in_an_inbox(tmp_path, output, pattern):
+    job = recon.Job.load(job_file(tmp_path, f"[output]\n{output}", pattern=pattern))
     deliver(tmp_path, "ledger/1.parquet", "s1 A 10 0")
     with pytest.raises(ReconError, match="read the output as a delivery"):
         job.run()

@@ -180,3 +180,35 @@ def test_a_feed_may_change_its_layout_when_told(store):
     in_cents = Feed(ledger("s1 A 1000 0").rename({"amount": "cents"}), amount="cents", minor_digits=2)
     assert night(store, 11, in_cents, feed_changed=True).rows_redelivered == 1
     assert night(store, 12, in_cents).rows_redelivered == 1
+
+
+@pytest.mark.parametrize("stamp", ["05/01/2026 10:00", "yesterday", 1.5])
+def test_a_watermark_without_an_order_stops_the_run(store, stamp):
+    night(store, 10, ledger("s1 A 12 0", at=["2026-01-06 10:00"]), watermark="at")
+    with pytest.raises(ReconError, match=f"the watermark '{stamp}', which is neither"):
+        night(store, 11, ledger("s1 A 10 0", at=[stamp]), watermark="at")
+    assert amounts(store.exceptions) == [("s1", 12)]
+
+
+def test_a_watermark_may_be_blank(store):
+    assert night(store, 10, ledger("s1 A 1 0", "s2 B 2 0", at=[" ", None]), watermark="at").rows_new == 2
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ({"watermark": {"ledger": "at"}}, "unknown key 'ledger'"),
+        ({"watermark": ["at"]}, "watermark must be"),
+        ({"alerts": {"webhook": "x"}}, "alerts must be"),
+    ],
+)
+def test_a_wrong_option_is_named(store, option, message):
+    with pytest.raises(ReconError, match=message):
+        night(store, 10, ledger("s1 A 1 0", at=[1]), **option)
+
+
+def test_decisions_come_as_a_list(store):
+    night(store, 10, ["s1 A 1 0"])
+    for wrong in (recon.Decision(action="accept", case_id=0, why="It is a fee."), [{"action": "accept"}]):
+        with pytest.raises(ReconError, match="decisions must be a list"):
+            store.decide(wrong)
