@@ -23,7 +23,7 @@ CATALOGUE, LOCK, DATA, INDEX = "catalogue.sqlite", "lock", "data", "index"
 _TABLES = (
     "CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL)",  # The `Metadata` and the totals.
     "CREATE TABLE segments (file TEXT PRIMARY KEY, size, checksum, shelf, first, rows, live, retired)",
-    "CREATE TABLE spans (file TEXT PRIMARY KEY, size, checksum, shelf, indexed, first, end, hasher)",  # Index runs.
+    "CREATE TABLE spans (file TEXT PRIMARY KEY, size, checksum, shelf, indexed, first, end, hasher)",  # Index files.
     "CREATE TABLE dropped (file TEXT PRIMARY KEY, at)",
     "CREATE TABLE delivered (side, path, size, modified_ns, checksum, PRIMARY KEY (side, path))",
     "CREATE TABLE runs (run INTEGER PRIMARY KEY, status, record)",
