@@ -62,6 +62,12 @@ def to_nullable(values: NDArray[Any], is_valid: Mask) -> pl.Series:
     return to_series(pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers))
 
 
+def filter_rows(rows: pl.DataFrame, is_kept: Mask) -> pl.DataFrame:
+    """Filter a column at a time. Filtering the frame would first copy every column, to cut them all alike."""
+    mask = pl.Series(is_kept)
+    return pl.DataFrame([column.filter(mask) for column in rows])
+
+
 def release_buffers(rows: pl.DataFrame) -> pl.DataFrame:
     """Copy filtered text through Arrow, because it still holds on to the buffers of all the text that was read."""
     return pl.DataFrame([to_series(it.to_arrow(), it.name) if it.dtype == pl.String else it for it in rows])

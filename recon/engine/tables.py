@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import polars as pl
 
-from recon.batch.arrays import Ints, fill_by_slice, to_nullable
+from recon.batch.arrays import Ints, fill_by_slice, filter_rows, to_nullable
 from recon.batch.row_arrays import FIRST_RULE, BothSides, RowArrays
 from recon.engine.cases import Cases
 from recon.engine.differences import place_differences
@@ -146,8 +146,7 @@ class EngineResult:
         }
         rows = self._input_columns(self._arrays.input.valid, columns)
         if not isinstance(cases.position, slice):
-            is_exception = pl.Series(cases.is_exception)
-            rows = pl.DataFrame([column.filter(is_exception) for column in rows])
+            rows = filter_rows(rows, cases.is_exception)
         return rows.hstack(self._make_columns("exceptions", makers, columns))
 
     def _case_differences(self) -> pl.Series:

@@ -43,7 +43,8 @@ def choose_strategy(
     | A frame                             | Asking it                       | That frame; for workers, a copy |
     | A query, a stream or a database     | Reading it, until memory is full | Memory, or else a copy on disk |
     """
-    room = 0 if resources.has_workers else Budget.measure(resources).room
+    budget = Budget.measure(resources)
+    room = 0 if resources.has_workers else budget.room
     lengths = [reader.connector.bytes_on_disk() for reader in readers]
     if (
         None not in lengths
@@ -82,8 +83,9 @@ def choose_strategy(
         assert size is not None
         return reader.with_connector(holder), size
 
+    apply = parallel_map if budget.stream_slots > 1 else map  # Polars reads ahead in each query that is running.
     with timed_stage("read"):
-        sized = parallel_map(lambda pair: size_up(*pair), zip(readers, kept or [()] * len(readers), strict=True))
+        sized = list(apply(lambda pair: size_up(*pair), zip(readers, kept or [()] * len(readers), strict=True)))
     return Strategy([reader for reader, _ in sized], None if sum(peaks) < room else [size for _, size in sized])
 
 

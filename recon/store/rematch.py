@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from polars import col
 
-from recon.batch.arrays import Ints
+from recon.batch.arrays import Ints, filter_rows
 from recon.batch.row_arrays import EngineInput
 from recon.engine.run import History, classify, match
 from recon.engine.settings import Settings
@@ -251,8 +251,10 @@ def _place(
     leftovers = leftovers.filter(side=side).select("row", *findings, CASE_RUN, "first_seen", "status")
     is_leftover = np.zeros(rows.height, bool)
     is_leftover[np.searchsorted(rows["row"].to_numpy(), leftovers["row"].to_numpy())] = True
-    matched = rows.filter(pl.Series(~is_leftover)).hstack(legs.filter(side=side).drop("side", "row"))
-    unmatched = rows.filter(pl.Series(is_leftover)).hstack(leftovers.drop("row"))
+    count = rows.height - leftovers.height
+    legs = (legs.head(count) if side == "source" else legs.tail(count)).drop("side", "row").with_columns(run=run)
+    matched = filter_rows(rows.drop("run"), ~is_leftover).hstack(legs)
+    unmatched = filter_rows(rows, is_leftover).hstack(leftovers.drop("row"))
 
     same_findings = before.select("row", *findings, recon_old_status=col("status").cast(pl.String))
     if side in request.arrivals and same_findings.height:
@@ -265,5 +267,5 @@ def _place(
     # The `run` column tells decisions what a run has changed. Merely turning open is no change.
     if request.mode != "decision":
         moved = moved.with_columns(run=pl.when(col("recon_old_status").is_null()).then(run).otherwise("run"))
-    added = [Entries(side, "matched", matched.with_columns(run=run)), *split_by_status(side, moved)]
+    added = [Entries(side, "matched", matched), *split_by_status(side, moved)]
     return Changeset(added, split_by_status(side, removed))
