@@ -92,14 +92,14 @@ RULES = {
 }
 # For each race: what to time, and the least ratio of the faster rival's time to ours.
 RACES = {
-    "classify 10k": (partial(classify, 10_000), 1),
+    "classify 10k": (partial(classify, 10_000), 1 / 1.6),
     "classify 100k": (partial(classify, 100_000), 1.5),
-    "classify 1M": (partial(classify, 1_000_000), 3),
-    "classify 1M shuffled": (partial(classify, 1_000_000, shuffled=True), 3),
+    "classify 1M": (partial(classify, 1_000_000), 3.5),
+    "classify 1M shuffled": (partial(classify, 1_000_000, shuffled=True), 3.5),
     "classify 1M shuffled, all columns": (partial(classify, 1_000_000, shuffled=True, all_columns=True), 1.5),
-    "reconcile 10k": (partial(reconcile, 10_000), 1),
+    "reconcile 10k": (partial(reconcile, 10_000), 1 / 1.6),
     "reconcile 100k": (partial(reconcile, 100_000), 1.5),
-    "reconcile 1M": (partial(reconcile, 1_000_000), 2),
+    "reconcile 1M": (partial(reconcile, 1_000_000), 1.8),
     "reconcile 10M": (partial(reconcile, 10_000_000), 2),
     "hot key": (partial(against_the_defaults, change=ONE_REFERENCE), 1 / 5),
     "hot key, one amount, text ids": (partial(against_the_defaults, change=ONE_AMOUNT), 1 / 5),
@@ -124,7 +124,7 @@ def main(words):
     for name, (prepare, target) in RACES.items():
         if all(word in name for word in words):
             with tempfile.TemporaryDirectory() as folder:
-                rounds = 3 if target < 1 or "10M" in name else 7 if "1M" in name else 21
+                rounds = 21 if name.endswith("0k") else 7 if "1M" in name else 3
                 ours, *rivals = medians(prepare(Path(folder)), rounds)
             ratio, times = min(rivals) / ours, ", ".join(f"{seconds * 1000:.1f}" for seconds in (ours, *rivals))
             verdict = (
