@@ -32,7 +32,7 @@ TOKEN_SLICE_TOKENS = 131_072
 SUBSET_SUMS_AT_A_TIME = 200_000
 
 # One-off runs.
-DRAW_CHUNK_ROWS = 125_000  # A query of unknown size is read so many rows at a time, until memory is full.
+DRAW_CHUNK_ROWS = 125_000  # A query of unknown size is read at least so many rows at a time, until memory is full.
 STREAM_RESULT_FROM_ROWS = 100_000  # For fewer rows, starting Polars' streaming engine takes longer than the work.
 MIN_STEP_BYTES = 32 * 10**6  # Smaller steps would save nothing beside the memory of Python and its libraries.
 OUTPUT_ROW_GROUP_ROWS = 50_000  # A sink queues several row groups, so each must be small.

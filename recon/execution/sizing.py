@@ -18,6 +18,8 @@ from recon.scratch import ScratchFolder, save_copy
 from recon.stages import timed_stage
 
 _MAX_PEAK_PER_FILE_BYTE = 200  # This is ten times what compressed payments come to.
+# Long chunks make later steps quicker. At 25 bytes a cell, this lets one take a hundredth of the room.
+_ROOM_PER_DRAWN_CELL = 2_500
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,8 @@ def choose_strategy(
                 take_room(size)
                 return reader, size
             schema = {name: reader.input_schema[name] for name in columns or reader.input_schema}
-            frames = (chunk.rows[list(schema)] for chunk in connector.chunks(columns, tuning.DRAW_CHUNK_ROWS))
+            chunk_rows = max(tuning.DRAW_CHUNK_ROWS, room // (_ROOM_PER_DRAWN_CELL * len(schema)))
+            frames = (chunk.rows[list(schema)] for chunk in connector.chunks(columns, chunk_rows))
             held = [pl.DataFrame(schema=schema)]
             for frame in frames:
                 held.append(frame)
