@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 import polars as pl
 
@@ -21,7 +20,7 @@ from recon.errors import ReconError, translate_errors
 from recon.execution.budget import Resources
 from recon.execution.execute import Plan, check_currencies, execute, open_reader
 from recon.feeds.reader import Reader
-from recon.jobs.job_file import locate_results
+from recon.jobs.job_file import is_job_file, locate_results
 from recon.lazy import defer_query
 from recon.matching.rule import Rule
 from recon.parallel import cached, parallel_map
@@ -172,7 +171,7 @@ def _find_tables(what: object) -> Tables:
     if not isinstance(what, str | os.PathLike):
         raise ReconError(f"Give a Result, a Store, an output folder or a job file, not a {type(what).__name__}.")
     place, is_store = what, Store.is_at(what)
-    if Path(what).suffix.lower() == ".toml":  # A job file stands for what its last run left. It is not run.
+    if is_job_file(what):  # A job file stands for what its last run left. It is not run.
         place, is_store = locate_results(what)
         if not is_url(place) and not os.path.exists(place):
             raise ReconError(f"{what} has not been run: there is no {place}. Run it with `recon run`.")

@@ -63,7 +63,7 @@ def to_nullable(values: NDArray[Any], is_valid: Mask) -> pl.Series:
 
 
 def filter_rows(rows: pl.DataFrame, is_kept: Mask) -> pl.DataFrame:
-    """Filter a column at a time. Filtering the frame would first copy every column, to cut them all alike."""
+    """Filter a column at a time. Filtering the frame would first copy every column, to line up their chunks."""
     mask = pl.Series(is_kept)
     return pl.DataFrame([column.filter(mask) for column in rows])
 

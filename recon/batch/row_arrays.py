@@ -93,8 +93,9 @@ class RowArrays:
         """Return the same rows, with all that the rules have made of them, and with history after them."""
         longer = RowArrays(self.input, self.by, self.scale, self.interning, history)
         longer.evidence = self.evidence
-        for name in {"state", "note", "first_leg"} & vars(self).keys():  # Only rules build `first_leg`.
-            getattr(longer, name)[: self.height] = getattr(self, name)
+        longer.state[: self.height], longer.note[: self.height] = self.state, self.note
+        if "first_leg" in vars(self):  # It is built on first use, and a run without rules never needs it.
+            longer.first_leg[: self.height] = self.first_leg
         return longer
 
     def series(self, name: str, dtype: pl.DataType | None = None) -> pl.Series:

@@ -16,14 +16,13 @@ from recon.engine.settings import Settings
 from recon.errors import ReconError
 from recon.feeds.feed import Feed
 from recon.jobs.job import Job, load_to_run
-from recon.jobs.job_file import Output
+from recon.jobs.job_file import RESOURCES_KEYS, SETTINGS_KEYS, Output, is_job_file
 from recon.jobs.propose import format_job_file, propose
 from recon.schema import SIDES
 
-# The flags of `recon run`, by the part of a job that they set. The last two kinds override a job file.
-_SETTINGS_FLAGS = ("rules", "by", "scale", "interning")
+# The flags of `recon run`, by the part of a job that they set. Those for output and resources override a job file.
+_SETTINGS_FLAGS = ("rules", *SETTINGS_KEYS)
 _OUTPUT_FLAGS = ("report", "compression")
-_RESOURCES_FLAGS = ("memory_limit", "scheduler", "temp_dir")
 
 _RESULTS_HELP = "an output folder, a store, or a job file that has been run"
 
@@ -38,7 +37,7 @@ def add_init_arguments(parser: argparse.ArgumentParser) -> None:
 def write_job_file(options: argparse.Namespace) -> int:
     """Print the proposed job file, and save it too unless `--out` is `-`."""
     path, should_save = Path(options.out), options.out != "-"
-    if should_save and path.suffix.lower() != ".toml":
+    if should_save and not is_job_file(path):
         options.parser.error("--out must end in .toml")
     if should_save and path.exists() and not options.force:
         raise ReconError(f"{path} exists already. Choose another name with --out, or replace it with --force.")
@@ -112,7 +111,7 @@ def _override_job(job: Job, options: argparse.Namespace) -> Job:
     with _treat_errors_as_usage(options.parser):
         path = options.out or job.output.path
         output = dataclasses.replace(job.output, path=path, **_select_given(options, _OUTPUT_FLAGS))
-        resources = dataclasses.replace(job.resources, **_select_given(options, _RESOURCES_FLAGS))
+        resources = dataclasses.replace(job.resources, **_select_given(options, RESOURCES_KEYS))
     return dataclasses.replace(job, output=output, resources=resources)
 
 

@@ -18,8 +18,9 @@ from recon.scratch import ScratchFolder, save_copy
 from recon.stages import timed_stage
 
 _MAX_PEAK_PER_FILE_BYTE = 200  # This is ten times what compressed payments come to.
-# Long chunks make later steps quicker. At 25 bytes a cell, this lets one take a hundredth of the room.
-_ROOM_PER_DRAWN_CELL = 2_500
+# A query is read in longer chunks where there is more room, since they make the later steps quicker. With this much
+# room for each of its cells, which take about 25 bytes, a chunk fills a hundredth of the room.
+_ROOM_PER_CHUNK_CELL = 2_500
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def choose_strategy(
                 take_room(size)
                 return reader, size
             schema = {name: reader.input_schema[name] for name in columns or reader.input_schema}
-            chunk_rows = max(tuning.DRAW_CHUNK_ROWS, room // (_ROOM_PER_DRAWN_CELL * len(schema)))
+            chunk_rows = max(tuning.DRAW_CHUNK_ROWS, room // (_ROOM_PER_CHUNK_CELL * len(schema)))
             frames = (chunk.rows[list(schema)] for chunk in connector.chunks(columns, chunk_rows))
             held = [pl.DataFrame(schema=schema)]
             for frame in frames:

@@ -12,7 +12,7 @@ from pathlib import Path
 from recon.errors import ReconError
 from recon.execution.execute import Plan, execute
 from recon.feeds.feed import Feed
-from recon.jobs.job_file import JobOptions, locate_results, read_alerts, read_job_file
+from recon.jobs.job_file import JobOptions, is_job_file, locate_results, read_alerts, read_job_file
 from recon.monitoring.fingerprint import fingerprint
 from recon.monitoring.monitor import RunMonitor
 from recon.monitoring.record import RunRecord
@@ -153,7 +153,7 @@ def load_to_run(path: str | os.PathLike[str]) -> Job:
 
 def open_store(path: str | os.PathLike[str]) -> Store:
     """Return the store of a job file, or the one in a folder."""
-    place, is_store = locate_results(path) if Path(path).suffix.lower() == ".toml" else (path, True)
+    place, is_store = locate_results(path) if is_job_file(path) else (path, True)
     if not is_store:
         raise ReconError(f"{path} has no [state], so it keeps no store.")
     return Store(place)

@@ -27,8 +27,9 @@ from recon.results.parquet import DEFAULT_COMPRESSION, Compression
 from recon.results.sinks import ParquetSink
 from recon.schema import SIDES, Side
 
-_SETTINGS = ("by", "scale", "interning")
-_RESOURCES = ("memory_limit", "scheduler", "temp_dir")
+# These keys stand at the top level of a job file, and `recon run` has a flag for each.
+SETTINGS_KEYS = ("by", "scale", "interning")
+RESOURCES_KEYS = ("memory_limit", "scheduler", "temp_dir")
 _TABLES = ("source", "target", "rules", "output", "state", "alerts")
 _DATABASE = ("uri", "table", "query")
 _CAN_BE_OFF = ("reference", "currency", "id", "description")  # TOML has no None, so `false` stands for it.
@@ -96,6 +97,10 @@ def read_alerts(path: Location) -> Alerts:
         return _build_alerts(_resolve(table.get("alerts", {})), file.parent.resolve())
 
 
+def is_job_file(path: Location) -> bool:
+    return Path(path).suffix.lower() == ".toml"
+
+
 def locate_results(path: Location) -> tuple[str, bool]:
     """Return a job's store or else its output folder, and whether it is a store. The feeds' secrets are not needed."""
     file = to_path(path)
@@ -124,7 +129,7 @@ def _open_file(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def _build_job(kind: type[J], table: dict[str, Any], home: Path, name: str) -> J:
-    check_keys(table, (*_TABLES, *_SETTINGS, *_RESOURCES), "the top level")
+    check_keys(table, (*_TABLES, *SETTINGS_KEYS, *RESOURCES_KEYS), "the top level")
     for side in SIDES:
         if not isinstance(table.get(side), dict):
             raise ReconError(f"the table [{side}] is missing.")
@@ -143,13 +148,13 @@ def _build_job(kind: type[J], table: dict[str, Any], home: Path, name: str) -> J
     return kind(
         source=source,
         target=target,
-        settings=Settings.from_options(rules, **{key: table[key] for key in _SETTINGS if key in table}),
+        settings=Settings.from_options(rules, **{key: table[key] for key in SETTINGS_KEYS if key in table}),
         output=replace(
             output,
             path=None if output.path is None else _locate(output.path, home),
             report=[_locate(path, home) for path in output.reports],
         ),
-        resources=Resources(**{key: table[key] for key in _RESOURCES if key in table}),
+        resources=Resources(**{key: table[key] for key in RESOURCES_KEYS if key in table}),
         state=state,
         alerts=_build_alerts(table.get("alerts", {}), home),
         name=name,

@@ -251,8 +251,10 @@ def _place(
     leftovers = leftovers.filter(side=side).select("row", *findings, CASE_RUN, "first_seen", "status")
     is_leftover = np.zeros(rows.height, bool)
     is_leftover[np.searchsorted(rows["row"].to_numpy(), leftovers["row"].to_numpy())] = True
-    count = rows.height - leftovers.height
-    legs = (legs.head(count) if side == "source" else legs.tail(count)).drop("side", "row").with_columns(run=run)
+    # The engine lists the source's legs and then the target's, each in the order of `rows`.
+    matched_rows = rows.height - leftovers.height
+    legs = legs.head(matched_rows) if side == "source" else legs.tail(matched_rows)
+    legs = legs.drop("side", "row").with_columns(run=run)
     matched = filter_rows(rows.drop("run"), ~is_leftover).hstack(legs)
     unmatched = filter_rows(rows, is_leftover).hstack(leftovers.drop("row"))
 

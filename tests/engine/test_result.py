@@ -237,3 +237,8 @@ def test_a_finished_run_can_write_its_rows_over_a_wide_input(tmp_path, is_taken_
     result.summary.collect()
     (result.source if rows is None else rows).sink_parquet(path)
     assert_frame_equal(pl.read_parquet(path), recon.reconcile(wide, TARGET).source.collect())
+
+
+def test_keep_unused_columns_takes_only_true_or_false():
+    with pytest.raises(recon.ReconError, match="keep_unused_columns must be true or false, not 'no'"):
+        recon.reconcile(ledger("s1 A 10 0"), ledger("t1 A 10 0"), keep_unused_columns="no")
