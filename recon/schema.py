@@ -40,6 +40,9 @@ Dtypes = dict[str, pl.DataType]
 REJECTION: Dtypes = {"column": pl.String(), "value": pl.String(), "reason": pl.String()}
 SKIPPED: Dtypes = {"file": pl.String(), "line": pl.Int64(), "text": pl.String()}  # A line that is not a row.
 
+# What a control compares. docs/files.md has a line on each.
+CONTROL_KINDS = ("total", "count", "running_balance", "opening_closing", "continuity", "tie_out", "not_empty")
+
 # All feeds share one mapping, so that equal currencies have equal codes. The tables show them as text.
 CURRENCY = pl.Categorical(pl.Categories("currency", namespace="recon"))
 _CURRENCY_IN_USE = pl.Series([None], dtype=CURRENCY)  # Polars forgets a mapping when its last column goes.
@@ -52,6 +55,20 @@ MAX_AMOUNT = 2**63 - 1  # In units of the scale. It is the same on either side o
 def money(scale: int) -> pl.Decimal:
     """Return the dtype of amounts in tables, which is wide enough that a user's sums cannot overflow."""
     return pl.Decimal(38, scale)
+
+
+def control_columns(scale: int) -> Dtypes:
+    """Return the columns of a feed's controls. A table of both sides has `side` before them.
+
+    `origin` is the file or the database table. `stated` is what it says and `found` is what was read; both are money,
+    or else a count. `account`, `currency` and `line` are null where there is none.
+    """
+    return {
+        **dict.fromkeys(("origin", "account", "currency", "kind"), pl.String()),
+        **dict.fromkeys(("stated", "found"), money(scale)),
+        "holds": pl.Boolean(),
+        "line": pl.Int64(),
+    }
 
 
 def make_group_id(row: Any, is_target: Any) -> Any:

@@ -14,9 +14,39 @@ from numpy.typing import NDArray
 from recon import tuning
 from recon.errors import translate_errors
 from recon.paths import Location
-from recon.schema import SKIPPED
+from recon.schema import SKIPPED, Dtypes
 
 Convention = tuple[str, str]  # Such as ("separator", ";").
+
+# The figures that a file may state about its rows, which `recon.feeds` checks.
+#
+# | Figure                                 | Is compared with                                                   |
+# | -------------------------------------- | ------------------------------------------------------------------ |
+# | `opening`                              | The closing balance of the account's statement before              |
+# | `closing`                              | The opening balance plus the rows, if the statement has an opening |
+# | `total`                                | The sum of the rows, with money out as negative                    |
+# | `credits`, `debits`                    | The sum of the rows of one direction, without a sign               |
+# | `turnover`                             | The sum of all the rows, without their signs                       |
+# | `count`, `credit_count`, `debit_count` | The number of rows: of all, or of one direction                    |
+FIGURES = ("opening", "closing", "total", "credits", "debits", "turnover", "count", "credit_count", "debit_count")
+
+# A stated figure. Those of one statement, which is of one account and currency, agree in the first seven columns.
+STATED: Dtypes = {
+    "file": pl.String(),  # As in `Chunk.files`.
+    "statement": pl.Int64(),  # Tells the statements of a file apart, and ascends through it.
+    "account": pl.String(),
+    "currency": pl.String(),
+    "number": pl.String(),  # The bank's number for the statement, if it gives one. Its pages share it.
+    "first_row": pl.Int64(),  # The place of the statement's first row among all the rows of its file, from 0.
+    "rows": pl.Int64(),  # How many rows it has, one after the other.
+    "figure": pl.String(),  # One of FIGURES.
+    "line": pl.Int64(),
+    "date": pl.Date(),  # The day of a balance.
+    "stated": pl.String(),  # A plain number, such as -1234.5.
+    # Null, unless the figure is not one of the rows, so that only the parser can find it. Examples are a count of
+    # records, and a total that takes in balances or entries that are not booked.
+    "found": pl.String(),
+}
 
 _SAMPLE_ROWS = 1000
 
@@ -81,6 +111,8 @@ class Chunk:
     malformed_lines: pl.DataFrame | None = None
     skipped: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=SKIPPED))
     conventions: frozenset[Convention] = frozenset()
+    # What its files state, in the columns of STATED. A figure may come with any chunk, before its rows or after them.
+    stated: pl.DataFrame | None = None
 
     @classmethod
     def concat(cls, chunks: Sequence["Chunk"]) -> "Chunk":
@@ -97,6 +129,7 @@ class Chunk:
                 no_malformed_lines(chunk.rows.height) if chunk.malformed_lines is None else chunk.malformed_lines
                 for chunk in chunks
             )
+        stated = [chunk.stated for chunk in chunks if chunk.stated is not None]
         return cls(
             pl.concat(chunk.rows for chunk in chunks),
             list(numbers),
@@ -104,6 +137,7 @@ class Chunk:
             malformed_lines,
             pl.concat(chunk.skipped for chunk in chunks),
             frozenset().union(*(chunk.conventions for chunk in chunks)),
+            pl.concat(stated) if stated else None,
         )
 
     def file_of_rows(self) -> NDArray[np.integer]:
@@ -119,7 +153,7 @@ class Chunk:
         return self if rows is self.rows else dataclasses.replace(self, rows=rows)
 
     def slices(self, rows: int) -> Iterator["Chunk"]:
-        """Cut the chunk into ones of at most so many rows. The first carries the skipped lines."""
+        """Cut the chunk into ones of at most so many rows. The first carries the skipped lines and stated figures."""
         for start in range(0, self.rows.height or 1, rows):
             yield dataclasses.replace(
                 self,
@@ -127,6 +161,7 @@ class Chunk:
                 file=None if self.file is None else self.file[start : start + rows],
                 malformed_lines=None if self.malformed_lines is None else self.malformed_lines.slice(start, rows),
                 skipped=self.skipped.clear() if start else self.skipped,
+                stated=None if start else self.stated,
             )
 
 

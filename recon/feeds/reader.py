@@ -37,12 +37,14 @@ class FeedRows:
     conventions: frozenset[Convention] = frozenset()
     skipped: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=SKIPPED))  # Lines that are not rows.
     input: pl.DataFrame | None = None  # The caller's rows as they came, where those were asked for.
+    controls: pl.DataFrame | None = None  # In the columns of `control_columns`. They come with a feed's last part.
 
     @classmethod
     def concat(cls, parts: Sequence["FeedRows"]) -> "FeedRows":
         if len(parts) == 1:
             return parts[0]
         inputs = [part.input for part in parts if part.input is not None]
+        controls = [part.controls for part in parts if part.controls is not None]
         return cls(
             pl.concat((part.valid for part in parts), how="diagonal"),
             pl.concat((part.rejected for part in parts), how="diagonal"),
@@ -51,6 +53,7 @@ class FeedRows:
             frozenset().union(*(part.conventions for part in parts)),
             pl.concat(part.skipped for part in parts),
             pl.concat(inputs) if inputs else None,
+            pl.concat(controls) if controls else None,
         )
 
     def without_rows(self) -> "FeedRows":

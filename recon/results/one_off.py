@@ -52,6 +52,12 @@ class RunTables(Tables):
         sides = zip(SIDES, self.inputs.feeds, strict=True)
         return pl.concat(feed.skipped.select(pl.lit(side, SIDE).alias("side"), pl.all()) for side, feed in sides)
 
+    @property
+    def controls(self) -> pl.DataFrame:
+        sides = zip(SIDES, (feed.controls for feed in self.inputs.feeds), strict=True)
+        found = [rows.select(pl.lit(side, SIDE).alias("side"), pl.all()) for side, rows in sides if rows is not None]
+        return pl.concat([super().controls, *found])
+
     def count_cases(self) -> int:
         """Count the cases by counting the rows that they are named after, which needs no memory."""
         is_first = pl.col("case_id") == make_group_id(pl.col("row"), pl.col("side") == "target")

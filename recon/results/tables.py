@@ -22,7 +22,19 @@ from recon.engine.totals import Totals
 from recon.errors import ReconError
 from recon.parallel import cached, parallel_map
 from recon.results.config import FeedConfig, RunConfig
-from recon.schema import ROW_TABLES, SIDE, SIDES, SKIPPED, TABLES, UNDECIDED, UNMATCHED, Side, Status, TableName
+from recon.schema import (
+    ROW_TABLES,
+    SIDE,
+    SIDES,
+    SKIPPED,
+    TABLES,
+    UNDECIDED,
+    UNMATCHED,
+    Side,
+    Status,
+    TableName,
+    control_columns,
+)
 
 RowsByTable = dict[str, pl.DataFrame]  # Some rows of each row table, by the table's name.
 SKIPPED_LINES = {"side": SIDE, **SKIPPED}
@@ -81,6 +93,11 @@ class Tables(ABC):
     def skipped(self) -> pl.DataFrame:
         """The lines of a one-off run's files that are not rows."""
         return pl.DataFrame(schema=SKIPPED_LINES)
+
+    @property
+    def controls(self) -> pl.DataFrame:
+        """One row for each check of what was read against what its origin states."""
+        return pl.DataFrame(schema={"side": SIDE, **control_columns(self.scale)})
 
     def table_to_write(self, name: str) -> tuple[pl.LazyFrame, Mapping[str, pl.DataType]]:
         """Return a whole table or `skipped` for a sink, with its dtypes. Where those say text, it may hold codes."""
