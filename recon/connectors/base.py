@@ -56,18 +56,18 @@ class ReadOptions:
     """What reading files needs to know of a feed. The options that `Feed` has too mean the same here."""
 
     columns: Mapping[str, Sequence[str]]  # For each field that is turned on, the columns that it is made from.
-    named_fields: frozenset[str]  # The fields whose column the feed names.
-    computed_fields: frozenset[str]  # The fields that are expressions.
-    has_header: bool
-    separator: str | None
-    encoding: str | None
-    sheet: str | None
-    date_format: str | None
-    decimal_mark: str | None
-    timezone: str | None
-    placeholders: Sequence[str]
-    storage_options: dict[str, str] | None = field(repr=False)
-    temp_dir: Location | None
+    named_fields: frozenset[str] = frozenset()  # The fields whose column the feed names.
+    computed_fields: frozenset[str] = frozenset()  # The fields that are expressions.
+    has_header: bool = True
+    separator: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    date_format: str | None = None
+    decimal_mark: str | None = None
+    timezone: str | None = None
+    placeholders: Sequence[str] = ()
+    storage_options: dict[str, str] | None = field(default=None, repr=False)
+    temp_dir: Location | None = None
 
     def columns_of(self, *fields: str) -> list[str]:
         return [column for name in fields for column in self.columns.get(name, ())]

@@ -11,8 +11,10 @@ import polars as pl
 from recon.connectors.base import Chunk, FileGroup, ReadOptions
 from recon.connectors.footers import Lines, skip_other_lines
 from recon.connectors.headers import MAX_TITLE_LINES, HeaderFinder, Score, find_header, name_columns
+from recon.connectors.workbook_parts import check_workbook
 from recon.errors import ReconError, first_line, require, suggest_names
 from recon.parsing.amounts import number_text, spell_unambiguously
+from recon.parsing.words import UNCALCULATED
 from recon.schema import SKIPPED
 
 _DATE_CELL = r"^[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]+)?$"
@@ -55,10 +57,11 @@ class Workbook(FileGroup):
         text `007` as 7. As booleans, it gives null for all text, which tells the two kinds of cell apart.
         """
         options, names = self._options, self._sheet.columns
-        amounts, dates, identifiers = (
+        amounts, dates, references = (
             {find_header(name, names) for name in columns}
-            for columns in (options.amount_columns, options.columns_of("date"), options.columns_of("id", "reference"))
+            for columns in (options.amount_columns, options.columns_of("date"), options.columns_of("reference"))
         )
+        ids = {find_header(name, names) for name in options.columns_of("id")} - references
         with _open(self._path) as book:
             batch, errors = _load(book, self._sheet.name, "string").to_arrow_with_errors()
             floats = _load(book, self._sheet.name, "float").to_polars()
@@ -77,8 +80,10 @@ class Workbook(FileGroup):
                 numbers = spell_unambiguously(numbers, options.decimal_mark, is_among_text)
             cells = numbers.fill_null(text)
             # A cell such as #N/A must not pass for a blank, which could count as zero.
-            if error_rows[position] and name not in identifiers:
+            if error_rows[position] and name not in ids | references:
                 cells = cells.scatter(error_rows[position], "#ERROR")
+            if name in ids:
+                cells = cells.replace(UNCALCULATED, None)
             columns.append(_respell_dates(cells, options.date_format if name in dates else None).alias(name))
         return pl.DataFrame([*columns, *pl.DataFrame(batch).get_columns()[len(names) :]])
 
@@ -106,20 +111,30 @@ def _choose_sheet(path: str, options: ReadOptions) -> _Sheet:
     return best
 
 
+class _Book(NamedTuple):
+    reader: Any
+    refusals: dict[str, str]
+
+    @property
+    def sheet_names(self) -> list[str]:
+        return self.reader.sheet_names
+
+
 @contextlib.contextmanager
-def _open(path: str) -> Iterator[Any]:
+def _open(path: str) -> Iterator[_Book]:
     fastexcel = require("fastexcel", "excel", "Reading a workbook")
+    data, refusals = check_workbook(Path(path).read_bytes(), path)
     try:
-        yield fastexcel.read_excel(Path(path).read_bytes())  # Given bytes, it goes by the content and not the name.
+        yield _Book(fastexcel.read_excel(data), refusals)  # Given bytes, it goes by the content and not the name.
     except fastexcel.FastExcelError as error:
-        raise ReconError(
-            f"{path} is not a workbook that can be read ({first_line(error)}). If it is an archive, "
-            "unpack it; if it has a password, save it without."
-        ) from None
+        advice = "Export it again." if data.startswith(b"PK") else "If it has a password, save it without."
+        raise ReconError(f"{path} is not a workbook that can be read ({first_line(error)}). {advice}") from None
 
 
-def _load(book: Any, sheet: str, dtype: str, n_rows: int | None = None) -> Any:
-    return book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype, n_rows=n_rows)
+def _load(book: _Book, sheet: str, dtype: str, n_rows: int | None = None) -> Any:
+    if sheet in book.refusals:
+        raise ReconError(book.refusals[sheet])
+    return book.reader.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype, n_rows=n_rows)
 
 
 def _respell_dates(text: pl.Series, date_format: str | None) -> pl.Series:

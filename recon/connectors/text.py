@@ -2,6 +2,8 @@
 
 import gzip
 import io
+import json
+import re
 import shutil
 import zlib
 from collections.abc import Iterator
@@ -9,6 +11,7 @@ from contextlib import contextmanager
 from typing import BinaryIO, cast
 
 import polars as pl
+import rs_chardet
 
 from recon.connectors.base import ReadOptions
 from recon.errors import ReconError, first_line
@@ -19,13 +22,11 @@ MAX_HEAD_BYTES = 2**18  # The header must lie within these.
 
 _BLOCK_BYTES = 2**18
 _GZIP = b"\x1f\x8b"
-_ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030", "big5"),
-    *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1258))),
-)
-# A few accented names say little about a code page, and Núñez scores about as well as Polish or Chinese. So the
-# commonest code page wins unless another is clearly ahead.
-_HEAD_START = {"windows-1252": 0.02}
+_BEYOND_ASCII = bytes(range(128, 256))
+# The detector uses the web's names, which stand for these larger sets of letters.
+_CODECS = {"Shift_JIS": "cp932", "GBK": "gb18030", "EUC-KR": "cp949", "Big5": "cp950", "windows-874": "cp874"}
+# Where they stand alone, these bytes are £ and ¥, though the detector would count them as the Polish Ł and Ą.
+_CURRENCY_SIGN = rb"(?<![A-Za-z\x80-\xff])[\xa3\xa5](?![A-Za-z\x80-\xff])"
 
 
 class TextFile:
@@ -44,7 +45,7 @@ class TextFile:
             with self._open() as file:
                 data = file.read(MAX_HEAD_BYTES + 1)
             is_whole = len(data) <= MAX_HEAD_BYTES
-            self.encoding = self._options.encoding or _detect_encoding(data)
+            self.encoding = self._options.encoding or _detect_encoding(data if is_whole else data.rstrip(_BEYOND_ASCII))
             if self.encoding != "utf-8" or not data.isascii():
                 data = data.decode(self.encoding, "strict" if is_whole else "ignore").removeprefix("\ufeff").encode()
             if b"\r" in data and data.count(b"\r", 0, -1) != data.count(b"\r\n"):
@@ -80,12 +81,13 @@ class TextFile:
         return cast(BinaryIO, gzip.open(self.path))
 
     def _read_past_ascii(self) -> bytes:
-        """Read the first block that is not plain ASCII, however far down, and the next, so that no letter is cut."""
+        """Read the first block that is not plain ASCII, however far down, and the next. No letter is cut in two."""
         with self._open() as file:
             while block := file.read(_BLOCK_BYTES):
                 is_first = file.tell() == len(block)  # Further down, a zero byte is padding and no sign of UTF-16.
-                if not (_is_plain_ascii(block) if is_first else block.isascii()):
-                    return block + file.read(_BLOCK_BYTES)
+                if not (block.isascii() and not (is_first and b"\0" in block)):
+                    data = (block if is_first else block.lstrip(b"\0")) + file.read(_BLOCK_BYTES)
+                    return data.rstrip(_BEYOND_ASCII) if file.read(1) else data
         return b""
 
     def _scan_remote_lines(self) -> pl.LazyFrame:
@@ -102,19 +104,11 @@ class TextFile:
 
 
 def _detect_encoding(data: bytes) -> str:
-    if _is_plain_ascii(data):
-        return "utf-8"
-    import chardet  # Runs on Parquet or on plain ASCII should not wait for this.
-
-    guesses = chardet.detect_all(
-        data, ignore_threshold=True, max_bytes=len(data), include_encodings=_ENCODINGS, no_match_encoding=None
-    )
-    scores = {(guess["encoding"] or "utf-8").lower(): guess["confidence"] for guess in guesses}
-    return max(scores, key=lambda name: scores[name] + _HEAD_START.get(name, 0))
-
-
-def _is_plain_ascii(data: bytes) -> bool:
-    return data.isascii() and b"\0" not in data  # In UTF-16, every other byte of such text is 0.
+    """Name a form of Unicode by its first bytes, as JSON does, and any other encoding as Firefox does."""
+    if (unicode_form := json.detect_encoding(data)) != "utf-8" or data.isascii():
+        return unicode_form
+    name: str = rs_chardet.detect_rs_enc_name(re.sub(_CURRENCY_SIGN, "€".encode("cp1252"), data))
+    return _CODECS.get(name, name.lower())
 
 
 def _join_lines(lines: pl.DataFrame) -> bytes:

@@ -195,6 +195,7 @@ class _FileInference:
         | have both marks, and no clear majority               | `1.50`, `1,50`  | stop            |
         | all fit both, with points, in three-decimal currency | `12.500` KWD    | point           |
         | all fit both, with a point, and come from a database | `1.234`         | point           |
+        | all fit both, in a currency without decimals         | `1,200` JPY     | the other one   |
         | all fit both                                         | `1,234`         | stop            |
         """
         counts = self.votes[Topic.DECIMAL_MARK]
@@ -210,9 +211,11 @@ class _FileInference:
             advice = 'Set decimal_mark = "." or "," to reject the others'
             self.errors.stop(Topic.DECIMAL_MARK, Mark.COMMA, problem, advice)
         else:
-            if self.votes[Topic.THOUSANDTHS][True] != either:
+            by_currency = self.votes[Topic.MARK_BY_CURRENCY]
+            has_commas = by_currency[Mark.COMMA] and by_currency[Mark.COMMA] + by_currency[Mark.EITHER] == either
+            mark = "," if has_commas and not self.has_plain_numbers else "."
+            if mark == "." and by_currency[Mark.POINT] != either:
                 self._stop_unless_plain_number()
-            mark = "."
         if counts:
             self.conventions.add(("decimal_mark", mark))
         return mark

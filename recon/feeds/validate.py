@@ -14,11 +14,12 @@ from recon.feeds.fields import DIRECTION, FILTER, Field
 from recon.parsing.amounts import to_units
 from recon.parsing.dates import why_no_day
 from recon.parsing.text_amounts import why_no_amount
-from recon.parsing.words import CURRENCY_CODE
+from recon.parsing.words import CURRENCY_CODE, UNCALCULATED, WHY_UNCALCULATED
 from recon.references import make_keys, reference_text
 from recon.schema import CURRENCY, REJECTION
 
 _BLANK_AMOUNT = r"^[\s$€£]*(?:--?|[–—])?[\s€]*$"  # Accounting formats show a dash for nothing.
+_KEPT_AS_TEXT = r"^'([^']*[0-9][^']*|[=+@-][^']*)'?$"  # Exports write '007 to keep a spreadsheet from changing it.
 
 
 @dataclass(frozen=True)
@@ -188,4 +189,7 @@ def _read_reference(rows: pl.DataFrame, fields: Mapping[str, Field]) -> tuple[pl
     if fields["reference"].is_from_sheet and (text.cast(pl.Binary).bin.get(-3, null_on_oob=True) == ord("+")).any():
         is_rounded = text.str.contains(r"^[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{2}$").fill_null(False)
         errors.append(RowError("reference", is_rounded, "reference lost digits in a spreadsheet; save it as text"))
+    if fields["reference"].is_from_sheet and (text < "(").any():  # Both "#" and the apostrophe sort before that.
+        errors.append(RowError("reference", (text == UNCALCULATED).fill_null(False), WHY_UNCALCULATED))
+        text = text.str.replace(_KEPT_AS_TEXT, "${1}")
     return text, errors

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from recon.feeds.cells import ParsedCells
 from recon.parsing.text_amounts import Mark
 from recon.parsing.text_dates import DateShape, ParsedDates
-from recon.parsing.words import THREE_DECIMAL_CURRENCIES
+from recon.parsing.words import THREE_DECIMAL_CURRENCIES, WHOLE_CURRENCIES
 
 _SIGNS = (-1, 0, 1)
 
@@ -21,7 +21,7 @@ class Topic(enum.Enum):
     """A question that cells vote on. The comments give the answers that they may vote for."""
 
     DECIMAL_MARK = enum.auto()  # A Mark.
-    THOUSANDTHS = enum.auto()  # True for an amount like 12.500 in a currency that has three decimals.
+    MARK_BY_CURRENCY = enum.auto()  # The Mark that its currency's decimals call for, if an amount fits either.
     SYMBOL = enum.auto()  # The currency sign or code beside the amount, or None.
     DEBIT_SIGN = enum.auto()  # The sign of a debit. Other rows, and debits with a CR or DR, vote 0.
     CREDIT_SIGN = enum.auto()  # The same for credits.
@@ -80,10 +80,39 @@ def cast_votes(cells: ParsedCells) -> Iterator[FormatVote]:
 def _vote_on_mark(cells: ParsedCells, field: str) -> Iterator[FormatVote]:
     parsed, rows = cells.amounts[field], cells.chunk.rows
     yield FormatVote(Topic.DECIMAL_MARK, field, list(Mark), parsed["mark"].fill_null(0).to_numpy())
-    if "comma_units" in parsed.columns and "currency" in rows.columns:
-        fits = rows["currency"].cast(pl.String).str.strip_chars().str.to_uppercase().is_in(THREE_DECIMAL_CURRENCIES)
-        fits &= (parsed["mark"] == Mark.EITHER) & ~rows[field].cast(pl.String).str.contains(",", literal=True)
-        yield FormatVote(Topic.THOUSANDTHS, field, (False, True), fits.fill_null(False).cast(pl.UInt8).to_numpy())
+    if "comma_units" in parsed.columns:
+        currency = rows["currency"] if "currency" in rows.columns else cells.symbols().get(field)
+        if currency is not None:
+            amounts = pl.DataFrame({"text": rows[field], "currency": currency, "mark": parsed["mark"]})
+            yield FormatVote(Topic.MARK_BY_CURRENCY, field, list(Mark), _find_mark_by_currency(amounts))
+
+
+def _find_mark_by_currency(amounts: pl.DataFrame) -> NDArray[np.integer]:
+    """Give the decimal mark of each amount that fits either mark, where its currency's decimals show it.
+
+    | Amount   | Currency | Mark   | Why                                                    |
+    | -------- | -------- | ------ | ------------------------------------------------------ |
+    | `12.500` | KWD      | POINT  | Dinars have three decimals.                            |
+    | `12,500` | JPY      | POINT  | Yen have none, so the comma sets off thousands.        |
+    | `12.500` | CLP      | COMMA  | So does the point here.                                |
+    | `12.000` | CLP      | EITHER | A program may have written twelve with three decimals. |
+    | `12,500` | EUR      | NONE   |                                                        |
+    """
+    text, currency = pl.col("text").cast(pl.String), pl.col("currency").cast(pl.String)
+    currency = currency.str.strip_chars().str.to_uppercase()
+    is_whole, has_comma = currency.is_in(WHOLE_CURRENCIES), text.str.contains("[0-9],[0-9]")
+    mark = (
+        pl.when(pl.col("mark").ne_missing(int(Mark.EITHER)))
+        .then(int(Mark.NONE))
+        .when((is_whole & has_comma) | (currency.is_in(THREE_DECIMAL_CURRENCIES) & ~has_comma))
+        .then(int(Mark.POINT))
+        .when(is_whole & text.str.contains(".000", literal=True))
+        .then(int(Mark.EITHER))
+        .when(is_whole)
+        .then(int(Mark.COMMA))
+        .otherwise(int(Mark.NONE))
+    )
+    return amounts.select(mark.cast(pl.UInt8)).to_series().to_numpy()
 
 
 def _vote_on_signs(cells: ParsedCells, field: str) -> Iterator[FormatVote]:

@@ -13,11 +13,11 @@ from typing import Any, TypeVar
 import polars as pl
 
 from recon.connectors.postgres import Postgres
-from recon.connectors.small_tables import read_table
 from recon.engine.settings import Settings
-from recon.errors import ReconError, first_line, suggest_names
+from recon.errors import ReconError, first_line
 from recon.execution.budget import Resources
 from recon.feeds.feed import Feed
+from recon.jobs.rate_files import read_rates
 from recon.matching.presets import rules_from_tables
 from recon.monitoring.alerts import Alerts
 from recon.options import build_options, check_keys, validate_options
@@ -186,17 +186,12 @@ def _build_alerts(table: object, home: Path) -> Alerts:
 
 
 def _read_rates(rule: object, home: Path) -> object:
-    """Read in the file that a rule names for its rates. A CSV file is read as text, so that they stay exact."""
+    """Read in the file that a rule names for its rates."""
     if not isinstance(rule, dict) or not isinstance(rule.get("rates"), str):
         return rule
     if is_url(path := _locate(rule["rates"], home)):
         raise ReconError("rates needs a file on a local disk, not a URL.")
-    rates = read_table(Path(path), "rates")
-    named = [name.strip().lower() for name in rates.columns]
-    for name in ("base", "quote", "rate", "date"):
-        if named.count(name) > 1 or (name not in named and name != "date"):
-            raise ReconError(f"{path} needs one column {name!r}. {suggest_names(name, rates.columns)}")
-    return rule | {"rates": rates.filter(pl.any_horizontal(pl.all().is_not_null()))}
+    return rule | {"rates": read_rates(Path(path))}
 
 
 def _locate_state(table: object, home: Path) -> str:

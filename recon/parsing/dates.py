@@ -6,6 +6,7 @@ from typing import cast
 import polars as pl
 
 from recon.errors import ReconError, first_line
+from recon.parsing.words import UNCALCULATED, WHY_UNCALCULATED
 
 # Formats of a fixed length come first, since Polars parses them several times as fast.
 _ISO_FORMATS = ["%Y-%m-%d", *(f"%Y-%m-%d{gap}%H:%M:%S{end}" for end in ("", "%.f", "%.f%#z") for gap in "T ")]
@@ -49,5 +50,11 @@ def why_no_day(values: pl.Series, date_format: str | None) -> pl.Series:
         f"date does not fit {date_format}" if date_format else "date cannot be read; mend it or set date_format"
     )
     is_missing = pl.col("value").cast(pl.String).str.strip_chars().fill_null("") == ""
-    reason = pl.when(is_missing).then(pl.lit("date is missing")).otherwise(pl.lit(unreadable))
+    reason = (
+        pl.when(is_missing)
+        .then(pl.lit("date is missing"))
+        .when(pl.col("value").cast(pl.String) == UNCALCULATED)
+        .then(pl.lit(WHY_UNCALCULATED))
+        .otherwise(pl.lit(unreadable))
+    )
     return values.to_frame("value").select(reason).to_series()

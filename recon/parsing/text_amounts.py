@@ -14,7 +14,7 @@ import polars as pl
 from recon import tuning
 from recon.parallel import parallel_map
 from recon.parsing.amounts import set_null, to_units, why_no_units
-from recon.parsing.words import CURRENCY_CODE, CURRENCY_SIGN
+from recon.parsing.words import CURRENCY_CODE, CURRENCY_SIGN, UNCALCULATED, WHY_UNCALCULATED
 
 
 class Mark(enum.IntEnum):
@@ -31,13 +31,16 @@ _OTHER_MARK = {".": ",", ",": "."}
 
 _GROUP_SEPARATORS = " '’`\u00a0\u202f\u2009"  # Between thousands, besides the point and the comma.
 _NUMBER = rf"[.,]?[0-9](?:[0-9.,{_GROUP_SEPARATORS}]*[0-9])?(?:[eE][+-]?[0-9]{{1,3}})?"
-# The dots of Fr., kr. and Rs. are no decimal points, and full-width digits are digits.
+# The dots of Fr., kr. and Rs. are no decimal points, and full-width and Arabic digits are digits.
 _RESPELLINGS = {"r.": "r ", "Rs.": "Rs ", "Rp.": "Rp ", "руб.": "руб ", "S/.": "S/ "}
-_RESPELLINGS |= dict(zip("０１２３４５６７８９．，", "0123456789.,", strict=True))
+_RESPELLINGS |= {chr(ord(zero) + digit): str(digit) for zero in "\uff10\u0660\u06f0" for digit in range(10)}
+_RESPELLINGS |= {"．": ".", "，": ",", "\u066b": ".", "\u066c": ","}
+_DOT_OF_ARABIC_SIGN = r"(\p{Arabic})\.([0-9])"
 _ACCOUNTING_ZERO = r"^\s*(?:([$€£])\s*-|-\s*([€£]))\s*$"
 
 # In affixes, # stands for the number.
-_MAX_AFFIX_BYTES = 24
+_MAX_AFFIX_BYTES = 32
+_INVISIBLE = r"[\u061c\u200b-\u200f\u202a-\u202e\u2066-\u2069\ufeff]"  # Such as the marks of writing direction.
 _SIGNS = dict.fromkeys(("#", "+#", "#+", "#.", "#,", "#.-", "#,-", "#.--", "#,--"), 1)  # "12,-" is twelve.
 _SIGNS |= dict.fromkeys(("-#", "#-", "(#)", "(-#)", "-#.", "-#,", "-#.-", "-#,-", "-#.--", "-#,--"), -1)
 _SYMBOL = rf"(?<![A-Za-z])(?:(?i:{CURRENCY_CODE})|{CURRENCY_SIGN})(?![A-Za-z])"
@@ -86,7 +89,8 @@ def why_no_amount(values: pl.Series, decimals: int, scale: int) -> pl.Series:
     own_fault = why_no_units(set_null(plain, affixes["sign"].is_null()).fill_null(text), decimals, scale)
     other_mark = pl.lit("amount does not fit the decimal mark of its column")
     reason = pl.when(pl.col("units").is_null()).then(own_fault).otherwise(other_mark)
-    return parse_amounts(text, decimals).select(reason).to_series()
+    reasons = parse_amounts(text, decimals).select(reason).to_series()
+    return reasons.set((text == UNCALCULATED).fill_null(False), WHY_UNCALCULATED)
 
 
 def _guess_mark(text: pl.Series) -> str:
@@ -195,6 +199,7 @@ def _respell_under_each_mark(numbers: pl.Series) -> pl.DataFrame:
 def _split_affixes(text: pl.Series) -> tuple[pl.Series, pl.DataFrame]:
     """Split cells into their numbers and their `_Affixes`. A column has few distinct affixes, and each is read once."""
     text = text.str.replace_many(_RESPELLINGS).str.replace(_ACCOUNTING_ZERO, "${1}0${2}")
+    text = text.str.replace(_DOT_OF_ARABIC_SIGN, "${1} ${2}")
     affixes = set_null(text.str.replace(_NUMBER, "#"), text.str.contains("#", literal=True))
     distinct = affixes.filter(affixes.str.len_bytes() <= _MAX_AFFIX_BYTES).unique()
     schema = {"sign": pl.Int64, "direction": pl.Int8, "symbol": pl.String}
@@ -214,7 +219,7 @@ def _read_affixes(affixes: str) -> _Affixes:
     | `-# DR`  | -1     | -1          |          |
     | `-# CR`  | None   |             |          |
     """
-    rest = re.sub("[−–—－]", "-", affixes).strip().removeprefix("'")
+    rest = re.sub("[−–—－]", "-", re.sub(_INVISIBLE, "", affixes)).strip().removeprefix("'")
     direction = symbol = None
     if found := re.search(_DIRECTION, rest):
         direction = 1 if found[0].upper().lstrip("(")[0] in "CH" else -1
@@ -222,7 +227,7 @@ def _read_affixes(affixes: str) -> _Affixes:
     if found := re.search(_SYMBOL, rest):
         symbol = found[0].upper()
         rest = rest[: found.start()] + rest[found.end() :]
-    sign = _SIGNS.get(re.sub(r"[\s\u200e\u200f]", "", rest))
+    sign = _SIGNS.get(re.sub(r"\s", "", rest))
     if sign is None or (direction == 1 and sign == -1):
         return _Affixes()
     return _Affixes(direction or sign, direction, symbol)

@@ -42,6 +42,8 @@ _DAY_AND_TIME = (
 )
 # Other ways to write a time, in the order in which they are brought to the usual one.
 _OTHER_TIMES = {
+    r"[\u061c\u200e\u200f]": "",  # Marks of writing direction.
+    r"^(.{6,}?) \(?(?:as of|value date|valuta|wertstellung):? .*[0-9]\)?$": "$1",  # A value date follows the date.
     r"^([0-9]{8})[t ]?([0-9]{2})([0-9]{2})(?:[0-9]{2}(?:\.[0-9]+)?)?(z|[+-][0-9:]+)?$": "$1 $2:$3$4",  # 20260313T1000
     r"^([0-9]{4}-[0-9]{2}-[0-9]{2})(?:z|[+-][0-9]{2}:[0-9]{2})$": "$1",  # 2026-03-13+01:00 is still a plain date.
     r"(?: uhr| hrs?\.?|\[[a-z_/]+\])$": "",

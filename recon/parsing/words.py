@@ -50,11 +50,18 @@ def _list_iso_currencies() -> dict[str, int]:
 
 _ISO_CURRENCIES = _list_iso_currencies()
 CURRENCY_CODE = "|".join(sorted({*_ISO_CURRENCIES, *_OTHER_CURRENCIES}))
+WHOLE_CURRENCIES = sorted(code for code, decimals in _ISO_CURRENCIES.items() if decimals == 0)
+WHOLE_CURRENCIES += ["¥", "￥", "円", "₩", "원", "₫"]
 THREE_DECIMAL_CURRENCIES = sorted(code for code, decimals in _ISO_CURRENCIES.items() if decimals == 3)
 CURRENCY_SIGN = (
     r"[A-Z]{0,3}\$|[€£¥￥₹₽₩₺₪₫₴₦₱฿円元원₸₾₼₡₲₵৳]|(?:S?Fr|[Kk]r|Rs|Rp|руб|грн|р)\.?|zł|Kč|Ft|lei|лв|kn|RMB?|TL|R|S/"
-    r"|[KTU][Ss]hs?|Dhs?|(?i:euros?)"
+    r"|[KTU][Ss]hs?|Dhs?|(?i:euros?)|[₭₮֏₨﷼؋៛]|[Dd]in\.?|дин\.?|ден\.?|сом|тг\.?|Bs\.?|Gs\.?|KM|Lekë?|Nu\.?"
+    r"|(?:[\u0621-\u064a]\.[\u0621-\u064a]{1,2}|ريال|ریال|درهم|دينار|جنيه)\.?"  # Arabic: two initials, or a name.
 )
+
+# What a sheet's reader puts for a formula that no spreadsheet program has calculated, and why its row is rejected.
+UNCALCULATED = "#UNCALCULATED"
+WHY_UNCALCULATED = "formula has no stored value; open the workbook and save it"
 
 # What a direction column calls the two ways that money goes. These are plain words between the bars, not patterns.
 CREDIT_WORDS = (

@@ -188,7 +188,7 @@ class Store:
                 this object; for a file, which may be older than that, it is unknown. See `Decision`.
         """
         if isinstance(decisions, str | os.PathLike):
-            decisions = read_table(to_path(decisions), "decisions")
+            decisions = read_table(to_path(decisions), "decisions", ["action"], list(Decision.__dataclass_fields__))
         elif run is None:
             run = self._seen
         listed = parse_decisions(decisions) if isinstance(decisions, pl.DataFrame) else decisions

@@ -68,6 +68,12 @@ def test_other_code_pages_are_read_by_name(file, thresholds, encoding, name):
     "encoding, text",
     [
         ("cp1250", "Zapłata za usługę dla spółdzielni w Łodzi"),
+        ("cp1250", "Jiří Dvořák úhrada faktury"),
+        ("cp1250", "Győri Fűtőművek és Erdős Gergő számlája"),
+        ("cp1254", "Doğan İnşaat ve Çağlar Yıldız için kira ödemesi"),
+        ("cp874", "ชำระค่าบริการบริษัท"),
+        ("cp949", "주식회사 한국상사 입금"),
+        ("cp932", "①株式会社やまだ商店からのお振込み"),
         ("cp1251", "Оплата по счету за услуги компании"),
         ("cp932", "株式会社やまだ商店からのお振込み"),
         ("gb18030", "支付货款给有限公司"),
