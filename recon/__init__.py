@@ -9,14 +9,15 @@ from recon.errors import ReconError
 from recon.feeds.feed import Feed
 from recon.jobs.job import Job
 from recon.matching.amounts import Fee
+from recon.matching.calendars import Calendar
 from recon.matching.group import Group
 from recon.matching.keys import Key
 from recon.matching.pair import Pair
 from recon.matching.presets import DEFAULT_RULES, NARRATIVE_RULES
 from recon.matching.reversal import Reversal
+from recon.matching.series import Series
 from recon.matching.similar import Similar
 from recon.matching.subset import Subset
-from recon.matching.window import Calendar
 from recon.monitoring.alerts import Alerts
 from recon.results.result import Result
 from recon.store.decisions import Decision
@@ -39,6 +40,7 @@ __all__ = [
     "ReconError",
     "Result",
     "Reversal",
+    "Series",
     "Similar",
     "Store",
     "Subset",

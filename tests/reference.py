@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 
+from recon.schema import TYPES
+
 PLACEHOLDERS = ("", "NOTPROVIDED", "NONREF", "NA", "NULL")
 
 
@@ -52,6 +54,18 @@ def pairs(rows, earliest, latest):
                     yield [source, target]
 
 
+def series(rows, days):
+    for equals in grouped(rows, lambda row: (row.key, row.currency, row.amount)).values():
+        sources, targets = sides(sorted(equals, key=lambda row: (row.date, row.id, row.row)))
+        oldest_first = []
+        for source in sources:
+            if target := next((row for row in targets if abs((row.date - source.date).days) <= days), None):
+                targets.remove(target)
+                oldest_first.append([source, target])
+        if len(oldest_first) > len(list(pairs(equals, -days, days))):
+            yield from oldest_first
+
+
 def sums(rows, days):
     for group in grouped(rows, lambda row: (row.key, row.currency)).values():
         clusters = []
@@ -67,6 +81,7 @@ def sums(rows, days):
 
 
 DEFAULT_RULES = {
+    "series": lambda rows: series(rows, 3),
     "exact": lambda rows: pairs(rows, 0, 0),
     "date_window": lambda rows: pairs(rows, -3, 3),
     "sum": lambda rows: sums(rows, 3),
@@ -93,6 +108,19 @@ def classify(open_rows, matched_rows):
     return types
 
 
+def content(row):
+    return row.side, row.currency, row.amount, row.date
+
+
+def case_type(case, matched, types):
+    """The type of the case of a key's open rows, given the matched rows of that key and each row's own type."""
+    contents = [content(row) for row in case + matched]
+    if len({row.side for row in case}) == 1 and all(contents.count(content(row)) == 1 for row in case):
+        return "missing_in_target" if case[0].side == "source" else "missing_in_source"
+    kinds = {types[row] for row in case}
+    return next(kind for kind in ("split_payment", "consolidated_payment", *TYPES) if kind in kinds)
+
+
 def _cascade(case, matched):
     sources, targets = sides(case)
     ls, lt = map(len, sides(case + matched))
@@ -101,9 +129,6 @@ def _cascade(case, matched):
     def give(name, rows):
         for row in rows:
             types.setdefault(row, name)
-
-    def content(row):
-        return row.side, row.currency, row.amount, row.date
 
     repeats = len(case) == 1 and content(case[0]) in map(content, matched)
     if len(sources) > 1 or repeats:

@@ -9,8 +9,11 @@ import polars as pl
 from recon.batch.arrays import Ints, Mask, in_long_run, to_nullable
 from recon.batch.batch import Batch
 from recon.batch.row_arrays import FIRST_TYPE, LINKED, NOTES, BothSides, type_state
+from recon.matching.rule import Rule
 from recon.parallel import cached, parallel_map
 from recon.schema import TYPE
+
+_MISSING_TYPES = ("missing_in_source", "missing_in_target")  # Of a target row, and of a source row.
 
 
 class OneToOne(NamedTuple):
@@ -60,7 +63,14 @@ class Cases:
         return _name_types(self._arrays.state[self.position])
 
     def case_type(self) -> pl.Series:
-        """A case is a split or a consolidation if one of its rows is. Otherwise it has its rows' earliest phase."""
+        """Give each exception its case's type. The first line that fits applies.
+
+        | The case has                                        | Its type is             |
+        | --------------------------------------------------- | ----------------------- |
+        | Rows of one side only, of which none repeats a row  | That they are missing   |
+        | A row that is a split or a consolidation            | That row's type         |
+        | Any other rows                                      | Their earliest phase    |
+        """
         case_state = self._arrays.state.copy()
         for cases in self._larger_cases:
             state = cases.state
@@ -68,7 +78,16 @@ class Cases:
             is_preferred = (state == type_state("split_payment")) | (state == type_state("consolidated_payment"))
             rank = state + (~is_preferred).view(np.uint8) * np.uint8(128)
             case_state[cases.position] = (np.minimum.reduceat(rank, cases.starts) & 127).take(cases.code)
+        for rows in parallel_map(_find_missing_cases, self._slices):
+            case_state[rows.position] = np.where(rows.is_target, *map(type_state, _MISSING_TYPES))
         return _name_types(case_state[self.position])
+
+    def last_pending_day(self, rules: Sequence[Rule]) -> pl.Series:
+        arrays, keys = self._arrays, Batch.concat(self._slices)
+        rows = keys.where(keys.state < LINKED)
+        last_day = np.empty(arrays.valid_rows, np.int32)
+        last_day[rows.position] = np.maximum.reduce([rows.day - 1, *(rule.last_pending_day(rows) for rule in rules)])
+        return pl.Series(last_day[self.position]).cast(pl.Date)
 
     @cached
     def _mismatch_index(self) -> pl.Series:
@@ -115,6 +134,22 @@ class Cases:
                 keys = of_other_side.lazy().select(scoped_key).drop_nulls("key")
                 hits = rows.join(keys, on=["key", *arrays.by], how="semi", nulls_equal=True).collect()["row"]
                 arrays.add_note(hits.to_numpy() + side * arrays.source_rows, "counterpart_rejected")
+
+
+def _find_missing_cases(keys: Batch) -> Batch:
+    """Find the cases whose rows the cascade typed by their counts, although they only lack the other side.
+
+    Three orders of a payout that never came are such a case. Two equal ones are not, since one may be a repeat, and
+    nor is one that has the currency, amount and day of a matched row of its key and side.
+    """
+    keys = keys.groups_with(keys.state <= type_state("consolidated_payment"))
+    is_open = keys.state < LINKED
+    is_one_sided = (keys.count(is_open & keys.is_target) == 0) | (keys.count(is_open & ~keys.is_target) == 0)
+    keys = keys.where(is_one_sided.take(keys.code))
+
+    equals = keys.split_by(keys.is_target, keys.currency, keys.amount, keys.day)  # Each key stays where it is.
+    has_repeat = keys.count(in_long_run(equals.is_start) & (equals.state < LINKED)) > 0
+    return keys.where((keys.state < LINKED) & ~has_repeat.take(keys.code))
 
 
 def _name_types(state: Ints) -> pl.Series:

@@ -112,19 +112,19 @@ def _run_stretch(batch: Batch, rules: Sequence[tuple[int, Rule]], are_keyed: boo
     """Run neighbouring rules, each given with its state byte. Return the keys that still have a row left over."""
 
     def run(keys: Batch) -> Batch:
-        unmatched = keys
+        unmatched, has_marked_rows = keys, rules[0][0] > FIRST_RULE
         for state, rule in rules:
-            if state > FIRST_RULE:
+            if has_marked_rows:
                 unmatched = unmatched.where(unmatched.state == UNMATCHED)
-            _run_rule(unmatched, rule, state)
+            has_marked_rows = _run_rule(unmatched, rule, state)
         return keys.groups_with(keys.state < ELSEWHERE)
 
     # Keyed rules look at one key at a time, so slices of whole keys can run side by side.
     return Batch.concat(parallel_map(run, batch.slices() if are_keyed else [batch]))
 
 
-def _run_rule(unmatched: Batch, rule: Rule, state: int) -> None:
-    """Mark what the rule finds, except for matches that a person has undone."""
+def _run_rule(unmatched: Batch, rule: Rule, state: int) -> bool:
+    """Mark what the rule finds, except for matches that a person has undone. Return whether it found anything."""
     arrays = unmatched.arrays
 
     def mark_allowed(found: Matches) -> Matches:
@@ -137,12 +137,14 @@ def _run_rule(unmatched: Batch, rule: Rule, state: int) -> None:
             arrays.add_evidence(name, allowed.first_leg, values)
         return found.where(is_blocked)
 
-    blocked = mark_allowed(rule.find(unmatched))
+    found = rule.find(unmatched)
+    blocked = mark_allowed(found)
     if len(blocked.leg):
         # Those rows may still go to other partners. The first legs are tried without the other legs, then the reverse.
         for withheld in (blocked.leg[blocked.leg != blocked.first_leg], blocked.first_leg):
             is_tried = (unmatched.state == UNMATCHED) & ~np.isin(unmatched.position, withheld)
             mark_allowed(rule.find(unmatched.where(is_tried)))
+    return len(found.leg) > 0
 
 
 def _is_blocked(arrays: RowArrays, found: Matches) -> Mask:

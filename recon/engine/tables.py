@@ -12,6 +12,7 @@ from recon.engine.cases import Cases
 from recon.engine.differences import place_differences
 from recon.engine.settings import OutputSchema
 from recon.engine.totals import Totals
+from recon.matching.rule import Rule
 from recon.parallel import cached, parallel_map
 from recon.schema import CURRENCY, SIDE, SIDES, TableName, as_money
 
@@ -47,6 +48,10 @@ class EngineResult:
 
         # This stays lazy, so that a sink filters and converts the rows a slice at a time.
         return self._rows(name, columns).select(map(convert, columns))
+
+    def last_pending_day(self, rules: Sequence[Rule]) -> pl.Series:
+        """Return, for each exception, the last day on which a partner may be dated under any of the rules."""
+        return self._cases.last_pending_day(rules)
 
     @cached
     def totals(self) -> Totals:

@@ -7,13 +7,14 @@ read `pair.py`.
 | Rule       | Searches with                                                                              |
 | ---------- | ------------------------------------------------------------------------------------------ |
 | `Pair`     | `equal_amounts.py`; or `near_amounts.py`, given a tolerance, fee, rates or pattern         |
+| `Series`   | `equal_amounts.py`, both nearest first and oldest first                                    |
 | `Group`    | A sort by day and a sum, in `group.py` itself                                              |
 | `Reversal` | `equal_amounts.py`, with the negative rows playing the targets                             |
 | `Similar`  | `token_index.py` for rows with like text, `mutual_best.py` to choose, `scoring.py` to rate |
 | `Subset`   | `token_index.py` or a key for the rows to choose from, then sums in `subset.py` itself     |
 
-The options are in `window.py` (days), `amounts.py` (tolerance, fee, rates) and `keys.py` (`on`). `presets.py` has the
-built-in lists of rules, and writes rules as tables.
+The options are in `window.py` (days), `calendars.py`, `amounts.py` (tolerance, fee, rates) and `keys.py` (`on`).
+`presets.py` has the built-in lists of rules, and writes rules as tables.
 
 No search joins the two sides, because one busy key would then square the number of rows. Each sorts the rows instead,
 and works on all groups at once with array operations. Where there is a Python loop, it is over rounds or slices.

@@ -8,12 +8,13 @@ import polars as pl
 
 from recon.batch.arrays import Ints, Mask, run_starts, sort_order, sum_by_group
 from recon.batch.batch import Batch
-from recon.errors import ReconError
 from recon.matching.amounts import MAX_SAFE_AMOUNT
 from recon.matching.keys import group_by_keys, merge_overlapping_groups
 from recon.matching.rule import NO_OTHER_SIDE, AmountRule, Matches
 from recon.matching.window import Days
 from recon.parallel import parallel_map
+
+MAX_BATCH_WAIT_DAYS = 31  # A batch that never stops growing must not keep its first rows pending for ever.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -21,7 +22,8 @@ class Group(AmountRule):
     """Matches one row against several of the other side, with the same key and currency and an equal total.
 
     Args:
-        days: Rows are cut into clusters wherever consecutive dates are further apart than this.
+        days: One number cuts the rows into clusters wherever consecutive dates are further apart than that. A pair
+            (earliest, latest) bounds the last target's day minus the last source's, however old the other rows are.
         many_to_many: Accepts any number of rows on each side, as a batch key needs.
     """
 
@@ -30,10 +32,9 @@ class Group(AmountRule):
     days: Days = 3
     many_to_many: bool = False
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if isinstance(self.days, list | tuple):
-            raise ReconError("A Group's days is the gap between consecutive rows: one number, or 'any'.")
+    @property
+    def _counts_from_last_row(self) -> bool:
+        return isinstance(self.days, list | tuple)
 
     def find(self, unmatched: Batch) -> Matches:
         """Cut each group into clusters by day, and match each cluster whole or not at all. With `days=3`:
@@ -48,10 +49,25 @@ class Group(AmountRule):
         """
         if not self.keys:  # The engine has cut these rows into slices already.
             return self._match_groups(unmatched)
-        groups = group_by_keys(self.keys, unmatched)
-        if self.has_pattern:
-            groups = merge_overlapping_groups(groups)
-        return Matches.concat(parallel_map(self._match_groups, groups.slices()))
+        return Matches.concat(parallel_map(self._match_groups, self._regroup(unmatched).slices()))
+
+    def last_pending_day(self, unmatched: Batch) -> Ints:
+        """Let the rows of a cluster that has only one side so far wait for as long as its last row does."""
+        clusters = self._split_into_clusters(self._regroup(unmatched))
+        is_one_sided = (clusters.count(clusters.is_target) == 0) | (clusters.count(~clusters.is_target) == 0)
+        clusters = clusters.where(is_one_sided.take(clusters.code))
+        own_day = super().last_pending_day(clusters)
+        last_of_cluster = np.maximum.reduceat(own_day, clusters.starts).take(clusters.code)
+
+        last_day = np.empty(unmatched.arrays.valid_rows, np.int64)
+        last_day[unmatched.position] = super().last_pending_day(unmatched)
+        if self.days != "any" and not self.link:
+            last_day[clusters.position] = np.minimum(last_of_cluster, own_day + MAX_BATCH_WAIT_DAYS)
+        return last_day.take(unmatched.position)
+
+    def _regroup(self, rows: Batch) -> Batch:
+        groups = group_by_keys(self.keys, rows)
+        return merge_overlapping_groups(groups) if self.has_pattern else groups
 
     def _match_groups(self, rows: Batch) -> Matches:
         clusters = self._split_into_clusters(rows if self.many_to_many else rows.with_three_or_more())
@@ -61,16 +77,30 @@ class Group(AmountRule):
         clusters = clusters.where(has_right_shape.take(clusters.code))
 
         fits, deviation = self._compare_totals(clusters)
+        if self._counts_from_last_row:
+            fits &= self.window.holds(*(_last_day(clusters, it) for it in (~clusters.is_target, clusters.is_target)))
         is_matched = fits.take(clusters.code)
         evidence = {name: deviation.take(clusters.code)[is_matched] for name in self.evidence}
         return Matches.of_groups(clusters.where(is_matched), **evidence)
 
     def _split_into_clusters(self, rows: Batch) -> Batch:
-        """Split the groups wherever consecutive days are too far apart, and by currency unless there are rates."""
+        """Split the groups by currency unless there are rates, and then by day.
+
+        With one number for `days`, a cluster ends where the next day is too far off. With a pair, it ends with its
+        targets: a source that is too late for them starts the next. With `days=(1, 3)`, and S0 for a source on day 0,
+        S0 S20 S21 T21 T23 gives the clusters S0 S20 T21 and S21 T23.
+        """
         currency = np.zeros(len(rows), np.uint8) if self.exchange_rates else rows.currency
-        order = sort_order(rows.code, currency, rows.day)
-        day, is_start = rows.day.take(order), rows.is_start | run_starts(currency.take(order))
-        is_start[1:] |= day[1:] > self.window.last_day(day[:-1])
+        day = rows.day
+        if self._counts_from_last_row:  # Each target is placed behind the last source that it could pay for.
+            day = np.where(rows.is_target, self.window.seen_from(is_target=True).last_day(day), day)
+        order = sort_order(rows.code, currency, day)
+        day, is_target = day.take(order), rows.is_target.take(order)
+        is_start = rows.is_start | run_starts(currency.take(order))
+        if self._counts_from_last_row:
+            is_start[1:] |= is_target[:-1] & ~is_target[1:]
+        else:
+            is_start[1:] |= day[1:] > self.window.last_day(day[:-1])
         return rows.take(order, is_start)
 
     def _compare_totals(self, clusters: Batch) -> tuple[Mask, Ints]:
@@ -100,10 +130,18 @@ class Group(AmountRule):
             return NO_OTHER_SIDE
         if not self.many_to_many and (fewer > 1 or more == 1):
             return f"it needs one row against several, not {sources.height} against {targets.height}"
-        dates = sorted({*sources["date"], *targets["date"]})
-        first_wide_gap = next(filter(None, map(self.window.why_not, dates, dates[1:])), None)
-        reasons = (self._why_keys_differ(sources, targets), self._why_amounts_differ(sources, targets), first_wide_gap)
+        if self._counts_from_last_row:
+            days = self.window.why_not(max(sources["date"]), max(targets["date"]))
+        else:
+            dates = sorted({*sources["date"], *targets["date"]})
+            days = next(filter(None, map(self.window.why_not, dates, dates[1:])), None)
+        reasons = (self._why_keys_differ(sources, targets), self._why_amounts_differ(sources, targets), days)
         return "; ".join(filter(None, reasons)) or self._remaining_reason("other rows belong to the same group")
+
+
+def _last_day(clusters: Batch, is_counted: Mask) -> Ints:
+    """Return the last day of each cluster's marked rows. Every cluster must have one."""
+    return np.maximum.reduceat(np.where(is_counted, clusters.day, np.iinfo(np.int32).min), clusters.starts)
 
 
 def _sum_by_cluster(clusters: Batch, amount: Ints) -> Ints:

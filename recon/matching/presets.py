@@ -13,12 +13,14 @@ from recon.matching.keys import Key
 from recon.matching.pair import Pair
 from recon.matching.reversal import Reversal
 from recon.matching.rule import Rule
+from recon.matching.series import Series
 from recon.matching.similar import Similar
 from recon.matching.subset import Subset
 from recon.options import build_options, check_keys
 from recon.schema import SET_ASIDE, TYPES
 
 DEFAULT_RULES: tuple[Rule, ...] = (
+    Series(days=3, name="series"),
     Pair(name="exact"),
     Pair(days=3, name="date_window"),
     Group(days=3, name="sum"),
@@ -39,7 +41,7 @@ NARRATIVE_RULES: tuple[Rule, ...] = (
     Subset(days=7, min_score=0.999, name="unnamed_sum"),
 )
 PRESETS = {"default": DEFAULT_RULES, "narrative": NARRATIVE_RULES}
-RULE_KINDS: dict[str, type[Rule]] = {rule.kind: rule for rule in (Pair, Group, Reversal, Similar, Subset)}
+RULE_KINDS: dict[str, type[Rule]] = {rule.kind: rule for rule in (Pair, Series, Group, Reversal, Similar, Subset)}
 
 
 def rules_from(rules: Sequence[Rule] | str | None) -> tuple[Rule, ...]:

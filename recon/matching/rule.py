@@ -17,8 +17,9 @@ from recon.batch.batch import Batch
 from recon.display import format_value
 from recon.errors import ReconError
 from recon.matching.amounts import Fee, Limits, Rates, RateTable, Tolerance
+from recon.matching.calendars import Calendar, CalendarOption
 from recon.matching.keys import Key, On, parse_keys
-from recon.matching.window import Calendar, CalendarOption, Days, Window
+from recon.matching.window import Days, Window
 from recon.options import validate_options
 from recon.parallel import cached
 from recon.schema import CURRENCY, Side
@@ -153,6 +154,11 @@ class Rule(ABC):
         if self.days == "any" or self.link:
             return day
         return np.maximum(self.window.seen_from(is_target).last_day(day), day)
+
+    def last_pending_day(self, unmatched: Batch) -> Ints:
+        """Return that day for each of the rows left over, which come grouped by key and scope."""
+        as_source, as_target = (self.last_partner_day(unmatched.day, is_target) for is_target in (False, True))
+        return np.where(unmatched.is_target, as_target, as_source)
 
     @property
     def is_keyed(self) -> bool:

@@ -1,90 +1,18 @@
 """How far apart in time rows may be, in days or in business days."""
 
-import copy
-import functools
-from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
-from datetime import date, datetime
-from typing import Any, Literal
+from datetime import date
+from typing import Literal
 
 import numpy as np
-from pydantic import InstanceOf
 
 from recon.batch.arrays import Ints, Mask
-from recon.errors import ReconError, require
-from recon.options import build_options, validate_options
+from recon.errors import ReconError
+from recon.matching.calendars import Calendar
 
 MAX_DAYS = 4_000_000  # More than lie between the years 1 and 9999.
-_HOLIDAY_YEARS = range(1990, 2071)
-_WEEK = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 
 Days = int | tuple[int, int] | Literal["any"]
-_Holiday = InstanceOf[date] | str  # A datetime is a date too, though pydantic would not take it for one.
-
-
-@dataclass(frozen=True)
-class Calendar:
-    """The days that are not business days.
-
-    Args:
-        holidays: Dates, and names that the `holidays` library knows: `"US"`, `"DE-BY"`, `"XECB"`.
-        weekend: Days of the week, as in `["Fri", "Sat"]`.
-    """
-
-    holidays: str | Sequence[_Holiday] = ()
-    weekend: Sequence[str] = ("Sat", "Sun")
-
-    def __post_init__(self) -> None:
-        validate_options(self)
-        self.to_numpy()  # An unknown name fails here, not in the middle of a run.
-
-    @classmethod
-    def of(cls, option: Any) -> "Calendar | None":
-        """Read a rule's `calendar`, in any of its forms."""
-        if option is None or isinstance(option, Calendar):
-            return option
-        if hasattr(option, "expand"):  # An object of the holidays library, which fills in a year when asked about it.
-            holidays = copy.deepcopy(option)
-            for year in _HOLIDAY_YEARS:
-                _ = date(year, 1, 1) in holidays
-            return cls(sorted(holidays), [_WEEK[day] for day in sorted(holidays.weekend)])
-        if isinstance(option, Set):
-            return cls(sorted(option, key=str))
-        if isinstance(option, Mapping):
-            return build_options(cls, dict(option), "calendar")
-        return cls() if option == "weekdays" else cls(option)
-
-    def to_numpy(self) -> np.busdaycalendar:
-        entries = (self.holidays,) if isinstance(self.holidays, str) else tuple(self.holidays)
-        return _build_numpy_calendar(entries, frozenset(day.lower()[:3] for day in self.weekend))
-
-
-CalendarOption = str | Sequence[_Holiday] | Set[date] | Calendar | Mapping[str, Any]
-
-
-@functools.lru_cache(maxsize=64)
-def _build_numpy_calendar(entries: tuple[date | str, ...], weekend: frozenset[str]) -> np.busdaycalendar:
-    if not weekend < set(_WEEK):
-        raise ReconError(f"weekend takes some days of the week, as in ['Sat', 'Sun'], not {sorted(weekend)}.")
-    holidays = [f"{day:%Y-%m-%d}" for entry in entries for day in _list_holidays(entry)]
-    return np.busdaycalendar([day not in weekend for day in _WEEK], np.array(holidays, "datetime64[D]"))
-
-
-def _list_holidays(entry: date | str) -> list[date]:
-    """List the days that one entry of `holidays` stands for: itself, or all holidays of the place that it names."""
-    if isinstance(entry, date):
-        return [entry]
-    try:
-        if entry[:1].isdigit():
-            return [datetime.fromisoformat(entry).date()]
-        library = require("holidays", "holidays", f"The calendar {entry!r}")
-        place, _, region = entry.upper().partition("-")
-        return list(library.country_holidays(place, subdiv=region or None, years=_HOLIDAY_YEARS))
-    except (ValueError, NotImplementedError):
-        raise ReconError(
-            f"{entry!r} is neither a date (YYYY-MM-DD) nor a calendar. Use 'weekdays', a country such as 'US' "
-            "or 'DE-BY', or a market such as 'XECB'."
-        ) from None
 
 
 @dataclass(frozen=True)
@@ -102,6 +30,9 @@ class Window:
     | Sat 7  | Mon 9     | Fri 6                        | Tue 10     |
     | Mon 9  | Mon 9     | Fri 6                        | Tue 10     |
     | Tue 10 | Tue 10    | Sat 7, which counts as Mon 9 | Wed 11     |
+
+    A window that only looks forward, such as (0, 2), never reaches back to a day off before the source's own day.
+    Nor does one that only looks back reach forward.
     """
 
     earliest: int
@@ -133,11 +64,11 @@ class Window:
 
         That is the day after the last one that is too early, which takes in the days off that follow that one.
         """
-        return self._add_days(day, self.earliest - 1) + 1
+        return day if self.earliest == 0 < self.latest else self._add_days(day, self.earliest - 1) + 1
 
     def last_day(self, day: Ints) -> Ints:
         """Return the last day on which a partner may be dated."""
-        return self._add_days(day, self.latest)
+        return day if self.earliest < 0 == self.latest else self._add_days(day, self.latest)
 
     def holds(self, source_day: Ints, target_day: Ints) -> Mask:
         return (target_day >= self.first_day(source_day)) & (target_day <= self.last_day(source_day))
@@ -157,7 +88,8 @@ class Window:
     def why_not(self, source: date, target: date) -> str | None:
         """Say how two dates miss the window, or return None if they do not."""
         gap, unit = (target - source).days, "day"
-        if self.calendar:
+        is_wrong_way = (gap < 0 == self.earliest < self.latest) or (gap > 0 == self.latest > self.earliest)
+        if self.calendar and not is_wrong_way:
             calendar = self.calendar.to_numpy()
             start, end = (np.busday_offset(day, 0, "forward", busdaycal=calendar) for day in (source, target))
             gap, unit = int(np.busday_count(start, end, busdaycal=calendar)), "business day"

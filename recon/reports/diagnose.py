@@ -1,4 +1,4 @@
-"""Looks for one cause behind many breaks. Causes in days and references are here, and the rest in `diagnose_amounts`.
+"""Looks for one cause behind many breaks. Causes in days and references are here, and the rest in `diagnose_*.py`.
 
 Each search first asks the summary whether there are enough breaks of its type, so ordinary books cost next to nothing.
 A cause is then guessed from a bounded sample, and counted in one pass.
@@ -15,6 +15,7 @@ from polars import col
 from recon import tuning
 from recon.display import format_count, format_toml
 from recon.reports.diagnose_amounts import find_amount_causes
+from recon.reports.diagnose_series import find_shifted_series
 from recon.reports.findings import MIN_BREAKS, Breaks, Finding, format_pair_rule, sample_rows, say_where_rule_goes
 from recon.results.tables import Tables, format_dates
 from recon.schema import OTHER_SIDE, SIDES, Side
@@ -45,6 +46,7 @@ def diagnose(tables: Tables) -> list[Finding]:
         if all_open.rows_by_type.total() > tuning.DIAGNOSE_ALL_OPEN_UP_TO_ROWS:
             searched_for_gaps = recent
     findings += _find_absent_days(searched_for_gaps)
+    findings += find_shifted_series(searched_for_gaps)
     return sorted(findings, key=lambda finding: -finding["count"])
 
 

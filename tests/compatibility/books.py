@@ -26,7 +26,17 @@ watermark = "edited"
 path = "bank/*.csv"
 
 [[rules]]
-kind = "default"
+kind = "pair"
+name = "exact"
+
+[[rules]]
+kind = "pair"
+name = "date_window"
+days = 3
+
+[[rules]]
+kind = "group"
+name = "sum"
 
 [[rules]]
 kind = "pair"
@@ -133,7 +143,7 @@ def write_books(folder):
 
 def one_off_run():
     sides = (pl.read_csv("\n".join([HEADER, *lines]).encode(), infer_schema=False) for lines in NIGHTS["2026-03-10"])
-    return recon.reconcile(*sides, by="account")
+    return recon.reconcile(*sides, by="account", rules=recon.DEFAULT_RULES[1:])
 
 
 if __name__ == "__main__":

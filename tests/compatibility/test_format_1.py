@@ -1,5 +1,6 @@
 """A store and an output folder that release 0.1.0 wrote still open, whole, and can be built on."""
 
+import dataclasses
 import json
 import shutil
 import sqlite3
@@ -11,6 +12,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import recon
+from recon.monitoring.fingerprint import fingerprint
 from tests.compatibility.books import deliver, one_off_run, rows_of, write_books
 from tests.ledgers import exceptions, matches
 
@@ -39,7 +41,8 @@ def test_the_store_takes_another_night_and_further_decisions(released):
     record, store = job.run("2026-03-30"), job.store
 
     assert (record.run, record.rows_new, record.rows_corrected, record.rejected_open) == (3, 3, 1, 0)
-    assert record.fingerprint == store.records[0].fingerprint
+    without_series = dataclasses.replace(job.settings, rules=job.settings.rules[1:])  # That default rule came later.
+    assert fingerprint([job.source, job.target], without_series) == store.records[0].fingerprint
     assert matches(store) == {
         "B01+L01": "exact",
         "B02+L02": "date_window",

@@ -8,7 +8,6 @@ from polars.testing import assert_frame_equal
 import recon
 from recon import tuning
 from recon.batch import interning
-from recon.schema import TYPES
 from tests import reference
 from tests.random_books import crowded_books
 from tests.tiny import make_thresholds_tiny
@@ -38,15 +37,14 @@ def assert_equals_reference(result, matches, types):
     assert {(row[0], row[1]): row[2:] for row in found["side", "id", "rule", "match_id"].rows()} == legs
     assert found.height == len(legs)
     assert found["difference"].drop_nulls().to_list() == [0] * len(matches)
-    assert_exceptions(exceptions, types)
+    assert_exceptions(exceptions, types, [row for _, rows in matches for row in rows])
 
 
-def assert_exceptions(exceptions, types):
+def assert_exceptions(exceptions, types, matched):
     expected = {}
     in_order = sorted(types, key=lambda row: (row.side, row.row))
     for case in reference.grouped(in_order, lambda row: row.key).values():
-        kinds = sorted((types[row] for row in case), key=TYPES.index)
-        case_type = next((kind for kind in kinds if kind in ("split_payment", "consolidated_payment")), kinds[0])
+        case_type = reference.case_type(case, [row for row in matched if row.key == case[0].key], types)
         for rows in reference.grouped(case, lambda row: row.currency).values():
             difference = sum(row.amount if row.side == "target" else -row.amount for row in rows)
             for row in rows:
@@ -86,7 +84,7 @@ def test_classify(route):
         open_rows = reference.rows_of(source, "source") + reference.rows_of(target, "target")
         matched = reference.rows_of(matched_source, "source") + reference.rows_of(matched_target, "target")
         keyed = [row for row in matched if len(row.key) == 1]
-        assert_exceptions(exceptions.collect(), reference.classify(open_rows, keyed))
+        assert_exceptions(exceptions.collect(), reference.classify(open_rows, keyed), keyed)
 
 
 @pytest.mark.parametrize("id_type", [pl.Int64, pl.String])

@@ -80,3 +80,16 @@ def test_classify_raises_on_a_row_it_cannot_read():
     table = recon.classify(ledger("s A 1 0").with_columns(amount=pl.lit("lots")), ledger())
     with pytest.raises(recon.ReconError, match="row 0, where 'amount' is 'lots'"):
         table.collect()
+
+
+def test_a_case_of_one_side_is_missing_unless_a_row_repeats():
+    lost = ("a1 LOST 1 0", "a2 LOST 2 0", "a3 LOST 2 1")
+    twice = ("b1 TWICE 1 0", "b2 TWICE 1 0")
+    paid_once = ("c0 ONCE 1 0", "c1 ONCE 1 0", "c2 ONCE 2 0")
+    result = recon.reconcile(ledger(*lost, *twice, *paid_once), ledger("t ONCE 1 0"))
+    assert set(exceptions(result).values()) == {"duplicate_in_source"}
+    assert {id[0]: name for id, name in exceptions(result, "case_type").items()} == {
+        "a": "missing_in_target",
+        "b": "duplicate_in_source",
+        "c": "duplicate_in_source",
+    }

@@ -7,7 +7,7 @@ from itertools import combinations
 import pytest
 
 import recon
-from recon import Group, Key, Pair, Reversal, Similar, Subset
+from recon import Group, Key, Pair, Reversal, Series, Similar, Subset
 from tests import reference
 from tests.ledgers import DAY_ZERO
 from tests.random_books import crowded_books
@@ -102,6 +102,27 @@ def subsets(rows, days, size):
             yield one, *found[0]
 
 
+def payouts(rows, earliest, latest):
+    """Each target closes the batch of the sources that are not too late for it."""
+
+    def place(row):
+        return row.date - timedelta(earliest if row.side == "target" else 0), row.side
+
+    for group in grouped(rows, lambda row: (row.key, row.currency)).values():
+        clusters = [[]]
+        for row in sorted(group, key=place):
+            if row.side == "source" and sides(clusters[-1])[1]:
+                clusters.append([])
+            clusters[-1].append(row)
+        for sources, targets in map(sides, clusters):
+            if sources and targets and earliest <= calendar_gap(sources[-1], targets[-1]) <= latest:
+                yield from batches(sources + targets, 0)
+
+
+def forward_business_gap(source, target):
+    return business_gap(source, target) if target.date >= source.date else -1
+
+
 def within(earliest, latest, low=0, high=0, gap=calendar_gap):
     return lambda s, t: low <= t.amount - s.amount <= high and earliest <= gap(s, t) <= latest
 
@@ -137,6 +158,12 @@ CASES = {
     "sum on a column": (Group(days=1, on="reference"), lambda rows: reference.sums(rows, 1)),
     "reversal": (Reversal(days=4), lambda rows: reversals(rows, 4)),
     "batch": (Group(days="any", many_to_many=True, tolerance=Decimal(1)), lambda rows: batches(rows, 1)),
+    "payout": (Group(days=(1, 3), many_to_many=True), lambda rows: payouts(rows, 1, 3)),
+    "series": (Series(days=2), lambda rows: reference.series(rows, 2)),
+    "business days forward": (
+        Pair(days=(0, 2), calendar=HOLIDAYS),
+        lambda rows: best_first(rows, within(0, 2, gap=forward_business_gap), business_nearness),
+    ),
     "subset": (Subset(on=Key(), days=2, size=3), lambda rows: subsets(rows, 2, 3)),
 }
 

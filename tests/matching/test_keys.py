@@ -114,7 +114,7 @@ def test_rows_kept_apart_go_to_their_next_best_partner():
 
 def test_a_table_may_stand_for_a_preset():
     rules = rules_from_tables([{"kind": "default"}, {"kind": "reversal", "name": "void"}])
-    assert [rule.name for rule in rules] == ["exact", "date_window", "sum", "void"]
+    assert [rule.name for rule in rules] == ["series", "exact", "date_window", "sum", "void"]
 
 
 def test_rules_survive_json_and_pickling():

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 import recon
-from recon import Calendar, Fee, Group, Key, Pair, Reversal, Similar, Subset
+from recon import Calendar, Fee, Group, Key, Pair, Reversal, Series, Similar, Subset
 from recon.matching.presets import RULE_KINDS, rules_from, rules_from_tables, rules_to_tables, rules_without_rates
 from tests.ledgers import ledger, matches
 
@@ -27,12 +27,13 @@ def test_stored_kinds_option_names_and_defaults_never_change():
     """A store keeps only the options that differ from their defaults, so it depends on those as well."""
     assert {kind: defaults(rule) for kind, rule in RULE_KINDS.items()} == {
         "pair": EVERY_RULE | AMOUNTS | {"order": "nearest"},
+        "series": EVERY_RULE | {"days": 3},
         "group": EVERY_RULE | AMOUNTS | {"days": 3, "many_to_many": False},
         "reversal": EVERY_RULE | {"days": 30, "side": "both"},
         "similar": EVERY_RULE | AMOUNTS | {"days": 7, "shared": "nothing", "min_score": 0.8},
         "subset": EVERY_RULE | {"days": 7, "shared": "nothing", "min_score": 0, "size": 5},
     }
-    assert [*RULE_KINDS.values()] == [Pair, Group, Reversal, Similar, Subset]
+    assert [*RULE_KINDS.values()] == [Pair, Series, Group, Reversal, Similar, Subset]
 
 
 def test_the_stored_form_of_every_kind_of_value():

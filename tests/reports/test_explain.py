@@ -16,7 +16,7 @@ def test_each_rule_says_why_it_did_not_match():
     result = recon.reconcile(ledger("s INV-1 10 0"), ledger("t inv/1 10 4"))
     (case,) = recon.explain(result, "Inv 1").accounts
     assert (case.kind, case.outcome, ids(case.rows)) == ("case", "date_mismatch", ["s", "t"])
-    assert list(case.rules) == ["exact", "date_window", "sum"]
+    assert list(case.rules) == ["series", "exact", "date_window", "sum"]
     assert case.rules["date_window"] == "4 days apart, window 3"
     assert case.phases[0].startswith("Phase 6, date_mismatch")
 
@@ -24,7 +24,7 @@ def test_each_rule_says_why_it_did_not_match():
 def test_a_match_names_its_rule_and_why_earlier_ones_passed(demo):
     (match,) = recon.explain(demo, "B02").accounts
     assert (match.kind, match.outcome, ids(match.rows)) == ("match", "date_window", ["L02", "B02"])
-    assert list(match.rules) == ["exact", "date_window"]
+    assert list(match.rules) == ["series", "exact", "date_window"]
     assert match.rules["exact"] == "2 days apart, window 0"
 
 

@@ -17,7 +17,7 @@ def test_the_figures(page_of, demo):
     page = page_of(demo)
     assert texts(page, ".tile .value") == ["Holds", "44.0%", "8", "0"]
     assert lines(page, "#balance")[0] == "EUR 6,398.55 4,745.60 -1,652.95 0.00 -1,652.95"
-    assert lines(page, "#match-rate-by-rule")[:3] == ["exact 6 24.0%", "date_window 2 8.0%", "sum 3 12.0%"]
+    assert lines(page, "#match-rate-by-rule")[1:4] == ["exact 6 24.0%", "date_window 2 8.0%", "sum 3 12.0%"]
     assert "Split payment 1 2,000.00 -250.00 –" in lines(page, "#open-cases-by-type")
     assert lines(page, "#open-cases-by-type")[-1] == "Total 6 3,886.15 -1,652.95 2 970.00 395.00"
     assert "Nothing is left out" in page.inner_text("footer")

@@ -1,0 +1,72 @@
+"""The rule that keeps a recurring series of equal payments in step."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import polars as pl
+
+from recon.batch.arrays import Ints, Mask
+from recon.batch.batch import Batch
+from recon.matching.equal_amounts import match_nearest_first, match_oldest_first
+from recon.matching.keys import group_by_keys
+from recon.matching.rule import NO_OTHER_SIDE, Matches, Rule
+from recon.matching.window import Days
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Series(Rule):
+    """Pairs the rows of one key, currency and amount oldest first, where that matches more of them than nearest first.
+
+    It leaves all other rows to the rules that follow, so it stands before those that serve the nearest day.
+    """
+
+    kind: ClassVar[str] = "series"
+
+    days: Days = 3
+
+    def find(self, unmatched: Batch) -> Matches:
+        """Pair each timeline both ways, and count. With `days=3`, and S0 for a source on day 0:
+
+        | Timeline                | Nearest first       | Oldest first               | Result              |
+        | ----------------------- | ------------------- | -------------------------- | ------------------- |
+        | S0 S1 S2 S3 T2 T3 T4 T5 | S2-T2, S3-T3, S1-T4 | S0-T2, S1-T3, S2-T4, S3-T5 | Oldest first        |
+        | S0 S1 S2 S3 T2 T3       | S2-T2, S3-T3        | S0-T2, S1-T3               | Left to later rules |
+        """
+        rows = group_by_keys(self.keys, unmatched)
+        if self.has_pattern:  # A row that cites several keys is in the series of none of them.
+            rows = rows.where(np.bincount(rows.position).take(rows.position) == 1)
+        rows = _keep_two_a_side(rows)
+        if len(rows):
+            rows = _keep_two_a_side(rows.split_by(rows.currency, rows.amount))
+        if not len(rows):
+            return Matches.concat([])
+
+        timeline = np.empty(rows.arrays.valid_rows, np.uint32)
+        timeline[rows.position] = rows.code
+
+        def count(pairs: Matches) -> Ints:
+            return np.bincount(timeline.take(pairs.leg), minlength=len(rows.starts))
+
+        oldest_first = match_oldest_first(rows, self.window)
+        is_better = count(oldest_first) > count(match_nearest_first(rows, self.window))
+        return oldest_first.where(is_better.take(timeline.take(oldest_first.leg)))
+
+    def why_not(self, sources: pl.DataFrame, targets: pl.DataFrame) -> str:
+        if sources.is_empty() or targets.is_empty():
+            return NO_OTHER_SIDE
+        return self._why_keys_differ(sources, targets) or self._remaining_reason(
+            "not a series that pairs better oldest first"
+        )
+
+
+def _keep_two_a_side(rows: Batch) -> Batch:
+    """Keep the groups that have at least two rows of each side. Only there can the order of pairing gain a match.
+
+    Sources come first in a group, so such a group has four rows in a row that are source, source, target, target.
+    """
+    continues, is_target = ~rows.is_start, rows.is_target
+    begins_four: Mask = continues[1:-2] & continues[2:-1] & continues[3:] & ~is_target[1:-2] & is_target[2:-1]
+    if not begins_four.any():
+        return rows.take(np.zeros(0, np.int64), np.zeros(0, bool))
+    return rows.groups_with(begins_four)
