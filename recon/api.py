@@ -14,6 +14,7 @@ import polars as pl
 from recon.batch.interning import Interning
 from recon.batch.row_arrays import EngineInput
 from recon.engine import run as engine
+from recon.engine.columns import ColumnOption
 from recon.engine.settings import Settings
 from recon.engine.tables import EngineResult
 from recon.errors import ReconError, translate_errors
@@ -33,7 +34,7 @@ from recon.reports.report import Report, write_report
 from recon.results.one_off import FolderTables
 from recon.results.result import Result
 from recon.results.tables import Tables
-from recon.schema import SIDES, Side
+from recon.schema import SIDES, TAGS, Side
 from recon.store.store import Store
 
 
@@ -42,7 +43,8 @@ def reconcile(
     target: object,
     *,
     rules: Sequence[Rule] | str | None = None,
-    by: Sequence[str] | str | None = None,
+    by: Sequence[ColumnOption] | ColumnOption | None = None,
+    compare: Sequence[ColumnOption] | ColumnOption | None = None,
     scale: int = 4,
     interning: Interning = "auto",
     keep_unused_columns: bool = True,
@@ -56,7 +58,10 @@ def reconcile(
         source: The ledger: a `Feed`, a Polars frame, an Arrow stream, or a path or glob.
         target: The bank's or processor's side, likewise.
         rules: Run in order, each on the rows still unmatched. By default, `recon.DEFAULT_RULES`.
-        by: Columns of both sides that scope everything: rows that differ there never meet.
+        by: Columns of both sides that scope everything: rows that differ there never meet. A column that the
+            sides name differently is given as `{"source": "merchant", "target": "Merchant Account"}`.
+        compare: Further columns, in the same forms. Rows that a rule would match, but that differ in one of these,
+            are a case of the type `field_mismatch`.
         scale: The decimals that amounts are held to. A row with more is rejected, never rounded.
         interning: `"categorical"` always interns keys by casting them. The result is the same.
         keep_unused_columns: Whether `result.source` and `result.target` have the columns that no field uses.
@@ -68,10 +73,12 @@ def reconcile(
     if not isinstance(keep_unused_columns, bool):
         raise ReconError(f"keep_unused_columns must be true or false, not {keep_unused_columns!r}.")
     resources = Resources(memory_limit=memory_limit, executor=executor, temp_dir=temp_dir)
-    plan = Plan.from_feeds(source, target, Settings.from_options(rules, by, scale, interning), temp_dir)
+    plan = Plan.from_feeds(source, target, Settings.from_options(rules, by, scale, interning, compare), temp_dir)
     schemas = []
     for reader in plan.readers:
         used = None if keep_unused_columns else reader.columns_used()
+        if used:
+            used += [name for name in reader.input_schema if name.startswith(tuple(TAGS))]
         schemas.append(pl.Schema({name: it for name, it in reader.input_schema.items() if not used or name in used}))
     kept = [schema.names() for schema in schemas]
     return Result(lambda: execute(plan, resources, kept), plan.schema, schemas, plan.files)
@@ -83,7 +90,7 @@ def classify(
     matched_source: object = None,
     matched_target: object = None,
     *,
-    by: Sequence[str] | str | None = None,
+    by: Sequence[ColumnOption] | ColumnOption | None = None,
     scale: int = 4,
     interning: Interning = "auto",
 ) -> pl.LazyFrame:

@@ -21,6 +21,9 @@ TYPES = (
     "missing_in_source",
 )
 TYPE = pl.Enum(TYPES)
+# No phase gives this one: `compare` does, to rows that a rule has found. Only its tables have it in their Enum.
+FIELD_MISMATCH = "field_mismatch"
+ALL_TYPES = (*TYPES, FIELD_MISMATCH)
 
 # Where a row stands. The rows of a one-off run are matched, open or rejected; a store has the others too.
 Status = Literal["matched", "pending", "open", "written_off", "accepted", "rejected", "replaced"]
@@ -42,6 +45,9 @@ SKIPPED: Dtypes = {"file": pl.String(), "line": pl.Int64(), "text": pl.String()}
 
 # What a control compares. docs/files.md has a line on each.
 CONTROL_KINDS = ("total", "count", "running_balance", "opening_closing", "continuity", "tie_out", "not_empty")
+# What `result.source` and `result.target` add to the user's rows.
+TAGS: Dtypes = {"recon_match_id": pl.Int64(), "recon_case_id": pl.Int64(), "recon_outcome": pl.String()}
+KEPT = "keep:"  # Rows hold a column of a feed's `keep` under its name with this before it. Tables drop it.
 
 # All feeds share one mapping, so that equal currencies have equal codes. The tables show them as text.
 CURRENCY = pl.Categorical(pl.Categories("currency", namespace="recon"))
@@ -50,6 +56,10 @@ _CURRENCY_IN_USE = pl.Series([None], dtype=CURRENCY)  # Polars forgets a mapping
 PLACEHOLDERS = ("NOTPROVIDED", "NONREF", "N/A", "NULL")  # References that mean "none".
 MAX_DECIMALS = 18
 MAX_AMOUNT = 2**63 - 1  # In units of the scale. It is the same on either side of zero, so negating is safe.
+
+
+class IfPresent(str):
+    """The name of a column that is read from a feed only if the feed has it."""
 
 
 def money(scale: int) -> pl.Decimal:

@@ -11,7 +11,7 @@ from tests.tiny import TINY
 
 # From the bottom up. A package may import only from the layers below its own.
 LAYERS = [
-    {"errors", "version", "schema", "stages", "display", "tuning", "lazy", "arrow"},
+    {"errors", "version", "schema", "stages", "display", "tuning", "lazy", "arrow", "column_text"},
     {"options", "parallel", "paths"},
     {"references", "scratch"},
     {"parsing"},

@@ -12,15 +12,15 @@ from recon.batch.arrays import Ints, Mask, to_array
 from recon.batch.interning import Interning, dense_codes
 from recon.errors import ReconError
 from recon.parallel import cached, parallel_map
-from recon.schema import CURRENCY, SIDES, TYPES, make_group_id
+from recon.schema import ALL_TYPES, CURRENCY, SIDES, make_group_id
 
 MAX_ROWS = 2**31 - 1  # Codes and counts are 32 bits wide.
 MAX_RULES = 200
 
 # The bytes of the `state` column, which says what has become of each row. They get their names only in the tables.
 UNMATCHED = 0
-FIRST_TYPE = 1  # The eight types follow, in the cascade's order.
-LINKED = FIRST_TYPE + len(TYPES)  # A rule has put the row into a case, and the cascade has yet to give it a type.
+FIRST_TYPE = 1  # The eight types follow, in the cascade's order, and then `field_mismatch`.
+LINKED = FIRST_TYPE + len(ALL_TYPES)  # A rule has put the row into a case, and the cascade has yet to type it.
 ELSEWHERE = LINKED + 1  # The row is in no table of this pass: it was matched earlier, or waits for a later pass.
 FIRST_RULE = ELSEWHERE + 1  # The rules follow, in their order.
 
@@ -39,7 +39,7 @@ BothSides = Sequence[pl.DataFrame]  # The source's frame, then the target's.
 
 
 def type_state(name: str) -> int:
-    return FIRST_TYPE + TYPES.index(name)
+    return FIRST_TYPE + ALL_TYPES.index(name)
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,7 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--feed-changed", action="store_true", help="tell a store that only a feed's layout is new")
     parser.add_argument("--rules", metavar="PRESET", help="narrative, for books without a shared reference")
     parser.add_argument("--by", metavar="COLUMN", action="append", help="rows that differ here never meet; repeatable")
+    parser.add_argument("--compare", metavar="COLUMN", action="append", help="matched rows must agree here; repeatable")
     parser.add_argument("--scale", metavar="N", type=int, help="decimals that amounts are held to (default 4)")
     parser.add_argument("--interning", choices=("auto", "categorical"), help="how keys become codes")
     parser.add_argument("--memory-limit", metavar="SIZE", help="such as 4GB; larger work is partitioned")

@@ -9,9 +9,12 @@ import polars as pl
 from recon.batch.arrays import Ints, Mask, in_long_run, to_nullable
 from recon.batch.batch import Batch
 from recon.batch.row_arrays import FIRST_TYPE, LINKED, NOTES, BothSides, type_state
-from recon.matching.rule import Rule
+from recon.engine.compare import ComparedFields
+from recon.engine.overcharges import find_overcharges
+from recon.engine.rule_view import RuleView
+from recon.matching.rule import AmountRule, Rule
 from recon.parallel import cached, parallel_map
-from recon.schema import TYPE
+from recon.schema import FIELD_MISMATCH
 
 _MISSING_TYPES = ("missing_in_source", "missing_in_target")  # Of a target row, and of a source row.
 
@@ -26,7 +29,14 @@ class OneToOne(NamedTuple):
 class Cases:
     """A case is the unmatched rows of one key or link. Every column here has one value for each exception, in order."""
 
-    def __init__(self, slices: Sequence[Batch], mismatches: Sequence[OneToOne], rejected: Sequence[BothSides]) -> None:
+    def __init__(
+        self,
+        slices: Sequence[Batch],
+        mismatches: Sequence[OneToOne],
+        rejected: Sequence[BothSides],
+        compared: ComparedFields | None,
+    ) -> None:
+        self._compared = compared
         self._slices, self._arrays, self._rejected = slices, slices[0].arrays, rejected
         self._mismatches = OneToOne(*map(np.concatenate, zip(*mismatches, strict=True)))
 
@@ -59,10 +69,10 @@ class Cases:
             first[cases.position] = cases.position.take(cases.starts).astype(first.dtype).take(cases.code)
         return first[self.position]
 
-    def type(self) -> pl.Series:
-        return _name_types(self._arrays.state[self.position])
+    def type(self, dtype: pl.Enum) -> pl.Series:
+        return _name_types(self._arrays.state[self.position], dtype)
 
-    def case_type(self) -> pl.Series:
+    def case_type(self, dtype: pl.Enum) -> pl.Series:
         """Give each exception its case's type. The first line that fits applies.
 
         | The case has                                        | Its type is             |
@@ -80,14 +90,20 @@ class Cases:
             case_state[cases.position] = (np.minimum.reduceat(rank, cases.starts) & 127).take(cases.code)
         for rows in parallel_map(_find_missing_cases, self._slices):
             case_state[rows.position] = np.where(rows.is_target, *map(type_state, _MISSING_TYPES))
-        return _name_types(case_state[self.position])
+        return _name_types(case_state[self.position], dtype)
 
     def last_pending_day(self, rules: Sequence[Rule]) -> pl.Series:
+        """A row that no rule gives any time has the day before its own. A field mismatch has its partner already."""
         arrays, keys = self._arrays, Batch.concat(self._slices)
-        rows = keys.where(keys.state < LINKED)
-        last_day = np.empty(arrays.valid_rows, np.int32)
-        last_day[rows.position] = np.maximum.reduce([rows.day - 1, *(rule.last_pending_day(rows) for rule in rules)])
+        rows = keys.where(keys.state < type_state(FIELD_MISMATCH))
+        last_day = arrays.day - 1
+        for rule in rules:
+            seen = RuleView.of(arrays, rule).narrow(rows)
+            last_day[seen.position] = np.maximum(last_day.take(seen.position), rule.last_pending_day(seen))
         return pl.Series(last_day[self.position]).cast(pl.Date)
+
+    def overcharge(self, rules: Sequence[AmountRule]) -> pl.Series:
+        return find_overcharges(Batch.concat(self._larger_cases), rules).filter(pl.Series(self.is_exception))
 
     @cached
     def _mismatch_index(self) -> pl.Series:
@@ -123,7 +139,14 @@ class Cases:
         ):
             arrays.add_note(np.concatenate([source[applies], target[applies]]), note)
         note_of = arrays.note[self.position]
-        return to_nullable(note_of - 1, note_of > 0).cat.to(pl.Enum(NOTES))
+        notes = to_nullable(note_of - 1, note_of > 0).cat.to(pl.Enum(NOTES))
+        return notes if self._compared is None else self._name_differing_fields(notes, self._compared)
+
+    def _name_differing_fields(self, notes: pl.Series, compared: ComparedFields) -> pl.Series:
+        cases = Batch.concat(self._larger_cases)
+        cases = cases.where(cases.state == type_state(FIELD_MISMATCH))
+        index = np.searchsorted(np.flatnonzero(self.is_exception), cases.position)
+        return notes.cast(pl.String).scatter(index, compared.describe(cases)) if len(cases) else notes
 
     def _note_rejected_counterparts(self, rejected: BothSides) -> None:
         arrays = self._arrays
@@ -152,5 +175,5 @@ def _find_missing_cases(keys: Batch) -> Batch:
     return keys.where((keys.state < LINKED) & ~has_repeat.take(keys.code))
 
 
-def _name_types(state: Ints) -> pl.Series:
-    return pl.Series(state - FIRST_TYPE).cat.to(TYPE)
+def _name_types(state: Ints, dtype: pl.Enum) -> pl.Series:
+    return pl.Series(state - FIRST_TYPE).cat.to(dtype)

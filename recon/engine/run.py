@@ -8,19 +8,32 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from recon.batch.arrays import Mask, run_starts, sort_order
 from recon.batch.batch import Batch
-from recon.batch.row_arrays import ELSEWHERE, FIRST_RULE, LINKED, UNMATCHED, BothSides, EngineInput, RowArrays
+from recon.batch.row_arrays import (
+    ELSEWHERE,
+    FIRST_RULE,
+    LINKED,
+    UNMATCHED,
+    BothSides,
+    EngineInput,
+    RowArrays,
+    type_state,
+)
 from recon.engine.cascade import run_cascade
-from recon.engine.cases import Cases
+from recon.engine.cases import Cases, OneToOne
+from recon.engine.compare import ComparedFields
+from recon.engine.rule_view import RuleView
 from recon.engine.settings import OutputSchema
 from recon.engine.tables import EngineResult
 from recon.matching.rule import Matches, Rule
 from recon.parallel import parallel_map
+from recon.schema import FIELD_MISMATCH
 from recon.stages import timed_stage
 
 
@@ -31,6 +44,7 @@ class Matching:
     arrays: RowArrays
     schema: OutputSchema
     unfinished: Batch | None  # All rows of the keys that have a row left over; None if there were no rules to run.
+    compared: ComparedFields | None = None
 
     def unmatched_keys(self) -> pl.Series:
         """Return the key of each row that is left over."""
@@ -46,6 +60,16 @@ class History:
 
 
 NO_HISTORY = History()
+_DIFFERING = type_state(FIELD_MISMATCH)
+
+
+class _Step(NamedTuple):
+    """A rule that is ready to run."""
+
+    rule: Rule
+    state: int  # The byte that it writes.
+    view: RuleView
+    compared: ComparedFields | None
 
 
 def match(rows: EngineInput, schema: OutputSchema, rules: Sequence[Rule] | None = None) -> Matching:
@@ -60,10 +84,12 @@ def match(rows: EngineInput, schema: OutputSchema, rules: Sequence[Rule] | None 
     with timed_stage("match"):
         needed = map(operator.attrgetter, ("currency", "amount", "day"))
         parallel_map(lambda build: build(arrays), needed, rows=len(batch))
-        for is_keyed, stretch in groupby(enumerate(rules, FIRST_RULE), lambda numbered: numbered[1].is_keyed):
+        compared = ComparedFields.of(arrays, settings.compare)
+        steps = [_Step(it, state, RuleView.of(arrays, it), compared) for state, it in enumerate(rules, FIRST_RULE)]
+        for is_keyed, stretch in groupby(steps, lambda step: step.rule.is_keyed):
             batch = _run_stretch(batch, list(stretch), is_keyed)
         arrays.rule_cache.clear()
-    return Matching(arrays, schema, batch)
+    return Matching(arrays, schema, batch, compared)
 
 
 def classify(matching: Matching, history: History = NO_HISTORY) -> EngineResult:
@@ -81,8 +107,14 @@ def classify(matching: Matching, history: History = NO_HISTORY) -> EngineResult:
     with timed_stage("classify"):
         if any(rule.link for rule in matching.schema.settings.rules):
             batch = _group_links(batch)
+        differing = None
+        if matching.compared:
+            batch, differing = _take_out_groups(batch, _DIFFERING)
         slices = batch.slices()
-        cases = Cases(slices, parallel_map(run_cascade, slices), [arrays.input.rejected, history.rejected])
+        mismatches = parallel_map(run_cascade, slices)
+        if differing is not None:  # These have their type, and so do not go through the cascade.
+            slices, mismatches = [*slices, differing], [*mismatches, _list_pairs(differing)]
+        cases = Cases(slices, mismatches, [arrays.input.rejected, history.rejected], matching.compared)
     return EngineResult(arrays, cases, matching.schema)
 
 
@@ -108,33 +140,48 @@ def postpone_unfinished_keys(matching: Matching) -> tuple[Matching, EngineInput]
     return dataclasses.replace(matching, unfinished=nothing), later
 
 
-def _run_stretch(batch: Batch, rules: Sequence[tuple[int, Rule]], are_keyed: bool) -> Batch:
-    """Run neighbouring rules, each given with its state byte. Return the keys that still have a row left over."""
+def _run_stretch(batch: Batch, steps: Sequence[_Step], are_keyed: bool) -> Batch:
+    """Run neighbouring rules. Return the keys that still have a row left over."""
 
     def run(keys: Batch) -> Batch:
-        unmatched, has_marked_rows = keys, rules[0][0] > FIRST_RULE
-        for state, rule in rules:
+        unmatched, has_marked_rows = keys, steps[0].state > FIRST_RULE
+        for step in steps:
             if has_marked_rows:
                 unmatched = unmatched.where(unmatched.state == UNMATCHED)
-            has_marked_rows = _run_rule(unmatched, rule, state)
+            has_marked_rows = _run_step(step.view.narrow(unmatched), step, keys.arrays)
         return keys.groups_with(keys.state < ELSEWHERE)
 
     # Keyed rules look at one key at a time, so slices of whole keys can run side by side.
     return Batch.concat(parallel_map(run, batch.slices() if are_keyed else [batch]))
 
 
-def _run_rule(unmatched: Batch, rule: Rule, state: int) -> bool:
+def _run_step(unmatched: Batch, step: _Step, arrays: RowArrays) -> bool:
+    """Run a rule, and return whether it found anything.
+
+    Two equal payments of one key may differ only in a compared field. They must not be paired crosswise by their ids,
+    so where a key leaves a choice, the rows that agree are served first.
+    """
+    if step.compared and step.rule.prefers_agreeing_rows and len(busy := unmatched.with_three_or_more()):
+        has_found = _run_rule(step.compared.split(busy), step, arrays)
+        return _run_rule(unmatched.where(unmatched.state == UNMATCHED), step, arrays) or has_found
+    return _run_rule(unmatched, step, arrays)
+
+
+def _run_rule(unmatched: Batch, step: _Step, arrays: RowArrays) -> bool:
     """Mark what the rule finds, except for matches that a person has undone. Return whether it found anything."""
-    arrays = unmatched.arrays
+    rule = step.rule
 
     def mark_allowed(found: Matches) -> Matches:
         """Return the matches that are blocked."""
         is_blocked = _is_blocked(arrays, found)
         allowed = found.where(~is_blocked) if is_blocked.any() else found
-        arrays.state[allowed.first_leg] = arrays.state[allowed.leg] = LINKED if rule.link else state
+        arrays.state[allowed.first_leg] = arrays.state[allowed.leg] = LINKED if rule.link else step.state
         arrays.first_leg[allowed.leg] = allowed.first_leg
         for name, values in allowed.evidence.items():
             arrays.add_evidence(name, allowed.first_leg, values)
+        if step.compared and not rule.link:
+            differing = allowed.where(step.compared.differ(allowed))
+            arrays.state[differing.first_leg] = arrays.state[differing.leg] = _DIFFERING
         return found.where(is_blocked)
 
     found = rule.find(unmatched)
@@ -163,9 +210,20 @@ def _is_blocked(arrays: RowArrays, found: Matches) -> Mask:
 
 def _group_links(keys: Batch) -> Batch:
     """Take linked rows out of their keys, and make each link a group of its own for the cascade."""
+    keys, links = _take_out_groups(keys, LINKED)
+    keys.arrays.state[links.position] = UNMATCHED
+    return Batch.concat([keys, links])
+
+
+def _take_out_groups(keys: Batch, state: int) -> tuple[Batch, Batch]:
+    """Return the keys without the rows of one state, and those rows in the groups in which a rule found them."""
     arrays = keys.arrays
-    linked = np.flatnonzero(arrays.state == LINKED)
-    linked = linked.take(sort_order(arrays.first_leg.take(linked)))
-    keys = keys.where(keys.state != LINKED)
-    arrays.state[linked] = UNMATCHED
-    return Batch.concat([keys, Batch(arrays, linked, run_starts(arrays.first_leg.take(linked)))])
+    rows = np.flatnonzero(arrays.state == state)
+    rows = rows.take(sort_order(arrays.first_leg.take(rows)))
+    return keys.where(keys.state != state), Batch(arrays, rows, run_starts(arrays.first_leg.take(rows)))
+
+
+def _list_pairs(groups: Batch) -> OneToOne:
+    """Return the positions of the groups that have one row a side."""
+    first = groups.starts[np.diff(groups.starts, append=len(groups)) == 2]
+    return OneToOne(groups.position.take(first), groups.position.take(first + 1))

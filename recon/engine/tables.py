@@ -14,9 +14,9 @@ from recon.engine.settings import OutputSchema
 from recon.engine.totals import Totals
 from recon.matching.rule import Rule
 from recon.parallel import cached, parallel_map
-from recon.schema import CURRENCY, SIDE, SIDES, TableName, as_money
+from recon.schema import CURRENCY, KEPT, SIDE, SIDES, TableName, as_money
 
-_MONEY = ("amount", "difference", "exchange_difference")
+_MONEY = ("amount", "difference", "exchange_difference", "overcharge")
 _CODED_TEXT = ("currency", "rule", "note")
 _IS_MATCHED = "recon_is_matched"
 _Makers = dict[str, Callable[[], pl.Series]]
@@ -86,9 +86,10 @@ class EngineResult:
         given = [pl.concat([names.new_from_index(number, frame.height) for number, frame in enumerate(sides)])]
         dtypes = {"id": self.schema.id, **self.schema.by, "currency": CURRENCY}
         for name in columns:
-            if name == "description":  # Perhaps only one side has it.
-                blank = pl.Series(name, dtype=pl.String)
-                given.append(pl.concat([frame[name] if name in frame else blank.clear(len(frame)) for frame in sides]))
+            if name in self.schema.kept:
+                given.append(_concat_where_present(sides, KEPT + name, self.schema.kept[name]).alias(name))
+            elif name == "description":
+                given.append(_concat_where_present(sides, name, pl.String()))
             elif name in sides[0].columns:
                 given.append(pl.concat([frame[name].cast(dtypes.get(name, frame[name].dtype)) for frame in sides]))
         return pl.DataFrame(given)
@@ -145,9 +146,10 @@ class EngineResult:
             "counterpart_id": lambda: cases.counterpart_id(self.schema.id),
             "days_apart": cases.days_apart,
             "note": cases.note,
+            "overcharge": lambda: cases.overcharge(self.schema.settings.fee_rules),
             "case_id": lambda: self._group_ids(cases.first_row),
-            "case_type": cases.case_type,
-            "type": cases.type,
+            "case_type": lambda: cases.case_type(self.schema.type),
+            "type": lambda: cases.type(self.schema.type),
         }
         rows = self._input_columns(self._arrays.input.valid, columns)
         if not isinstance(cases.position, slice):
@@ -170,3 +172,9 @@ class EngineResult:
 
     def _group_ids(self, first_row: Ints) -> pl.Series:
         return pl.Series(fill_by_slice(len(first_row), np.int64, lambda part: self._arrays.group_id(first_row[part])))
+
+
+def _concat_where_present(sides: BothSides, name: str, dtype: pl.DataType) -> pl.Series:
+    """Put a column of both sides end to end, with nulls for a side that lacks it."""
+    blank = pl.Series(name, dtype=dtype)
+    return pl.concat([frame[name].cast(dtype) if name in frame else blank.clear(len(frame)) for frame in sides])

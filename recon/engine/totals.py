@@ -10,7 +10,7 @@ from polars import col
 from recon.display import format_value
 from recon.engine.differences import signed_amount
 from recon.errors import ReconError
-from recon.schema import SET_ASIDE, SIDES, TYPES, UNMATCHED, Side, Status
+from recon.schema import ALL_TYPES, SET_ASIDE, SIDES, TYPES, UNMATCHED, Side, Status
 
 STATUS = "recon_status"  # In a one-off run, a `by` column may be called status.
 _SUMS = ("rows", "amount", "difference")
@@ -59,7 +59,7 @@ class Totals:
     def from_summary(cls, summary: pl.DataFrame) -> "Totals":
         """Take a summary table's word for the totals. It does not give their differences."""
         outcome = col("outcome")
-        status = pl.when(outcome.is_in(TYPES)).then(pl.lit("open")).when(outcome.is_in(["rejected", *SET_ASIDE]))
+        status = pl.when(outcome.is_in(ALL_TYPES)).then(pl.lit("open")).when(outcome.is_in(["rejected", *SET_ASIDE]))
         frame = summary.with_columns(status.then(outcome).otherwise(pl.lit("matched")).alias(STATUS), difference=0)
         return cls.from_frame(frame, summary.schema)
 
@@ -94,7 +94,7 @@ class Totals:
         return self._rows_by_outcome("matched")
 
     def rows_by_type(self) -> dict[str, int]:
-        """Count the open rows of all eight types, in the cascade's order."""
+        """Count the open rows of all eight types, in the cascade's order, and any of `field_mismatch`."""
         return dict.fromkeys(TYPES, 0) | self._rows_by_outcome("open")
 
     def _rows_by_outcome(self, status: Status) -> dict[str, int]:

@@ -44,6 +44,7 @@ class Plan:
         for reader in readers:
             check_fields(reader, settings)
         dtypes = [{name: reader.dtype(name) for name in ("id", *reader.fields)} for reader in readers]
+        settings.check_conditions(*dtypes)
         return cls(readers, OutputSchema.from_sides(settings, *dtypes))
 
     @property
@@ -102,6 +103,8 @@ def check_fields(reader: Reader, settings: Settings) -> None:
             f"{reader.where} has no reference, so the default rules would match nothing. Use "
             'rules="narrative" (--rules narrative), which matches on amounts, dates and descriptions.'
         )
+    side: Side = "source" if reader.name == "source" else "target"
+    settings.check_formulas(side, {name: field.dtype for name, field in reader.fields.items()})
     has_rates = any("exchange_difference" in rule.evidence for rule in settings.rules)
     if "currency" not in reader.fields and (has_rates or "currency" in settings.by):
         raise ReconError(

@@ -12,7 +12,7 @@ from recon.connectors.base import ReadOptions
 from recon.errors import ReconError, first_line
 from recon.options import validate_options
 from recon.paths import Location
-from recon.schema import MAX_DECIMALS, PLACEHOLDERS
+from recon.schema import KEPT, MAX_DECIMALS, PLACEHOLDERS
 
 
 class _Omitted(enum.Enum):
@@ -57,6 +57,7 @@ class Feed:
         currency_code: A constant currency, for data without the column.
         id: A label for the row; by default its position.
         description: Free text.
+        keep: Further columns to carry into every row table; or a table of new names, and columns or expressions.
         filter: An expression or SQL text. Only rows for which it is true take part; the others are counted.
         has_header: Whether text files and sheets name their columns. If not, they are `column_0`, `column_1`...
         separator: The character between the cells of a text file. By default, its header shows it.
@@ -89,6 +90,7 @@ class Feed:
     currency_code: str | None = None
     id: Column = OMITTED
     description: Column = OMITTED
+    keep: Sequence[str] | Mapping[str, str | pl.Expr] = ()
     filter: str | pl.Expr | None = None
     has_header: bool = True
     separator: str | None = None
@@ -97,6 +99,8 @@ class Feed:
     storage_options: Mapping[str, str] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
+        if isinstance(self.keep, str):
+            object.__setattr__(self, "keep", [self.keep])
         validate_options(self)
         self._check_fields()
         self._check_direction()
@@ -109,6 +113,14 @@ class Feed:
             return pl.sql_expr(self.filter) if isinstance(self.filter, str) else self.filter
         except pl.exceptions.PolarsError as error:
             raise ReconError(f"filter {self.filter!r} is not a SQL expression: {first_line(error)}") from None
+
+    @property
+    def kept_columns(self) -> dict[str, str | pl.Expr]:
+        """`keep`, under the names by which the rows hold it."""
+        named = self.keep if isinstance(self.keep, Mapping) else {name: name for name in self.keep}
+        if not all(isinstance(name, str) and isinstance(it, str | pl.Expr) for name, it in named.items()):
+            raise ReconError(f"keep must give a column or an expression for each name, not {self.keep!r}.")
+        return {KEPT + name: column for name, column in named.items()}
 
     @property
     def amount_fields(self) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ import polars as pl
 from recon.connectors.headers import find_header, is_value
 from recon.errors import ReconError, first_line, suggest_names
 from recon.feeds.feed import OMITTED, Feed
+from recon.schema import IfPresent
 
 # Keys for what is read with the fields but is not passed on. No column in `by` is likely to be called so.
 DIRECTION, FILTER = "credit or debit", "passes the filter"
@@ -48,10 +49,10 @@ class InputColumns:
         wanted[DIRECTION] = feed.direction
         if feed.currency_code is not None:
             wanted["currency"] = pl.lit(feed.currency_code)
-        fields = {}
+        fields, extra = {}, {**extra, **feed.kept_columns}
         for name, column in {**wanted, **extra}.items():
             is_absent = column is OMITTED and name in _OPTIONAL and self._find(name) is None
-            if column is None or is_absent:
+            if column is None or is_absent or (isinstance(column, IfPresent) and self._find(column) is None):
                 continue
             column = name if column is OMITTED else column
             if isinstance(column, pl.Expr):

@@ -28,7 +28,7 @@ from recon.results.sinks import ParquetSink
 from recon.schema import SIDES, Side
 
 # These keys stand at the top level of a job file, and `recon run` has a flag for each.
-SETTINGS_KEYS = ("by", "scale", "interning")
+SETTINGS_KEYS = ("by", "compare", "scale", "interning")
 RESOURCES_KEYS = ("memory_limit", "scheduler", "temp_dir")
 _TABLES = ("source", "target", "rules", "output", "state", "alerts")
 _DATABASE = ("uri", "table", "query")

@@ -75,26 +75,37 @@ class Fee:
     Args:
         percent: Of the row's size, rounded half up to `digits` decimals.
         fixed: Added for each row.
+
+    Either may be an expression over the source's columns, and a rule's `fee` may be one expression for the whole fee.
     """
 
-    percent: Number = 0
-    fixed: Number = 0
+    percent: Number | pl.Expr = 0
+    fixed: Number | pl.Expr = 0
     digits: Annotated[int, Interval(ge=0, le=MAX_DECIMALS)] = 2
 
     def __post_init__(self) -> None:
         validate_options(self)
-        if _parse_percent(self.percent, "percent") < 0 or parse_number(self.fixed, "fixed") < 0:
+        percent, fixed = (0 if isinstance(part, pl.Expr) else part for part in (self.percent, self.fixed))
+        if _parse_percent(percent, "percent") < 0 or parse_number(fixed, "fixed") < 0:
             raise ReconError("A fee's percent and fixed part cannot be negative.")
 
     @classmethod
-    def of(cls, option: "Fee | Mapping[str, Any] | None") -> "Fee | None":
+    def of(cls, option: "Fee | Mapping[str, Any] | pl.Expr | None") -> "Fee | None":
+        if isinstance(option, pl.Expr):
+            return cls(fixed=option)
         return build_options(cls, dict(option), "fee") if isinstance(option, Mapping) else option
+
+    @property
+    def has_expression(self) -> bool:
+        return isinstance(self.percent, pl.Expr) or isinstance(self.fixed, pl.Expr)
 
     def deduct_from(self, amount: Ints, scale: int) -> Ints:
         """Return the amounts less their fees. A fee lowers an amount of either sign.
 
         At 2.9% and 0.30, the fee on 19.99 is 0.58 + 0.30. So 19.99 becomes 19.11, and -19.99 becomes -20.87.
         """
+        assert not isinstance(self.percent, pl.Expr), "`FeeFormula` works out expressions."
+        assert not isinstance(self.fixed, pl.Expr)
         size, fraction = np.abs(amount), _parse_percent(self.percent, "percent")
         step = 10 ** max(scale - self.digits, 0)  # The units that the fee is rounded to.
         if step == 1:

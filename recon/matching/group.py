@@ -65,6 +65,10 @@ class Group(AmountRule):
             last_day[clusters.position] = np.minimum(last_of_cluster, own_day + MAX_BATCH_WAIT_DAYS)
         return last_day.take(unmatched.position)
 
+    def takes_so_many(self, sources: Ints, targets: Ints) -> Mask:
+        fewer, more = np.minimum(sources, targets), np.maximum(sources, targets)
+        return fewer > 0 if self.many_to_many else (fewer == 1) & (more > 1)
+
     def _regroup(self, rows: Batch) -> Batch:
         groups = group_by_keys(self.keys, rows)
         return merge_overlapping_groups(groups) if self.has_pattern else groups
@@ -72,9 +76,7 @@ class Group(AmountRule):
     def _match_groups(self, rows: Batch) -> Matches:
         clusters = self._split_into_clusters(rows if self.many_to_many else rows.with_three_or_more())
         targets, sources = clusters.count(clusters.is_target), clusters.count(~clusters.is_target)
-        fewer, more = np.minimum(sources, targets), np.maximum(sources, targets)
-        has_right_shape = fewer > 0 if self.many_to_many else (fewer == 1) & (more > 1)
-        clusters = clusters.where(has_right_shape.take(clusters.code))
+        clusters = clusters.where(self.takes_so_many(sources, targets).take(clusters.code))
 
         fits, deviation = self._compare_totals(clusters)
         if self._counts_from_last_row:

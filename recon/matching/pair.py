@@ -13,6 +13,7 @@ from recon.matching.keys import group_by_keys
 from recon.matching.near_amounts import match_best_first
 from recon.matching.rule import AmountRule, Matches, explain_closest_pair
 from recon.parallel import parallel_map
+from recon.schema import FIELD_MISMATCH
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -28,6 +29,11 @@ class Pair(AmountRule):
     kind: ClassVar[str] = "pair"
 
     order: Literal["nearest", "oldest"] = "nearest"
+
+    @property
+    def prefers_agreeing_rows(self) -> bool:
+        """Oldest first, passing over a row that disagrees would put all later ones out of step."""
+        return self.is_keyed and self.order == "nearest" and not self.link
 
     def find(self, unmatched: Batch) -> Matches:
         """Send each group to the cheapest search that can decide it. The first line that fits applies.
@@ -102,6 +108,8 @@ class Pair(AmountRule):
             return [self._why_keys_differ(source, target), self._why_amounts_differ(source, target), days]
 
         reason = "another row fits as well or better"
-        if sources.height == targets.height == 1 and self.is_keyed:
+        if "type" in sources and FIELD_MISMATCH in sources["type"].to_list():
+            reason = "they fit, but a compared field differs"
+        elif sources.height == targets.height == 1 and self.is_keyed:
             reason = "they fit, but an earlier rule linked them or their match was undone"
         return explain_closest_pair(sources, targets, reasons_of) or self._remaining_reason(reason)

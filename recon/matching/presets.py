@@ -1,10 +1,12 @@
 """The built-in lists of rules, and rules as plain tables: the way job files write them and stores remember them."""
 
 import dataclasses
+import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from recon.batch.row_arrays import MAX_RULES
 from recon.errors import ReconError, suggest_names
@@ -17,7 +19,7 @@ from recon.matching.series import Series
 from recon.matching.similar import Similar
 from recon.matching.subset import Subset
 from recon.options import build_options, check_keys
-from recon.schema import SET_ASIDE, TYPES
+from recon.schema import ALL_TYPES, SET_ASIDE
 
 DEFAULT_RULES: tuple[Rule, ...] = (
     Series(days=3, name="series"),
@@ -61,7 +63,7 @@ def rules_from(rules: Sequence[Rule] | str | None) -> tuple[Rule, ...]:
         for number, rule in enumerate(rules, 1)
     ]
     # Rule names and types share the `outcome` column of the summary.
-    taken: set[str | None] = {*TYPES, *SET_ASIDE, "rejected", "filtered", "manual"}
+    taken: set[str | None] = {*ALL_TYPES, *SET_ASIDE, "rejected", "filtered", "manual"}
     for rule in named:
         if rule.name in taken:
             raise ReconError(f"The name {rule.name!r} is taken, by another rule or by an outcome. Choose another.")
@@ -80,7 +82,10 @@ def rules_to_tables(rules: Sequence[Rule]) -> list[dict[str, Any]]:
     Stores compare these tables to see whether the rules have changed, so the same rule must always give the same table.
     An expression becomes its text, which describes the rule but cannot run it.
     """
-    return [{"kind": rule.kind, **_to_json_value(rule.options)} for rule in rules]
+    return [
+        {"kind": rule.kind} | {name: _to_json_value(it, name in ("where", "fee")) for name, it in rule.options.items()}
+        for rule in rules
+    ]
 
 
 def rules_without_rates(rules: Sequence[Rule]) -> list[dict[str, Any]]:
@@ -97,17 +102,36 @@ def _read_table(table: object, where: str) -> Sequence[Rule]:
         return PRESETS[kind]
     if kind not in RULE_KINDS:
         raise ReconError(f"{where} needs a known kind, not {kind!r}. {suggest_names(kind, [*RULE_KINDS, *PRESETS])}")
-    return [build_options(RULE_KINDS[kind], {key: value for key, value in table.items() if key != "kind"}, where)]
+    return [build_options(RULE_KINDS[kind], {key: _restore(it) for key, it in table.items() if key != "kind"}, where)]
 
 
-def _to_json_value(value: Any) -> Any:
+def _restore(value: Any) -> Any:
+    """Put a stand-in for each formula that `_to_json_value` has described. It will do for explaining a rule."""
+    if not isinstance(value, dict):
+        return value
+    if value.keys() == {"expression", "digest"}:
+        return pl.col(str(value["expression"]))
+    return {key: _restore(item) for key, item in value.items()}
+
+
+def _to_json_value(value: Any, has_formulas: bool = False) -> Any:
     """Turn an option into tables, lists, whole numbers and text. A float becomes text, so that it stays exact."""
     if isinstance(value, np.generic):  # A table such as a fee's may still hold NumPy's numbers.
         value = value.item()
+    if has_formulas and isinstance(value, pl.Expr):
+        return {"expression": str(value), "digest": _digest(value)}
     if dataclasses.is_dataclass(value):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
-        return {key: _to_json_value(item) for key, item in value.items() if item is not None}
+        return {key: _to_json_value(item, has_formulas) for key, item in value.items() if item is not None}
     if isinstance(value, list | tuple):
         return [_to_json_value(item) for item in value]
     return value if isinstance(value, bool | int) else str(value)
+
+
+def _digest(expression: pl.Expr) -> str:
+    """Hash an expression whole. Its text leaves out some of it, such as the rates of a table."""
+    try:
+        return hashlib.sha256(expression.meta.serialize()).hexdigest()[:16]
+    except pl.exceptions.PolarsError:  # It calls a Python function that cannot be serialised.
+        return ""

@@ -18,6 +18,8 @@ from recon.display import format_value
 from recon.errors import ReconError
 from recon.matching.amounts import Fee, Limits, Rates, RateTable, Tolerance
 from recon.matching.calendars import Calendar, CalendarOption
+from recon.matching.fees import FeeFormula
+from recon.matching.formulas import Formula, Where, parse_where
 from recon.matching.keys import Key, On, parse_keys
 from recon.matching.window import Days, Window
 from recon.options import validate_options
@@ -88,6 +90,8 @@ class Rule(ABC):
             holidays as dates or as an object of the `holidays` library, or a `Calendar`.
         on: What rows must share in place of the key: a column, an expression, a `Key`, or a list of these.
         link: Puts the rows into one case instead of matching them.
+        where: Limits the rows that the rule sees: an expression or SQL text, which holds for each side that has its
+            columns, or a table with one for `source`, for `target` or for each.
     """
 
     # Job files and stores call a rule by its kind, and its options by the names of its fields. Neither may change.
@@ -98,10 +102,11 @@ class Rule(ABC):
     calendar: CalendarOption | None = None
     on: On | Sequence[On] | None = None
     link: bool = False
+    where: Where | None = None
 
     def __post_init__(self) -> None:
         validate_options(self)
-        _ = self.window, self.keys  # A bad option fails here, not in the middle of a run.
+        _ = self.window, self.keys, self.conditions  # A bad option fails here, not in the middle of a run.
 
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in self.options.items())
@@ -128,6 +133,37 @@ class Rule(ABC):
     def keys(self) -> list[Key]:
         """The keys that `on` gives. There are none if the rule uses the feed's own."""
         return parse_keys(self.on)
+
+    @cached
+    def conditions(self) -> dict[Side, Formula]:
+        """`where`, for each side that it may limit."""
+        return parse_where(self.where)
+
+    @property
+    def fee_formula(self) -> FeeFormula | None:
+        """A fee that is an expression. The engine deducts it before the rule sees the rows."""
+        return None
+
+    def formulas(self, side: Side) -> list[Formula]:
+        """Return all of its expressions over the rows of a side."""
+        fee = self.fee_formula if side == "source" else None
+        condition = [self.conditions[side]] if side in self.conditions else []
+        return [*condition, fee.percent, fee.fixed] if fee else condition
+
+    def test_where(self, rows: pl.DataFrame, side: Side, scale: int) -> pl.Series | None:
+        """Mark those of a side's valid rows that the rule sees, or return None if it sees them all."""
+        condition = self.conditions.get(side)
+        if condition is None or (condition.is_optional and condition.missing_from(rows.columns)):
+            return None
+        fits = condition.evaluate(rows, side, scale)
+        if fits.dtype != pl.Boolean:
+            raise ReconError("where must be true or false for each row, as in kind = 'card'.")
+        return fits.fill_null(False)
+
+    @property
+    def prefers_agreeing_rows(self) -> bool:
+        """Whether it should first be run on the rows of a key that agree on the fields of `compare`."""
+        return False
 
     @property
     def has_pattern(self) -> bool:
@@ -194,6 +230,10 @@ class Rule(ABC):
 
     def _remaining_reason(self, reason: str) -> str:
         """Word the reason for rows whose dates and amounts fit. The tables lack the `on` columns, which may differ."""
+        if self.fee_formula:
+            reason = f"the amounts differ after the fee, or {reason}"
+        if self.conditions:
+            reason = f"where leaves a row out, or {reason}"
         if not self.keys:
             return reason
         return f"{', '.join(map(str, self.keys))} differs, or {reason}"
@@ -207,13 +247,13 @@ class AmountRule(Rule):
         tolerance: How far the target may be from the amount expected: a number, or a pair (lowest, highest)
             of target minus expected. A rule that links may take `"any"`.
         percent: The same, as a percentage of the amount expected. Given both, both must hold.
-        fee: Expected to be deducted from each source row.
+        fee: Expected to be deducted from each source row: a `Fee`, or an expression.
         rates: A table of `base`, `quote`, `rate` and optionally `date`, through which currencies are compared.
     """
 
     tolerance: Limits | None = None
     percent: Limits | None = None
-    fee: Fee | Mapping[str, Any] | None = None
+    fee: Fee | Mapping[str, Any] | pl.Expr | None = None
     rates: RateTable | None = None
 
     def __post_init__(self) -> None:
@@ -229,7 +269,18 @@ class AmountRule(Rule):
 
     @cached
     def expected_fee(self) -> Fee | None:
-        return Fee.of(self.fee)
+        """A fee that follows from the amount alone. The searches deduct it themselves."""
+        fee = Fee.of(self.fee)
+        return None if fee is None or fee.has_expression else fee
+
+    @property
+    def fee_formula(self) -> FeeFormula | None:
+        fee = Fee.of(self.fee)
+        return FeeFormula.of(fee) if fee and fee.has_expression else None
+
+    def takes_so_many(self, sources: Ints, targets: Ints) -> Mask:
+        """Mark the numbers of rows of which the rule could make one match."""
+        return (sources == 1) & (targets == 1)
 
     @cached
     def exchange_rates(self) -> Rates | None:
@@ -252,7 +303,7 @@ class AmountRule(Rule):
 
     @property
     def is_exact(self) -> bool:
-        return self.link or self.needs_equal_amounts
+        return self.link or (self.needs_equal_amounts and self.fee is None)
 
     @property
     def evidence(self) -> tuple[str, ...]:
@@ -282,6 +333,8 @@ class AmountRule(Rule):
         return (amount >= lowest) & (amount <= highest)
 
     def _why_amounts_differ(self, sources: pl.DataFrame, targets: pl.DataFrame) -> str | None:
+        if self.fee_formula:  # The tables lack the columns that it needs.
+            return None
         dtype = sources["amount"].dtype
         assert isinstance(dtype, pl.Decimal)
         rows = pl.concat([side["amount", "currency", "date"] for side in (sources, targets)])

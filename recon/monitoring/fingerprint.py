@@ -24,7 +24,10 @@ _NEVER_COUNTED = ("data", "storage_options")
 def fingerprint(feeds: Sequence[Feed | None], settings: Settings) -> str:
     """Hash a job's columns, rules and settings. Paths, secrets and exchange rates are no part of it."""
     options = [_describe_feed(feed) for feed in feeds if feed is not None]
-    job = [options, rules_without_rates(settings.rules), list(settings.by), settings.scale]
+    job: list[object] = [options, rules_without_rates(settings.rules), list(settings.by), settings.scale]
+    for name, columns in (("by", settings.renamed_by), ("compare", settings.compare)):
+        if columns:
+            job.append({name: [[str(it.source), str(it.target)] for it in columns]})
     return hashlib.sha256(json.dumps(job, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 

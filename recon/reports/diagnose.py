@@ -13,11 +13,12 @@ import polars as pl
 from polars import col
 
 from recon import tuning
+from recon.column_text import format_dates
 from recon.display import format_count, format_toml
 from recon.reports.diagnose_amounts import find_amount_causes
 from recon.reports.diagnose_series import find_shifted_series
 from recon.reports.findings import MIN_BREAKS, Breaks, Finding, format_pair_rule, sample_rows, say_where_rule_goes
-from recon.results.tables import Tables, format_dates
+from recon.results.tables import Tables
 from recon.schema import OTHER_SIDE, SIDES, Side
 
 MAX_PREFIX_CHARACTERS = 24

@@ -21,11 +21,11 @@ from xlsxwriter.exceptions import FileCreateError
 from xlsxwriter.worksheet import Worksheet
 
 from recon import tuning
+from recon.column_text import format_as_text
 from recon.display import format_count, format_label, format_percent
 from recon.errors import ReconError
 from recon.reports.overview import Overview
 from recon.reports.wording import flatten_decisions
-from recon.results.tables import format_as_text
 from recon.schema import SET_ASIDE, UNMATCHED
 
 MAX_EXCEPTIONS = 10_000_000

@@ -9,13 +9,14 @@ from typing import Any, Literal
 import polars as pl
 from polars import col
 
+from recon.column_text import format_as_text, format_dates
 from recon.display import escape_controls, format_count, format_label, format_table, format_value
 from recon.errors import ReconError
 from recon.matching.presets import rules_from_tables
 from recon.matching.reversal import Reversal
 from recon.matching.rule import Rule
 from recon.reports.wording import TYPE_MEANINGS, flatten_decisions
-from recon.results.tables import RowsByTable, Tables, format_as_text, format_dates
+from recon.results.tables import RowsByTable, Tables
 from recon.schema import OTHER_SIDE, SIDES, TYPES
 
 MAX_ITEMS = 10  # This many cases are explained, and as many matches.
@@ -201,9 +202,14 @@ def _explain_case(
         headline=headline,
         rows=rows,
         rules={str(rule.name): _judge_case(rule, rows, candidates, tables.by) for rule in rules},
-        phases=[f"Phase {TYPES.index(name) + 1}, {name}: {TYPE_MEANINGS[name]}." for name in types],
+        phases=[_describe_phase(name) for name in types],
         candidates=None if candidates is None else _add_how_each_differs(candidates, rows, tables.by),
     )
+
+
+def _describe_phase(name: str) -> str:
+    phase = f"Phase {TYPES.index(name) + 1}" if name in TYPES else "Before the cascade"
+    return f"{phase}, {name}: {TYPE_MEANINGS[name]}."
 
 
 def _judge_case(rule: Rule, rows: pl.DataFrame, candidates: pl.DataFrame | None, by: Sequence[str]) -> str:

@@ -20,11 +20,12 @@ import polars as pl
 from markupsafe import Markup
 from polars import col
 
+from recon.column_text import format_as_text
 from recon.display import format_count, format_label, format_percent, format_value
 from recon.reports.charts import Chart, Run, chart_durations, chart_new_exceptions
 from recon.reports.overview import Overview
 from recon.reports.wording import NOTE_MEANINGS, TYPE_MEANINGS, flatten_decisions
-from recon.results.tables import Tables, format_as_text
+from recon.results.tables import Tables
 from recon.schema import SET_ASIDE, SIDES
 from recon.version import __version__
 

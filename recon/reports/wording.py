@@ -12,6 +12,7 @@ TYPE_MEANINGS = {
     "date_mismatch": "one row on each side, with the same amount on different days",
     "missing_in_target": "a source row with no target row left for it",
     "missing_in_source": "a target row with no source row left for it",
+    "field_mismatch": "a rule would match the rows, but a compared field differs",
 }
 NOTE_MEANINGS = {  # The other notes speak for themselves.
     "already_matched": "Reference already matched",

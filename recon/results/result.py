@@ -1,5 +1,6 @@
 """The result of `recon.reconcile`: lazy tables over one run."""
 
+import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
 
@@ -13,9 +14,7 @@ from recon.results.one_off import RunTables
 from recon.results.parquet import DEFAULT_COMPRESSION, Compression
 from recon.results.sinks import ParquetSink
 from recon.results.tables import SKIPPED_LINES
-from recon.schema import SIDES, Side, TableName
-
-_TAGS = {"recon_match_id": pl.Int64(), "recon_case_id": pl.Int64(), "recon_outcome": pl.String()}
+from recon.schema import SIDES, TAGS, Side, TableName
 
 
 class Result:
@@ -103,27 +102,29 @@ class Result:
         )
 
     def _input_rows(self, side: Side) -> pl.LazyFrame:
-        own = {name: dtype for name, dtype in self._input_schemas[SIDES.index(side)].items() if name not in _TAGS}
+        given = self._input_schemas[SIDES.index(side)]
+        renamed = _rename_earlier_tags(given.names())
+        own = {renamed.get(name, name): dtype for name, dtype in given.items()}
 
         def build(columns: list[str]) -> pl.LazyFrame:
             rows = self._tables.inputs.snapshots[SIDES.index(side)]
             assert rows is not None, "The run of a Result always keeps its input."
-            row = "_" + max([*own, *_TAGS], key=len)  # A name that no column has.
+            row = "_" + max([*own, *TAGS], key=len)  # A name that no column has.
             # A partitioned run may have read Categoricals as text.
             kept = [pl.selectors.by_name(name).cast(dtype) for name, dtype in own.items() if name in columns]
-            numbered = rows.select(*kept, pl.int_range(pl.len()).alias(row))
+            numbered = rows.rename(renamed).select(*kept, pl.int_range(pl.len()).alias(row))
             tagged = numbered.join(self._tags(side).rename({"row": row}), on=row, how="left", maintain_order="left")
             outcome = pl.col("recon_outcome").fill_null("filtered")
             return tagged.with_columns(outcome).select(pl.selectors.by_name(columns))
 
-        return defer_query(own | _TAGS, build)
+        return defer_query(own | TAGS, build)
 
     def _tags(self, side: Side) -> pl.LazyFrame:
         """Return what became of each `row` of a side that was not filtered out."""
 
         def select(name: TableName, **tags: str) -> pl.LazyFrame:
             rows = self._tables.table(name, ["side", "row", *tags.values()]).filter(side=side)
-            return rows.select("row", *(pl.col(column).cast(_TAGS[tag]).alias(tag) for tag, column in tags.items()))
+            return rows.select("row", *(pl.col(column).cast(TAGS[tag]).alias(tag) for tag, column in tags.items()))
 
         parts = [
             select("matches", recon_match_id="match_id", recon_outcome="rule"),
@@ -131,3 +132,9 @@ class Result:
             select("rejected").with_columns(recon_outcome=pl.lit("rejected")),
         ]
         return pl.concat(parts, how="diagonal")
+
+
+def _rename_earlier_tags(names: Sequence[str]) -> dict[str, str]:
+    """Number the tags that an earlier run has left on the input: the first run's end in `_1`, the second's in `_2`."""
+    number = next(n for n in itertools.count(1) if not any(f"{tag}_{n}" in names for tag in TAGS))
+    return {tag: f"{tag}_{number}" for tag in TAGS if tag in names}

@@ -17,6 +17,7 @@ from pathlib import Path
 import polars as pl
 from polars import col
 
+from recon.column_text import format_as_text
 from recon.engine.differences import check_match_differences
 from recon.engine.totals import Totals
 from recon.errors import ReconError
@@ -246,30 +247,5 @@ class Tables(ABC):
         return found
 
 
-_MAX_CALENDAR_DAYS = 95_000_000  # This is some 260,000 years either side of 1970. Polars cannot print a date beyond.
 _OPEN: tuple[Status, ...] = ("open",)
 _COUNTED_BY = {"matches": ("rule", "difference"), "exceptions": ("type", "difference"), "rejected": ()}
-
-
-def format_as_text(name: str, dtype: pl.DataType) -> pl.Expr:
-    """Spell a column of any type, such as a user's `id`, as a person would type it."""
-    column = pl.selectors.by_name(name).as_expr()
-    if dtype == pl.Date:
-        return format_dates(column)
-    if dtype == pl.Duration:
-        return column.dt.to_string("polars")
-    if dtype == pl.Binary:
-        return column.bin.encode("hex")
-    return column.cast(pl.String)
-
-
-def format_dates(dates: pl.Expr) -> pl.Expr:
-    """Spell dates in ISO 8601, or as a count of days where no calendar reaches.
-
-    A Polars date may lie far outside Python's years 1 to 9999. So a date from a user's rows leaves Polars as this
-    text or as a day number, and never as a `datetime.date`.
-    """
-    days = dates.to_physical()
-    printable = days.clip(-_MAX_CALENDAR_DAYS, _MAX_CALENDAR_DAYS)
-    as_count = days.cast(pl.String) + " days from 1970-01-01"
-    return pl.when(days == printable).then(printable.cast(pl.Date).cast(pl.String)).otherwise(as_count)

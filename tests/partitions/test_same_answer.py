@@ -27,7 +27,10 @@ RULES = [
     recon.Pair(days=5, tolerance="any", link=True),
     recon.Pair(days=1, on="account"),
     recon.Pair(days=1, on=recon.Key(source_pattern=r"(\d)$", target_pattern=r"(\d)$"), tolerance=1, link=True),
+    recon.Pair(days=3, where="account = 'a'", fee=pl.when(pl.col("amount") > 1).then(1)),
+    recon.Series(),
     recon.Group(days=2),
+    recon.Group(days=(0, 2)),
     recon.Group(days=1, many_to_many=True),
     recon.Group(days=0, on=pl.col("id") % 40),
     recon.Reversal(),
@@ -182,3 +185,12 @@ def test_a_table_on_disk_can_be_sunk_filtered_and_counted(tmp_path):
         assert on_disk.select(pl.len()).collect().item() == in_memory.collect().height
         assert on_disk.filter(rule="none").collect().is_empty()
     assert_frame_equal(pl.read_parquet(tmp_path / "sunk"), in_memory.filter(side="target").collect())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_kept_and_compared_columns(seed, tmp_path):
+    source, target = (side.with_columns(shop=pl.col("account").cast(pl.Categorical)) for side in flawed_books(seed))
+    feeds = recon.Feed(source, keep=["shop", "description"]), recon.Feed(target.rename({"account": "to"}), keep="shop")
+    rules = [*recon.DEFAULT_RULES, recon.Similar(min_score=0, where="amount > 1")]
+    columns = {"source": "account", "target": "to"}
+    both_ways(*feeds, tmp_path, rules=rules, **{"compare" if seed else "by": columns})

@@ -95,7 +95,7 @@ function sideColumns(found, side, line, lines, differs) {
 function heading(found) {
   const type = element("span", `type ${found.case_type}`, label(found.case_type));
   type.title = data.meanings[found.case_type];
-  const details = distinct(found.rows.map((row) => row.note)).map((note) => data.notes[note] ?? label(note));
+  const details = distinct(found.rows.map((row) => row.note)).map((note) => data.notes[note] ?? (note.includes(":") ? visible(note) : label(note)));
   if (found.rows.length > 1 && Number(found.difference) !== 0 && !differing(found).currency) {
     details.unshift(`Difference ${found.difference[0] === "-" ? "" : "+"}${money(found.difference)}`);
   } else if (found.case_type === "date_mismatch") {
