@@ -1,6 +1,7 @@
 """Parses a chunk's amounts and dates as far as each cell alone allows, and gives their values under a format."""
 
 from dataclasses import dataclass
+from datetime import date
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from recon.connectors.base import Chunk
 from recon.feeds.feed import Feed
 from recon.feeds.fields import DIRECTION
 from recon.parsing.amounts import set_null, to_units
-from recon.parsing.dates import to_days
+from recon.parsing.dates import place_in_year, to_days
 from recon.parsing.text_amounts import Mark, parse_amounts
 from recon.parsing.text_dates import DateOrder, ParsedDates, parse_dates
 from recon.parsing.words import CREDIT_WORDS, DEBIT_WORDS
@@ -51,7 +52,8 @@ class ParsedCells:
     def days(self, format: NumberAndDateFormat) -> pl.Series:
         if self.dates is None:
             return to_days(self.chunk.rows["date"], self.feed.timezone)
-        return self.dates.days(format.date_order)
+        days, year_start = self.dates.days(format.date_order), self.feed.year_start
+        return days if year_start is None else place_in_year(days, date.fromisoformat(year_start))
 
     def units(self, field: str, format: NumberAndDateFormat) -> pl.Series:
         """Give one field's part of each amount, with money in as positive, or null where it cannot be read."""

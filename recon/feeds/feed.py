@@ -1,5 +1,6 @@
 """A feed: one side's data, and what its columns mean."""
 
+import datetime
 import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -11,6 +12,7 @@ from annotated_types import Interval
 from recon.connectors.base import ReadOptions
 from recon.errors import ReconError, first_line
 from recon.options import validate_options
+from recon.parsing.dates import lacks_year
 from recon.paths import Location
 from recon.schema import KEPT, MAX_DECIMALS, PLACEHOLDERS
 
@@ -49,6 +51,7 @@ class Feed:
         sign: -1 flips every amount.
         date: A date, a timestamp or text.
         date_format: Spells out text dates, as in `"%d/%m/%Y"`. By default, each file's column shows it.
+        year_start: For a `date_format` without a year, the day from which its twelve months run, as in `"2026-01-01"`.
         timezone: The zone in which a zoned timestamp counts on its day.
         reference: Text or whole numbers.
         normalize: Whether the key is the reference upper-cased, without whitespace, `-` and `/`.
@@ -82,6 +85,7 @@ class Feed:
     sign: Literal[1, -1] = 1
     date: Column = OMITTED
     date_format: str | None = None
+    year_start: str | None = None
     timezone: str | None = None
     reference: Column = OMITTED
     normalize: bool = True
@@ -104,6 +108,7 @@ class Feed:
         validate_options(self)
         self._check_fields()
         self._check_direction()
+        self._check_year()
         self._check_reading()
         self.row_filter()
 
@@ -147,6 +152,14 @@ class Feed:
         credits, debits = ({word.strip().lower() for word in words} for words in (self.credit_words, self.debit_words))
         if credits & debits:
             raise ReconError(f"{min(credits & debits)!r} cannot be in both credit_words and debit_words.")
+
+    def _check_year(self) -> None:
+        if lacks_year(self.date_format or "") != (self.year_start is not None):
+            raise ReconError("year_start and a date_format without a year go together, as in '2026-01-01' and '%d%m'.")
+        try:
+            datetime.date.fromisoformat(self.year_start or "2026-01-01")
+        except ValueError:
+            raise ReconError(f"year_start must be a day such as '2026-01-01', not {self.year_start!r}.") from None
 
     def _check_reading(self) -> None:
         if self.timezone is not None:

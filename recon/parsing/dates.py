@@ -1,5 +1,6 @@
 """Turns timestamps, and text in a known format, into days. `text_dates` reads text whose format is not known."""
 
+import re
 from datetime import date
 from typing import cast
 
@@ -11,6 +12,8 @@ from recon.parsing.words import UNCALCULATED, WHY_UNCALCULATED
 # Formats of a fixed length come first, since Polars parses them several times as fast.
 _ISO_FORMATS = ["%Y-%m-%d", *(f"%Y-%m-%d{gap}%H:%M:%S{end}" for end in ("", "%.f", "%.f%#z") for gap in "T ")]
 _MIN_DAY = (date(1000, 1, 1) - date(1970, 1, 1)).days  # "%Y" would read 24 as the year 24.
+_NAMES_YEAR = r"%[-_0]?[YyCGgFDxvcs+]"
+_LEAP_YEAR = 2000
 
 
 def to_days(values: pl.Series, timezone: str | None) -> pl.Series:
@@ -22,7 +25,14 @@ def to_days(values: pl.Series, timezone: str | None) -> pl.Series:
 
 
 def parse_in_format(text: pl.Series, date_format: str, timezone: str | None) -> pl.Series:
-    """Read text as dates, with null where it does not fit the format."""
+    """Read text as dates, with null where it does not fit the format.
+
+    Under a format without a year, they are in a leap year until `place_in_year` moves them.
+    """
+    if lacks_year(date_format):
+        if date_format in ("%d%m", "%m%d"):
+            text = text.str.zfill(4)  # A spreadsheet drops the zero of 0203.
+        text, date_format = f"{_LEAP_YEAR} " + text, f"%Y {date_format}"
     try:
         if date_format == "%Y-%m-%d":
             days = text.str.to_date(date_format, strict=False)
@@ -33,6 +43,18 @@ def parse_in_format(text: pl.Series, date_format: str, timezone: str | None) -> 
     if cast(int, days.to_physical().min() or 0) < _MIN_DAY:
         return days.set(days.to_physical() < _MIN_DAY, None)
     return days
+
+
+def lacks_year(date_format: str) -> bool:
+    return bool(re.search("%[-_0]?[de]", date_format)) and not re.search(_NAMES_YEAR, date_format)
+
+
+def place_in_year(days: pl.Series, year_start: date) -> pl.Series:
+    """Move dates that were written without a year into the twelve months from `year_start`."""
+    month, day = pl.first().dt.month(), pl.first().dt.day()
+    is_earlier = (month < year_start.month) | ((month == year_start.month) & (day < year_start.day))
+    text = pl.concat_str(is_earlier.cast(pl.Int32) + year_start.year, month, day, separator="-")
+    return days.to_frame().select(text.str.to_date("%Y-%m-%d", strict=False).alias(days.name)).to_series()
 
 
 def find_iso_format(text: pl.Series) -> str | None:

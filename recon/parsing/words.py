@@ -66,9 +66,11 @@ WHY_UNCALCULATED = "formula has no stored value; open the workbook and save it"
 # What a direction column calls the two ways that money goes. These are plain words between the bars, not patterns.
 CREDIT_WORDS = (
     "c|cr|crdt|credit|crédit|credito|crédito|k|kredit|h|haben|gutschrift|eingang|bij|in|incoming|inflow|deposit|+"
+    "|haber|abono|entrada|avere|accredito|einnahme|income|uznanie|gelir|alacak|приход|收入|入金|입금|贷"
 )
 DEBIT_WORDS = (
     "d|dr|db|dbit|debit|débit|debito|débito|debet|s|soll|belastung|ausgang|af|out|outgoing|outflow|withdrawal|-"
+    "|debe|cargo|salida|saída|dare|addebito|ausgabe|expense|obciążenie|gider|borç|расход|支出|出金|출금|借"
 )
 
 # Labels that only a line of totals or balances carries.

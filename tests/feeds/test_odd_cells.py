@@ -147,3 +147,14 @@ def test_decisions_as_a_spreadsheet_saves_them(file, tmp_path, kind):
     else:
         path = workbook(tmp_path / "decisions.xlsx", Notes=[["Read me", "first"]], Cases=rows)
     assert store.decide(path)["why"].to_list() == ["Gebühr für März"]
+
+
+@pytest.mark.parametrize(
+    "date_format, cells", [("%d%m", ["3112", "201", "2902"]), ("%b %d", ["Dec 31", "Jan 2", "Feb 29"])]
+)
+def test_dates_without_a_year(file, date_format, cells):
+    path = file("date,amount", *(f"{cell},1.50" for cell in cells))
+    reading = read(path, reference=None, date_format=date_format, year_start="2025-07-01")
+    assert days(reading) == ["2025-12-31", "2026-01-02", None]
+    with pytest.raises(ReconError, match="year_start"):
+        read(path, reference=None, date_format=date_format)
