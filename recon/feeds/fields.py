@@ -114,4 +114,5 @@ def _check_dtype(name: str, field: Field, where: str) -> None:
     else:
         fits, wanted = not (dtype.is_nested() or dtype.is_object()), "plain values"
     if not fits:
-        raise ReconError(f"{where}: column {field.column!r} holds {dtype}, but {name} takes {wanted}.")
+        option = name.partition(":")[0].replace("column", "an expression")  # Further columns are named "keep:shop".
+        raise ReconError(f"{where}: column {field.column!r} holds {dtype}, but {option} takes {wanted}.")

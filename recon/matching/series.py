@@ -48,8 +48,11 @@ class Series(Rule):
         def count(pairs: Matches) -> Ints:
             return np.bincount(timeline.take(pairs.leg), minlength=len(rows.starts))
 
-        oldest_first = match_oldest_first(rows, self.window)
-        is_better = count(oldest_first) > count(match_nearest_first(rows, self.window))
+        # Where nearest first uses up a side, nothing can match more.
+        nearest_pairs = count(match_nearest_first(rows, self.window))
+        could_gain = nearest_pairs < np.minimum(rows.count(rows.is_target), rows.count(~rows.is_target))
+        oldest_first = match_oldest_first(rows.where(could_gain.take(rows.code)), self.window)
+        is_better = count(oldest_first) > nearest_pairs
         return oldest_first.where(is_better.take(timeline.take(oldest_first.leg)))
 
     def why_not(self, sources: pl.DataFrame, targets: pl.DataFrame) -> str:
