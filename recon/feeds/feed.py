@@ -62,6 +62,8 @@ class Feed:
         description: Free text.
         keep: Further columns to carry into every row table; or a table of new names, and columns or expressions.
         filter: An expression or SQL text. Only rows for which it is true take part; the others are counted.
+        replaces: Which rows of a store a delivery withdraws, if it lacks them: those that its `file` had before,
+            those of the `dates` that it covers, `all`, or `nothing`.
         has_header: Whether text files and sheets name their columns. If not, they are `column_0`, `column_1`...
         separator: The character between the cells of a text file. By default, its header shows it.
         encoding: The encoding of text files, as in `"cp1252"`. By default, it is detected.
@@ -96,6 +98,7 @@ class Feed:
     description: Column = OMITTED
     keep: Sequence[str] | Mapping[str, str | pl.Expr] = ()
     filter: str | pl.Expr | None = None
+    replaces: Literal["file", "dates", "all", "nothing"] = "file"
     has_header: bool = True
     separator: str | None = None
     encoding: str | None = None

@@ -20,6 +20,8 @@ from recon.feeds.validate import read_identifiers, validate_rows
 from recon.paths import Location, find_files, is_location
 from recon.schema import SKIPPED
 
+FILTERED = "the row does not pass the filter"
+
 
 @dataclass(frozen=True)
 class FeedRows:
@@ -84,7 +86,8 @@ class Reader:
     ) -> None:
         """`name` is the side, for messages. `extra` maps further columns of the rows to what they hold.
 
-        `origins` turns the names of files into labels. Rows then have one more column, with the label of their file.
+        `origins` is for a store. It turns the names of files into labels, and rows then have one more column, with the
+        label of their file. Rows that fail the filter then come too, among the rejected, with the reason `FILTERED`.
         """
         self.feed, self.name, self.scale, self._origins = feed, name, scale, origins
         self.connector = connect(feed, temp_dir)
@@ -210,12 +213,16 @@ class Reader:
         identifiers, format = read_identifiers(chunk.rows, self.feed, self.fields), formats.for_rows(chunk)
         valid, rejected, filtered = validate_rows(cells, identifiers, format, first_row, self.fields, self.scale)
         if self._origins is not None:
-            origins = self._origins(chunk.files)
-            valid, rejected = (it.with_columns(chunk.by_row(origins, it["row"], first_row)) for it in (valid, rejected))
+            origins, parts = self._origins(chunk.files), (valid, rejected, filtered)
+            valid, rejected, filtered = (it.with_columns(chunk.by_row(origins, it["row"], first_row)) for it in parts)
+            if filtered.height:
+                rejected = pl.concat([rejected, filtered.with_columns(reason=pl.lit(FILTERED))], how="diagonal")
+                rejected = rejected.sort("row")
         conventions = chunk.conventions | formats.conventions
         if self.feed.date_format is not None and not self.fields["date"].dtype.is_temporal():
             conventions |= {("dates", self.feed.date_format)}
-        return FeedRows(valid, rejected, chunk.rows.height - filtered, filtered, conventions, chunk.skipped)
+        rows = chunk.rows.height - filtered.height
+        return FeedRows(valid, rejected, rows, filtered.height, conventions, chunk.skipped)
 
     def _compute_fields(self, chunk: Chunk) -> Chunk:
         """Return the chunk with a column for each field, under the field's name."""

@@ -43,7 +43,7 @@ class Identifiers(NamedTuple):
 class ValidatedRows(NamedTuple):
     valid: pl.DataFrame
     rejected: pl.DataFrame
-    filtered: int  # How many rows the feed's filter took out. They are in neither table.
+    filtered: pl.DataFrame  # The rows that the feed's filter took out, as far as they could be read.
 
 
 def read_identifiers(rows: pl.DataFrame, feed: Feed, fields: Mapping[str, Field]) -> Identifiers:
@@ -105,15 +105,15 @@ def _split_rows(
     """
     rejected = [rows.clear().hstack(pl.DataFrame(schema=REJECTION))]
     if not errors and chunk.malformed_lines is None and feed.filter is None:
-        return ValidatedRows(rows, rejected[0], 0)
-    is_out, filtered = pl.repeat(False, rows.height, eager=True), 0
+        return ValidatedRows(rows, rejected[0], rows.clear())
+    is_out, filtered = pl.repeat(False, rows.height, eager=True), rows.clear()
     if chunk.malformed_lines is not None:
         is_out = chunk.malformed_lines["reason"].is_not_null()
         column = pl.lit(fields[feed.amount_fields[0]].column).alias("column")
         rejected.append(rows.filter(is_out).hstack(chunk.malformed_lines.filter(is_out).select(column, pl.all())))
     if feed.filter is not None:
         is_filtered = ~chunk.rows[FILTER].fill_null(False) & ~is_out
-        is_out, filtered = is_out | is_filtered, int(is_filtered.sum())
+        is_out, filtered = is_out | is_filtered, rows.filter(is_filtered)
     for error in errors:
         is_new = error.is_bad & ~is_out
         if is_new.any():

@@ -35,9 +35,15 @@ def _describe_feed(feed: Feed) -> dict[str, object]:
     options = {}
     for field in dataclasses.fields(feed):
         value = getattr(feed, field.name)
-        if field.name in _ALWAYS_COUNTED or (field.name not in _NEVER_COUNTED and value is not field.default):
+        if field.name in _ALWAYS_COUNTED or (
+            field.name not in _NEVER_COUNTED and not _is_default(value, field.default)
+        ):
             options[field.name] = describe_option(field.name, value)
     return options
+
+
+def _is_default(value: object, default: object) -> bool:
+    return type(value) is type(default) and value == default  # On an expression, `==` gives no truth value.
 
 
 def describe_option(name: str, option: object) -> object:

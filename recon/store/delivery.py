@@ -15,7 +15,7 @@ from recon.engine.settings import Settings
 from recon.errors import ReconError, translate_errors
 from recon.execution.spill import read_in_chunks
 from recon.feeds.feed import Feed
-from recon.feeds.reader import FeedRows, Reader, open_files
+from recon.feeds.reader import FILTERED, FeedRows, Reader, open_files
 from recon.monitoring.fingerprint import fingerprint
 from recon.parallel import parallel_map
 from recon.paths import FileStamp, Location, find_files, is_location, is_url, relative_path, stamp_file
@@ -67,7 +67,10 @@ class Delivery:
             first_row = next_row
             for part in parts:
                 frames = []
-                for given, columns in ((part.valid, blank.valid), (part.rejected, blank.rejected)):
+                for given, columns in (
+                    (part.valid, blank.valid),
+                    (part.rejected.filter(pl.col("reason") != FILTERED), blank.rejected),
+                ):
                     frame = state.schema.conform(self.side, given, reader.where).with_columns(pl.col("row") + first_row)
                     if VERSION in frame:
                         versions = _parse_versions(frame[VERSION])
