@@ -19,7 +19,7 @@ def bank():
     return books(ROWS)[1]
 
 
-def ratio(name, ours, bare, rounds=5):
+def ratio(name, ours, bare, rounds=5, beside="bare Polars"):
     seconds = {ours: [], bare: []}
     for _ in range(rounds):
         for run, times in seconds.items():
@@ -27,7 +27,7 @@ def ratio(name, ours, bare, rounds=5):
             run()
             times.append(time.perf_counter() - start)
     ours_s, bare_s = map(statistics.median, seconds.values())
-    print(f"\n{name}: {ours_s:.3f} s, {ours_s / bare_s:.2f} times bare Polars ({bare_s:.3f} s)")
+    print(f"\n{name}: {ours_s:.3f} s, {ours_s / bare_s:.2f} times {beside} ({bare_s:.3f} s)")
     return ours_s / bare_s
 
 
@@ -70,3 +70,23 @@ def test_many_small_files(kind, tmp_path):
         (pl.scan_csv(pattern, schema=rows.schema) if kind == "csv" else pl.scan_parquet(pattern)).collect()
 
     assert ratio(f"{FILES:,} {kind} files", reading(pattern, rows.height), bare) <= 2
+
+
+@pytest.mark.parametrize("states", ["total", "running_balance"])
+def test_controls_add_at_most_a_tenth(bank, tmp_path, states):
+    """A file that states a total or a running balance, beside the same rows and columns with nothing to check."""
+    rows = bank.with_columns(pl.lit("EUR").alias("currency"))
+    if states == "running_balance":
+        rows = rows.with_columns(balance=pl.col("amount").cum_sum())
+    rows.write_csv(plain := tmp_path / "plain.csv")
+    cells = {rows.columns[0]: "Total", "amount": str(rows["amount"].sum())}
+    footer = ",".join(cells.get(name, "") for name in rows.columns) + "\n" if states == "total" else ""
+    (stating := tmp_path / "stating.csv").write_bytes(plain.read_bytes() + footer.encode())
+
+    def checked():
+        assert Reader(Feed(stating), "target", 4, {}).read_all().controls["kind", "holds"].rows() == [(states, True)]
+
+    def unchecked():
+        assert Reader(Feed(plain, balance=None), "target", 4, {}).read_all().controls is None
+
+    assert ratio(states, checked, unchecked, beside="reading unchecked") <= 1.1

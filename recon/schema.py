@@ -1,5 +1,6 @@
 """The names and dtypes that every stage shares: sides, discrepancy types, statuses, tables and money."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import polars as pl
@@ -78,6 +79,25 @@ def control_columns(scale: int) -> Dtypes:
         **dict.fromkeys(("stated", "found"), money(scale)),
         "holds": pl.Boolean(),
         "line": pl.Int64(),
+    }
+
+
+def balance_columns(scale: int, by: Sequence[str]) -> Dtypes:
+    """Return the columns that say where each statement starts and ends. The balances have the sign of the rows.
+
+    | `basis`     | The balances                                                                  |
+    | ----------- | ----------------------------------------------------------------------------- |
+    | `statement` | are those of a bank's statement                                               |
+    | `rows`      | are an export's, or one follows from the other and the rows                   |
+    | `guess`     | are an export's, but nothing in it bears them out                             |
+    | `given`     | are only an `opening`, from the feed's `opening_balance`, and have no `origin` |
+    """
+    return {
+        **dict.fromkeys(("origin", "account", "currency", "number"), pl.String()),
+        "line": pl.Int64(),
+        **dict.fromkeys(("opening", "closing"), money(scale)),
+        **dict.fromkeys(("first_day", "last_day"), pl.Date()),
+        **dict.fromkeys(("basis", *(f"by {name}" for name in by)), pl.String()),
     }
 
 

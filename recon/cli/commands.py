@@ -138,9 +138,10 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
 
 def write_report(options: argparse.Namespace) -> int:
     written = report(options.path, options.out)
-    for line in filter(None, [written.proof_failure, *written.notes, f"The report is in {written.path}"]):
+    failures = [written.proof_failure, written.control_failure]
+    for line in filter(None, [*failures, *written.notes, f"The report is in {written.path}"]):
         print(escape_controls(line))
-    return EXIT_NEEDS_ATTENTION if written.proof_failure else EXIT_DONE
+    return EXIT_NEEDS_ATTENTION if any(failures) else EXIT_DONE
 
 
 def add_explain_arguments(parser: argparse.ArgumentParser) -> None:

@@ -73,6 +73,8 @@ def _choose_syntax(name: str, annotation: Any) -> _Syntax:
     """
     if name == "separator":
         return _Syntax("CHARACTER|tab", _parse_separator)
+    if name == "opening_balance":
+        return _Syntax("AMOUNT", str)
     if name == "filter":
         return _Syntax("SQL", str)
 

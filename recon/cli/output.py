@@ -14,6 +14,7 @@ from recon.display import escape_controls, format_count, format_label, format_pe
 from recon.jobs.job import Job
 from recon.monitoring.record import RunRecord
 from recon.paths import redact_url
+from recon.results.controls import describe_completeness
 from recon.stages import log
 
 EXIT_DONE = 0
@@ -96,10 +97,12 @@ class _Progress(logging.Handler):
 
 
 def format_summary(record: RunRecord, job: Job) -> str:
-    """Say what a run did: the headline, the counts and amounts, what needs attention, and where the output is."""
+    """Say what a run did: any failed control, the headline, the counts, what needs attention, and the output."""
     has_store = job.state is not None
     paragraphs = [
+        escape_controls(record.control_failure or ""),
         _format_nightly_headline(record) if has_store else _format_one_off_headline(record),
+        _format_claims(record),
         _format_row_counts("Matched by", record.matched_by_rule),
         _format_row_counts("Exceptions", record.exceptions_by_type),
         _format_amounts(record),
@@ -126,6 +129,21 @@ def _format_nightly_headline(record: RunRecord) -> str:
         f"opened {format_count(record.exceptions_new, 'exception')} and closed {record.exceptions_closed:,}.\n"
         f"The store has {_format_open_exceptions(record)}, and {format_count(record.rows_pending, 'pending row')}. "
         "The proof holds."
+    )
+
+
+def _format_claims(record: RunRecord) -> str:
+    """Keep apart the three things that a run can say, so that the first is not taken for the others."""
+    left = [
+        (record.cases_open, "open case"),
+        (record.rows_pending, "pending row"),
+        (record.rejected_open, "rejected row"),
+    ]
+    still_open = ", ".join(format_count(*it) for it in left if it[0])
+    return (
+        "Accounted for  yes, every row that was read is in one table\n"
+        f"Complete       {describe_completeness(record.controls)}\n"
+        f"Reconciled     {'yes, nothing is open' if record.reconciled else f'no, {still_open}'}"
     )
 
 
@@ -175,7 +193,9 @@ def _list_notes(record: RunRecord, has_store: bool) -> list[str]:
         )
     elif record.rejected_open:
         notes.append(f"{record.rejected_open:,} row(s) could not be read; rejected.parquet gives the reasons.")
-    return notes + [f"Alert: {alert['message']}" for alert in record.alerts]
+    if record.control_failure:
+        notes.append(f"{'`store.controls`' if has_store else 'controls.parquet'} lists every control.")
+    return notes + [f"Alert: {alert['message']}" for alert in record.alerts if alert["kind"] != "control"]
 
 
 def _list_outputs(record: RunRecord, job: Job) -> list[str]:

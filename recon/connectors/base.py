@@ -1,8 +1,9 @@
 """The one way in: a `Connector` gives the rows of a frame, of files or of a database as `Chunk`s."""
 
 import dataclasses
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -39,7 +40,7 @@ STATED: Dtypes = {
     "number": pl.String(),  # The bank's number for the statement, if it gives one. Its pages share it.
     "first_row": pl.Int64(),  # The place of the statement's first row among all the rows of its file, from 0.
     "rows": pl.Int64(),  # How many rows it has, one after the other.
-    "figure": pl.String(),  # One of FIGURES.
+    "figure": pl.String(),  # One of FIGURES. Null only says where a statement lies, ahead of its figures.
     "line": pl.Int64(),
     "date": pl.Date(),  # The day of a balance.
     "stated": pl.String(),  # A plain number, such as -1234.5.
@@ -47,6 +48,9 @@ STATED: Dtypes = {
     # records, and a total that takes in balances or entries that are not booked.
     "found": pl.String(),
 }
+
+# The reason for rejecting a line that nothing shows to be a payment, a total or a balance.
+IN_DOUBT = "line reads like a total or a balance, but the rows do not add up to it; mend it, or leave it out by filter"
 
 _SAMPLE_ROWS = 1000
 
@@ -68,6 +72,12 @@ class ReadOptions:
     placeholders: Sequence[str] = ()
     storage_options: dict[str, str] | None = field(default=None, repr=False)
     temp_dir: Location | None = None
+    # These are for adding up rows, to compare them with the lines of totals.
+    scale: int = 4
+    minor_digits: int = 0
+    debit_words: Sequence[str] = ()  # All that the direction column may call a debit, in lower case.
+    unmarked: str | None = None
+    currency_code: str | None = None
 
     def columns_of(self, *fields: str) -> list[str]:
         return [column for name in fields for column in self.columns.get(name, ())]
@@ -113,6 +123,8 @@ class Chunk:
     conventions: frozenset[Convention] = frozenset()
     # What its files state, in the columns of STATED. A figure may come with any chunk, before its rows or after them.
     stated: pl.DataFrame | None = None
+    marks: Mapping[str, str] = field(default_factory=dict)  # By file: the decimal mark that its totals show.
+    line_numbers: Callable[[], pl.Series] | None = None  # Each row's line in its file. It is seldom needed.
 
     @classmethod
     def concat(cls, chunks: Sequence["Chunk"]) -> "Chunk":
@@ -138,10 +150,37 @@ class Chunk:
             pl.concat(chunk.skipped for chunk in chunks),
             frozenset().union(*(chunk.conventions for chunk in chunks)),
             pl.concat(stated) if stated else None,
+            {name: mark for chunk in chunks for name, mark in chunk.marks.items()},
+            lambda: pl.concat(chunk.number_lines() for chunk in chunks),
         )
 
     def file_of_rows(self) -> NDArray[np.integer]:
         return np.zeros(self.rows.height, np.uint32) if self.file is None else self.file
+
+    def number_lines(self, start: int = 0, rows: int | None = None) -> pl.Series:
+        """Return the line of each row, or of some. It is null where the rows are not lines of a file."""
+        if self.line_numbers is None:
+            return pl.Series("line", dtype=pl.Int64).clear(self.rows.height).slice(start, rows)
+        return self.line_numbers().slice(start, rows).cast(pl.Int64).alias("line")
+
+    def without_lines(self, gone: pl.Series, listed: pl.Series, texts: pl.Series) -> "Chunk":
+        """Take out the rows at the indices `gone`, and list those at `listed` as skipped, with their texts."""
+        if gone.is_empty():
+            return self
+        skipped = self.skipped
+        if len(listed):
+            files = pl.Series(self.files).gather(self.file_of_rows()[listed.to_numpy()])
+            lines = pl.DataFrame({"file": files, "line": self.number_lines().gather(listed), "text": texts})
+            skipped = pl.concat([skipped, lines])
+        is_kept, kept = pl.repeat(True, self.rows.height, eager=True).scatter(gone, False), self.rows.height - len(gone)
+        return dataclasses.replace(
+            self,
+            rows=self.rows.head(kept) if gone[0] == kept else self.rows.filter(is_kept),
+            file=None if self.file is None else self.file[is_kept.to_numpy()],
+            malformed_lines=None if self.malformed_lines is None else self.malformed_lines.filter(is_kept),
+            skipped=skipped,
+            line_numbers=lambda: self.number_lines().filter(is_kept),
+        )
 
     def by_row(self, of_files: pl.Series, row: pl.Series, first_row: int) -> pl.Series:
         """Spread a value for each file over some rows, given their numbers and the number of the chunk's first."""
@@ -162,6 +201,7 @@ class Chunk:
                 malformed_lines=None if self.malformed_lines is None else self.malformed_lines.slice(start, rows),
                 skipped=self.skipped.clear() if start else self.skipped,
                 stated=None if start else self.stated,
+                line_numbers=functools.partial(self.number_lines, start, rows),
             )
 
 

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from recon import tuning
 from recon.connectors.base import Chunk, FileGroup, ReadOptions
-from recon.connectors.csv_layout import CsvHead, CsvLayout
+from recon.connectors.csv_layout import FIGURE, MAX_LINE_BYTES, CsvHead, CsvLayout, check_lines
 from recon.connectors.footers import Lines, skip_other_lines
 from recon.connectors.text import TextFile
 from recon.errors import ReconError
@@ -44,6 +44,7 @@ class _Records:
     is_well_formed: bool = True  # Whether Polars parsed it.
     file: NDArray[np.integer] | None = None  # Each one's file, where there are several.
     too_long: pl.Series | None = None  # The text of those that have more cells than `cells` can hold.
+    all_cells: pl.Series | None = None  # Each one's cells as a list, from the lenient parser.
 
 
 _Parse = Callable[[], Iterable[_Records]]  # Goes through all the records, as often as it is called.
@@ -92,6 +93,7 @@ class CsvFiles(FileGroup):
             yield from self._read_small(files[half:], bodies[half:])
 
     def _read_large(self, file: _File, path: str, rows: int | None) -> Iterator[Chunk]:
+        has_quotes = check_lines(path, file.text.name)
         scan = _scan(path, self._layout, file.head.lines)
         batches: Callable[[], Iterable[pl.DataFrame]] | None = None
         if rows is None:
@@ -107,7 +109,7 @@ class CsvFiles(FileGroup):
             open_text = functools.partial(open, path, encoding="utf-8-sig")
             parse = functools.partial(_parse_leniently, file, open_text, file.head.lines)
         else:
-            parse = functools.partial(_number_batches, batches, file.head.lines + 1, _has_quotes(path))
+            parse = functools.partial(_number_batches, batches, file.head.lines + 1, has_quotes)
         return self._to_chunks([file], parse, keep=rows is None)
 
     def _to_chunks(self, files: Sequence[_File], parse: _Parse, keep: bool) -> Iterator[Chunk]:
@@ -117,7 +119,8 @@ class CsvFiles(FileGroup):
             start = 0
             for number, records in enumerate(parse()):
                 _check_quotes(records, files, self._layout)
-                yield Lines(_make_chunk(records, files, with_titles=number == 0), start, records.line_numbers)
+                chunk = _make_chunk(records, files, with_titles=number == 0)
+                yield Lines(chunk, start, records.line_numbers, records.all_cells)
                 start += records.cells.height
 
         passes = functools.partial(iter, list(lines())) if keep else lines
@@ -128,11 +131,6 @@ def _read_body(file: _File) -> bytes:
     """Read the lines below a small file's header."""
     body = file.text.read_head()[0][file.head.size :]
     return body + b"\n" if body and not body.endswith(b"\n") else body
-
-
-def _has_quotes(path: str) -> bool:
-    with open(path, "rb") as file:
-        return any(b'"' in block for block in iter(lambda: file.read(2**18), b""))
 
 
 def _scan(source: str | bytes, layout: CsvLayout, skip_lines: int) -> pl.LazyFrame:
@@ -151,7 +149,7 @@ def _scan(source: str | bytes, layout: CsvLayout, skip_lines: int) -> pl.LazyFra
 def _try_collect(query: pl.LazyFrame, layout: CsvLayout) -> pl.DataFrame | None:
     """Run a query on a scan. None means that the text needs the lenient parser."""
     try:
-        return None if layout.is_padded else query.collect()
+        return None if layout.is_padded or layout.text_runs_on else query.collect()
     except pl.exceptions.PolarsError:
         return None
 
@@ -193,6 +191,7 @@ def _parse_leniently(file: _File, open_text: Callable[[], TextIO], skip_lines: i
         pl.col("cells").list.get(number, null_on_oob=True).replace("", None).alias(str(number))
         for number in range(layout.width)
     ]
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))  # Both parsers must take the same cells.
     with open_text() as text:
         reader = csv.reader(itertools.islice(text, skip_lines, None), delimiter=layout.separator, skipinitialspace=True)
         while True:
@@ -202,15 +201,27 @@ def _parse_leniently(file: _File, open_text: Callable[[], TextIO], skip_lines: i
             except csv.Error:  # A cell has outgrown the module's limit.
                 raise _open_quote_error(file, f"above line {file.head.lines + reader.line_num:,}") from None
             whole = records.list.join(layout.separator)
+            if layout.text_runs_on:
+                records = _join_last_cells(records, layout)
             yield _Records(
                 records.to_frame("cells").select(columns),
                 functools.partial(_number_lines, whole.to_frame(), first_line),
                 has_quotes=True,
                 is_well_formed=False,
                 too_long=whole.set(records.list.len() <= layout.width, None),
+                all_cells=records,
             )
             if len(records) < size:
                 return
+
+
+def _join_last_cells(records: pl.Series, layout: CsvLayout) -> pl.Series:
+    """Give the cells past the header's end to its last column, unless an amount may be among them."""
+    cells, last = pl.col("cells"), layout.width - 1
+    joined = pl.concat_list(cells.list.head(last), cells.list.slice(last).list.join(" ").str.strip_chars())
+    may_be_shifted = cells.list.get(last, null_on_oob=True).str.contains(FIGURE)
+    runs_on = (cells.list.len() > layout.width) & ~may_be_shifted
+    return records.to_frame("cells").select(pl.when(runs_on).then(joined).otherwise(cells)).to_series()
 
 
 def _check_quotes(records: _Records, files: Sequence[_File], layout: CsvLayout) -> None:

@@ -2,15 +2,21 @@
 
 import contextlib
 import csv
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from recon.connectors.base import ReadOptions
-from recon.connectors.headers import MAX_TITLE_LINES, HeaderFinder, Score, name_columns
+from recon.connectors.headers import MAX_TITLE_LINES, HeaderFinder, Score, find_header, name_columns
 from recon.errors import ReconError
 
+MAX_LINE_BYTES = 2**20
+MAX_EMPTY_BYTES = 2**20  # Of nothing but line ends, one after the other.
+FIGURE = r"^\W*[0-9][0-9.,' ]*\W*$"
+
+_BLOCK_BYTES = 2**18
 _SEPARATORS = ",;\t|"
 _SAMPLE_ROWS = 20
 
@@ -23,6 +29,7 @@ class CsvLayout:
     names: tuple[str, ...]
     width: int  # The cells in a line. There are more than names where the lines end in a separator.
     is_padded: bool  # Whether a space follows each separator.
+    text_runs_on: bool = False  # Whether the last column is text that most lines spread over further cells.
 
 
 @dataclass(frozen=True)
@@ -83,20 +90,67 @@ def _find_head_within(max_lines: int, data: bytes, name: str, options: ReadOptio
         for number, line in enumerate(lines[:title_lines], 1)
         if line.strip(f'{best.separator}" \t\r\n')
     )
-    layout = _describe_layout(best, "".join(lines[title_lines:][:_SAMPLE_ROWS]), options.has_header)
+    layout = _describe_layout(best, "".join(lines[title_lines:][:_SAMPLE_ROWS]), options)
     return CsvHead(layout, head_lines, sum(len(line) + 1 for line in raw_lines[:head_lines]), titles)
 
 
-def _describe_layout(candidate: _Candidate, sample: str, has_header: bool) -> CsvLayout:
-    """`sample` is the text of the header and the first rows."""
+def _describe_layout(candidate: _Candidate, sample: str, options: ReadOptions) -> CsvLayout:
+    """`sample` is the text of the header and the first rows.
+
+    The width decides which lines have a cell too many, as an unquoted separator gives them.
+
+    | Header               | Most rows           | Width | Since                                          |
+    | -------------------- | ------------------- | ----- | ---------------------------------------------- |
+    | `date,amount`        | `02.03.,5,`         | 3     | The rows end in a separator.                   |
+    | `date,debit,credit,` | `02.03.,5,`         | 3     | Only the header does.                          |
+    | `date,amount,text`   | `02.03.,5,Ann,Rent` | 3     | The text runs on, and its cells can be joined. |
+    """
     _, separator, records, header = candidate
     cells = records[header].cells
-    names = name_columns(cells if has_header else [""] * len(cells))
-    rows = records[header + 1 : header + _SAMPLE_ROWS]
-    widths = Counter(len(row.cells) for row in rows if len(row.cells) >= len(names))
-    width = widths.most_common(1)[0][0] if widths else len(names)
+    names = name_columns(cells if options.has_header else [""] * len(cells))
+    rows = [record.cells for record in records[header + 1 : header + _SAMPLE_ROWS]]
+    used = {find_header(name, names) for name in options.columns_of(*options.columns)}
+    titled = len(names)
+    while options.has_header and titled > 1 and not cells[titled - 1].strip() and names[titled - 1] not in used:
+        titled -= 1
+    rows = [row for row in rows if len(row) >= titled]
+    widths = Counter(map(len, rows))
+    width = min(widths, key=lambda width: (-widths[width], width), default=len(names))
+    if not any(cell.strip() for row in rows for cell in row[width : len(names)] if not re.match(FIGURE, cell)):
+        names = names[:width]
     is_padded = len(names) > 1 and sample.count(f"{separator} ") > 0.75 * sample.count(separator)
-    return CsvLayout(separator, names, width, is_padded)
+    if options.has_header and _does_text_run_on(rows, names, options):
+        return CsvLayout(separator, names, len(names), is_padded, text_runs_on=True)
+    return CsvLayout(separator, names, max(width, len(names)), is_padded)
+
+
+def _does_text_run_on(rows: Sequence[Sequence[str]], names: Sequence[str], options: ReadOptions) -> bool:
+    """Whether most rows have text past the header's end, and no text that could have pushed a debit to the credits."""
+    found = [find_header(name, names) for name in options.columns_of(*(options.columns.keys() - {"description"}))]
+    amounts = [names.index(name) for it in options.amount_columns if (name := find_header(it, names)) is not None]
+    longer = [row for row in rows if any(cell.strip() for cell in row[len(names) :])]
+    if len(longer) < 2 or 2 * len(longer) <= len(rows) or names[-1] in found or not amounts:
+        return False
+    if any(re.fullmatch("[0-9]{1,3}(?:[.][0-9]+)?", row[n + 1]) for row in longer for n in amounts[-1:]):
+        return False  # These may be the decimals or the thousands of an amount that lacks its quotes.
+    return len(amounts) == 1 or not any(re.search(r"[^\W\d]", cell) for row in longer for cell in row[: max(amounts)])
+
+
+def check_lines(path: str, name: str) -> bool:
+    """Refuse a file whose lines would take memory beyond all measure, and say whether it has any quote."""
+    has_quotes, line_bytes, empty_bytes = False, 0, 0
+    with open(path, "rb") as file:
+        while block := file.read(_BLOCK_BYTES):
+            has_quotes = has_quotes or b'"' in block
+            first_end = block.find(b"\n")
+            line_bytes += len(block) if first_end < 0 else first_end
+            empty_bytes = 0 if block.strip(b"\r\n") else empty_bytes + len(block)
+            if line_bytes > MAX_LINE_BYTES or empty_bytes > MAX_EMPTY_BYTES:
+                what = "a line" if line_bytes > MAX_LINE_BYTES else "a run of empty lines"
+                raise ReconError(f"{name} has {what} of more than 1 MiB. Check the export that made it.")
+            if first_end >= 0:
+                line_bytes = len(block) - block.rfind(b"\n") - 1
+    return has_quotes
 
 
 def _split_records(lines: Sequence[str], separator: str) -> list[_Record]:

@@ -14,6 +14,7 @@ MAX_TITLE_LINES = 200
 _MAX_NAME_LENGTH = 200
 _DATE = DATE_LIKE + r"[^;|\t]{0,24}$"
 _NUMBER = r"\W{0,3}\d[\d.,' ]*\W{0,3}"
+_BALANCE = re.compile(r"(?:running ?)?(?:balance|bal\.?|saldo|solde|kontostand)(?:[ (_]+(?:[a-z]{3}|\W)\)?)?")
 
 Score = tuple[int, int]  # How well a line serves as the header. The higher is the better.
 
@@ -33,6 +34,13 @@ def find_header(name: str, headers: Iterable[str]) -> str | None:
     if not found and not name.isascii():
         found = [header for header in headers if _has_lost_letters(fold_name(header), fold_name(name))]
     return found[0] if len(found) == 1 else None
+
+
+def find_balance_header(headers: Iterable[str]) -> str | None:
+    """Find the one column that is called `balance`, or else something like `Running Balance` or `Saldo (EUR)`."""
+    headers = list(headers)
+    found = [header for header in headers if _BALANCE.fullmatch(fold_name(header).replace("_", " "))]
+    return find_header("balance", headers) or (found[0] if len(found) == 1 else None)
 
 
 def _has_lost_letters(header: str, name: str) -> bool:

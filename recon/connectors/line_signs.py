@@ -1,35 +1,51 @@
-"""The signs by which `footers` knows a line that is no payment, as expressions over a table of lines.
+"""What a line of a table shows by itself: whether it has a date, an amount, a name of its own, or a label.
 
-They use the scratch columns that the docstring of `footers` lists.
+Arithmetic decides what a line is, in `summaries`. The words here do two things that figures cannot. They say that a
+line which does not add up was meant to, and they tell an opening balance from a closing one.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 
 import polars as pl
 
 from recon.connectors.base import ReadOptions
-from recon.connectors.headers import find_header
-from recon.parsing.dates import parse_in_format
+from recon.connectors.headers import find_balance_header, find_header
+from recon.parsing.dates import lacks_year, parse_in_format
 from recon.parsing.text_dates import DATE_LIKE
-from recon.parsing.words import CURRENCY_CODE, MONTH, TOTALS_LABEL, TOTALS_WORD
+from recon.parsing.words import CURRENCY_CODE, MONTH
 
-_FILLER_WORDS = "for|of|as|at|on|in|to|the|period|day|account|transactions|items|entries|rows|records"
-_FILLER = rf"[ \t[:punct:]€£¥：]|{_FILLER_WORDS}|am|vom|zum|per|au|du|al|{MONTH}|{CURRENCY_CODE}"
-_START = r"(?i)^[ \t0-9[:punct:]]*"
-LABEL = rf"{_START}(?:{TOTALS_LABEL})(?:{_FILLER}|[0-9])*$"
-# A date or a count may follow the word, but no other long number: TOTAL 4521 is a shop.
-_DATE_OR_COUNT = (
-    r"(?-u:\b)(?:(?:20[0-9]{4}|20)?[0-9]{1,2}(?-u:\b)|[0-9]+(?:\)| (?:transactions|items|entries|rows|records)))"
-)
-_WORD = rf"{_START}(?:{TOTALS_WORD})(?:{_FILLER}|{_DATE_OR_COUNT})*$"
-LABEL_OR_WORD = rf"{_WORD}|{_START}(?:{TOTALS_LABEL})(?:[ \t0-9[:punct:]€£¥：].*)?$"  # Any text may follow a label.
-BALANCE = r"(?i)^\W*(?:balance|saldo|solde)\W*$"
-HEADING = rf"(?i)^\W*(?:{TOTALS_LABEL}|{TOTALS_WORD})\b"
-_FIGURE = r"^\W*[0-9][0-9.,' ]*\W*$"
+BALANCE = "balance|saldo|solde|kontostand|forward|fwd|[bc]/f(?:wd)?|остаток|[余餘][额額]"
+TOTAL = "total[set]?|totaal|totaux|sum(?:me|ma|a)?|gesamt|turnover|movement|trailer|итого|合[计計]"
+COUNT = "count|number|anzahl|transactions|records|rows|entries|items"
+OPENING = "opening|begin(?:ning)?|start(?:ing)?|previous|brought|b/f|anfangs|alter|ancien|ini[tcz]iale?|anterior|期初"
+CLOSING = "closing|end(?:ing)?|carried|c/f|schluss|eind|neuer|nouveau|finale?|期末"
+CREDITS = "cr[eé]dits?|deposits?|haben|(?:paid|money) in"
+DEBITS = "d[eé]bits?|withdrawals?|soll|(?:paid|money) out"
+AVAILABLE = "available"
+
+_QUALIFIER = f"{OPENING}|{CLOSING}|{CREDITS}|{DEBITS}|{AVAILABLE}|sub|sous|zwischen|grand|net|daily|day|page|batch"
+_QUALIFIER += "|ledger|book(?:ed)?|tages|do dia|g[eé]n[eé]ral"
+_FILLER = "for|of|as|at|on|in|to|the|new|current|period|account|statement|amounts?|betrag|am|vom|zum|per|au|du|des|al"
+_FILLER += "|record|row|transaction|item"
+# A date or a count may stand in a label, but no other long number: TOTAL 4521 is a shop.
+_DATE_OR_COUNT = rf"(?-u:\b)(?:(?:20[0-9]{{4}}|20)?[0-9]{{1,2}}(?-u:\b)|[0-9]+(?:\)| (?:{COUNT})))"
+_NOUN = f"(?:{BALANCE}|{TOTAL}|{COUNT})"
+_ANY = rf"(?:[ \t[:punct:]€£¥：]|{_NOUN}|{_QUALIFIER}|{_FILLER}|{MONTH}|{CURRENCY_CODE}|{_DATE_OR_COUNT})"
+_TWO_WORDS = rf"(?:(?:{_QUALIFIER})[ -]*)+{_NOUN}|{_NOUN}(?: of)?[ -]*(?:{_QUALIFIER}|{_NOUN}|as at|as of)"
+
+# | Pattern       | Fits a cell that                                | Example                          |
+# | ------------- | ----------------------------------------------- | -------------------------------- |
+# | `WHOLE_LABEL` | has only words of a total or a balance          | `Total`, `New Balance`           |
+# | `FIRM_LABEL`  | starts with two such words, as no payee's does  | `Closing balance for Example Ltd` |
+WHOLE_LABEL = rf"(?i)^{_ANY}*{_NOUN}{_ANY}*$"
+FIRM_LABEL = rf"(?i)^[ \t[:punct:]]*(?:{_TWO_WORDS})(?:[ \t0-9[:punct:]€£¥：].*)?$"
+LABEL = f"{WHOLE_LABEL}|{FIRM_LABEL}"
+
 AMOUNT_LIKE = r"^\s*[^0-9]{0,4}[0-9][0-9.,'’\seE+]*[^0-9]{0,7}$"
-IDENTIFIER = r"^\s*\S*[[:alnum:]]\S*(?: \S*[0-9]\S*)*\s*$"
-_UNSPLIT_ROW = rf"(?i)[0-9]{{1,4}}(?:[-/.][0-9]{{1,2}}[-/.]|[-/. ](?:{MONTH})[-/. ])[0-9]{{2}}"
-_MIN_ROWS_ADDED_UP = 4  # With fewer, a payment equals the sum of the others too often.
+_IDENTIFIER = r"^\s*\S*[0-9]\S*(?: \S*[0-9]\S*)*\s*$|^\s*\S+(?: \S*[0-9]\S*)+\s*$"
+_ANY_DATE = rf"(?i)[0-9]{{1,4}}(?:[-/.][0-9]{{1,2}}[-/.]|[-/. ](?:{MONTH})[-/. ])[0-9]{{2}}"
+_WORD = r"\p{L}{3}|[^\x00-\u2fff]"
 
 
 class LineSigns:
@@ -40,111 +56,94 @@ class LineSigns:
             found = (find_header(name, names) for name in options.columns_of(*fields))
             return [names.index(name) for name in found if name is not None]
 
-        self._options, self._names = options, names
+        self.options, self.names = options, names
         self.dates, self.amounts = positions("date"), positions("amount", "credit", "debit")
+        self.credits, self.debits, self.directions = positions("credit"), positions("debit"), positions("direction")
         self.identifiers = positions("id", "reference")
         self.descriptions, self.currencies = positions("description"), positions("currency")
+        self.balances = positions("balance")[:1]
+        if "balance" in options.columns and "balance" not in options.named_fields | options.computed_fields:
+            self.balances = [names.index(name) for name in [find_balance_header(names)] if name is not None]
+        self.balances = [n for n in self.balances if n not in self.amounts]
         self.all = range(len(names))
         self.others = [n for n in self.all if n not in self.dates + self.amounts]
+        # An expression may do anything with its columns, so they can then only be added up one by one.
+        self.knows_signs = not options.computed_fields & {"amount", "credit", "debit", "direction"}
+
+    def is_plain_payment(self) -> pl.Expr:
+        """A quick test that most rows pass: the date starts with a digit, and the id or reference ends in one."""
+        if not (self.identifiers and self.dates):
+            return pl.lit(False)
+        last = cell_at(self.identifiers[0]).cast(pl.Binary).bin.get(-1, null_on_oob=True)
+        has_amount = pl.any_horizontal(cell_at(n).is_not_null() for n in self.amounts)
+        is_plain = starts_with_digit(self.dates[0]) & has_amount & last.is_between(ord("0"), ord("9"))
+        return is_plain.fill_null(False)
 
     def is_dated(self) -> pl.Expr:
-        if not self.dates or "date" in self._options.computed_fields:
+        pattern = self.options.date_format
+        if not self.dates or "date" in self.options.computed_fields or (pattern and lacks_year(pattern)):
             return matches(self.dates, "[0-9]") if self.dates else pl.lit(True)
         is_dated = matches(self.dates, DATE_LIKE)
-        if (pattern := self._options.date_format) is not None:
+        if pattern is not None:
             parse_in_format(pl.Series([""]), pattern, None)  # Refuses a pattern that cannot be used.
             is_dated |= cell_at(self.dates[0]).str.strip_chars().str.to_datetime(pattern, strict=False).is_not_null()
         return is_dated
 
-    def is_summary(self) -> pl.Expr:
-        """A line labelled as a total or a balance, or the header over again."""
-        dated, named, numbered = map(pl.col, ("dated", "named", "numbered"))
-        is_header = pl.all_horizontal(
-            (cell_at(n).str.strip_chars('\ufeff \t"') == self._names[n]).fill_null(False)
-            for n in self.dates + self.amounts
+    def is_priced(self) -> pl.Expr:
+        return matches(self.amounts, AMOUNT_LIKE)
+
+    def is_named(self) -> pl.Expr:
+        """Whether the first of its id and reference that is no placeholder is no label either."""
+        nothing = "|".join(re.sub(r"([.^$*+?()\[\]{}|\\])", r"\\\1", word) for word in self.options.placeholders)
+        names = (
+            pl.when(matches([n], "[[:alnum:]]") & ~matches([n], rf"(?i)^\s*(?:{nothing})\s*$")).then(
+                ~matches([n], LABEL)
+            )
+            for n in self.identifiers
         )
-        is_blank, has_label = ~matches(self.amounts, "[[:alnum:]]"), matches(self.all, LABEL)
-        is_balance = has_label & ~matches(self.all, "(?i)total")  # A ledger may book a till's Daily total.
-        is_dated_label = pl.when(named).then(has_label & is_blank).otherwise(is_balance | is_blank)
-        is_headed = ~dated & matches(self.dates, HEADING)
-        is_labelled = has_label | matches([n for n in self.all if n not in self.amounts], _WORD)
-        return is_header | is_headed | (is_labelled & pl.when(dated).then(is_dated_label).otherwise(~numbered))
+        return pl.coalesce(*names, False)
+
+    def is_numbered(self) -> pl.Expr:
+        """Whether it has an id or a reference such as `INV-9`, beside a date cell that is no caption."""
+        is_caption = matches(self.dates, LABEL) | (matches(self.dates, _WORD) & (self._count_filled() <= 2))
+        is_count = matches(self.identifiers, r"^\s*[0-9]+\s*$") & matches(self.identifiers[:1], r"^\D*$")
+        return matches(self.identifiers, _IDENTIFIER) & ~is_caption & ~is_count
+
+    def is_labelled(self) -> pl.Expr:
+        return matches([n for n in self.all if n not in self.amounts], LABEL)
+
+    def label(self) -> pl.Expr:
+        """The cell that reads like a total or a balance, if one does."""
+        return pl.coalesce(pl.when(matches([n], LABEL)).then(cell_at(n)) for n in self.all)
+
+    def is_described(self) -> pl.Expr:
+        """Beside a description of its own, a word such as Balance is the payment's type or source."""
+        is_labelled_first = matches(self.identifiers + self.descriptions, LABEL) | matches(self.all, FIRM_LABEL)
+        return matches(self.descriptions, r"\p{L}") & ~is_labelled_first
+
+    def text(self) -> pl.Expr:
+        """The line's words without its figures and direction, by which lines of one kind are known."""
+        cells = [cell_at(n) for n in self.others if n not in self.directions + self.currencies + self.balances]
+        words = pl.concat_str(pl.lit(""), *cells, separator=" ", ignore_nulls=True)
+        return words.str.replace_all(r"\P{L}+", " ").str.strip_chars().str.to_lowercase()
+
+    def is_empty(self) -> pl.Expr:
+        return ~matches(self.all, r"[^\s\x1a\x00]")
 
     def is_remark(self) -> pl.Expr:
-        """A line with neither a date nor an amount, unless the rest of it is a payment's."""
-        is_outside = pl.col("above") | pl.col("below")
-        is_half_full = pl.sum_horizontal(pl.lit(0), *(matches([n], r"\S") for n in self.others)) * 2 > len(self.others)
-        has_both = matches(self.dates, r"\S") & matches(self.amounts, r"\S")
-        is_named = matches(self.identifiers, IDENTIFIER) & (pl.col("numbered") | ~(pl.col("above") & has_both))
-        is_shifted = matches(self.amounts, "[[:alnum:]]") & ~is_outside
-        is_shifted |= (has_both | pl.col("unsplit").is_not_null()) & (~is_outside | matches(self.all, DATE_LIKE))
-        is_cut_short = matches({0} & set(self.identifiers), r"^\s*[\w/-]*[0-9][\w/-]*\s*$")
-        is_payment = (is_named & is_half_full) | is_shifted | self.is_unsplit() | is_cut_short
-        return ~pl.col("dated") & ~pl.col("priced") & ~is_payment
+        """Whether it has only text, and that in neither the date's cell nor the amount's, as a continued line does."""
+        return ~matches(self.dates + self.amounts, r"\S") & ~matches(self.all, AMOUNT_LIKE)
 
     def is_unsplit(self) -> pl.Expr:
-        """A whole payment in the first cell: it is in quotes, or has another separator."""
-        gaps = cell_at(0).str.count_matches(r"[,;|\t]") >= max(len(self._names) - 1, 2)
-        return matches([0], _UNSPLIT_ROW) & gaps.fill_null(False)
+        """Whether a whole payment is in its first cell, because it is in quotes or has another separator."""
+        gaps = cell_at(0).str.count_matches(r"[,;|\t]") >= max(len(self.names) - 1, 2)
+        return matches([0], _ANY_DATE) & gaps.fill_null(False)
 
-    def is_caption(self) -> pl.Expr:
-        """Outside the table, a word in any language followed by figures, or a date with only a balance."""
-        is_word = [_has_word(n) for n in self.all]
-        has_more_words = pl.any_horizontal(False, *(is_word[n] for n in self.all[1:] if n not in self.amounts))
-        is_balance = ~is_word[0] & ~matches(self.amounts, r"\S") & matches(self.others, _FIGURE)
-        is_balance &= pl.col("payments").is_not_null()
-        is_heading = (
-            is_word[0] & pl.col("priced") & (0 in self.dates + self.identifiers)
-        )  # No payment has a word there.
-        is_caption = pl.when("dated").then(is_balance).otherwise(is_heading) & ~has_more_words
-        return is_caption & (pl.col("above") | pl.col("below")) & (pl.col("lacks") > 0) & ~pl.col("numbered")
+    def has_any_date(self) -> pl.Expr:
+        return matches(self.all, DATE_LIKE)
 
-    def is_afterword(self) -> pl.Expr:
-        """Below the table: a word for a date and no amount; or, after an empty line or a total, half a payment."""
-        dated, priced, named, numbered = map(pl.col, ("dated", "priced", "named", "numbered"))
-        is_worded = ~dated & matches(self.dates, r"\p{L}{3}")
-        is_pair = pl.sum_horizontal(matches([n], r"\S") for n in self.all) <= 2
-        is_note = is_worded & is_pair & ~matches(self.amounts, r"\S") & pl.col("unsplit").is_null()
-        is_figures = ~matches(self.all, rf"\p{{L}}|{_UNSPLIT_ROW}") & matches(self.dates, r"^[^.]*[.,][0-9]{2}$")
-        has_word = pl.any_horizontal(map(_has_word, self.all))
-        is_half = ~dated & ~numbered & has_word & (pl.col("lacks") > pl.when(is_pair).then(0).otherwise(1))
-        is_stamp = ~named & ~matches(self.amounts, r"\S") & matches(self.dates, ":")  # When it was printed.
-        is_loose = ~dated & is_figures
-        is_loose |= pl.when(priced).then(is_half).otherwise(is_pair & (~dated | is_stamp))
-        is_apart = (pl.col("position") > pl.col("gap")).fill_null(False)
-        return pl.col("below") & (is_note | (is_loose & is_apart)) & ~self.is_unsplit()
-
-    def repeats_balance(self) -> pl.Expr:
-        """Outside the table, in any language: a line that only states the running balance of the row next to it."""
-        repeats = []
-        for n in self.others:
-            first, last = pl.col(f"first {n}"), pl.col(f"last {n}")
-            balance = pl.when("above").then(first).when("below").then(last)
-            is_running = (first != last) & balance.str.contains(r"^\W*[0-9][0-9.,' ]*[.,][0-9]{2}\W*$")
-            is_running &= balance.str.contains("[1-9]") & pl.col("doubtful") & ~pl.col("numbered")
-            is_stated = (cell_at(n) == balance) & ~matches(self.amounts, r"\S")
-            is_as_amount = pl.any_horizontal(cell_at(amount) == balance for amount in self.amounts) & pl.col("labelled")
-            repeats.append((is_running & (is_stated | is_as_amount)).fill_null(False))
-        return pl.any_horizontal(False, *repeats)
-
-    def min_rows_in_total(self) -> pl.Expr:
-        """The less a line looks like a total, the more rows it must add up to be one. Null where it cannot be."""
-        below, is_lacking = pl.col("below"), pl.col("lacks") > 0
-        is_loose = ~pl.col("dated") & ~pl.col("numbered")
-        has_no_date = is_loose & ~matches(self.dates, r"\w")
-        texts = (matches([n], r"\p{L}") & ~matches([n], rf"^\W*(?:{CURRENCY_CODE})\W*$") for n in self.others)
-        is_bare = has_no_date & ~pl.any_horizontal(False, *texts)
-        is_marked = matches(self.all, rf"{HEADING}|^\s*\*+\s*$")
-        return (
-            pl.when(pl.col("worded") | (has_no_date & is_marked & (is_lacking | is_bare)))
-            .then(1)
-            .when(is_bare)
-            .then(pl.when(below & is_lacking).then(1).otherwise(2))
-            .when(is_loose & below)
-            .then(pl.when(is_lacking | is_marked).then(2).otherwise(_MIN_ROWS_ADDED_UP))
-            .when(~pl.col("doubtful") & is_lacking & below)
-            .then(_MIN_ROWS_ADDED_UP)
-        )
+    def _count_filled(self) -> pl.Expr:
+        return pl.sum_horizontal(matches([n], r"\S") for n in self.all)
 
 
 def matches(cells: Iterable[int], pattern: str) -> pl.Expr:
@@ -152,9 +151,8 @@ def matches(cells: Iterable[int], pattern: str) -> pl.Expr:
     return pl.any_horizontal(False, *(cell_at(n).str.contains(pattern).fill_null(False) for n in cells))
 
 
-def _has_word(cell: int) -> pl.Expr:
-    """Whether a cell has a word other than a currency's code."""
-    return matches([cell], r"\p{L}{3}|[^\x00-\u2fff]") & ~matches([cell], r"^\W*[A-Z]{3}\W*$")
+def starts_with_digit(position: int) -> pl.Expr:
+    return (cell_at(position) >= "0") & (cell_at(position) < ":")
 
 
 def cell_at(position: int) -> pl.Expr:

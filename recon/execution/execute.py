@@ -78,7 +78,9 @@ def execute(plan: Plan, resources: Resources, kept: Sequence[Sequence[str]] = ((
                 reading.close()
                 rows = EngineInput([feed.valid for feed in feeds], [feed.rejected for feed in feeds])
                 snapshots = [None if feed.input is None else feed.input.lazy() for feed in feeds]
-                return MemoryTables(RunInputs(plan.config, feeds, snapshots), classify(match(rows, schema)))
+                return MemoryTables(
+                    RunInputs(plan.config, feeds, snapshots, schema.settings.scale), classify(match(rows, schema))
+                )
 
             budget = Budget.measure(resources)
             with open_workers(resources, scratch.path) as workers:
@@ -87,13 +89,15 @@ def execute(plan: Plan, resources: Resources, kept: Sequence[Sequence[str]] = ((
                 reading.close()
                 files, totals = run_partitions(spilled, schema, budget, workers)
         on_failure.pop_all()  # The files now live as long as the tables do.
-    return PartitionedTables(RunInputs(plan.config, spilled.feeds, spilled.snapshots), files, totals, scratch)
+    inputs = RunInputs(plan.config, spilled.feeds, spilled.snapshots, schema.settings.scale)
+    return PartitionedTables(inputs, files, totals, scratch)
 
 
 def open_reader(
     data: object, side: Side, settings: Settings, name: str | None = None, temp_dir: Location | None = None
 ) -> Reader:
-    return Reader(as_feed(data), name or side, settings.scale, settings.extra_columns(side), temp_dir=temp_dir)
+    extra = settings.extra_columns(side)
+    return Reader(as_feed(data), name or side, settings.scale, extra, temp_dir=temp_dir, by=settings.by)
 
 
 def check_fields(reader: Reader, settings: Settings) -> None:

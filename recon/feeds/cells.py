@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from recon.connectors.base import Chunk
 from recon.feeds.feed import Feed
-from recon.feeds.fields import DIRECTION
+from recon.feeds.fields import BALANCE, DIRECTION
 from recon.parsing.amounts import set_null, to_units
 from recon.parsing.dates import place_in_year, to_days
 from recon.parsing.text_amounts import Mark, parse_amounts
@@ -27,6 +27,7 @@ class NumberAndDateFormat(NamedTuple):
     debit_sign: PerRow = 1  # The sign with which debits are written.
     unmarked_sign: PerRow = 1  # -1 if an amount without CR or DR is a debit.
     date_order: PerRow = int(DateOrder.DAY_FIRST)
+    credit_sign: PerRow = 1  # The sign with which credits are written.
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class ParsedCells:
     amounts: dict[str, pl.DataFrame]  # By field: what `parse_amounts` gives for text, or just `units` for numbers.
     dates: ParsedDates | None  # None if the column is typed.
     direction: pl.Series | None  # From the feed's direction column: 1 for a credit, -1 for a debit, null if unknown.
+    balance: pl.DataFrame | None = None  # The running balance, in the same form as an amount.
 
     def is_text(self, field: str) -> bool:
         return "mark" in self.amounts[field].columns
@@ -64,6 +66,14 @@ class ParsedCells:
             return units if sign == 1 else -units
         return units * pl.Series(sign, dtype=pl.Int64)
 
+    def balances(self, format: NumberAndDateFormat) -> pl.Series:
+        """Give the running balances. The amounts may have no decimal mark, so each is read under its own."""
+        assert self.balance is not None
+        if "comma_units" not in self.balance.columns:
+            return self.balance["units"]
+        takes_comma = pl.Series(np.broadcast_to(np.equal(format.mark, Mark.COMMA), self.balance.height))
+        return self.balance["comma_units"].zip_with(takes_comma, self.balance["units"]).fill_null(self.balance["units"])
+
     def _sign(self, field: str, format: NumberAndDateFormat) -> PerRow:
         """Give the factor that turns an amount as it is written into money in. The first row that fits decides.
 
@@ -74,7 +84,7 @@ class ParsedCells:
         | is a credit, by its direction or its column | -1 if credits are written negative    |
         | is any other                                | -1 if the feed has `unmarked="debit"` |
         """
-        debit, credit = -format.debit_sign, self.feed.credit_sign or 1
+        debit, credit = -format.debit_sign, format.credit_sign
         by_field: dict[str, PerRow] = {"debit": debit, "credit": credit, "amount": format.unmarked_sign}
         sign = by_field[field]
         if self.direction is not None:
@@ -86,17 +96,19 @@ class ParsedCells:
 def parse_cells(chunk: Chunk, feed: Feed, scale: int) -> ParsedCells:
     """Parse a chunk whose rows have one column for each field."""
     rows, decimals = chunk.rows, scale - feed.minor_digits
-    amounts = {}
-    for field in feed.amount_fields:
-        if rows[field].dtype.is_numeric():
-            amounts[field] = to_units(rows[field], decimals).to_frame("units")
-        else:
-            amounts[field] = parse_amounts(rows[field].cast(pl.String), decimals)
+    amounts = {field: _parse_money(rows[field], decimals) for field in feed.amount_fields}
+    balance = _parse_money(rows[BALANCE], decimals) if BALANCE in rows.columns else None
     dates = None
     if not rows["date"].dtype.is_temporal():
         dates = parse_dates(rows["date"].cast(pl.String), feed.date_format, feed.timezone)
     direction = None if feed.direction is None else _parse_directions(rows[DIRECTION], feed)
-    return ParsedCells(chunk, feed, amounts, dates, direction)
+    return ParsedCells(chunk, feed, amounts, dates, direction, balance)
+
+
+def _parse_money(values: pl.Series, decimals: int) -> pl.DataFrame:
+    if values.dtype.is_numeric():
+        return to_units(values, decimals).to_frame("units")
+    return parse_amounts(values.cast(pl.String), decimals)
 
 
 def _read_under_mark(parsed: pl.DataFrame, mark: PerRow) -> pl.Series:

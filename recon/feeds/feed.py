@@ -4,7 +4,8 @@ import datetime
 import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Annotated, Any, Literal
+from decimal import Decimal
+from typing import Annotated, Any, Literal, cast
 
 import polars as pl
 from annotated_types import Interval
@@ -13,6 +14,7 @@ from recon.connectors.base import ReadOptions
 from recon.errors import ReconError, first_line
 from recon.options import validate_options
 from recon.parsing.dates import lacks_year
+from recon.parsing.words import DEBIT_WORDS
 from recon.paths import Location
 from recon.schema import KEPT, MAX_DECIMALS, PLACEHOLDERS
 
@@ -26,6 +28,7 @@ class _Omitted(enum.Enum):
 
 OMITTED = _Omitted.OMITTED
 Column = str | pl.Expr | _Omitted | None
+Money = str | int | float | Decimal
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +62,10 @@ class Feed:
         currency: On both sides or neither.
         currency_code: A constant currency, for data without the column.
         id: A label for the row; by default its position.
-        description: Free text.
+        description: Free text. A list of columns is joined with spaces.
         keep: Further columns to carry into every row table; or a table of new names, and columns or expressions.
+        balance: The running balance. Omitted, a column of that name counts if most of its lines bear it out.
+        opening_balance: The balance before the first row: a number, or a table by currency and `by` columns.
         filter: An expression or SQL text. Only rows for which it is true take part; the others are counted.
         replaces: Which rows of a store a delivery withdraws, if it lacks them: those that its `file` had before,
             those of the `dates` that it covers, `all`, or `nothing`.
@@ -95,8 +100,10 @@ class Feed:
     currency: Column = OMITTED
     currency_code: str | None = None
     id: Column = OMITTED
-    description: Column = OMITTED
+    description: Column | Sequence[str] = OMITTED
     keep: Sequence[str] | Mapping[str, str | pl.Expr] = ()
+    balance: Column = OMITTED
+    opening_balance: Money | Mapping[str, Money] | Sequence[Mapping[str, Any]] | pl.DataFrame | None = None
     filter: str | pl.Expr | None = None
     replaces: Literal["file", "dates", "all", "nothing"] = "file"
     has_header: bool = True
@@ -114,6 +121,14 @@ class Feed:
         self._check_year()
         self._check_reading()
         self.row_filter()
+
+    def column_for(self, name: str) -> Column:
+        """Give the option of a field. Several columns of `description` become one expression."""
+        column = getattr(self, name)
+        if isinstance(column, str) or not isinstance(column, Sequence):
+            return cast(Column, column)
+        parts = [pl.col(each).cast(pl.String).str.strip_chars().replace("", None) for each in column]
+        return pl.concat_str(parts, separator=" ", ignore_nulls=True).replace("", None) if parts else None
 
     def row_filter(self) -> pl.Expr | None:
         """Give `filter` as an expression."""
@@ -179,12 +194,12 @@ class Feed:
                 raise ReconError(f"Unknown encoding {self.encoding!r}. Use a name such as 'cp1252'.") from None
 
 
-def make_read_options(feed: Feed, temp_dir: Location | None) -> ReadOptions:
+def make_read_options(feed: Feed, temp_dir: Location | None, scale: int = 4) -> ReadOptions:
     """Gather what the connector for files needs to know of a feed."""
     columns: dict[str, list[str]] = {}
     named, computed = set(), set()
-    for name in (*feed.amount_fields, "date", "reference", "direction", "currency", "id", "description"):
-        column = getattr(feed, name)
+    for name in (*feed.amount_fields, "date", "reference", "direction", "currency", "id", "description", "balance"):
+        column = feed.column_for(name)
         if isinstance(column, pl.Expr):
             columns[name] = column.meta.root_names()
             computed.add(name)
@@ -193,6 +208,7 @@ def make_read_options(feed: Feed, temp_dir: Location | None) -> ReadOptions:
             named.add(name)
         elif column is OMITTED:
             columns[name] = [name]
+    credits, debits = ({word.strip().lower() for word in words} for words in (feed.credit_words, feed.debit_words))
     return ReadOptions(
         columns=columns,
         named_fields=frozenset(named),
@@ -207,6 +223,11 @@ def make_read_options(feed: Feed, temp_dir: Location | None) -> ReadOptions:
         placeholders=feed.placeholders,
         storage_options=dict(feed.storage_options) if feed.storage_options else None,
         temp_dir=temp_dir,
+        scale=scale,
+        minor_digits=feed.minor_digits,
+        debit_words=sorted({*DEBIT_WORDS.split("|"), *debits} - credits),
+        unmarked=feed.unmarked,
+        currency_code=feed.currency_code,
     )
 
 

@@ -5,15 +5,17 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from recon.connectors.headers import find_header, is_value
+from recon.connectors.headers import find_balance_header, find_header, is_value
 from recon.errors import ReconError, first_line, suggest_names
 from recon.feeds.feed import OMITTED, Feed
 from recon.schema import IfPresent
 
 # Keys for what is read with the fields but is not passed on. No column in `by` is likely to be called so.
 DIRECTION, FILTER = "credit or debit", "passes the filter"
+BALANCE, ACCOUNT = "running balance", "account of the balance"
 
 _OPTIONAL = ("currency", "id", "description")
+_ACCOUNT_HEADERS = ("account", "account number", "account_number", "account_id", "konto")
 _TEXT = (pl.String, pl.Categorical, pl.Enum, pl.Null)
 _ADVICE = {
     "reference": "Name the column with the reference option, or turn it off if there is none.",
@@ -45,7 +47,7 @@ class InputColumns:
 
     def fields(self, feed: Feed, extra: Mapping[str, str | pl.Expr]) -> dict[str, Field]:
         """Find the feed's fields that are turned on, and the `extra` columns that scopes and rules need."""
-        wanted = {name: getattr(feed, name) for name in (*feed.amount_fields, "date", "reference", *_OPTIONAL)}
+        wanted = {name: feed.column_for(name) for name in (*feed.amount_fields, "date", "reference", *_OPTIONAL)}
         wanted[DIRECTION] = feed.direction
         if feed.currency_code is not None:
             wanted["currency"] = pl.lit(feed.currency_code)
@@ -72,6 +74,31 @@ class InputColumns:
         if field.dtype != pl.Boolean:
             raise ReconError(f"{self._where}: filter must be true or false for each row, as in status = 'settled'.")
         return field
+
+    def balance_fields(self, feed: Feed, is_in_order: bool) -> dict[str, Field]:
+        """Find the running balance and, if there is one, the column that says whose it is.
+
+        A database gives its rows in no order, so there the balance counts only if the feed names it.
+        """
+        column = feed.balance
+        if column is OMITTED:
+            column = find_balance_header(self._schema) if is_in_order else None
+            if column is not None and not (
+                isinstance(self._schema[column], _TEXT) or self._schema[column].is_numeric()
+            ):
+                return {}
+        if column is None:
+            return {}
+        if isinstance(column, pl.Expr):
+            fields = {BALANCE: self._check_expression("balance", column)}
+        elif (found := self._find(column)) is not None:
+            fields = {BALANCE: Field(None, self._schema[found], found)}
+        else:
+            raise self._missing_column_error(column, "Name the column with the balance option.", feed.has_header)
+        _check_dtype("balance", fields[BALANCE], self._where)
+        accounts = (find_header(name, self._schema) for name in _ACCOUNT_HEADERS)
+        account = next((it for it in accounts if it is not None and not self._schema[it].is_nested()), None)
+        return fields if account is None else {**fields, ACCOUNT: Field(None, self._schema[account], account)}
 
     def _missing_column_error(self, column: str, advice: str, expects_header: bool) -> ReconError:
         if self._has_headers and expects_header and any(map(is_value, self._schema)):
@@ -107,7 +134,7 @@ class InputColumns:
 def _check_dtype(name: str, field: Field, where: str) -> None:
     dtype = field.dtype
     is_text = isinstance(dtype, _TEXT)
-    if name in ("amount", "credit", "debit", "reference"):
+    if name in ("amount", "credit", "debit", "balance", "reference"):
         fits, wanted = is_text or dtype.is_numeric(), "numbers or text"
     elif name == "date":
         fits, wanted = is_text or dtype.is_integer() or dtype in (pl.Date, pl.Datetime), "dates, timestamps or text"

@@ -14,6 +14,7 @@ import polars as pl
 from recon.connectors.base import Chunk, Convention
 from recon.errors import ReconError
 from recon.feeds.cells import NumberAndDateFormat, ParsedCells
+from recon.feeds.evidence import Evidence
 from recon.feeds.feed import Feed
 from recon.feeds.fields import Field
 from recon.feeds.votes import Topic, VoteCounts, cast_votes, count_votes
@@ -63,15 +64,16 @@ def infer_formats(
     `chunks` is gone through once, and again only to find an example for an error. It is not called at all if there is
     nothing to infer. `has_plain_numbers` says that the rows come from a database.
     """
-    default = NumberAndDateFormat(debit_sign=feed.debit_sign or 1)
+    default = NumberAndDateFormat(debit_sign=feed.debit_sign or 1, credit_sign=feed.credit_sign or 1)
     if not needs_inference(feed, {name: each.dtype for name, each in fields.items()}):
         return InferredFormats({}, default, frozenset())
-    counts = count_votes(chunks())
+    evidence = Evidence(chunks)
+    counts = count_votes(evidence.watch())
     all_debits = sum((votes[Topic.DEBIT_SIGN] for votes in counts.values()), Counter[int]())
     formats, conventions = {}, set()
     for file, votes in counts.items():
         errors = _Errors(chunks, fields, side, file)
-        inference = _FileInference(feed, votes, all_debits, "currency" in fields, has_plain_numbers, errors)
+        inference = _FileInference(feed, votes, all_debits, "currency" in fields, has_plain_numbers, errors, evidence)
         formats[file] = inference.infer()
         conventions |= inference.conventions
     return InferredFormats(formats, default, frozenset(conventions))
@@ -129,14 +131,16 @@ class _FileInference:
     has_currency: bool
     has_plain_numbers: bool
     errors: _Errors
+    evidence: Evidence
     conventions: set[Convention] = field(default_factory=set)  # What has been decided so far, in words.
 
     def infer(self) -> NumberAndDateFormat:
         self._check_symbols()
-        debit_sign = self._infer_debit_sign()
-        self._check_credit_sign(debit_sign)
-        mark = MARKS[self._infer_decimal_mark()]
-        return NumberAndDateFormat(int(mark), debit_sign, self._infer_unmarked_sign(), int(self._infer_date_order()))
+        format = NumberAndDateFormat(int(MARKS[self._infer_decimal_mark()]), credit_sign=self.feed.credit_sign or 1)
+        format = format._replace(debit_sign=self._infer_debit_sign(format))
+        format = format._replace(credit_sign=self._infer_credit_sign(format))
+        format = format._replace(unmarked_sign=self._infer_unmarked_sign(format))
+        return format._replace(date_order=int(self._infer_date_order()))
 
     def _check_symbols(self) -> None:
         """Stop at amounts such as $5 and €5 in a feed that has no currency to keep them apart."""
@@ -145,12 +149,13 @@ class _FileInference:
             problem = f"has amounts in {symbols[0]} and in {symbols[1]}, such as {{}}, which must not be added up"
             self.errors.stop(Topic.SYMBOL, symbols[1], problem, "Name each row's currency with currency")
 
-    def _infer_debit_sign(self) -> int:
+    def _infer_debit_sign(self, format: NumberAndDateFormat) -> int:
         """Most debits are payments, and those of the other sign are refunds.
 
         | The file's debits                                                     | Sign                               |
         | --------------------------------------------------------------------- | ---------------------------------- |
         | any, if the feed has `debit_sign`                                     | that one                           |
+        | few, or of both signs, beside credits and a running balance           | the one that the balance bears out |
         | as many positive as negative                                          | stop                               |
         | under five of the commoner sign, which other files outvote two to one | stop: a quiet day of refunds?      |
         | mostly negative, from a database                                      | stop: a few changed rows, refunds? |
@@ -158,6 +163,10 @@ class _FileInference:
         """
         counts = self.votes[Topic.DEBIT_SIGN]
         sign: int | None = self.feed.debit_sign
+        credits, (fewer, more) = self.votes[Topic.CREDIT_SIGN], sorted((counts[1], counts[-1]))
+        is_unclear = more < max(_MIN_DECISIVE_DEBITS, _CLEAR_MAJORITY * fewer)
+        if sign is None and more and is_unclear and (self.feed.credit_sign or credits[-1] <= credits[1]):
+            sign = self.evidence.choose_sign(self.errors.file, format, "debit_sign")
         if sign is None:
             if not (counts[1] or counts[-1]):
                 return 1
@@ -174,15 +183,18 @@ class _FileInference:
             self.conventions.add(("debits", "positive" if sign == 1 else "negative"))
         return sign
 
-    def _check_credit_sign(self, debit_sign: int) -> None:
-        """Stop if credits are mostly negative while debits are positive, unless the feed has `credit_sign`."""
+    def _infer_credit_sign(self, format: NumberAndDateFormat) -> int:
+        """Stop if credits are mostly negative while debits are positive, unless an option or the balance decides."""
         counts = self.votes[Topic.CREDIT_SIGN]
-        if self.feed.credit_sign is None and debit_sign == 1 and counts[-1] > counts[1]:
+        if self.feed.credit_sign is None and format.debit_sign == 1 and counts[-1] > counts[1]:
+            if sign := self.evidence.choose_sign(self.errors.file, format, "credit_sign"):
+                return sign
             problem = (
                 "has mostly negative credits, so {} is money in with credit_sign = -1 "
                 "and a credit taken back with credit_sign = 1"
             )
             self.errors.stop(Topic.CREDIT_SIGN, -1, problem, _CHOOSE)
+        return self.feed.credit_sign or 1
 
     def _infer_decimal_mark(self) -> str:
         """Go by the cells that fit only one mark.
@@ -193,6 +205,7 @@ class _FileInference:
         | have no marks                                        | `12`, `1 234`   | it is no matter |
         | have a clear majority for one mark                   | `1,234`, `5,50` | that one        |
         | have both marks, and no clear majority               | `1.50`, `1,50`  | stop            |
+        | all fit both, and totals or balances add up with one |                 | that one        |
         | all fit both, with points, in three-decimal currency | `12.500` KWD    | point           |
         | all fit both, with a point, and come from a database | `1.234`         | point           |
         | all fit both, in a currency without decimals         | `1,200` JPY     | the other one   |
@@ -201,7 +214,7 @@ class _FileInference:
         counts = self.votes[Topic.DECIMAL_MARK]
         points, commas, either = counts[Mark.POINT], counts[Mark.COMMA], counts[Mark.EITHER]
         if self.feed.decimal_mark is not None:
-            mark = self.feed.decimal_mark
+            mark: str = self.feed.decimal_mark
         elif not (points or commas or either):
             return "."
         elif _has_clear_majority(points, commas, either):
@@ -210,6 +223,8 @@ class _FileInference:
             problem = f"has {points:,} amount(s) with a decimal point and {commas:,} with a comma, such as {{}}"
             advice = 'Set decimal_mark = "." or "," to reject the others'
             self.errors.stop(Topic.DECIMAL_MARK, Mark.COMMA, problem, advice)
+        elif shown := self.evidence.choose_mark(self.errors.file):
+            mark = shown
         else:
             by_currency = self.votes[Topic.MARK_BY_CURRENCY]
             has_commas = by_currency[Mark.COMMA] and by_currency[Mark.COMMA] + by_currency[Mark.EITHER] == either
@@ -230,17 +245,20 @@ class _FileInference:
                 f'{point} with decimal_mark = "." and {comma} with decimal_mark = ",". {_CHOOSE}.'
             )
 
-    def _infer_unmarked_sign(self) -> int:
+    def _infer_unmarked_sign(self, format: NumberAndDateFormat) -> int:
         """Decide what an amount without CR or DR is.
 
         | The file's amounts                      | Example      | An unmarked amount         |
         | --------------------------------------- | ------------ | -------------------------- |
         | any, if the feed has `unmarked`         |              | is what that says          |
-        | have a CR, and neither a DR nor a minus | `10`, `4 CR` | stop: cards list debits so |
+        | have a CR, and neither a DR nor a minus | `10`, `4 CR` | as the balance shows; stop |
         | any others                              | `10`, `4 DR` | has the sign that it shows |
         """
         counts = self.votes[Topic.CR_OR_DR]
         if self.feed.unmarked is None and counts["CR"] and counts[1] and not (counts["DR"] or counts[-1]):
+            if sign := self.evidence.choose_sign(self.errors.file, format, "unmarked_sign"):
+                self.conventions.add(("signs", "CR/DR"))
+                return sign
             problem = (
                 'marks credits with CR and no debits, so {} is money in with unmarked = "credit" '
                 'and money out with unmarked = "debit"'

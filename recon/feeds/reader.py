@@ -13,9 +13,11 @@ from recon.connectors.base import Chunk, Connector, Convention
 from recon.connectors.files import Files
 from recon.connectors.frames import connect_to_data
 from recon.feeds.cells import ParsedCells, parse_cells
+from recon.feeds.controls import Controller
 from recon.feeds.feed import OMITTED, Feed, make_read_options
-from recon.feeds.fields import FILTER, InputColumns
+from recon.feeds.fields import BALANCE, FILTER, InputColumns
 from recon.feeds.inference import InferredFormats, infer_formats, needs_inference
+from recon.feeds.opening import read_opening_balances
 from recon.feeds.validate import read_identifiers, validate_rows
 from recon.paths import Location, find_files, is_location
 from recon.schema import SKIPPED
@@ -40,6 +42,7 @@ class FeedRows:
     skipped: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=SKIPPED))  # Lines that are not rows.
     input: pl.DataFrame | None = None  # The caller's rows as they came, where those were asked for.
     controls: pl.DataFrame | None = None  # In the columns of `control_columns`. They come with a feed's last part.
+    balances: pl.DataFrame | None = None  # In those of `balance_columns`, and with that part too.
 
     @classmethod
     def concat(cls, parts: Sequence["FeedRows"]) -> "FeedRows":
@@ -47,6 +50,7 @@ class FeedRows:
             return parts[0]
         inputs = [part.input for part in parts if part.input is not None]
         controls = [part.controls for part in parts if part.controls is not None]
+        balances = [part.balances for part in parts if part.balances is not None]
         return cls(
             pl.concat((part.valid for part in parts), how="diagonal"),
             pl.concat((part.rejected for part in parts), how="diagonal"),
@@ -56,6 +60,7 @@ class FeedRows:
             pl.concat(part.skipped for part in parts),
             pl.concat(inputs) if inputs else None,
             pl.concat(controls) if controls else None,
+            pl.concat(balances, how="diagonal") if balances else None,
         )
 
     def without_rows(self) -> "FeedRows":
@@ -83,26 +88,32 @@ class Reader:
         extra: Mapping[str, str | pl.Expr],
         origins: Callable[[Sequence[str]], pl.Series] | None = None,
         temp_dir: Location | None = None,
+        by: Sequence[str] = (),
     ) -> None:
         """`name` is the side, for messages. `extra` maps further columns of the rows to what they hold.
 
         `origins` is for a store. It turns the names of files into labels, and rows then have one more column, with the
         label of their file. Rows that fail the filter then come too, among the rejected, with the reason `FILTERED`.
+        `by` names the extra columns that are scopes, each of which may have a balance of its own.
         """
         self.feed, self.name, self.scale, self._origins = feed, name, scale, origins
-        self.connector = connect(feed, temp_dir)
+        self.connector = connect(feed, temp_dir, scale)
         with self.translate_errors():
             self.input_schema = self.connector.schema()
         columns = InputColumns(self.input_schema, self.where, self.connector.has_headers)
         self.fields = columns.fields(feed, extra)
         row_filter = columns.row_filter(feed)
-        self._selected = self.fields if row_filter is None else {**self.fields, FILTER: row_filter}
+        for_controls = columns.balance_fields(feed, is_in_order=not self.connector.has_plain_numbers)
+        self._selected = self.fields | for_controls | ({} if row_filter is None else {FILTER: row_filter})
+        self._scopes = [name for name in by if name != "currency"]
+        self._opening_balances = read_opening_balances(feed, self._scopes, scale)
         self._aliases = columns.aliases
         self._expressions = [field.computed for field in self._selected.values() if field.computed is not None]
         self._has_plain_numbers = self.connector.has_plain_numbers
         # Whether what a value means depends on its file's whole column, as with a decimal mark or a date order.
         self._infers_formats = needs_inference(feed, {name: field.dtype for name, field in self.fields.items()})
-        optional = ("description",) if feed.description is OMITTED else ()
+        optional = ["description"] if feed.description is OMITTED else []
+        optional += [name for name in for_controls if feed.balance is OMITTED or name != BALANCE]
         self.connector.check_columns(self._columns_named(but=optional), name)
 
     @property
@@ -155,17 +166,24 @@ class Reader:
                 return (cells for _, cells in held or self._parse(self.columns_used(), rows))
 
             formats = infer_formats(cells_of_all, self.feed, self.fields, self.name, self._has_plain_numbers)
-            first_row = 0
+            controller = Controller(self.feed, self.scale, self._scopes, self.connector.has_headers, rows is None)
+            first_row, part = 0, None
             for given, cells in held or self._parse(columns, rows):
-                part = self._validate(cells, formats, first_row)
-                yield dataclasses.replace(part, input=given[list(kept)]) if kept else part
+                if part is not None:
+                    yield part
+                part = self._validate(cells, formats, first_row, controller)
+                part = dataclasses.replace(part, input=given[list(kept)]) if kept else part
                 first_row += given.height
+            assert part is not None
+            controls, balances = controller.finish(self._opening_balances)
+            yield dataclasses.replace(part, controls=controls, balances=balances)
 
     def split(self, count: int, for_workers: bool) -> list["Reader"]:
         """Return up to `count` readers that give these rows between them, in order, each numbering its own from 0."""
         is_separable = not self.looks_across_rows
         with self.translate_errors():
-            parts = self.connector.split(count, is_separable and not self._infers_formats, is_separable and for_workers)
+            by_row = is_separable and not self._infers_formats and BALANCE not in self._selected
+            parts = self.connector.split(count, by_row, is_separable and for_workers)
         return [self.with_connector(part) for part in parts]
 
     def with_connector(self, connector: Connector) -> "Reader":
@@ -202,16 +220,20 @@ class Reader:
     def _chunks(self, columns: list[str] | None, rows: int | None) -> Iterator[Chunk]:
         """Yield the connector's chunks, or one without rows if it has none."""
         is_empty = True
-        for chunk in self.connector.chunks(columns, rows, by_file=self._infers_formats or self._origins is not None):
+        by_file = self._infers_formats or self._origins is not None or BALANCE in self._selected
+        for chunk in self.connector.chunks(columns, rows, by_file):
             is_empty = False
             yield chunk
         if is_empty:
             yield Chunk(pl.DataFrame(schema=self.input_schema), [self.connector.name])
 
-    def _validate(self, cells: ParsedCells, formats: InferredFormats, first_row: int) -> FeedRows:
+    def _validate(
+        self, cells: ParsedCells, formats: InferredFormats, first_row: int, controller: Controller
+    ) -> FeedRows:
         chunk = cells.chunk
         identifiers, format = read_identifiers(chunk.rows, self.feed, self.fields), formats.for_rows(chunk)
-        valid, rejected, filtered = validate_rows(cells, identifiers, format, first_row, self.fields, self.scale)
+        valid, rejected, filtered, rows = validate_rows(cells, identifiers, format, first_row, self.fields, self.scale)
+        controller.add(chunk, rows, None if cells.balance is None else cells.balances(format))
         if self._origins is not None:
             origins, parts = self._origins(chunk.files), (valid, rejected, filtered)
             valid, rejected, filtered = (it.with_columns(chunk.by_row(origins, it["row"], first_row)) for it in parts)
@@ -251,13 +273,13 @@ class Reader:
         return list(dict.fromkeys(self._aliases.get(root, root) for root in roots))
 
 
-def connect(feed: Feed, temp_dir: Location | None = None) -> Connector:
+def connect(feed: Feed, temp_dir: Location | None = None, scale: int = 4) -> Connector:
     """Return the connector for a feed's data."""
     if isinstance(feed.data, Connector):
         return feed.data
-    return open_files(feed, temp_dir) if is_location(feed.data) else connect_to_data(feed.data)
+    return open_files(feed, temp_dir, scale=scale) if is_location(feed.data) else connect_to_data(feed.data)
 
 
-def open_files(feed: Feed, temp_dir: Location | None = None, paths: list[str] | None = None) -> Files:
+def open_files(feed: Feed, temp_dir: Location | None = None, paths: list[str] | None = None, scale: int = 4) -> Files:
     """Return the connector for a feed's files, or for those of them that have been found already as `paths`."""
-    return Files(paths or list(find_files(feed.data).values()), make_read_options(feed, temp_dir))
+    return Files(paths or list(find_files(feed.data).values()), make_read_options(feed, temp_dir, scale))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from recon.connectors.base import Chunk
+from recon.connectors.base import IN_DOUBT, Chunk
 from recon.feeds.cells import NumberAndDateFormat, ParsedCells
 from recon.feeds.feed import Feed
 from recon.feeds.fields import DIRECTION, FILTER, Field
@@ -44,6 +44,7 @@ class ValidatedRows(NamedTuple):
     valid: pl.DataFrame
     rejected: pl.DataFrame
     filtered: pl.DataFrame  # The rows that the feed's filter took out, as far as they could be read.
+    every_row: pl.DataFrame  # All of them in order, for the controls.
 
 
 def read_identifiers(rows: pl.DataFrame, feed: Feed, fields: Mapping[str, Field]) -> Identifiers:
@@ -105,10 +106,12 @@ def _split_rows(
     """
     rejected = [rows.clear().hstack(pl.DataFrame(schema=REJECTION))]
     if not errors and chunk.malformed_lines is None and feed.filter is None:
-        return ValidatedRows(rows, rejected[0], rows.clear())
+        return ValidatedRows(rows, rejected[0], rows.clear(), rows)
     is_out, filtered = pl.repeat(False, rows.height, eager=True), rows.clear()
     if chunk.malformed_lines is not None:
         is_out = chunk.malformed_lines["reason"].is_not_null()
+        if feed.filter is not None:  # A line that may be a total has its cells in place, so the filter can judge it.
+            is_out &= chunk.malformed_lines["reason"].ne_missing(IN_DOUBT) | chunk.rows[FILTER].fill_null(False)
         column = pl.lit(fields[feed.amount_fields[0]].column).alias("column")
         rejected.append(rows.filter(is_out).hstack(chunk.malformed_lines.filter(is_out).select(column, pl.all())))
     if feed.filter is not None:
@@ -122,7 +125,7 @@ def _split_rows(
             reason = error.reason if isinstance(error.reason, str) else error.reason(bad)
             why = {"column": fields[error.field].column, "value": bad.cast(pl.String), "reason": reason}
             rejected.append(rows.filter(is_new).with_columns(pl.lit(each).alias(name) for name, each in why.items()))
-    return ValidatedRows(rows.filter(~is_out), pl.concat(rejected).sort("row"), filtered)
+    return ValidatedRows(rows.filter(~is_out), pl.concat(rejected).sort("row"), filtered, rows)
 
 
 def _read_amount(cells: ParsedCells, format: NumberAndDateFormat, scale: int) -> tuple[pl.Series, list[RowError]]:

@@ -95,6 +95,7 @@ class Job(JobOptions):
                 record.feeds = {side: rows.describe() for side, rows in zip(SIDES, tables.inputs.feeds, strict=True)}
                 record.count_work(totals.rows_by_rule(), opened=totals.rows("open"))
                 record.count_books(totals, tables.count_cases())
+            monitor.check_controls(tables.controls)
             self._review(monitor, tables)
         return record
 

@@ -7,10 +7,13 @@ from datetime import date
 from statistics import fmean
 from typing import Protocol
 
+import polars as pl
+
 from recon.errors import LIBRARY_ERRORS, ReconError, first_line
 from recon.monitoring.alerts import Alert, Alerts, Receivers, write_metrics
 from recon.monitoring.record import RunRecord
 from recon.parallel import cached
+from recon.results.controls import describe_failures
 from recon.schema import Side
 from recon.stages import collect_stage_times, log
 
@@ -105,6 +108,15 @@ class RunMonitor:
                     f"{record.exceptions_new:,} new exceptions, against an average of "
                     f"{record.exceptions_average:,.1f} over the last {len(earlier)} run(s).",
                 )
+
+    def check_controls(self, controls: pl.DataFrame, earlier: pl.DataFrame | None = None) -> None:
+        """Note the controls, and alert if any has failed. Those that had failed `earlier` have had their alert."""
+        self.record.count_controls(controls)
+        if earlier is not None:
+            controls = controls.join(earlier, on=controls.columns, how="anti", nulls_equal=True, maintain_order="left")
+        if failure := describe_failures(controls):
+            self.record.control_failure = failure
+            self.alert("control", failure)
 
     def check_silence(self, last_delivery_days: Mapping[Side, str]) -> None:
         """Alert for each side that has brought nothing new for too long."""

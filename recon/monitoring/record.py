@@ -8,7 +8,10 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Any, Literal
 
+import polars as pl
+
 from recon.engine.totals import Totals
+from recon.results.controls import count_controls, describe_failures
 from recon.version import __version__
 
 
@@ -43,6 +46,13 @@ class RunRecord:
     exceptions_by_type: dict[str, int] = field(default_factory=dict)
     amounts: list[dict[str, Any]] = field(default_factory=list)  # See `Totals.amounts`.
 
+    # The three things that a run can say. None of them follows from another.
+    accounted_for: bool = False  # Every row read is in one table, and the differences add up.
+    complete: bool | None = None  # The controls of both sides hold. It is None if none fails, but a side has none.
+    reconciled: bool = False  # No row is open, pending or rejected.
+    controls: dict[str, dict[str, int]] = field(default_factory=dict)  # By side: how many are `checked`, and `failed`.
+    control_failure: str | None = None  # The first control that failed, in words.
+
     feeds: dict[str, dict[str, Any]] = field(default_factory=dict)  # How each side was read.
     watermarks_before: dict[str, Any] = field(default_factory=dict)
     watermarks_after: dict[str, Any] = field(default_factory=dict)
@@ -72,6 +82,14 @@ class RunRecord:
         self.exceptions_open, self.cases_open = totals.rows("open"), cases_open
         self.rows_pending, self.rejected_open = totals.rows("pending"), totals.rows("rejected")
         self.exceptions_by_type, self.amounts = totals.rows_by_type(), totals.amounts()
+        self.accounted_for = True  # A run whose proof fails is marked as failed, which takes this back.
+        self.reconciled = not (self.exceptions_open or self.rows_pending or self.rejected_open)
+
+    def count_controls(self, controls: pl.DataFrame) -> None:
+        """Note how the controls stand after the run."""
+        self.controls, self.control_failure = count_controls(controls), describe_failures(controls)
+        is_checked = all(side["checked"] for side in self.controls.values())
+        self.complete = False if self.control_failure else True if is_checked else None
 
     def note_time(self, stages: Mapping[str, float]) -> None:
         self.duration_s = round((datetime.now(UTC) - self.started_at).total_seconds(), 3)

@@ -72,28 +72,3 @@ DEBIT_WORDS = (
     "d|dr|db|dbit|debit|débit|debito|débito|debet|s|soll|belastung|ausgang|af|out|outgoing|outflow|withdrawal|-"
     "|debe|cargo|salida|saída|dare|addebito|ausgabe|expense|obciążenie|gider|borç|расход|支出|出金|출금|借"
 )
-
-# Labels that only a line of totals or balances carries.
-TOTALS_LABEL = (
-    r"(?:opening|closing|beginning|starting|start|ending|end|previous|available|ledger|booked)\s*"
-    r"(?:(?:ledger|available|book|booked|account|statement)\s+)?balance"
-    r"|(?:balance\s*)?(?:(?:brought|carried)\s*(?:forward|fwd)|[bc]/f(?:wd)?)|balance\s*forward"
-    r"|balance\s+(?:as\s+(?:at|of|on)|at\s+(?:the\s+)?(?:start|beginning|end|close))|solde\s+au|saldo\s+(?:per|am|al)"
-    r"|(?:sub|grand|net|daily|day|monthly|page|period|statement|report|batch)[\s-]*totals?|totals"
-    r"|(?:total|sum|number|count|no\.?)(?:\s+of)?\s+(?:debits?|credits?|deposits|withdrawals|payments|amounts"
-    r"|(?:paid|money)\s+(?:in|out)|transactions|records|rows|entries|items)|(?:record|row|transaction)\s*count"
-    r"|end\s+of\s+(?:statement|file|report|day\s+balance)|net\s+(?:movement|change)"
-    r"|(?:anfangs|end|schluss|eröffnungs|tages|begin|eind|start|slut)saldo|(?:alter\s+|neuer\s+)?kontostand"
-    r"|(?:alter|neuer|ingående|utgående)\s+saldo|(?:gesamt|zwischen|end|tages)summe|summe\s+(?:soll|haben)|gesamtbetrag"
-    r"|(?:ancien|nouveau)\s+solde|solde\s+(?:initial|final|précédent|créditeur|débiteur)|sous-total|total\s+général"
-    r"|total\s+des\s+(?:opérations|mouvements|débits|crédits)|total\s+general"
-    r"|saldo\s+(?:inicial|final|anterior|iniziale|finale|contabile|atual|actual|do\s+dia|początkowe|końcowe|awal|akhir)"
-    r"|s a l d o|(?:počáteční|konečný)\s+zůstatek|(?:nyitó|záró)\s*egyenleg|(?:alku|loppu)saldo"
-    r"|(?:входящий|исходящий)\s+остаток|期[初末][余餘][额額]"
-)
-# Labels that a payment's own text might be, too.
-TOTALS_WORD = (
-    "total|sum|balance|count|transactions|records|rows|end|eof|summe|gesamt|saldo|solde|totaux|totale|totaal|totalt"
-    "|summa|i alt|suma|razem|celkem|yhteensä|összesen|toplam|итого|всего|合计|合計|总计|합계"
-    r"|(?:new|current|account|statement|final)\s*balance|total\s+(?:amount|deposit|withdrawal)|trailer"
-)

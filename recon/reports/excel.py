@@ -128,8 +128,10 @@ def _flatten_runs(runs: pl.LazyFrame) -> pl.LazyFrame:
 def _list_headlines(overview: Overview) -> list[str]:
     totals = overview.tables.totals
     return [
+        *filter(None, [overview.control_failure]),
         *(f"{name}: {text}" for name, text in overview.header_fields.items()),
         overview.proof.failure or "The proof holds: every row and every difference is accounted for.",
+        f"Complete: {overview.completeness}.",
         f"{format_percent(totals.rows('matched'), totals.rows())} of {format_count(totals.rows(), 'row')} matched; "
         f"{format_count(overview.cases.height, 'open case')}; {format_count(totals.rows('rejected'), 'rejected row')}.",
     ]

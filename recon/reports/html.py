@@ -33,6 +33,7 @@ MAX_BYTES = 7_000_000  # As a mail's attachment the page grows by a third, and s
 MAX_CASES = 25_000
 MAX_ROWS_A_SIDE = 25
 MAX_CHARACTERS = 200
+MAX_FAILED_CONTROLS = 100
 MAX_CURRENCIES = 200
 MAX_REJECTED = 200
 MAX_DECISIONS = 200
@@ -137,6 +138,9 @@ def _gather_sections(overview: Overview, notes: list[str]) -> dict[str, object]:
         "set_aside": set_aside,
         "rows_by_rule": tables.rows_by_rule(),
         "proof": proof,
+        "control_failure": overview.control_failure,
+        "completeness": overview.completeness,
+        "failed_controls": _tabulate_failed_controls(overview.controls, notes),
         "open_cases": overview.cases.height,
         "findings": overview.findings,
         "money": _tabulate_money(money),
@@ -147,6 +151,23 @@ def _gather_sections(overview: Overview, notes: list[str]) -> dict[str, object]:
         "history": _gather_run_history(tables.runs, notes),
         "decisions": _tabulate_decisions(tables.decisions, notes),
     }
+
+
+def _tabulate_failed_controls(controls: pl.DataFrame, notes: list[str]) -> _Table | None:
+    failed = controls.filter(~col("holds"))
+    if failed.height > MAX_FAILED_CONTROLS:
+        notes.append(f"The first {MAX_FAILED_CONTROLS} of {failed.height:,} failed controls are listed.")
+    shown = failed.head(MAX_FAILED_CONTROLS).select(
+        col("side").cast(pl.String),
+        _clip(col("origin")),
+        "line",
+        _clip(col("account")),
+        _clip(col("currency")),
+        col("kind").str.replace_all("_", " "),
+        "stated",
+        "found",
+    )
+    return _Table(list(map(format_label, shown.columns)), shown.rows()) if shown.height else None
 
 
 def _tabulate_money(money: pl.DataFrame) -> _Table:

@@ -14,6 +14,7 @@ from recon.engine.totals import STATUS
 from recon.errors import first_line
 from recon.reports.diagnose import diagnose
 from recon.reports.findings import Finding
+from recon.results.controls import count_controls, describe_completeness, describe_failures
 from recon.results.tables import Tables
 from recon.schema import SIDES
 
@@ -49,11 +50,20 @@ class Overview:
     tables: Tables
     header_fields: dict[str, str]
     proof: Proof
+    controls: pl.DataFrame  # Those that failed come first. Files are named without their folders.
     findings: Sequence[Finding]
     cases: pl.DataFrame  # It has one row for each open case, the largest first.
     by_type: pl.DataFrame  # These are the open cases' totals by type and currency.
     by_age: pl.DataFrame | None  # These are the same by age, if the rows have one.
     notes: list[str]  # They say what is left out already.
+
+    @property
+    def control_failure(self) -> str | None:
+        return describe_failures(self.controls)
+
+    @property
+    def completeness(self) -> str:
+        return describe_completeness(count_controls(self.controls))
 
 
 def build_overview(tables: Tables, findings: Sequence[Finding] | None = None) -> Overview:
@@ -70,6 +80,9 @@ def build_overview(tables: Tables, findings: Sequence[Finding] | None = None) ->
         tables=tables,
         header_fields=_list_header_fields(tables),
         proof=proof,
+        controls=tables.controls.with_columns(col("origin").str.replace(r"^.*[/\\]", "")).sort(
+            "holds", maintain_order=True
+        ),
         findings=findings,
         cases=parts.filter("is_largest").drop("is_largest", "source", "target"),
         by_type=_add_up_cases(parts, col("case_type")),

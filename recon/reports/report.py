@@ -23,6 +23,7 @@ class Report:
     path: Path
     proof_failure: str | None  # It is None when the proof holds.
     notes: list[str]  # They say what the file leaves out or holds differently, as the file itself does.
+    control_failure: str | None = None  # It is None unless a control has failed.
 
 
 def check_report_path(path: Location) -> Path:
@@ -46,4 +47,4 @@ def write_report(tables: Tables, path: Location, findings: Sequence[Finding] | N
     overview = build_overview(tables, findings)
     with publish_together(file.parent, [file.name]) as scratch, translate_write_errors(file.parent):
         notes = write(overview, scratch / file.name)
-    return Report(file, overview.proof.failure, notes)
+    return Report(file, overview.proof.failure, notes, overview.control_failure)

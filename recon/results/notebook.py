@@ -1,6 +1,7 @@
 """A result at a glance, for a notebook."""
 
 from recon.display import format_count, format_percent, format_value
+from recon.results.controls import describe_failures
 from recon.results.one_off import RunTables
 
 _MAX_CURRENCIES = 10
@@ -23,6 +24,8 @@ def render_summary(tables: RunTables) -> str:
         f"{format_count(totals.rows('open'), 'exception')} in {format_count(tables.count_cases(), 'case')}, "
         f"{totals.rows('rejected'):,} rejected"
     )
+    if failure := describe_failures(tables.controls):
+        headline = f"{failure} {headline}"
     money = [(it["currency"], it["source"], it["target"]) for it in totals.where("open").amounts()]
     grids = {
         ("Matched by", "Rows"): list(tables.rows_by_rule().items()),

@@ -16,6 +16,7 @@ from recon.errors import ReconError
 from recon.feeds.reader import FeedRows
 from recon.parallel import cached
 from recon.results.config import RunConfig
+from recon.results.controls import fail_as_empty, gather_controls
 from recon.results.parquet import CONFIG_KEY
 from recon.results.tables import Tables
 from recon.schema import ROW_TABLES, SIDE, SIDES, TABLES, Side, Status, TableName, make_group_id
@@ -29,8 +30,9 @@ class RunInputs:
     """What went into a one-off run. The lists have the source's, then the target's."""
 
     config: RunConfig
-    feeds: Sequence[FeedRows]  # Only their counts, conventions and skipped lines are used.
+    feeds: Sequence[FeedRows]  # Only their counts, conventions, skipped lines and controls are used.
     snapshots: Sequence[pl.LazyFrame | None]  # The caller's rows as they were read, if the run kept them.
+    scale: int
 
 
 class RunTables(Tables):
@@ -52,11 +54,17 @@ class RunTables(Tables):
         sides = zip(SIDES, self.inputs.feeds, strict=True)
         return pl.concat(feed.skipped.select(pl.lit(side, SIDE).alias("side"), pl.all()) for side, feed in sides)
 
+    def stated_balances(self, side: Side) -> pl.DataFrame | None:
+        return self.inputs.feeds[SIDES.index(side)].balances
+
     @property
     def controls(self) -> pl.DataFrame:
-        sides = zip(SIDES, (feed.controls for feed in self.inputs.feeds), strict=True)
-        found = [rows.select(pl.lit(side, SIDE).alias("side"), pl.all()) for side, rows in sides if rows is not None]
-        return pl.concat([super().controls, *found])
+        parts, scale = [], self.inputs.scale
+        for side, feed in zip(SIDES, self.inputs.feeds, strict=True):
+            parts.append(gather_controls(side, feed.controls, feed.balances, scale))
+            if not feed.rows:
+                parts.append(fail_as_empty(side, self.feed(side).name, scale))
+        return pl.concat(parts)
 
     def count_cases(self) -> int:
         """Count the cases by counting the rows that they are named after, which needs no memory."""
@@ -155,6 +163,11 @@ class FolderTables(Tables):
     def _stored_config(self) -> RunConfig | None:
         text = pl.read_parquet_metadata(self._folder / "summary.parquet").get(CONFIG_KEY)
         return None if text is None else RunConfig.from_json(text)  # Another program may have rewritten the file.
+
+    @property
+    def controls(self) -> pl.DataFrame:
+        path = self._folder / "controls.parquet"
+        return scan_own_files(path).collect() if path.is_file() else super().controls
 
     @property
     def has_statuses(self) -> bool:

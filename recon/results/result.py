@@ -14,7 +14,7 @@ from recon.results.one_off import RunTables
 from recon.results.parquet import DEFAULT_COMPRESSION, Compression
 from recon.results.sinks import ParquetSink
 from recon.results.tables import SKIPPED_LINES
-from recon.schema import SIDES, TAGS, Side, TableName
+from recon.schema import SIDE, SIDES, TAGS, Side, TableName, control_columns
 
 
 class Result:
@@ -72,6 +72,12 @@ class Result:
     def skipped(self) -> pl.LazyFrame:
         """The lines of text files that are not rows, such as footers."""
         return defer_query(SKIPPED_LINES, lambda columns: self._tables.skipped.lazy().select(columns))
+
+    @property
+    def controls(self) -> pl.LazyFrame:
+        """One row for each check of what was read against the totals, counts and balances that the feeds state."""
+        columns = {"side": SIDE, **control_columns(self._schema.settings.scale)}
+        return defer_query(columns, lambda names: self._tables.controls.lazy().select(names))
 
     def write_parquet(
         self,

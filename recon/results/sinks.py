@@ -29,6 +29,7 @@ _OWN_COLUMN = {
     "exceptions": "case_type",
     "rejected": "reason",
     "skipped": "line",
+    "controls": "holds",
     "summary": "outcome",
 }
 

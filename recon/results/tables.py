@@ -23,6 +23,7 @@ from recon.engine.totals import Totals
 from recon.errors import ReconError
 from recon.parallel import cached, parallel_map
 from recon.results.config import FeedConfig, RunConfig
+from recon.results.controls import list_opening_balances
 from recon.schema import (
     ROW_TABLES,
     SIDE,
@@ -34,6 +35,7 @@ from recon.schema import (
     Side,
     Status,
     TableName,
+    balance_columns,
     control_columns,
 )
 
@@ -95,14 +97,18 @@ class Tables(ABC):
         """The lines of a one-off run's files that are not rows."""
         return pl.DataFrame(schema=SKIPPED_LINES)
 
+    def stated_balances(self, side: Side) -> pl.DataFrame | None:
+        """Return where each of a side's statements starts and ends, in the columns of `balance_columns`."""
+        return None
+
     @property
     def controls(self) -> pl.DataFrame:
         """One row for each check of what was read against what its origin states."""
         return pl.DataFrame(schema={"side": SIDE, **control_columns(self.scale)})
 
     def table_to_write(self, name: str) -> tuple[pl.LazyFrame, Mapping[str, pl.DataType]]:
-        """Return a whole table or `skipped` for a sink, with its dtypes. Where those say text, it may hold codes."""
-        rows = self.table(name) if name in TABLES else self.skipped.lazy()
+        """Return a whole table, `skipped` or `controls` for a sink, with its dtypes. Text may be held as codes."""
+        rows = self.table(name) if name in TABLES else (self.controls if name == "controls" else self.skipped).lazy()
         return rows, rows.collect_schema()
 
     def copy_finished_file(self, name: str, destination: Path) -> bool:
@@ -172,6 +178,18 @@ class Tables(ABC):
     def description_column(self) -> list[str]:
         """The name of the exceptions' `description` column, in a list that is empty if they have none."""
         return ["description"] if "description" in self.table("exceptions").collect_schema() else []
+
+    def opening_balances(self, side: Side) -> pl.DataFrame:
+        """Return the balance before the first row of each of a side's accounts, with the sign of its rows.
+
+        The columns are `account`, `currency`, `by NAME` as text for each scope column, `date` and `amount`. A scope may
+        have several accounts. A null currency or scope stands for a balance that was given without one.
+        """
+        balances = self.stated_balances(side)
+        by = [name for name in self.by if name != "currency"]
+        return list_opening_balances(
+            pl.DataFrame(schema=balance_columns(self.scale, by)) if balances is None else balances
+        )
 
     def feed(self, side: Side) -> FeedConfig:
         return self.config.feeds[side] if self.config else FeedConfig()

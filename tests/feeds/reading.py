@@ -18,6 +18,9 @@ def read(data, scale=4, batch_rows=3, **options):
     whole, batches = reader.read_all(reader.input_schema.names()), list(reader.read(batch_rows))
     for table in ("valid", "rejected", "skipped"):
         assert_frame_equal(pl.concat(getattr(batch, table) for batch in batches), getattr(whole, table))
+    for table in ("controls", "balances"):
+        ours, theirs = getattr(whole, table), getattr(batches[-1], table)
+        assert (ours is None and theirs is None) or ours.equals(theirs), (ours, theirs)
     assert sum(batch.rows for batch in batches) == whole.rows == whole.valid.height + whole.rejected.height
     assert not whole.rows or FeedRows.concat(batches).describe() == whole.describe()
     assert whole.input.height == whole.rows + whole.describe()["rows_filtered"]
@@ -51,3 +54,9 @@ def days(reading):
 
 def skipped(reading):
     return dict(reading.skipped.select("line", "text").rows())
+
+
+def controls(reading):
+    """The kind, the figure stated, the figure found and the line of each control."""
+    rows = [] if reading.controls is None else reading.controls.select("kind", "stated", "found", "line").rows()
+    return [(kind, f"{stated.normalize():f}", f"{found.normalize():f}", line) for kind, stated, found, line in rows]

@@ -24,7 +24,7 @@ def with_line(file, table, line, at):
         (FULL, ",,100.00"),
         (FULL, ",,100.00,EUR,2026-03-31"),
         (FULL, ",,100.00,,,Jumlah"),
-        (FULL, "Baki,,555.00,EUR"),
+        (FULL, "Baki,,100.00,EUR"),
         (FULL, ",,555.00,EUR,2026-03-31,Closing balance"),
         (FULL, ",Closing balance as of 31 March 2026,555.00,EUR,2026-03-31"),
         (FULL, "Generated on 2026-03-31 by Example Bank, page 1 of 1, all rights reserved"),
@@ -45,10 +45,11 @@ def with_line(file, table, line, at):
         (PLAIN, ",Closing balance for Business Account,77.00"),
         (FULL, "B0,0,,EUR,2026-03-31,Closing balance"),
         (FULL, ",N/A,555.00,EUR,2026-03-31,Closing balance"),
-        (PLAIN, "Total for the account of Example Ltd,,100.50"),
+        (PLAIN, "Total for the account of Example Ltd,,100.00"),
         (PLAIN, "Printed,2026-03-31"),
         (PLAIN, "*** End of statement ***"),
         (BARE, "Total,100.00"),
+        (BARE, ",100.00,2026-03-09"),
         (BARE, "Total (1250 rows),77.00"),
         (BARE, "Saldo 20260331,77.00"),
         (BARE, "Jumlah,100.00"),
@@ -137,7 +138,8 @@ def test_payments_that_only_sound_like_totals(file, table, line, at):
         (PLAIN, "31.03.2026,Total,9.00,", 5),
         (PLAIN, "02.03.2026,Daily total,9.00,99.00", 3),
         (PLAIN, "01.03.2026,Opening balance adjustment,9.00,99.00", 1),
-        (BARE, ",100.00,2026-03-09", 5),
+        (FULL, "Baki,,555.00,EUR", 5),
+        (PLAIN, "Total for the account of Example Ltd,,100.50", 5),
     ],
 )
 def test_a_line_that_could_be_either_is_rejected(file, table, line, at):
@@ -174,7 +176,7 @@ def test_an_empty_line_makes_no_payment_a_footer(file, line):
 
 
 def test_notes_after_an_empty_line(file, thresholds):
-    notes = ["Overdraft limit,,500.00", "Account number,12345678", "31/03/2026 10:15 page 1"]
+    notes = ["Overdraft limit,500.00", "Account number,12345678", "31/03/2026 10:15 page 1"]
     reading = read(file("date,reference,amount", "2026-03-02,A1,1", "", *notes, ",A2,2"))
     assert (amounts(reading), list(skipped(reading).values())) == (["1", None], notes)
 

@@ -41,7 +41,9 @@ def test_exceptions_are_normal_output(run, tmp_path):
     assert (code, err) == (0, "")
     assert "2 matched (50.0%), 2 exceptions in 1 case, 0 rejected. The proof holds." in out
     assert "EUR        30.00   29.00       -1.00" in out
-    assert set(contents(tmp_path / "out")) == {f"{n}.parquet" for n in ("matches", "exceptions", "rejected", "summary")}
+    assert set(contents(tmp_path / "out")) == {
+        f"{n}.parquet" for n in ("matches", "exceptions", "rejected", "controls", "summary")
+    }
 
 
 def test_json_is_the_record_and_nothing_else(run, tmp_path):
@@ -175,7 +177,20 @@ def test_empty_sides_work(run):
     ledger("s A 1 0").clear().write_csv("ledger.csv")
     ledger("s A 1 0").clear().write_parquet("bank.parquet")
     code, out, _ = run("ledger.csv", "bank.parquet", "--out", "out")
-    assert (code, out.startswith("Read 0 rows")) == (0, True)
+    assert (code, "Read 0 rows" in out) == (3, True)
+    assert pl.read_parquet("out/controls.parquet")["kind"].to_list() == ["not_empty"] * 2
+
+
+def test_a_failed_control_leads_the_summary_and_the_report(run, tmp_path):
+    (tmp_path / "bank.csv").write_text("reference,amount,currency,date\nA,10.00,EUR,2026-03-02\nTotal,110.00,,\n")
+    code, out, _ = run("ledger.csv", "bank.csv", "--out", "out", "--report", "report.html")
+    failure = "bank.csv, line 3) states a total of 110.00 EUR, but the rows add up to 10.00 EUR."
+    assert (code, out.startswith("Not complete."), out.splitlines()[0].endswith(failure)) == (3, True, True)
+    assert failure in (tmp_path / "report.html").read_text("utf-8")
+    record = json.loads(run("ledger.csv", "bank.csv", "--out", "out", "--json")[1])
+    assert (record["accounted_for"], record["complete"], record["reconciled"]) == (True, False, False)
+    assert [alert["kind"] for alert in record["alerts"]] == ["control"]
+    assert "Complete       unchecked" in run("ledger.csv", "bank.parquet", "--out", "out")[1]
 
 
 def test_users_text_cannot_steer_the_terminal(run):

@@ -1,0 +1,148 @@
+"""Reads a file that has several tables, each under a header of its own, as one table with the columns of the first.
+
+| A later header                                   | Its lines are                                   |
+| ------------------------------------------------ | ----------------------------------------------- |
+| has the feed's date and amount, in any position  | rows, with their cells moved to the first order |
+| lacks them, and heads a table of balances        | skipped                                         |
+| lacks them, and heads some other table with days | rejected where they would pass for payments     |
+"""
+
+import dataclasses
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from recon.connectors.base import Chunk, no_malformed_lines
+from recon.connectors.headers import find_header, fold_name, name_columns
+from recon.connectors.line_signs import BALANCE, CLOSING, LineSigns, cell_at, matches, starts_with_digit
+from recon.connectors.outline import Lines, frame_lines
+
+_DAY = re.compile(r"(?i)\b(?:date|day|data|dato|dag|fecha|jour)\b|datum|tag\b")
+_BALANCES = re.compile(f"(?i){BALANCE}|{CLOSING}")
+_OTHER_TABLE = "line is in another table, whose header lacks the feed's date or amount"
+_MARKER = r"(?i)^\s*(?:CR|DR|credit|debit)\.?\s*$"
+
+
+class _Section(NamedTuple):
+    kind: Literal["rows", "balances", "other"]
+    cells: Sequence[int | None] | None = None  # Where each column of the first table stands, if not in its place.
+    width: int = 0
+
+
+def align_sections(given: Iterable[Lines], signs: LineSigns, separator: str) -> Iterator[tuple[Lines, Lines]]:
+    """Yield each piece of a table as it was given, and as it is once its later headers have been followed."""
+    section, last_file = _Section("rows"), 0
+    for lines in given:
+        frame = frame_lines(lines, signs)
+        headers = _find_headers(lines, frame, signs)
+        aligned = lines
+        if frame.height and (headers or section != _Section("rows")):
+            file = frame["file"].to_numpy()
+            starts = {0: section} if file[0] == last_file else {0: _Section("rows")}
+            starts |= dict.fromkeys((np.flatnonzero(np.diff(file)) + 1).tolist(), _Section("rows")) | headers
+            aligned = _align(lines, frame, dict(sorted(starts.items())), list(headers), signs, separator)
+            section, last_file = starts[max(starts)], file[-1]
+        yield lines, _attach_markers(aligned, signs)
+
+
+def _find_headers(lines: Lines, frame: pl.DataFrame, signs: LineSigns) -> dict[int, _Section]:
+    """Find the lines that are headers, by their index."""
+    if not (signs.options.has_header and signs.dates):
+        return {}
+    frame = frame.filter(~starts_with_digit(signs.dates[0]).fill_null(False))
+    if frame.height:
+        has_words = pl.sum_horizontal(matches([n], r"\p{L}") for n in signs.all) > 1
+        names = "|".join(re.sub(r"[^\w ]", ".", signs.names[n]) for n in signs.dates)
+        has_day = matches(signs.all, f"{_DAY.pattern}|{names}") | pl.col("unsplit").is_not_null()
+        frame = frame.filter(has_words & has_day & ~matches(signs.all, r"^\W*[0-9][0-9\W]*$"))
+    if frame.is_empty():
+        return {}
+    index = frame["position"] - lines.start
+    found = {}
+    for at, cells in zip(index, _list_cells(lines, frame, signs).to_list(), strict=True):
+        if section := _read_header([cell or "" for cell in cells], signs):
+            found[at] = section
+    return found
+
+
+def _list_cells(lines: Lines, frame: pl.DataFrame, signs: LineSigns) -> pl.Series:
+    if lines.all_cells is not None:
+        return lines.all_cells.gather(frame["position"] - lines.start)
+    return frame.select(pl.concat_list(map(cell_at, signs.all))).to_series()
+
+
+def _read_header(cells: list[str], signs: LineSigns) -> _Section | None:
+    names = name_columns([cell.strip('"') for cell in cells])
+    found = [find_header(name, names) for name in signs.names]
+    if all(found[n] is not None for n in signs.dates + signs.amounts):
+        places = [None if name is None else names.index(name) for name in found]
+        is_same = all(place in (n, None) for n, place in enumerate(places)) and not any(cells[len(places) :])
+        is_same &= not any(cell for cell, place in zip(cells, places, strict=False) if place is None)
+        return _Section("rows") if is_same else _Section("rows", places, len(names))
+    own_day = fold_name(signs.names[signs.dates[0]])
+    has_day = any(fold_name(cell) == own_day or (_DAY.search(cell) and len(cell.split()) < 3) for cell in cells)
+    is_filled = all(n < len(cells) and cells[n].strip() for n in signs.dates + signs.amounts)
+    if not (has_day and is_filled) or any(re.search("[0-9]{2}", cell) for cell in cells):
+        return None
+    return _Section("balances" if all(_BALANCES.search(cells[n]) for n in signs.amounts[:1]) else "other")
+
+
+def _align(
+    lines: Lines, frame: pl.DataFrame, starts: dict[int, _Section], headers: list[int], signs: LineSigns, separator: str
+) -> Lines:
+    """Move, mark or list each section's lines. Those that are listed stay as empty lines, so that positions hold."""
+    chunk = lines.chunk
+    malformed = no_malformed_lines(frame.height) if chunk.malformed_lines is None else chunk.malformed_lines
+    cells = pl.concat_str([cell_at(n).fill_null("") for n in signs.all], separator=separator)
+    frame = frame.hstack(malformed).with_columns(text=pl.coalesce("unsplit", cells.str.strip_chars_end(separator)))
+    frame = frame.with_columns(is_gone=(pl.col("position") - lines.start).is_in(headers))
+    bounds = [at for at, before in zip(starts, [None, *starts.values()], strict=False) if starts[at] != before]
+    parts = []
+    for start, end in zip(bounds, [*bounds[1:], frame.height], strict=True):
+        part, section = frame[start:end], starts[start]
+        if section.kind == "balances":
+            part = part.with_columns(is_gone=pl.col("is_gone") | signs.is_dated())
+        elif section.kind == "other":
+            is_row = signs.is_dated() & signs.is_priced()
+            why = {"value": pl.col("text"), "reason": pl.lit(_OTHER_TABLE)}
+            part = part.with_columns(pl.when(is_row).then(it).otherwise(name).alias(name) for name, it in why.items())
+        elif section.cells is not None:
+            part = _move_cells(part, _list_cells(lines, part, signs), section)
+        parts.append(part)
+    frame = pl.concat(parts)
+    listed = frame.filter("is_gone").select("position", "text")
+    frame = frame.select(pl.when(~pl.col("is_gone")).then(pl.col(*map(str, signs.all), "value", "reason")))
+    rows = frame.drop("value", "reason").rename(dict(zip(map(str, signs.all), signs.names, strict=True)))
+    moved = dataclasses.replace(chunk, rows=rows, malformed_lines=frame.select("value", "reason"))
+    return dataclasses.replace(lines, chunk=moved, listed=listed)
+
+
+def _move_cells(part: pl.DataFrame, cells: pl.Series, section: _Section) -> pl.DataFrame:
+    nothing = pl.Series(dtype=pl.String).clear(part.height)
+    moved = {
+        str(n): nothing if place is None else cells.list.get(place, null_on_oob=True).replace("", None)
+        for n, place in enumerate(section.cells or ())
+    }
+    is_too_long = pl.lit(cells.list.slice(section.width).list.join("").str.strip_chars() != "")
+    reason = pl.lit(f"line has more than the {section.width} cells of the header; a quote may be missing")
+    return part.with_columns(**moved, value=pl.when(is_too_long).then("text"), reason=pl.when(is_too_long).then(reason))
+
+
+def _attach_markers(lines: Lines, signs: LineSigns) -> Lines:
+    """Join a CR or DR in a column without a name to the amount that it marks."""
+    if not signs.options.has_header or signs.directions or len(signs.amounts) > 1 or not signs.knows_signs:
+        return lines
+    chunk: Chunk = lines.chunk
+    amount = signs.names[signs.amounts[0]]
+    for n in signs.others:
+        if signs.names[n] == f"column_{n}":
+            pattern = _MARKER + (r"|^\s*[CDSH]\s*$" if n == signs.amounts[0] + 1 else "")
+            cells, marker = chunk.rows[amount], chunk.rows[signs.names[n]]
+            is_marked = (marker.str.contains(pattern) & cells.str.contains("[0-9]")).fill_null(False)
+            if is_marked.any():
+                marked = (cells + " " + marker.str.strip_chars().str.to_uppercase()).zip_with(is_marked, cells)
+                chunk = chunk.with_rows(chunk.rows.with_columns(marked.alias(amount)))
+    return lines if chunk is lines.chunk else dataclasses.replace(lines, chunk=chunk)

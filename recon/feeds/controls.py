@@ -1,0 +1,197 @@
+"""The controls of one feed: holds the rows that were read against the totals, counts and balances that it states."""
+
+import itertools
+from collections.abc import Sequence
+from datetime import date, timedelta
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import polars as pl
+from polars import col
+
+from recon.connectors.base import Chunk
+from recon.errors import ReconError
+from recon.feeds.feed import OMITTED, Feed
+from recon.feeds.fields import ACCOUNT, FILTER
+from recon.feeds.opening import OpeningBalance
+from recon.feeds.ranges import Ranges, RangeSums
+from recon.feeds.running_balance import Course, RunningBalances
+from recon.schema import balance_columns, control_columns
+
+MAX_BREAKS_LISTED = 1000  # For each account and file.
+
+
+class _Control(NamedTuple):
+    origin: str | None
+    account: str | None
+    currency: str | None
+    kind: str
+    stated: Decimal
+    found: Decimal
+    holds: bool
+    line: int | None
+
+
+class _Balances(NamedTuple):
+    """A row of `balance_columns`, followed by its scope."""
+
+    origin: str | None
+    account: str | None
+    currency: str | None
+    number: str | None
+    line: int | None
+    opening: Decimal | None
+    closing: Decimal | None
+    first_day: date | None
+    last_day: date | None
+    basis: str
+    scope: tuple[str | None, ...]
+
+
+class Controller:
+    """Sees each chunk of a feed, and gives the controls and the balances when the last has passed."""
+
+    def __init__(self, feed: Feed, scale: int, by: Sequence[str], is_table: bool, is_whole: bool) -> None:
+        """`is_table` says that the files are exports under a header, and `is_whole` that they come in one chunk."""
+        self._feed, self._scale, self._by, self._is_table, self._is_whole = feed, scale, by, is_table, is_whole
+        self._stated: list[pl.DataFrame] = []
+        self._ranges, self._needs_sums = Ranges(by, feed.sign), False
+        self._running = RunningBalances()
+        self._controls: list[_Control] = []
+        self._balances: list[_Balances] = []
+
+    def add(self, chunk: Chunk, rows: pl.DataFrame, balance: pl.Series | None) -> None:
+        """`rows` are all of the chunk's: a row that is rejected or filtered out has still been read."""
+        if chunk.malformed_lines is not None:
+            is_sound = chunk.malformed_lines["reason"].is_null()
+            rows = rows.with_columns(pl.when(is_sound).then("amount"))
+            balance = None if balance is None else balance.set(~is_sound, None)
+        self._ranges.note_files(chunk, rows)
+        if chunk.stated is not None:
+            self._stated.append(chunk.stated)
+            self._needs_sums |= chunk.stated["found"].has_nulls() or not self._is_table
+        is_file = bool(chunk.conventions) and ("format", "JSON Lines") not in chunk.conventions
+        if self._needs_sums or (is_file and not self._is_whole):
+            self._ranges.add(chunk, rows, are_bounds_known=self._is_table or self._is_whole)
+        if balance is not None:
+            figures = rows.select("amount", "date", balance=balance)
+            if FILTER in chunk.rows.columns:
+                is_booked = chunk.rows[FILTER].fill_null(False) | balance.is_not_null()
+                figures = figures.with_columns(booked=pl.when(is_booked).then("amount"))
+            account = chunk.rows.get_column(ACCOUNT, default=pl.Series(ACCOUNT).clear(rows.height))
+            self._running.add(chunk, figures, pl.DataFrame([account, *rows["currency", *self._by]]))
+
+    def finish(self, given: Sequence[OpeningBalance]) -> tuple[pl.DataFrame | None, pl.DataFrame | None]:
+        """Return the controls, and the balances from which continuity is checked. Either is None if it has no rows."""
+        courses = {file: self._check_running(file, each) for file, each in self._running.finish().items()}
+        stated = pl.concat(self._stated).filter(col("figure").is_not_null()).to_dicts() if self._stated else []
+        stated.sort(key=lambda it: (it["file"], it["statement"]))
+        for (file, _), figures in itertools.groupby(stated, lambda it: (it["file"], it["statement"])):
+            self._check_statement(list(figures), courses.get(file, []))
+        for units, currency, scope in given:
+            self._balances.append(
+                _Balances(None, None, currency, None, None, self._money(units), None, None, None, "given", scope)
+            )
+        controls = balances = None
+        if self._controls:
+            self._controls.sort(key=lambda it: (it.origin or "", it.line is None, it.line or 0))
+            controls = pl.DataFrame(self._controls, control_columns(self._scale), orient="row")
+        if self._balances:
+            rows = [(*it[:-1], *it.scope) for it in self._balances]
+            balances = pl.DataFrame(rows, balance_columns(self._scale, self._by), orient="row")
+        return controls, balances
+
+    def _check_running(self, file: str, courses: list[Course]) -> list[Course]:
+        """Note a control for each broken link, or one for an account that has none. Return the courses that count."""
+        links, moving = sum(it.links for it in courses), sum(it.moving for it in courses)
+        counts = self._feed.balance is not OMITTED or (moving > 0 and 2 * moving >= links)
+        if links and not counts:
+            return []
+        basis = "rows" if counts else "guess"
+        for course in courses:
+            account, currency, *scope = (None if it is None else str(it) for it in course.account)
+            where = (file or None, account, currency)
+            opening, closing = self._money(course.opening), self._money(course.closing)
+            for it in course.breaks[:MAX_BREAKS_LISTED]:
+                stated, found = self._money(it.stated), self._money(it.found)
+                self._controls.append(_Control(*where, "running_balance", stated, found, False, it.line or None))
+            if course.links and not course.breaks:
+                self._controls.append(_Control(*where, "running_balance", closing, closing, True, None))
+            ends = (opening * course.sign, closing * course.sign, _to_date(course.first_day), _to_date(course.last_day))
+            self._balances.append(_Balances._make((*where, None, None, *ends, basis, tuple(scope))))
+        return courses if counts and links else []
+
+    def _check_statement(self, figures: list[dict[str, Any]], courses: list[Course]) -> None:
+        first = figures[0]
+        currency = (first["currency"] or "").strip().upper() or None
+        range_ = (first["file"], first["first_row"] or 0, first["rows"] or 0)
+        sums = self._ranges.add_up(*range_, currency if self._is_table else None)
+        currency = currency or sums.currency or (self._feed.currency_code or "").strip().upper() or None
+        where = (first["file"], first["account"], currency)
+        ends = {it["figure"]: it for it in figures if it["figure"] in ("opening", "closing")}
+        for figure in figures:
+            if figure["figure"] not in ends:
+                is_count = figure["figure"].endswith("count")
+                if figure["found"] is not None:
+                    found = Decimal(figure["found"])
+                else:
+                    found = (
+                        Decimal(sums.find(figure["figure"])) if is_count else self._money(sums.find(figure["figure"]))
+                    )
+                self._note(where, "count" if is_count else "total", Decimal(figure["stated"]), found, figure["line"])
+        if ends:
+            self._check_ends(where, ends, sums, courses)
+
+    def _check_ends(
+        self, where: tuple[Any, ...], ends: dict[str, dict[str, Any]], sums: RangeSums, courses: list[Course]
+    ) -> None:
+        """Check that the rows lead from the opening balance to the closing one. A running balance may supply either."""
+        opening, closing = (Decimal(ends[it]["stated"]) if it in ends else None for it in ("opening", "closing"))
+        last = ends.get("closing") or ends["opening"]
+        moved, sign = self._money(sums.find("total")), 1
+        own = [it for it in courses if where[2] in (None, it.account[1]) or it.account[1] is None]
+        if opening is not None and closing is not None:
+            if self._is_table and opening - moved == closing != opening:  # The balance of a card, or of a ledger.
+                sign = -1
+            found = opening + sign * moved if last["found"] is None else Decimal(last["found"])
+            self._note(where, "opening_closing", closing, found, last["line"])
+        elif len(own) == 1:
+            running = self._money(own[0].closing if opening is None else own[0].opening)
+            self._note(where, "opening_closing", Decimal(last["stated"]), running, last["line"])
+        if own:
+            return
+        basis = "statement" if opening is not None and not self._is_table else "rows"
+        if opening is None or closing is None:
+            basis = "guess" if self._is_table else basis
+            opening = closing - moved if opening is None and closing is not None else opening
+        days = [ends.get(it, {}).get("date") for it in ("opening", "closing")]
+        balances = (None if it is None else self._round(it * sign * self._feed.sign) for it in (opening, closing))
+        currency = where[2] if self._feed.currency is not None else None
+        scope = tuple(
+            where[1] if name == "account" and it is None else it for name, it in zip(self._by, sums.scope, strict=True)
+        )
+        line = (ends.get("opening") or last)["line"]
+        days = [days[0] or sums.first_day or days[1], days[1] or sums.last_day or days[0]]
+        self._balances.append(
+            _Balances._make((*where[:2], currency, last["number"], line, *balances, *days, basis, scope))
+        )
+
+    def _note(self, where: tuple[Any, ...], kind: str, stated: Decimal, found: Decimal, line: int | None) -> None:
+        self._controls.append(
+            _Control._make((*where, kind, self._round(stated), self._round(found), stated == found, line))
+        )
+
+    def _money(self, units: int) -> Decimal:
+        return Decimal(f"{units}E-{self._scale}")
+
+    def _round(self, value: Decimal) -> Decimal:
+        """Fit a stated figure to the tables' type. It is compared before that."""
+        units = round(value.scaleb(self._scale))
+        if abs(units) >= 10**38:
+            raise ReconError(f"A file states the figure {value:f}, which is too large for scale {self._scale}.")
+        return self._money(units)
+
+
+def _to_date(days: int) -> date | None:
+    epoch = date(1970, 1, 1)
+    return epoch + timedelta(days) if (date.min - epoch).days <= days <= (date.max - epoch).days else None

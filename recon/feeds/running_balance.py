@@ -1,0 +1,277 @@
+"""Follows a running balance through the rows of each file, a chunk at a time.
+
+Each balance and the one before it form a link, which holds if the rows between them explain the difference.
+
+    amount    balance    link
+    100.00   1,100.00
+    -40.00                        Only a day's last line need have a balance.
+     -5.00   1,055.00    holds
+      9.00      64.00    broken   Stated 64.00, found 1,064.00: lines are missing.
+
+A file may list its newest line first, and the balance of a card or a ledger may fall with a credit. It may hold several
+accounts. So each of these readings is followed, and the one under which most links hold is the file's.
+"""
+
+import copy
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from recon.connectors.base import Chunk
+from recon.parallel import cached
+
+MAX_ACCOUNTS = 10_000  # In one file. With more, only the file as a whole is followed.
+MAX_BREAKS = 100_000  # So many broken links of an account are kept. The others are only counted.
+
+NO_DAY = np.iinfo(np.int32).min
+_FEW_LINKS = 1000
+Numbers = NDArray[np.int64]
+
+
+class _Reading(NamedTuple):
+    is_newest_first: bool
+    sign: int  # -1 where money in lowers the balance.
+
+
+_READINGS = [_Reading(order, sign) for sign in (1, -1) for order in (False, True)]
+
+
+class Break(NamedTuple):
+    line: int  # 0 where the rows are not lines of a file.
+    stated: int
+    found: int
+    balance_before: int
+    day: int
+    day_before: int
+
+
+class Course(NamedTuple):
+    """What the running balance of one account in one file has shown. Balances are as the file writes them."""
+
+    account: tuple[Any, ...]  # Its value in each of the columns that tell accounts apart, where it has only one.
+    links: int
+    holding: int
+    moving: int  # The links whose balance moves by as much as their rows, which is not nothing, in any direction.
+    breaks: Sequence[Break]
+    sign: int
+    opening: int
+    closing: int
+    first_day: int
+    last_day: int
+
+
+class _Rows(NamedTuple):
+    amount: Numbers
+    booked: Numbers  # The same, but 0 for rows that fail the filter and have no balance, such as pending ones.
+    balance: Numbers
+    has_balance: NDArray[np.bool_]
+    day: NDArray[np.int32]
+
+
+class _Chain:
+    """One account's links, under every reading."""
+
+    def __init__(self, account: tuple[Any, ...]) -> None:
+        self.account = account
+        self._totals = np.zeros(2, np.int64)  # Of `amount` and of `booked`.
+        # For the first and the last line that has a balance: that, the day, and the totals before and after the line.
+        self._first: Numbers | None = None
+        self._last: list[NDArray[Any]] = []
+        self._last_line: Callable[[], int] = int
+        self._links = self._moving = 0
+        self._holding = [0] * len(_READINGS)
+        self._breaks: list[list[Numbers]] = [[] for _ in _READINGS]
+        self._days = (np.iinfo(np.int32).max, NO_DAY)
+
+    def add(self, rows: _Rows, number_lines: Callable[[], Numbers]) -> None:
+        known_days = rows.day if rows.day.min() > NO_DAY else rows.day[rows.day > NO_DAY]
+        self._days = (int(known_days.min(initial=self._days[0])), int(known_days.max(initial=self._days[1])))
+        at = slice(None) if rows.has_balance.all() else np.flatnonzero(rows.has_balance)
+        columns: list[NDArray[Any]] = [rows.balance[at], rows.day[at]]
+        for number, amounts in enumerate([rows.amount] if rows.booked is rows.amount else [rows.amount, rows.booked]):
+            after = np.cumsum(amounts)
+            after += self._totals[number]
+            self._totals[number] = after[-1]
+            columns += [(after - amounts)[at], after[at]]
+        if not len(columns[0]):
+            return
+        if self._first is None:
+            self._first = np.array([column[0] for column in columns])
+        else:
+            columns = [np.concatenate(pair) for pair in zip(self._last, columns, strict=True)]
+        last_line = [self._last_line] if self._last else []
+        self._check_links(columns, lambda: np.r_[[it() for it in last_line], number_lines()[at]].astype(np.int64))
+        self._last = [column[-1:].copy() for column in columns]
+        self._last_line = lambda: int(number_lines()[at][-1])
+
+    def let_go(self) -> None:
+        """Look up the last line's number now, so that its chunk need not be kept."""
+        line = self._last_line()
+        self._last_line = lambda: line
+
+    def _check_links(self, columns: list[NDArray[Any]], number_lines: Callable[[], Numbers]) -> None:
+        balance, day, before, after = columns[:4]
+        rise, flows = np.diff(balance), (np.diff(after), np.diff(before))
+        booked = (np.diff(columns[5]), np.diff(columns[4])) if len(columns) > 4 else flows
+        moves, holds = (rise, -rise), []
+        for reading in _READINGS:
+            move, order = moves[reading.is_newest_first != (reading.sign < 0)], reading.is_newest_first
+            holds.append(move == flows[order] if booked is flows else (move == flows[order]) | (move == booked[order]))
+        counts = [int(np.count_nonzero(it)) for it in holds]
+        self._moving += int(np.count_nonzero(np.logical_or.reduce(holds) & (rise != 0)))
+        broken = [self._links - count for count in self._holding]
+        self._links += len(rise)
+        self._holding = [sum(pair) for pair in zip(self._holding, counts, strict=True)]
+        # Numbering lines takes time, so it is not done for readings that are plainly wrong.
+        is_settled = max(counts) == len(rise) and len(rise) > _FEW_LINKS
+        lines = np.zeros(len(balance), np.int64) if is_settled else number_lines()
+        for number, reading in enumerate(_READINGS):
+            if counts[number] < len(rise) and broken[number] < MAX_BREAKS:
+                link = np.flatnonzero(~holds[number])[: MAX_BREAKS - broken[number]]
+                later, earlier = (link, link + 1) if reading.is_newest_first else (link + 1, link)
+                found = balance[earlier] + reading.sign * flows[reading.is_newest_first][link]
+                parts = (lines[later], balance[later], found, balance[earlier], day[later], day[earlier])
+                self._breaks[number].append(np.stack(parts, axis=1))
+
+    def settle(self) -> Course | None:
+        if self._first is None:
+            return None
+        is_newest_first = bool(self._first[1] > self._last[1][0])
+        ranks = [
+            (count, it.is_newest_first == is_newest_first) for count, it in zip(self._holding, _READINGS, strict=True)
+        ]
+        courses = (self._follow(number) for number in sorted(range(len(ranks)), key=ranks.__getitem__, reverse=True))
+        best = next(courses)
+        if best.holding < best.links:
+            mended = (_reorder(course) for course in itertools.chain([best], courses))
+            return next(filter(None, mended), best)
+        return best
+
+    def _follow(self, number: int) -> Course:
+        assert self._first is not None
+        (is_newest_first, sign), total = _READINGS[number], int(self._totals[int(len(self._last) > 4)])
+        first, last = self._first.tolist(), [int(column[0]) for column in self._last]
+        if is_newest_first:
+            opening, closing = last[0] - sign * (total - last[-2]), first[0] + sign * first[-2]
+        else:
+            opening, closing = first[0] - sign * first[-1], last[0] + sign * (total - last[-1])
+        breaks = [Break(*row) for part in self._breaks[number] for row in part.tolist()]
+        counts = (self._links, self._holding[number], self._moving)
+        return Course(
+            self.account, *counts, breaks[::-1] if is_newest_first else breaks, sign, opening, closing, *self._days
+        )
+
+
+def _reorder(course: Course) -> Course | None:
+    """Mend a course whose lines are only out of order within their days, or else return None.
+
+    The breaks cut it into unbroken pieces. It is whole if each piece starts at the balance at which another ends, and
+    not on an earlier day.
+    """
+    if len(course.breaks) < course.links - course.holding:
+        return None
+    starts = [(course.opening, course.first_day)]
+    starts += [(it.stated - (it.found - it.balance_before), it.day) for it in course.breaks]
+    ends = [*((it.balance_before, it.day_before) for it in course.breaks), (course.closing, course.last_day)]
+    days = sorted((start[1], end[1]) for start, end in zip(starts, ends, strict=True))
+    starts[0], ends[-1] = (course.opening, min(starts[0][1], ends[0][1])), (course.closing, starts[-1][1])
+    by_start = defaultdict(list)
+    for start, end in sorted(zip(starts, ends, strict=True), key=lambda piece: -piece[0][1]):
+        by_start[start[0]].append((start[1], end))
+    ending = {balance for balance, _ in ends}
+    opening = next((balance for balance, day in starts if day == days[0][0] and balance not in ending), course.opening)
+    balance, day = opening, NO_DAY
+    for _ in starts:
+        if not by_start[balance] or by_start[balance][-1][0] < day:
+            return None
+        _, (balance, day) = by_start[balance].pop()
+    return course._replace(holding=course.links, moving=course.links, breaks=[], opening=opening, closing=balance)
+
+
+class RunningBalances:
+    """The chains of a feed: for each file, one through all its rows and one for each account."""
+
+    def __init__(self) -> None:
+        self._file: str | None = None
+        self._whole: _Chain | None = None
+        self._accounts: dict[tuple[Any, ...], _Chain] | None = {}  # None once there are too many.
+        self._settled: dict[str, list[Course]] = {}
+
+    def add(self, chunk: Chunk, rows: pl.DataFrame, accounts: pl.DataFrame) -> None:
+        """`rows` have `amount`, `booked`, `balance` and `date`. `accounts` are the columns that may tell them apart."""
+        for chain in (self._whole, *(self._accounts or {}).values()):
+            if chain is not None:
+                chain.let_go()
+        amount = rows["amount"].fill_null(0).to_numpy()
+        arrays = _Rows(
+            amount,
+            rows["booked"].fill_null(0).to_numpy() if "booked" in rows.columns else amount,
+            rows["balance"].fill_null(0).to_numpy(),
+            rows["balance"].is_not_null().to_numpy(),
+            rows["date"].to_physical().fill_null(NO_DAY).to_numpy(),
+        )
+        lines = _LineNumbers(chunk)
+        for name, start, end in list_files(chunk):
+            if name != self._file:
+                self._settle()
+                self._file = name
+            self._add_rows(arrays, slice(start, end), accounts[start:end], lines)
+
+    def finish(self) -> dict[str, list[Course]]:
+        """Return the courses of each file that has balances."""
+        self._settle()
+        return self._settled
+
+    def _add_rows(self, arrays: _Rows, at: slice, accounts: pl.DataFrame, lines: "_LineNumbers") -> None:
+        def feed(chain: _Chain, index: slice | NDArray[np.integer]) -> None:
+            taken = _Rows._make(it[index] for it in arrays)
+            taken = taken._replace(booked=taken.amount) if arrays.booked is arrays.amount else taken
+            chain.add(taken, lambda: lines.numbers[index])
+
+        first = accounts.row(0) if accounts.width else ()
+        is_uniform = [column.eq_missing(column[:1]).all() for column in accounts]
+        if self._whole is None:
+            self._whole = _Chain(first)
+        if self._accounts == {} and not (all(is_uniform) and first == self._whole.account):
+            self._accounts[self._whole.account] = copy.deepcopy(self._whole)  # So far, the file was that one account.
+        if self._accounts:
+            groups = (
+                accounts.with_row_index("index of row", at.start).group_by(accounts.columns, maintain_order=True).all()
+            )
+            if groups.height + len(self._accounts) > 2 * MAX_ACCOUNTS or len(self._accounts) > MAX_ACCOUNTS:
+                self._accounts = None
+            else:
+                for key, index in zip(groups.drop("index of row").rows(), groups["index of row"], strict=True):
+                    feed(self._accounts.setdefault(key, _Chain(key)), index.to_numpy())
+        known = zip(self._whole.account, first, is_uniform, strict=True)
+        self._whole.account = tuple(ours if is_same and ours == theirs else None for ours, theirs, is_same in known)
+        feed(self._whole, at)
+
+    def _settle(self) -> None:
+        if self._file is not None and self._whole is not None and (whole := self._whole.settle()) is not None:
+            courses = [it for chain in (self._accounts or {}).values() if (it := chain.settle()) is not None]
+            is_apart = whole.holding < whole.links and sum(it.holding for it in courses) >= max(whole.holding, 1)
+            self._settled[self._file] = courses if is_apart else [whole]
+        self._whole, self._accounts = None, {}
+
+
+class _LineNumbers:
+    def __init__(self, chunk: Chunk) -> None:
+        self._chunk = chunk
+
+    @cached
+    def numbers(self) -> Numbers:
+        return self._chunk.number_lines().fill_null(0).to_numpy()
+
+
+def list_files(chunk: Chunk) -> Iterator[tuple[str, int, int]]:
+    """Yield the name of each file that has rows in a chunk, with their start and end."""
+    if chunk.rows.height:
+        starts = [0] if chunk.file is None else [0, *(np.flatnonzero(np.diff(chunk.file)) + 1).tolist()]
+        for start, end in itertools.pairwise([*starts, chunk.rows.height]):
+            yield chunk.files[0 if chunk.file is None else chunk.file[start]], start, end
