@@ -232,8 +232,8 @@ class Reader:
     ) -> FeedRows:
         chunk = cells.chunk
         identifiers, format = read_identifiers(chunk.rows, self.feed, self.fields), formats.for_rows(chunk)
-        valid, rejected, filtered, rows = validate_rows(cells, identifiers, format, first_row, self.fields, self.scale)
-        controller.add(chunk, rows, None if cells.balance is None else cells.balances(format))
+        valid, rejected, filtered, read = validate_rows(cells, identifiers, format, first_row, self.fields, self.scale)
+        controller.add(chunk, read, None if cells.balance is None else cells.balances(format))
         if self._origins is not None:
             origins, parts = self._origins(chunk.files), (valid, rejected, filtered)
             valid, rejected, filtered = (it.with_columns(chunk.by_row(origins, it["row"], first_row)) for it in parts)

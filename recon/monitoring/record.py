@@ -14,6 +14,8 @@ from recon.engine.totals import Totals
 from recon.results.controls import count_controls, describe_failures
 from recon.version import __version__
 
+_LEFT_OVER = ("exceptions_open", "rows_pending", "rejected_open")
+
 
 @dataclass(kw_only=True)
 class RunRecord:
@@ -83,7 +85,7 @@ class RunRecord:
         self.rows_pending, self.rejected_open = totals.rows("pending"), totals.rows("rejected")
         self.exceptions_by_type, self.amounts = totals.rows_by_type(), totals.amounts()
         self.accounted_for = True  # A run whose proof fails is marked as failed, which takes this back.
-        self.reconciled = not (self.exceptions_open or self.rows_pending or self.rejected_open)
+        self.reconciled = not any(self[name] for name in _LEFT_OVER)
 
     def count_controls(self, controls: pl.DataFrame) -> None:
         """Note how the controls stand after the run."""
@@ -110,6 +112,8 @@ class RunRecord:
     @classmethod
     def from_json(cls, text: str) -> "RunRecord":
         kept = {name: value for name, value in json.loads(text).items() if name in cls.__dataclass_fields__}
+        kept.setdefault("accounted_for", kept["status"] == "done")  # Early stores did not keep these two.
+        kept.setdefault("reconciled", kept["accounted_for"] and not any(kept[name] for name in _LEFT_OVER))
         kept["started_at"] = datetime.fromisoformat(kept["started_at"])
         kept["as_of"] = kept["as_of"] and date.fromisoformat(kept["as_of"])
         for amounts in kept["amounts"]:

@@ -26,7 +26,7 @@ from recon.display import format_count, format_label, format_percent
 from recon.errors import ReconError
 from recon.reports.overview import Overview
 from recon.reports.wording import flatten_decisions
-from recon.schema import SET_ASIDE, UNMATCHED
+from recon.schema import SET_ASIDE, UNDECIDED, UNMATCHED
 
 MAX_EXCEPTIONS = 10_000_000
 # These three limits are Excel's own.
@@ -131,7 +131,7 @@ def _list_headlines(overview: Overview) -> list[str]:
         *filter(None, [overview.control_failure]),
         *(f"{name}: {text}" for name, text in overview.header_fields.items()),
         overview.proof.failure or "The proof holds: every row and every difference is accounted for.",
-        f"Complete: {overview.completeness}.",
+        f"Complete: {overview.completeness}. Reconciled: {'no' if totals.rows(*UNDECIDED, 'rejected') else 'yes'}.",
         f"{format_percent(totals.rows('matched'), totals.rows())} of {format_count(totals.rows(), 'row')} matched; "
         f"{format_count(overview.cases.height, 'open case')}; {format_count(totals.rows('rejected'), 'rejected row')}.",
     ]

@@ -112,6 +112,7 @@ def records_to_frame(records: list[RunRecord], scale: int) -> pl.DataFrame:
         "amounts": pl.List(pl.Struct({"currency": pl.String, **dict.fromkeys(amounts, money(scale))})),
         "alerts": pl.List(pl.Struct({"kind": pl.String, "message": pl.String})),
         **dict.fromkeys(("duration_s", "max_duration_s", "exceptions_average", "exceptions_threshold"), pl.Float64()),
+        **dict.fromkeys(("accounted_for", "complete", "reconciled"), pl.Boolean()),
     }
     columns = []
     for name, field in RunRecord.__dataclass_fields__.items():

@@ -25,7 +25,9 @@ def released(tmp_path):
 
 def test_the_store_opens_whole(released):
     store, expected = recon.Store(released / "state"), json.loads((released / "tables.json").read_text())
-    assert rows_of(store) == expected
+    found = rows_of(store)
+    found["runs"] = [{name: run[name] for name in expected["runs"][0]} for run in found["runs"]]  # Fields are added.
+    assert found == expected
     assert store.verify() == []
     assert store.lookup("inv 2")["history"]["amount"].to_list() == [200]
     assert recon.explain(store, "L08").accounts[0].outcome == "missing_in_target"
@@ -85,7 +87,9 @@ def stored_names(folder):
 
 def test_the_same_books_are_stored_under_the_same_names_today(released, tmp_path):
     write_books(tmp_path / "today")
-    assert stored_names(tmp_path / "today") == stored_names(released)
+    today, then = stored_names(tmp_path / "today"), stored_names(released)
+    assert all(set(old) <= set(new) for old, new in zip(then.pop("records"), today.pop("records"), strict=True))
+    assert today == then
     today, then = (json.loads((folder / "tables.json").read_text()) for folder in (tmp_path / "today", released))
     for name in ("matches", "exceptions", "rejected", "history", "summary"):
         assert today[name] == then[name]
