@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from recon import tuning
 from recon.errors import translate_errors
-from recon.paths import Location
+from recon.paths import Location, redact_url
 from recon.schema import SKIPPED, Dtypes
 
 Convention = tuple[str, str]  # Such as ("separator", ";").
@@ -72,6 +72,7 @@ class ReadOptions:
     placeholders: Sequence[str] = ()
     storage_options: dict[str, str] | None = field(default=None, repr=False)
     temp_dir: Location | None = None
+    split_batches: bool = False
     # These are for adding up rows, to compare them with the lines of totals.
     scale: int = 4
     minor_digits: int = 0
@@ -280,9 +281,15 @@ class FileGroup(ABC):
     """Neighbouring files of one format and layout, which are read in one go."""
 
     has_headers = False  # The columns are named by a line that someone may have typed.
+    may_overlap = False  # Its files may repeat each other's rows, so all such files of a feed are read as one group.
 
     def __init__(self, paths: list[str], schema: pl.Schema) -> None:
         self.paths, self.schema = paths, schema
+
+    @property
+    def name(self) -> str:
+        """Its first file, for messages."""
+        return redact_url(self.paths[0])
 
     def absorbs(self, other: "FileGroup") -> bool:
         """Take over the next group's files if they can be read with these, and say whether they could."""

@@ -77,7 +77,7 @@ class Files(Connector):
         scan = self._scan(categoricals_as_text=True)
         if by_row and scan is not None:
             return Scan(scan, self.name).split(count, by_row, by_file)
-        if not by_file:
+        if not by_file or any(group.may_overlap for group in self._groups):
             return [self]
         step = math.ceil(len(self.paths) / count)
         parts = [self.only(self.paths[start : start + step]) for start in range(0, len(self.paths), step)]
@@ -108,7 +108,7 @@ class Files(Connector):
             having = set(self._column_names(group).values())
             for column in self._needed:
                 if column not in having:
-                    where = f"The {side} ({redact_url(group.paths[0])})"
+                    where = f"The {side} ({group.name})"
                     raise ReconError(
                         f"{where} has no column {column!r}, unlike other files. {suggest_names(column, having)}"
                     )
@@ -167,7 +167,8 @@ class Files(Connector):
         for path in self.paths:
             self._failed_part = redact_url(path)
             for group in open_file(path, self._options):
-                if not (groups and groups[-1].absorbs(group)):
+                hosts = reversed(groups) if group.may_overlap else groups[-1:]
+                if not any(host.absorbs(group) for host in hosts):
                     groups.append(group)
         self._adopt(groups, stamps)
 

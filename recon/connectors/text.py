@@ -32,12 +32,12 @@ _CURRENCY_SIGN = rb"(?<![A-Za-z\x80-\xff])[\xa3\xa5](?![A-Za-z\x80-\xff])"
 class TextFile:
     """A local or remote file of text."""
 
-    def __init__(self, path: str, options: ReadOptions) -> None:
-        self.path, self.name, self._options = path, redact_url(path), options
+    def __init__(self, path: str, options: ReadOptions, name: str | None = None) -> None:
+        self.path, self.name, self._options = path, name or redact_url(path), options
         self.encoding = options.encoding or "utf-8"
         self._needs_copy = is_url(path)  # Polars scans only local, unpacked UTF-8 whose lines end in \n or \r\n.
 
-    def read_head(self) -> tuple[bytes, bool]:
+    def read_head(self, whole_lines: bool = True) -> tuple[bytes, bool]:
         """Read the first lines as UTF-8, each ending in `\\n` or `\\r\\n`, and say whether they are the whole file."""
         with self._translate_errors():
             if is_url(self.path):
@@ -51,7 +51,7 @@ class TextFile:
             if b"\r" in data and data.count(b"\r", 0, -1) != data.count(b"\r\n"):
                 self._needs_copy = True
                 data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-            return data if is_whole else data[: data.rfind(b"\n") + 1], is_whole
+            return data if is_whole or not whole_lines else data[: data.rfind(b"\n") + 1], is_whole
 
     @contextmanager
     def as_utf8(self) -> Iterator[str]:

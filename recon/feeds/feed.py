@@ -73,6 +73,7 @@ class Feed:
         separator: The character between the cells of a text file. By default, its header shows it.
         encoding: The encoding of text files, as in `"cp1252"`. By default, it is detected.
         sheet: The name of the sheet to read, in a workbook where several have the columns.
+        split_batches: Whether a statement's entry gives a row for each of its details, where those add up to it.
         storage_options: Polars' options for object-store URLs.
     """
 
@@ -110,6 +111,7 @@ class Feed:
     separator: str | None = None
     encoding: str | None = None
     sheet: str | None = None
+    split_batches: bool = False
     storage_options: Mapping[str, str] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
@@ -217,6 +219,7 @@ def make_read_options(feed: Feed, temp_dir: Location | None, scale: int = 4) -> 
         separator=feed.separator,
         encoding=feed.encoding,
         sheet=feed.sheet,
+        split_batches=feed.split_batches,
         date_format=feed.date_format,
         decimal_mark=feed.decimal_mark,
         timezone=feed.timezone,

@@ -6,6 +6,7 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 import polars as pl
@@ -105,8 +106,13 @@ def find_delivery(
     extra = settings.extra_columns(side) | ({VERSION: watermark} if watermark else {})
     origins: dict[str, str] = {}  # For the path of each local file to read, its label.
 
+    def find_origin(file: str) -> str | None:
+        """A member of an archive, such as `bank.zip/march.csv`, has the archive's."""
+        paths = itertools.chain([os.path.normpath(file)], map(str, PurePath(file).parents))
+        return next((origins[path] for path in paths if path in origins), None)
+
     def label_files(files: Sequence[str]) -> pl.Series:
-        return pl.Series("origin", [origins.get(os.path.normpath(file)) for file in files], PROVENANCE["origin"])
+        return pl.Series("origin", [find_origin(file) for file in files], PROVENANCE["origin"])
 
     def open_reader(data: object) -> Reader:
         return Reader(dataclasses.replace(feed, data=data), side, settings.scale, extra, label_files, temp_dir)
