@@ -17,7 +17,8 @@ from recon.errors import ReconError
 from recon.feeds.feed import Feed
 from recon.jobs.job import Job, load_to_run
 from recon.jobs.job_file import RESOURCES_KEYS, SETTINGS_KEYS, Output, is_job_file
-from recon.jobs.propose import format_job_file, propose
+from recon.jobs.proposal.job_text import format_job_file
+from recon.jobs.proposal.propose import propose
 from recon.schema import SIDES
 
 # The flags of `recon run`, by the part of a job that they set. Those for output and resources override a job file.
@@ -42,14 +43,13 @@ def write_job_file(options: argparse.Namespace) -> int:
     if should_save and path.exists() and not options.force:
         raise ReconError(f"{path} exists already. Choose another name with --out, or replace it with --force.")
 
-    proposals = propose(options.source, options.target)
-    text = format_job_file(proposals, path.parent.resolve())
+    job = propose(options.source, options.target)
+    text = format_job_file(job, path.parent.resolve())
     print(escape_controls(text, keep_lines=True), end="")
     if should_save:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, "utf-8")
-        doubts = sum(len(proposal.doubts) for proposal in proposals)
-        next_step = f"Settle its {doubts} UNSURE line(s), then run" if doubts else "Run"
+        next_step = f"Settle its {job.doubts} UNSURE line(s), then run" if job.doubts else "Run"
         print(escape_controls(f"\n# Wrote {path}. {next_step}: recon run {path}", keep_lines=True))
     return EXIT_DONE
 

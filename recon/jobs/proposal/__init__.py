@@ -1,0 +1,1 @@
+"""The work of `recon init`. `propose.py` is the way in."""

@@ -1,0 +1,143 @@
+"""`recon init` chooses by trying: against the file's own balances, and against the other file."""
+
+import tomllib
+from datetime import date
+
+import polars as pl
+import pytest
+
+import recon
+from recon.cli import main
+from recon.jobs.job_file import JobOptions, read_job_file
+from tests.jobs.exports import BANKS, LEDGERS, Layout, make_books, point
+
+UNRELATED = ["date,reference,amount", "2026-03-13,A1,10.00", "2026-03-14,A2,-20.50"]
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def init(source, target):
+    """The job's tables, and the options that are marked UNSURE on each side."""
+    paths = []
+    for name, lines in (("ledger.csv", source), ("bank.csv", target)):
+        if isinstance(lines, list):
+            with open(name, "w", encoding="utf-8") as file:
+                file.write("\n".join(lines) + "\n")
+        paths.append(name if isinstance(lines, list) else lines)
+    assert main(["init", *paths, "--force"]) == 0
+    with open("recon.toml", encoding="utf-8") as file:
+        text = file.read()
+    job = tomllib.loads(text)
+    for side, part in zip(("source", "target"), text.split("[source]")[1].split("[target]"), strict=True):
+        below = (doubt.splitlines()[1:] for doubt in part.split("# UNSURE")[1:])
+        lines = (next(line for line in each if not line.startswith("#") or line.endswith("= ...")) for each in below)
+        job[side]["unsure"] = {line.removeprefix("# ").partition(" = ")[0] for line in lines}
+    return job
+
+
+def read_and_match(source, target, rules):
+    result = recon.reconcile(source, target, rules=rules)
+    tables = [table.select("side", "date", "amount").collect() for table in (result.matches, result.exceptions)]
+    return pl.concat(tables).sort(pl.all()), tables[0].height
+
+
+# Each bank meets two ledgers. Where neither file has signs or known words, nothing can show which way money goes.
+PAIRS = [(ledger, bank) for n, bank in enumerate(BANKS) for ledger in (list(LEDGERS) * 3)[2 * n : 2 * n + 2]]
+
+
+@pytest.mark.parametrize("ledger, bank", [pair for pair in PAIRS if pair != ("kinds", "unknown words")])
+def test_two_exports_are_read_and_matched_as_under_the_right_options(ledger, bank):
+    layouts = LEDGERS[ledger], BANKS[bank]
+    paths = [it.write(name, book) for it, name, book in zip(layouts, ("l.csv", "b.csv"), make_books(1), strict=True)]
+    init(*paths)
+    job = read_job_file("recon.toml", JobOptions)
+    rows, matched = read_and_match(job.source, job.target, job.settings.rules)
+
+    feeds = [it.make_feed(path) for it, path in zip(layouts, paths, strict=True)]
+    right_rows, right_matched = read_and_match(*feeds, "narrative")
+    assert rows.equals(right_rows)
+    assert matched >= 0.97 * right_matched > rows.height / 2
+
+
+def test_a_balance_shows_which_column_is_the_amount():
+    rows = ["2026-03-13,-350,9650.56", "2026-03-14,1290,10940.56", "2026-03-15,-800,10140.56"]
+    target = init(UNRELATED, ["Nap,Mozgás,Maradék", *rows])["target"]
+    assert (target["amount"], target["balance"], target["unsure"]) == ("Mozgás", "Maradék", {"reference"})
+
+
+@pytest.mark.parametrize("step", [1, -1], ids=["oldest first", "newest first"])
+def test_a_balance_shows_which_column_is_money_in(step):
+    rows = ["2026-03-13,,12.50,987.50", "2026-03-14,300.00,,1287.50", "2026-03-15,,40.00,1247.50"]
+    target = init(UNRELATED, ["Päivä,Pano,Otto,Jäljellä", *[*rows, "2026-03-16,,7.50,1240.00"][::step]])["target"]
+    assert (target["credit"], target["debit"], target["unsure"]) == ("Pano", "Otto", {"reference"})
+
+
+@pytest.mark.parametrize("column, words", [("card_type", ("CREDIT", "DEBIT")), ("Arah", ("masuk", "keluar"))])
+def test_a_direction_that_nothing_bears_out_is_left_to_a_person(column, words):
+    rows = [f"2026-03-1{n},{n}1.75,{words[n % 2]}" for n in range(3, 9)]
+    target = init(UNRELATED, [f"created,amount,{column}", *rows])["target"]
+    assert "direction" not in target and "direction" in target["unsure"]
+
+
+def test_a_column_with_gaps_loses_to_a_full_one():
+    rows = ["2026-03-13,25.00,eur,26.01,usd", "2026-03-14,,,-0.50,usd", "2026-03-15,40.00,usd,38.54,usd"]
+    target = init(UNRELATED, ["created,paid_amount,paid_currency,net,currency", *rows])["target"]
+    assert (target["amount"], target["currency"]) == ("net", "currency")
+
+
+def test_small_print_does_not_hide_the_dates():
+    small_print = ["For your records.,,", "Not a statement.,,", "Ask us.,,"]
+    lines = ["Run,Action,Sum", "03/13/2026,SHOP,-12.50", "03/14/2026,PAY,900.00", *small_print]
+    assert init(UNRELATED, lines)["target"]["date"] == "Run"
+
+
+def test_the_other_file_shows_the_order_of_day_and_month():
+    ledger, bank = make_books(2, count=20, days=6)
+    paths = LEDGERS["debit and credit"].write("l.csv", ledger), BANKS["no header"].write("b.csv", bank)
+    job = init(*paths)
+    assert (job["source"]["date_format"], job["target"]["date_format"]) == ("%d/%m/%Y", "%m/%d/%Y")
+    assert "date_format" in job["source"]["unsure"] & job["target"]["unsure"]
+
+
+def test_dates_without_a_year_cross_new_year_with_the_other_file():
+    ledger, bank = make_books(3, count=30, first_day=date(2025, 12, 15))
+    init(LEDGERS["no year"].write("l.csv", ledger), BANKS["german"].write("b.csv", bank))
+    job = read_job_file("recon.toml", JobOptions)
+    rows, _ = read_and_match(job.source, job.target, [])
+    assert rows.filter(side="source")["date"].to_list() == [payment.day for payment in ledger]
+
+
+def test_line_numbers_are_no_references_whatever_they_are_called():
+    layout = Layout("Ref|Date|Amount|Name", lambda p: [p.number, p.day, point(p.cents), p.name], {})
+    job = init(*(layout.write(name, book) for name, book in zip(("l.csv", "b.csv"), make_books(4), strict=True)))
+    assert (job["rules"], job["target"]["reference"]) == ("narrative", False)
+
+
+def test_shared_references_need_only_the_default_rules():
+    job = init(UNRELATED, ["Day,Code,Sum", "2026-03-13,A-1,10.00", "2026-03-15,A-2,-20.50"])
+    assert "rules" not in job
+    assert (job["target"]["reference"], job["target"]["unsure"]) == ("Code", set())
+
+
+@pytest.mark.parametrize(
+    "header, cells, turned",
+    [("amount", ["10.00 Dr", "20.50 Cr"], "source"), ("spent,received", [",10.00", "20.50,"], "target")],
+)
+def test_signs_are_turned_on_the_side_that_has_money_in_as_negative(header, cells, turned):
+    ledger = [f"date,{header}", f"2026-03-13,{cells[0]}", f"2026-03-14,{cells[1]}"]
+    card = ["date,amount", "2026-03-13,-10.00", "2026-03-14,20.50"]
+    job = init(ledger, UNRELATED if turned == "source" else card)
+    assert [side for side in ("source", "target") if "sign" in job[side]] == [turned]
+
+
+def test_signs_are_turned_even_where_fees_make_every_amount_differ():
+    job = init(UNRELATED, ["date,reference,amount", "2026-03-13,A1,-9.70", "2026-03-14,A2,20.20"])
+    assert job["target"]["sign"] == -1
+
+
+@pytest.mark.parametrize("lines", [["date,reference,amount"], ["Name,Town", "Alder,Leeds"], ["Amount", "1.50"]])
+def test_a_file_with_little_in_it_still_gets_a_proposal(lines):
+    assert init(UNRELATED, lines)["source"]["amount"] == "amount"
