@@ -25,6 +25,7 @@ MAX_CELLS_PER_VALUE = 20
 _MIN_LIMITED_BYTES = 2**26
 _MIN_LIMITED_CELLS = 12_000_000
 
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, RuntimeError, ValueError, ElementTree.ParseError)
 _STRINGS = "xl/sharedstrings.xml"
 _PREFIX = r"(?:[\w.-]+:)?"  # Of an XML namespace.
 _FORMULA = rf"<{_PREFIX}f\b[^>]*?(?:/>|>(?P<formula>[^<]*)</{_PREFIX}f>)"
@@ -50,7 +51,7 @@ def check_workbook(data: bytes, name: str) -> CheckedWorkbook:
     try:
         parts = _unpack(data, name)
         sheets = _find_sheets(parts)
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, ElementTree.ParseError) as error:
+    except _DAMAGE as error:
         raise ReconError(f"{name} is cut short or damaged ({first_line(error)}). Fetch it again.") from None
     if "content.xml" in parts and (refusal := _check_extent(_list_ods_tags(parts["content.xml"]))):
         raise ReconError(f"{name}: a sheet {refusal}")

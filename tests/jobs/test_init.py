@@ -10,6 +10,7 @@ import recon
 from recon.cli import main
 from recon.jobs.job_file import JobOptions, read_job_file
 from tests.jobs.exports import BANKS, LEDGERS, Layout, make_books, point
+from tests.statements import writers
 
 UNRELATED = ["date,reference,amount", "2026-03-13,A1,10.00", "2026-03-14,A2,-20.50"]
 
@@ -116,6 +117,12 @@ def test_line_numbers_are_no_references_whatever_they_are_called():
     assert (job["rules"], job["target"]["reference"]) == ("narrative", False)
 
 
+def test_references_count_where_fees_change_most_amounts():
+    ledger = [f"2026-03-13,{7000 + n},{100 + 7 * n}.50" for n in range(20)]
+    bank = [f"2026-03-13,{7000 + n},{100 + 7 * n - 3 * (n > 3)}.50" for n in range(20)]
+    assert init(["date,order,amount", *ledger], ["date,no,amount", *bank])["target"]["reference"] == "no"
+
+
 def test_shared_references_need_only_the_default_rules():
     job = init(UNRELATED, ["Day,Code,Sum", "2026-03-13,A-1,10.00", "2026-03-15,A-2,-20.50"])
     assert "rules" not in job
@@ -136,6 +143,24 @@ def test_signs_are_turned_on_the_side_that_has_money_in_as_negative(header, cell
 def test_signs_are_turned_even_where_fees_make_every_amount_differ():
     job = init(UNRELATED, ["date,reference,amount", "2026-03-13,A1,-9.70", "2026-03-14,A2,20.20"])
     assert job["target"]["sign"] == -1
+
+
+@pytest.mark.parametrize("write", [writers.camt, writers.mt940, writers.bai2, writers.ofx])
+def test_a_statement_needs_no_column_named(tmp_path, write):
+    payments = [writers.Payment("10.00", "A1", "B1"), writers.Payment("-20.50", "A2", "B2")]
+    (tmp_path / "statement").write_text(write([writers.Statement(payments)]))
+    job = init(["Date,Ref,Debit,Credit", "2026-03-02,A1,10.00,", "2026-03-01,A2,,20.50"], "statement")
+    assert job["target"] == {"path": "statement", "unsure": set()}
+    job = read_job_file("recon.toml", JobOptions)
+    assert read_and_match(job.source, job.target, job.settings.rules)[1] == 4
+
+
+@pytest.mark.parametrize("ledger, is_split", [(["A1,10.00", "A2,7.25"], True), (["RUN1,17.25"], False)])
+def test_batches_are_split_if_the_ledger_has_their_parts(tmp_path, ledger, is_split):
+    batch = writers.Payment("17.25", details=[writers.Payment("10.00", "A1"), writers.Payment("7.25", "A2")])
+    (tmp_path / "statement").write_text(writers.camt([writers.Statement([batch])]))
+    job = init(["date,reference,amount", *(f"2026-03-02,{row}" for row in ledger)], "statement")
+    assert job["target"].get("split_batches", False) == is_split
 
 
 @pytest.mark.parametrize("lines", [["date,reference,amount"], ["Name,Town", "Alder,Leeds"], ["Amount", "1.50"]])

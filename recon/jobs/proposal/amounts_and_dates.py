@@ -1,7 +1,6 @@
 """Chooses how both files' amounts and dates are read: the way in which they have the most payments in common."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import polars as pl
@@ -208,9 +207,7 @@ def _learn_directions(sample: Sample, side: int, best: Choice, dates: Sequence[C
             options: Options = unsigned | {"direction": column}
             options |= {key: [word for word in signs if signs[word] == sign] for key, sign in _WORD_OPTIONS.items()}
             values = own.values.abs() * words.replace_strict(signs, default=None, return_dtype=pl.Int64)
-            candidates.append(
-                replace(own, options=options, values=values, weight=own.weight * _LEARNT_WEIGHT, balance=None)
-            )
+            candidates.append(Candidate(options, values, own.weight * _LEARNT_WEIGHT, own.remedies))
     return candidates
 
 

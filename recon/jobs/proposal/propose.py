@@ -18,7 +18,7 @@ from recon.feeds.reader import FeedRows, Reader
 from recon.jobs.proposal.amounts_and_dates import choose_amounts_and_dates, flip_signs
 from recon.jobs.proposal.names import is_named
 from recon.jobs.proposal.proposed import WHOLE_FEED, ProposedFeed, ProposedJob
-from recon.jobs.proposal.sample import MAX_SAMPLE_ROWS, TRIAL_SCALE, read_sample
+from recon.jobs.proposal.sample import MAX_SAMPLE_ROWS, TRIAL_SCALE, Sample, read_sample
 from recon.jobs.proposal.texts import choose_descriptions, choose_id, choose_references
 from recon.schema import Side
 
@@ -30,20 +30,27 @@ _REMEDIES = ("date_format", "decimal_mark", "debit_sign", "credit_sign", "unmark
 
 
 def propose(source_path: str, target_path: str) -> ProposedJob:
-    feeds = source, target = ProposedFeed(read_sample(source_path)), ProposedFeed(read_sample(target_path))
-    for feed in feeds:
-        if not feed.sample.has_header:
-            feed.options["has_header"] = False
+    """Propose a job. Where a statement has batches with details, it is tried both with them split and whole."""
+    samples = [read_sample(source_path), read_sample(target_path)]
+    split = [read_sample(it.path, split_batches=True) if it.is_statement else it for it in samples]
+    ways = [samples] if [it.rows.height for it in split] == [it.rows.height for it in samples] else [samples, split]
+    return max((_propose_for(*way) for way in ways), key=lambda job: job.matched_fraction)
+
+
+def _propose_for(source_sample: Sample, target_sample: Sample) -> ProposedJob:
+    source, target = (ProposedFeed(sample, dict(sample.options)) for sample in (source_sample, target_sample))
+    feeds = source, target
     agreeing, amounts = choose_amounts_and_dates(feeds)
     _choose_currencies(feeds, agreeing)
-    choose_references(source, target, amounts)
+    shares_references = choose_references(source, target, amounts)
     choose_id(source)
     choose_id(target)
     choose_descriptions(source, target)
 
     job = ProposedJob(feeds)
-    if any(feed.options["reference"] is None for feed in feeds):
-        job.rules, job.remark = "narrative", "Without references, rows are matched by amount, date and description."
+    has_rows = source.sample.rows.height and target.sample.rows.height
+    if (has_rows and not shares_references) or any(feed.options["reference"] is None for feed in feeds):
+        job.rules, job.remark = "narrative", "With no reference in common, rows are matched by amount, date and text."
     source_rows, target_rows = _try_reading(source, "source"), _try_reading(target, "target")
     if source_rows is not None and target_rows is not None:
         if not agreeing and _have_opposite_signs(source_rows, target_rows):
@@ -148,6 +155,7 @@ def _choose_rules(job: ProposedJob, sides: list[pl.DataFrame]) -> None:
         return
     by_default = 0 if job.rules else _count_matched(sides, None)
     by_narrative = by_default if by_default >= (1 - _MIN_NARRATIVE_GAIN) * total else _count_matched(sides, "narrative")
+    job.matched_fraction = max(by_default, by_narrative) / total
     if job.rules:
         job.remark += f" In a trial, {by_narrative:,} of {total:,} rows matched."
     elif by_narrative - by_default > _MIN_NARRATIVE_GAIN * total:

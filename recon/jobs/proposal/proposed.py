@@ -46,6 +46,7 @@ class ProposedJob:
     feeds: tuple[ProposedFeed, ProposedFeed]
     rules: str | None = None  # The name of a preset, or None for the default rules.
     remark: str = ""  # Why these rules.
+    matched_fraction: float = 0  # Of the rows in the trial.
 
     @property
     def doubts(self) -> int:

@@ -9,6 +9,7 @@ import polars as pl
 
 from recon.connectors.files import Files
 from recon.connectors.headers import is_value
+from recon.connectors.statements.files import COLUMNS as STATEMENT_COLUMNS
 from recon.feeds.feed import Feed
 from recon.feeds.reader import FeedRows, Reader, open_files
 from recon.jobs.proposal.names import is_named, select_by_name, sort_by_name
@@ -21,7 +22,6 @@ MAX_SAMPLE_ROWS = 200_000  # This is enough for two files in unrelated orders to
 TRIAL_SCALE = 4  # The proposed job sets no scale, and this is the default.
 _MAX_PROFILED_ROWS = 2_000
 
-_STATEMENT_COLUMNS = {"id", "account", "date", "value_date", "amount", "currency", "counterparty", "description"}
 _DEBIT_MARK = r"(?i)(?:^|[\s0-9])(?:d|dr|debit|s|soll)\.?$"
 _COMPACT_DATE = r"^20[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]$"  # As in 20260302.
 _NUMBER_OR_UUID = r"^[0-9]{5}|^.{36}"
@@ -44,7 +44,7 @@ class Sample:
     """The first rows of a feed. The tests on values allow for some misfits, such as totals and balance lines."""
 
     path: str
-    has_header: bool
+    options: Options  # Those with which the rows were read.
     rows: pl.DataFrame
 
     @property
@@ -54,7 +54,7 @@ class Sample:
     @property
     def is_statement(self) -> bool:
         """Whether it is in a bank statement format, which says what each column is."""
-        return set(self.columns) >= _STATEMENT_COLUMNS and self.rows.schema["date"] == pl.Date
+        return self.rows.schema == pl.Schema(STATEMENT_COLUMNS)
 
     @cached_property
     def cells(self) -> dict[str, pl.Series]:
@@ -76,6 +76,11 @@ class Sample:
         """Say whether most rows have an amount in exactly one of two columns, as with debits and credits."""
         in_first, in_second = (self.cells[column].str.contains("[1-9]").fill_null(False) for column in (first, second))
         return in_first.any() and in_second.any() and (in_first ^ in_second).sum() > 0.8 * len(in_first)
+
+    def numbers_lines(self, column: str) -> bool:
+        """Say whether a column only counts the lines, upwards or downwards."""
+        numbers = self.rows[column].cast(pl.String).cast(pl.Int64, strict=False)
+        return numbers.min() in (0, 1) and bool((numbers.diff().abs() == 1).sum() > 0.9 * (len(numbers) - 1))
 
     def list_words(self, column: str) -> list[str]:
         """Return a column's distinct values in lower case, as a feed compares the words of a direction."""
@@ -154,20 +159,20 @@ class Sample:
         return [each for each in formats if parse_in_format(values, each, None).null_count() < 0.2 * len(values)]
 
 
-def read_sample(path: str) -> Sample:
+def read_sample(path: str, **options: Any) -> Sample:
     """Read the first rows of a feed. If a column's name is a number or a date, the file is taken to have no header."""
-    files = open_files(Feed(path))
+    files = open_files(Feed(path, **options))
     with files.translate_errors("file"):
-        lacks_header = bool(files.schema()) and files.has_headers and any(map(is_value, files.schema()))
-        if lacks_header:
-            files = open_files(Feed(path, has_header=False))
+        if files.schema() and files.has_headers and any(map(is_value, files.schema())):
+            options["has_header"] = False
+            files = open_files(Feed(path, **options))
         rows = _read_first_rows(files)
-    rows = pl.DataFrame([column for column in rows if _can_be_text(column.dtype)])
+    rows = pl.DataFrame([column for column in rows if _can_be_tried(column)])
     if rows.width > 1:  # A line of one cell is a heading or small print.
         rows = rows.filter(pl.sum_horizontal(pl.lit(_trim(column).is_not_null()) for column in rows) > 1)
-    sample = Sample(path, not lacks_header, rows)
+    sample = Sample(path, options, rows)
     if dates := [pl.lit(rows[column].cast(pl.String).str.contains("[0-9]")) for column in sample.dates]:
-        return Sample(path, not lacks_header, rows.filter(pl.any_horizontal(dates)))
+        return Sample(path, options, rows.filter(pl.any_horizontal(dates)))
     return sample
 
 
@@ -180,8 +185,10 @@ def _read_first_rows(files: Files) -> pl.DataFrame:
     return pl.concat(parts).head(MAX_SAMPLE_ROWS)
 
 
-def _can_be_text(dtype: pl.DataType) -> bool:
-    return not dtype.is_nested() and dtype not in (pl.Binary, pl.Duration)
+def _can_be_tried(column: pl.Series) -> bool:
+    """Say whether a column can be cast to text. Polars takes a name such as `^a$` for a pattern, and cannot."""
+    is_pattern = column.name.startswith("^") and column.name.endswith("$")
+    return not (is_pattern or column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration))
 
 
 def _trim(column: pl.Series) -> pl.Series:

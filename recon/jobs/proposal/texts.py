@@ -34,8 +34,8 @@ class _ColumnPair(NamedTuple):
     common_keys: int
 
 
-def choose_references(source: ProposedFeed, target: ProposedFeed, amounts: Sequence[pl.Series]) -> None:
-    """Choose the two columns with the most keys in common. If no two have any, each side goes by names.
+def choose_references(source: ProposedFeed, target: ProposedFeed, amounts: Sequence[pl.Series]) -> bool:
+    """Choose the two columns with the most keys in common, and say whether any two have some. If not, go by names.
 
     `amounts` has each side's amounts, if the files agree on those. Keys that are in common must then bear them out.
     """
@@ -47,13 +47,16 @@ def choose_references(source: ProposedFeed, target: ProposedFeed, amounts: Seque
             source.choose("reference", [best.source_column], doubt)
             target.choose("reference", [best.target_column], doubt)
             target.remarks.append(f"{best.common_keys:,} references are in both files.")
-            return
+            return True
     misleading = {pair.target_column for pair in pairs}
     for feed, keys in ((source, list(source_keys)), (target, [it for it in target_keys if it not in misleading])):
-        if named := select_by_name("reference", feed.unused_columns if feed.sample.rows.is_empty() else keys):
+        if feed.sample.is_statement:
+            feed.options["reference"] = "reference"
+        elif named := select_by_name("reference", feed.unused_columns if feed.sample.rows.is_empty() else keys):
             feed.choose("reference", named, "Chosen by name: no column of the other file has its values.")
         else:
             feed.guess("reference", None, "The files share no column of references.")
+    return False
 
 
 def _list_labels(feed: ProposedFeed) -> list[str]:
@@ -91,9 +94,10 @@ def _score_pairs(
     | ------------ | ------------ | -------- | -------------------------------------------- |
     | Ref, Invoice | INV-1, INV-2 | 3        | Both are named as references.                |
     | Ref, Text    | INV-1, INV-2 | 2        | One is.                                      |
-    | Code, Text   | INV-1, INV-2 | 1        | Neither is.                                  |
+    | Code, No     | INV-1, INV-2 | 1        | Neither is.                                  |
+    | Memo, Text   | Rent 2026    | Left out | They are named as descriptions.              |
     | Line, No     | 1, 2         | 0.05     | Running numbers agree by chance.             |
-    | Payee, Text  | Acme, Zenith | Left out | Without digits, the values are likely names. |
+    | Ref, Party   | Acme, Zenith | Left out | Without digits, the values are likely names. |
     """
     rows = min(source.rows.height, target.rows.height)
     ours = {column: keys.drop_nulls().unique() for column, keys in source_keys.items()}
@@ -108,6 +112,8 @@ def _score_pairs(
             source.fraction_matching(source_column, _RUNNING_NUMBER) == 1
             and target.fraction_matching(target_column, _RUNNING_NUMBER) == 1
         )
+        if not named and any(is_named("description", column) for column in (source_column, target_column)):
+            continue
         if named < 2 and common.str.contains("[0-9]").sum() <= len(common) / 2:
             continue
         weight = 1.0 + named if named or not are_running_numbers else 0.05
@@ -116,13 +122,15 @@ def _score_pairs(
 
 
 def _is_borne_out(keys: Sequence[pl.Series], amounts: Sequence[pl.Series]) -> bool:
-    """Say whether the rows of a key that both sides have often add up alike, as they would not by chance."""
+    """Short numbers can be in both files by chance. They count if their rows often add up alike, give or take a fee."""
     source, target = (
-        pl.DataFrame({"key": key, "amount": amount.cast(pl.Int128)}).group_by("key").agg(pl.sum("amount").abs())
+        pl.DataFrame({"key": key, "amount": amount.cast(pl.Float64)}).group_by("key").agg(pl.sum("amount").abs())
         for key, amount in zip(keys, amounts, strict=True)
     )
     both = source.join(target, on="key")
-    return bool((both["amount"] == both["amount_right"]).sum() >= _MIN_BORNE_OUT_FRACTION * both.height)
+    are_alike = (both["amount"] / both["amount_right"]).is_between(0.9, 1.1)
+    is_no_chance = are_alike | ~both["key"].str.contains(_RUNNING_NUMBER)
+    return bool(is_no_chance.sum() >= _MIN_BORNE_OUT_FRACTION * both.height)
 
 
 def choose_id(feed: ProposedFeed) -> None:
@@ -150,7 +158,8 @@ def choose_descriptions(source: ProposedFeed, target: ProposedFeed) -> None:
 
 def _list_tokens(feed: ProposedFeed) -> dict[str, pl.Series]:
     """Return the distinct words and long numbers of the reference, and of each column that could describe a row."""
-    columns = [*filter(None, [feed.options["reference"]]), *sort_by_name("description", _list_labels(feed))]
+    labels = [column for column in _list_labels(feed) if not feed.sample.numbers_lines(column)]
+    columns = [*filter(None, [feed.options["reference"]]), *sort_by_name("description", labels)]
     rows = feed.sample.rows.head(_MAX_ROWS_TOKENISED)
     return {
         column: rows[column].cast(pl.String).str.to_uppercase().str.extract_all(_TOKEN).explode().drop_nulls().unique()
@@ -161,6 +170,8 @@ def _list_tokens(feed: ProposedFeed) -> dict[str, pl.Series]:
 def _find_likeliest_text(feed: ProposedFeed) -> list[str]:
     """Return the column of words that is named as a description, or else the one with the most different phrases."""
     sample = feed.sample
+    if sample.is_statement:
+        return ["description"]
     texts = [column for column in _list_labels(feed) if sample.fraction_matching(column, _WORD) > 0]
     texts.sort(key=lambda column: -sample.fraction_matching(column, _TWO_WORDS) * sample.values(column).n_unique())
     with_spaces = [column for column in texts if sample.fraction_matching(column, r" |\p{Han}") > 0.3]
