@@ -29,6 +29,10 @@ Convention = tuple[str, str]  # Such as ("separator", ";").
 # | `credits`, `debits`                    | The sum of the rows of one direction, without a sign               |
 # | `turnover`                             | The sum of all the rows, without their signs                       |
 # | `count`, `credit_count`, `debit_count` | The number of rows: of all, or of one direction                    |
+#
+# A bank statement's parser may also give these two, and gives all its figures with its first chunk. An `interim` is an
+# intraday report's last balance: it is compared with its `found`, and no statement has to follow from it. An `implied`
+# stands in for an opening balance that is not stated: it is the closing balance less the entries.
 FIGURES = ("opening", "closing", "total", "credits", "debits", "turnover", "count", "credit_count", "debit_count")
 
 # A stated figure. Those of one statement, which is of one account and currency, agree in the first seven columns.
@@ -40,7 +44,7 @@ STATED: Dtypes = {
     "number": pl.String(),  # The bank's number for the statement, if it gives one. Its pages share it.
     "first_row": pl.Int64(),  # The place of the statement's first row among all the rows of its file, from 0.
     "rows": pl.Int64(),  # How many rows it has, one after the other.
-    "figure": pl.String(),  # One of FIGURES. Null only says where a statement lies, ahead of its figures.
+    "figure": pl.String(),  # One of those above. Null only says where a statement lies, ahead of its figures.
     "line": pl.Int64(),
     "date": pl.Date(),  # The day of a balance.
     "stated": pl.String(),  # A plain number, such as -1234.5.

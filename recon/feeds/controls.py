@@ -72,7 +72,7 @@ class Controller:
             self._needs_sums |= chunk.stated["found"].has_nulls() or not self._is_table
         is_file = bool(chunk.conventions) and ("format", "JSON Lines") not in chunk.conventions
         if self._needs_sums or (is_file and not self._is_whole):
-            self._ranges.add(chunk, rows, are_bounds_known=self._is_table or self._is_whole)
+            self._ranges.add(chunk, rows)
         if balance is not None:
             figures = rows.select("amount", "date", balance=balance)
             if FILTER in chunk.rows.columns:
@@ -128,9 +128,13 @@ class Controller:
         sums = self._ranges.add_up(*range_, currency if self._is_table else None)
         currency = currency or sums.currency or (self._feed.currency_code or "").strip().upper() or None
         where = (first["file"], first["account"], currency)
-        ends = {it["figure"]: it for it in figures if it["figure"] in ("opening", "closing")}
+        ends = {it["figure"]: it for it in figures if it["figure"] in ("opening", "closing", "implied")}
         for figure in figures:
-            if figure["figure"] not in ends:
+            if figure["figure"] == "interim":
+                self._note(
+                    where, "opening_closing", Decimal(figure["stated"]), Decimal(figure["found"]), figure["line"]
+                )
+            elif figure["figure"] not in ends:
                 is_count = figure["figure"].endswith("count")
                 if figure["found"] is not None:
                     found = Decimal(figure["found"])
@@ -161,10 +165,12 @@ class Controller:
         if own:
             return
         basis = "statement" if opening is not None and not self._is_table else "rows"
-        if opening is None or closing is None:
+        if "implied" in ends:
+            opening = Decimal(ends["implied"]["stated"])
+        elif opening is None or closing is None:
             basis = "guess" if self._is_table else basis
             opening = closing - moved if opening is None and closing is not None else opening
-        days = [ends.get(it, {}).get("date") for it in ("opening", "closing")]
+        days = [ends.get(it, {}).get("date") for it in ("implied" if "implied" in ends else "opening", "closing")]
         balances = (None if it is None else self._round(it * sign * self._feed.sign) for it in (opening, closing))
         currency = where[2] if self._feed.currency is not None else None
         scope = tuple(

@@ -48,12 +48,14 @@ class Ranges:
         for name, start, _ in list_files(chunk):
             self._file_starts.setdefault(name, rows["row"][start])
         if chunk.stated is not None:
-            ranges = chunk.stated.filter(col("found").is_null()).select("file", "first_row", "rows")
+            ranges = chunk.stated.filter(col("found").is_null() | col("account").is_not_null()).select(
+                "file", "first_row", "rows"
+            )
             for name, first, count in ranges.drop_nulls().iter_rows():
                 self._bounds[name] |= {first, first + count}
 
-    def add(self, chunk: Chunk, rows: pl.DataFrame, are_bounds_known: bool) -> None:
-        """Take in rows. Where a later chunk may still cut them into statements, each is a piece of its own."""
+    def add(self, chunk: Chunk, rows: pl.DataFrame) -> None:
+        """Take in rows. The statements that they lie in have been noted by now."""
         amount, day = col("amount").fill_null(0).cast(pl.Int128) * self._sign, col("date")
         day = pl.when(day.is_between(date.min, date.max)).then(day)
         pieces = rows.select(
@@ -69,7 +71,7 @@ class Ranges:
             **{f"by {name}": pl.selectors.by_name(name) for name in self._by},
         )
         names = [name for name, _, _ in list_files(chunk)]
-        self._pieces.append(self._join(pieces, names) if are_bounds_known else pieces)
+        self._pieces.append(self._join(pieces, names))
 
     def add_up(self, file: str, first_row: int, rows: int, currency: str | None) -> RangeSums:
         """Add up a range of a file's rows: those of one currency, or all. Call it only after the last `add`."""

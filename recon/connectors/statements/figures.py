@@ -4,8 +4,9 @@ A figure is about the entries as the file has them. Those are not always rows: a
 read from another file. So every figure is handed on with its `found`.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from datetime import date
 
 import polars as pl
 
@@ -13,22 +14,35 @@ from recon.connectors.base import STATED
 from recon.connectors.statements.collect import Collection
 from recon.connectors.statements.identity import find_copies, find_replaced
 from recon.connectors.statements.model import Figure, Statement, format_amount
+from recon.schema import Dtypes
+
+# For a statement's part of a block: how many rows have come of it, and the day of its first entry.
+EXTENTS: Dtypes = {"statement": pl.UInt32(), "rows": pl.UInt32(), "first_day": pl.Date()}
 
 
-def list_figures(collection: Collection, rows: Sequence[int]) -> pl.DataFrame:
-    """Return the figures in the columns of STATED, given how many rows have come of each statement."""
+def list_figures(collection: Collection, extents: pl.DataFrame) -> pl.DataFrame:
+    """Return the figures in the columns of STATED."""
     statements = collection.statements
+    extents = extents.group_by("statement").agg(pl.col("rows").sum(), pl.col("first_day").min())
+    by_statement = {index: rest for index, *rest in extents.iter_rows()}
+    holders = Counter(account for account, _ in {(it.account, it.bank) for it in statements if it.bank})
     # A copy does not carry on from the statement that it repeats, and nor does a correction.
     repeated = find_copies(statements) | set(find_replaced(statements))
     pages = _group_pages([it for it in statements if it not in repeated])
     first_rows: dict[int, int] = defaultdict(int)
     moved: dict[Hashable, int] = defaultdict(int)
     lines = []
-    for index, (it, count) in enumerate(zip(statements, rows, strict=True)):
+    for index, it in enumerate(statements):
+        count, first_day = by_statement.get(index, (0, None))
         figures = [_find_total(figure, it, pages.get(it, [it])) for figure in it.figures]
         if it not in repeated:
-            figures += _find_balances(it, pages.get(it, [it]), moved)
-        about = (collection.files[it.file], index, it.account, it.currency)
+            figures += _find_balances(it, pages.get(it, [it]), first_day, moved)
+        about = (
+            collection.files[it.file],
+            index,
+            it.account_key if holders[it.account] > 1 else it.account,
+            it.currency,
+        )
         for name, line, stated, day, found in figures:
             spell = str if name.endswith("count") else format_amount
             values = (name, line, day, spell(stated), None if found is None else spell(found))
@@ -64,7 +78,9 @@ def _find_total(figure: Figure, statement: Statement, pages: list[Statement]) ->
     return figure._replace(found=figure.stated if holds else readings[0])
 
 
-def _find_balances(statement: Statement, pages: list[Statement], moved: dict[Hashable, int]) -> Iterator[Figure]:
+def _find_balances(
+    statement: Statement, pages: list[Statement], first_day: date | None, moved: dict[Hashable, int]
+) -> Iterator[Figure]:
     """Yield the opening and the closing balance. `moved` adds up the intraday reports that share an opening balance."""
     opening, closing, total = statement.opening, statement.closing, statement.booked.total
     spans = {(it.opening and it.opening.stated, it.closing and it.closing.stated) for it in pages}
@@ -76,6 +92,8 @@ def _find_balances(statement: Statement, pages: list[Statement], moved: dict[Has
     if statement.is_final:
         if opening:
             yield opening
+        elif closing:
+            yield Figure("implied", closing.line, closing.stated - total, first_day or closing.date)
         if closing:
             yield closing._replace(found=opening and opening.stated + total)
     elif opening and closing:
@@ -83,4 +101,4 @@ def _find_balances(statement: Statement, pages: list[Statement], moved: dict[Has
         # will cover the same hours again, so a report's balances stay out of the chain from one statement to the next.
         moved[day := (statement.account_key, statement.currency, opening.date, opening.stated)] += total
         total = moved[day] if opening.stated + moved[day] == closing.stated else total
-        yield closing._replace(found=opening.stated + total)
+        yield closing._replace(name="interim", found=opening.stated + total)

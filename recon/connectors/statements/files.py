@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-import numpy as np
 import polars as pl
+from polars import col
 
 from recon.connectors.base import Chunk, FileGroup, ReadOptions
 from recon.connectors.statements.collect import Collection
-from recon.connectors.statements.figures import list_figures
+from recon.connectors.statements.figures import EXTENTS, list_figures
 from recon.connectors.statements.identity import compare_entries, make_ids
 from recon.connectors.statements.model import SCALE, Malformed
 from recon.connectors.text import TextFile
@@ -117,23 +117,30 @@ class StatementFiles(FileGroup):
 
 
 def _make_chunks(collection: Collection, columns: list[str]) -> Iterator[Chunk]:
-    """Yield a chunk for each block. The last carries what the files state, and all the lines that are not rows."""
+    """Yield a chunk for each block. The first carries what the files state, and all the lines that are not rows."""
     verdicts, names = compare_entries(collection).sort("entry"), pl.Series(collection.files)
-    skipped = [pl.DataFrame(collection.skipped, SKIPPED, orient="row")]
-    counts = np.zeros(len(collection.statements), np.int64)
-    chunk = None
-    for block in collection.blocks():
-        if chunk is not None:
-            yield chunk
-        its_verdicts = verdicts.filter(pl.col("entry").is_between(block["entry"][0], block["entry"][-1]))
-        block = block.join(its_verdicts, on="entry", how="left", maintain_order="left")
-        block = block.with_columns(id=make_ids())
-        if block["why_skipped"].count():
-            left_out = block.filter(pl.col("why_skipped").is_not_null(), part=1)
-            text = pl.format("{}: {}", "why_skipped", "id")
+
+    def judge_blocks() -> Iterator[pl.DataFrame]:
+        for block in collection.blocks():
+            theirs = verdicts.filter(col("entry").is_between(block["entry"][0], block["entry"][-1]))
+            yield block.join(theirs, on="entry", how="left", maintain_order="left")
+
+    is_read = col("why_skipped").is_null()
+    skipped, extents = [pl.DataFrame(collection.skipped, SKIPPED, orient="row")], [pl.DataFrame(schema=EXTENTS)]
+    for block in judge_blocks():
+        extents.append(block.group_by("statement").agg(rows=is_read.sum(), first_day=col("date").min()))
+        if (left_out := block.filter(~is_read, part=1)).height:
+            text = pl.format("{}: {}", "why_skipped", make_ids())
             skipped.append(left_out.select(file=names.gather(left_out["file"]), line="line", text=text))
-            block = block.filter(pl.col("why_skipped").is_null())
-        counts += np.bincount(block["statement"].to_numpy(), minlength=len(counts))
+    first = Chunk(
+        pl.DataFrame(schema=COLUMNS).select(columns),
+        collection.files[:1],
+        skipped=pl.concat(skipped),
+        stated=list_figures(collection, pl.concat(extents)),
+    )
+    if len(extents) == 1:
+        yield first
+    for number, block in enumerate(judge_blocks()):
+        block = block.filter(is_read).with_columns(id=make_ids())
         chunk = Chunk(block.select(columns), collection.files, block["file"].to_numpy() if len(names) > 1 else None)
-    chunk = chunk or Chunk(pl.DataFrame(schema=COLUMNS).select(columns), collection.files[:1])
-    yield dataclasses.replace(chunk, skipped=pl.concat(skipped), stated=list_figures(collection, counts.tolist()))
+        yield chunk if number else dataclasses.replace(chunk, skipped=first.skipped, stated=first.stated)

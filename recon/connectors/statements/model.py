@@ -59,7 +59,7 @@ class Notice(NamedTuple):
 class Figure(NamedTuple):
     """A balance, total or count that the file states."""
 
-    name: str  # One of `base.FIGURES`.
+    name: str  # As in `base.STATED`.
     line: int
     stated: int  # In units of the scale, unless it is a count.
     date: datetime.date | None = None

@@ -157,7 +157,9 @@ def _read_entry(field: _Field, information: list[_Field]) -> Entry:
     if day is None:
         raise Malformed(field.line, f"{quote(match['date'])} is not the month and day of a booking")
     reference, _, bank_reference = match["references"].partition("//")
-    told = read_information([line for each in information if each.tag == "86" for line in each.lines])
+    # A few banks write their text in :NS:, a field that is not SWIFT's.
+    texts = [each for each in information if each.tag == "86"] or information
+    told = read_information([line for each in texts for line in each.lines])
     return Entry(
         field.line,
         day,

@@ -41,6 +41,7 @@ _NOT_READ = {"INVSTMTRS": "an investment", "LOANSTMTRS": "a loan"}
 
 def parse(path: str, split_batches: bool) -> Parsed:
     statement: Statement | None = None
+    last_day: date | None = None
     record: dict[str, str] | None = None
     kind, start, line, tag = "", 0, 1, ""
     for line, tag, text in _read_tags(path):
@@ -63,15 +64,24 @@ def parse(path: str, split_batches: bool) -> Parsed:
             statement = Statement(line) if tag in _STATEMENTS else None
         elif tag == "CURDEF":
             statement.currency = text.upper() or None
+        elif tag == "DTEND":
+            last_day = _parse_day(text, line)
         elif tag in (*_STATEMENTS, "/OFX"):
             raise Malformed(line, f"the statement of line {statement.line} is never closed")
         elif tag[1:] in _STATEMENTS:
-            if statement.account is None:
-                raise Malformed(statement.line, "a statement names no account (ACCTID)")
-            yield statement
-            statement = None
+            yield _finish(statement, last_day)
+            statement = last_day = None
     if tag != "/OFX":
         raise Malformed(line, "the file ends without </OFX>, so it is cut short")
+
+
+def _finish(statement: Statement, last_day: date | None) -> Statement:
+    if statement.account is None:
+        raise Malformed(statement.line, "a statement names no account (ACCTID)")
+    # A download of an earlier period often has today's balance, which says nothing about its entries.
+    if last_day and statement.closing and statement.closing.date and statement.closing.date > last_day:
+        statement.closing = None
+    return statement
 
 
 def _read_tags(path: str) -> Iterator[tuple[int, str, str]]:
