@@ -87,7 +87,7 @@ def test_a_batch_is_one_row_unless_it_is_split(version, save, thresholds):
     assert [part[0] for part in parts] == ["1", "2", "-100", "-200", "3"]
     assert parts[2:4] == [
         ("-100", "PAY-1", "ANNA", f"{IBAN}:2026-03-02:-300EUR:1:B7"),
-        ("-200", "PAY-2", "BEN", f"{IBAN}:2026-03-02:-300EUR:1.2:B7"),
+        ("-200", "PAY-2", "BEN", f"{IBAN}:2026-03-02:-300EUR:1:B7#part2"),
     ]
 
 

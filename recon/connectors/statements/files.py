@@ -49,7 +49,9 @@ class StatementFormat(NamedTuple):
 
 _FORMATS = (
     StatementFormat("camt", "camt", re.compile(rb"\s*<.*?\bBkToCstmr(?:Stmt|AcctRpt|DbtCdtNtfctn)", re.DOTALL)),
-    StatementFormat("OFX", "ofx", re.compile(rb"\s*(?:OFXHEADER\s*:|(?:<[?!][^>]*>\s*)*<OFX[\s>])", re.IGNORECASE)),
+    StatementFormat(
+        "OFX", "ofx", re.compile(rb"\s*(?:OFXHEADER\s*:|(?:<[?!][^>]*>\s*|[\w-]+:.*+\s*)*+<OFX[\s>])", re.IGNORECASE)
+    ),
     StatementFormat(
         "BAI2",
         "bai2",

@@ -32,9 +32,9 @@ _COMPARED = (*_SAME_ENTRY, "date", "entry", "statement", "file", "line", "is_spl
 def make_ids() -> pl.Expr:
     """The first part of a split batch takes the batch's id, so that in a store it replaces the whole."""
     amount = col("whole").cast(pl.String).str.strip_chars_end("0").str.strip_suffix(".")
-    part = pl.when(col("part") > 1).then(pl.format(".{}", "part")).otherwise(pl.lit(""))
+    part = pl.when(col("part") > 1).then(pl.format("#part{}", "part")).otherwise(pl.lit(""))
     nth, currency = col("nth").fill_null(1), col("currency").fill_null("")
-    return pl.format("{}:{}:{}{}:{}{}:{}", "account_key", "mark_day", amount, currency, nth, part, "mark")
+    return pl.format("{}:{}:{}{}:{}:{}{}", "account_key", "mark_day", amount, currency, nth, "mark", part)
 
 
 def compare_entries(collection: Collection) -> pl.DataFrame:
