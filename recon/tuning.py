@@ -25,6 +25,7 @@ STATEMENT_BLOCK_ROWS = 20_000  # A statement's entries are turned into columns s
 STATEMENT_BLOCK_CHARACTERS = 2**18  # An OFX file, which may have no lines, is read so much at a time.
 MIN_ROWS_PER_ARROW_CHUNK = 2_000  # Shorter pieces of a column are joined, since each slows every later step.
 STREAM_CHUNK_ROWS = 50_000  # Polars reads several chunks ahead of a stream, so each must be small.
+UNBROKEN_FROM_LINKS = 1_000  # Where so many running balances in a row hold, other readings of them are not followed.
 SAMPLE_THRICE_FROM_ROWS = 200_000  # A file this long is sampled at its middle and end too, to estimate its size.
 
 # Searches for matches.

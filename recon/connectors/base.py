@@ -130,6 +130,8 @@ class Chunk:
     stated: pl.DataFrame | None = None
     marks: Mapping[str, str] = field(default_factory=dict)  # By file: the decimal mark that its totals show.
     line_numbers: Callable[[], pl.Series] | None = None  # Each row's line in its file. It is seldom needed.
+    # What `parse_amounts` gave when rows were added up, by column and decimals. It need not be done again.
+    parsed: Mapping[tuple[str, int], pl.DataFrame] = field(default_factory=dict)
 
     @classmethod
     def concat(cls, chunks: Sequence["Chunk"]) -> "Chunk":
@@ -178,11 +180,16 @@ class Chunk:
             lines = pl.DataFrame({"file": files, "line": self.number_lines().gather(listed), "text": texts})
             skipped = pl.concat([skipped, lines])
         is_kept, kept = pl.repeat(True, self.rows.height, eager=True).scatter(gone, False), self.rows.height - len(gone)
+
+        def keep(frame: pl.DataFrame) -> pl.DataFrame:
+            return frame.head(kept) if gone[0] == kept else frame.filter(is_kept)
+
         return dataclasses.replace(
             self,
-            rows=self.rows.head(kept) if gone[0] == kept else self.rows.filter(is_kept),
+            rows=keep(self.rows),
             file=None if self.file is None else self.file[is_kept.to_numpy()],
-            malformed_lines=None if self.malformed_lines is None else self.malformed_lines.filter(is_kept),
+            malformed_lines=None if self.malformed_lines is None else keep(self.malformed_lines),
+            parsed={name: keep(frame) for name, frame in self.parsed.items()},
             skipped=skipped,
             line_numbers=lambda: self.number_lines().filter(is_kept),
         )
@@ -207,6 +214,7 @@ class Chunk:
                 skipped=self.skipped.clear() if start else self.skipped,
                 stated=None if start else self.stated,
                 line_numbers=functools.partial(self.number_lines, start, rows),
+                parsed={name: frame.slice(start, rows) for name, frame in self.parsed.items()},
             )
 
 

@@ -160,7 +160,7 @@ def _number_batches(batches: Callable[[], Iterable[pl.DataFrame]], line: int, ha
     for cells in batches():
         if previous is not None:
             line += int(_count_lines_before(previous)[-1]) if has_quotes else previous.height
-        yield _Records(cells, functools.partial(_number_lines, cells, line), has_quotes)
+        yield _Records(cells, functools.partial(_number_lines, cells, line, has_quotes), has_quotes)
         previous = cells
 
 
@@ -322,5 +322,7 @@ def _count_lines_before(cells: pl.DataFrame) -> NDArray[np.int64]:
     return np.concatenate([[0], cells.lazy().select((breaks + 1).cum_sum()).collect().to_series().to_numpy()])
 
 
-def _number_lines(cells: pl.DataFrame, first: int) -> pl.Series:
+def _number_lines(cells: pl.DataFrame, first: int, may_span_lines: bool = True) -> pl.Series:
+    if not may_span_lines:
+        return pl.int_range(first, first + cells.height, eager=True)
     return pl.Series(_count_lines_before(cells)[:-1] + first)

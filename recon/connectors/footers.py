@@ -11,6 +11,7 @@
 """
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import NamedTuple
@@ -21,7 +22,7 @@ from polars import col
 from recon.connectors.base import IN_DOUBT, STATED, Chunk, ReadOptions, no_malformed_lines
 from recon.connectors.line_signs import LineSigns, cell_at
 from recon.connectors.outline import Lines, Outliner, find_odd_lines, frame_lines
-from recon.connectors.sections import align_sections
+from recon.connectors.sections import Sections
 from recon.connectors.summaries import Reading, Verdict, find_day_totals, judge_file
 from recon.parallel import cached
 from recon.parsing.text_amounts import MARKS, Mark
@@ -45,6 +46,7 @@ class _Examined(NamedTuple):
     lines: Lines
     frame: pl.DataFrame
     odd: pl.DataFrame
+    parsed: dict[tuple[str, int], pl.DataFrame]  # As `Chunk.parsed`. The outliner fills it.
 
 
 class _Judgement(NamedTuple):
@@ -56,7 +58,7 @@ class _Judgement(NamedTuple):
 class _Table:
     def __init__(self, lines: Callable[[], Iterable[Lines]], signs: LineSigns, separator: str) -> None:
         self._lines, self._signs, self._separator = lines, signs, separator
-        self._first: tuple[Lines, _Examined] | None = None
+        self._only: _Examined | None = None
         self._files: Sequence[str] = ()
 
     def chunks(self) -> Iterator[Chunk]:
@@ -64,13 +66,13 @@ class _Table:
             yield from (lines.chunk for lines in self._lines())
             return
         is_judged = False
-        for lines, frame, odd in self._examine():
+        for lines, frame, odd, parsed in self._examine():
             self._files = lines.chunk.files
             needs_judging = odd["kind"].is_in(["doubt", "unnamed"]).any() or lines.chunk.skipped.height
             chunk = dataclasses.replace(lines.chunk, line_numbers=lines.numbers)
             if needs_judging or is_judged:
                 chunk = self._add_stated(chunk, lines, is_first=not is_judged)
-                is_judged = True
+                chunk, is_judged = dataclasses.replace(chunk, parsed=dict(parsed)), True
             gone = odd.filter(col("kind").is_in(["empty", "remark"]))
             verdicts = gone.select("position", is_skipped=True, is_listed=col("kind") != "empty")
             if is_judged:
@@ -79,21 +81,28 @@ class _Table:
             yield self._apply(chunk, lines, frame, verdicts.sort("position")) if verdicts.height else chunk
 
     def _examine(self) -> Iterator[_Examined]:
-        """Go through the table. A table that is held in one piece is examined only once."""
-        given = iter(self._lines())
-        for lines, aligned in align_sections(given, self._signs, self._separator):
-            if self._first is not None and self._first[0] is lines:
-                yield self._first[1]
-                continue
-            frame = frame_lines(aligned, self._signs)
-            examined = _Examined(aligned, frame, find_odd_lines(frame, self._signs))
-            self._first = (lines, examined) if lines.start == 0 else None
+        """Go through the table. A table that comes in one piece is examined only once."""
+        if self._only is not None:
+            yield self._only
+            return
+        pieces, sections = iter(self._lines()), Sections(self._signs, self._separator)
+        ahead = list(itertools.islice(pieces, 2))
+        for lines in itertools.chain(ahead, pieces):
+            examined = self._look_at(lines)
+            if (aligned := sections.align(lines, examined.frame, examined.odd)) is not lines:
+                examined = self._look_at(aligned)
+            self._only = examined if len(ahead) == 1 else None
             yield examined
+
+    def _look_at(self, lines: Lines) -> _Examined:
+        frame = frame_lines(lines, self._signs)
+        return _Examined(lines, frame, find_odd_lines(frame, self._signs), {})
 
     def _read_files(self, mark: Mark, learned: Collection[str] = ()) -> tuple[Outliner, dict[int, Reading]]:
         outliner = Outliner(self._signs, self._separator, mark, learned)
+        has_unnamed = self._only is None or (self._only.odd["kind"] == "unnamed").any()
         for examined in self._examine():
-            outliner.add(*examined)
+            outliner.add(*examined, has_unnamed)
         day_totals = {file: find_day_totals(outline) for file, outline in outliner.outlines.items()}
         if not learned and any(day_totals.values()):  # Their like that do not add up are still hidden in stretches.
             return self._read_files(mark, [f"{file} {text}" for file, texts in day_totals.items() for text in texts])

@@ -17,7 +17,7 @@ from recon.parsing.words import CURRENCY_CODE, MONTH
 
 BALANCE = "balance|saldo|solde|kontostand|forward|fwd|[bc]/f(?:wd)?|остаток|[余餘][额額]"
 TOTAL = "total[set]?|totaal|totaux|sum(?:me|ma|a)?|gesamt|turnover|movement|trailer|итого|合[计計]"
-COUNT = "count|number|anzahl|transactions|records|rows|entries|items"
+COUNT = "count|number of|anzahl|transactions|records|rows|entries|items"
 OPENING = "opening|begin(?:ning)?|start(?:ing)?|previous|brought|b/f|anfangs|alter|ancien|ini[tcz]iale?|anterior|期初"
 CLOSING = "closing|end(?:ing)?|carried|c/f|schluss|eind|neuer|nouveau|finale?|期末"
 CREDITS = "cr[eé]dits?|deposits?|haben|(?:paid|money) in"
@@ -32,7 +32,9 @@ _FILLER += "|record|row|transaction|item"
 _DATE_OR_COUNT = rf"(?-u:\b)(?:(?:20[0-9]{{4}}|20)?[0-9]{{1,2}}(?-u:\b)|[0-9]+(?:\)| (?:{COUNT})))"
 _NOUN = f"(?:{BALANCE}|{TOTAL}|{COUNT})"
 _ANY = rf"(?:[ \t[:punct:]€£¥：]|{_NOUN}|{_QUALIFIER}|{_FILLER}|{MONTH}|{CURRENCY_CODE}|{_DATE_OR_COUNT})"
-_TWO_WORDS = rf"(?:(?:{_QUALIFIER})[ -]*)+{_NOUN}|{_NOUN}(?: of)?[ -]*(?:{_QUALIFIER}|{_NOUN}|as at|as of)"
+_MONEY = f"(?:{BALANCE}|{TOTAL})"
+_TWO_WORDS = rf"(?:(?:{_QUALIFIER})[ -]*)+{_MONEY}|{_MONEY}(?: of)?[ -]*(?:{_QUALIFIER}|{_NOUN}|as at|as of)"
+_TWO_WORDS += f"|(?:{TOTAL}) for|number of (?:{COUNT})"
 
 # | Pattern       | Fits a cell that                                | Example                          |
 # | ------------- | ----------------------------------------------- | -------------------------------- |
@@ -71,13 +73,12 @@ class LineSigns:
         self.knows_signs = not options.computed_fields & {"amount", "credit", "debit", "direction"}
 
     def is_plain_payment(self) -> pl.Expr:
-        """A quick test that most rows pass: the date starts with a digit, and the id or reference ends in one."""
+        """A quick test that most rows pass: the date starts with a digit, and the id is a word that ends in one."""
         if not (self.identifiers and self.dates):
             return pl.lit(False)
-        last = cell_at(self.identifiers[0]).cast(pl.Binary).bin.get(-1, null_on_oob=True)
+        is_id = _is_digit(self.identifiers[0], -1) & ~cell_at(self.identifiers[0]).str.contains(" ", literal=True)
         has_amount = pl.any_horizontal(cell_at(n).is_not_null() for n in self.amounts)
-        is_plain = starts_with_digit(self.dates[0]) & has_amount & last.is_between(ord("0"), ord("9"))
-        return is_plain.fill_null(False)
+        return (_is_digit(self.dates[0], 0) & has_amount & is_id).fill_null(False)
 
     def is_dated(self) -> pl.Expr:
         pattern = self.options.date_format
@@ -151,8 +152,8 @@ def matches(cells: Iterable[int], pattern: str) -> pl.Expr:
     return pl.any_horizontal(False, *(cell_at(n).str.contains(pattern).fill_null(False) for n in cells))
 
 
-def starts_with_digit(position: int) -> pl.Expr:
-    return (cell_at(position) >= "0") & (cell_at(position) < ":")
+def _is_digit(cell: int, index: int) -> pl.Expr:
+    return cell_at(cell).cast(pl.Binary).bin.get(index, null_on_oob=True).is_between(ord("0"), ord("9"))
 
 
 def cell_at(position: int) -> pl.Expr:

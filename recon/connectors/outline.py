@@ -11,6 +11,7 @@ Polars does the work on every line. `summaries` then reads the outline, which is
 """
 
 import csv
+import itertools
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -36,6 +37,9 @@ from recon.parsing.text_amounts import Mark, parse_amounts
 
 MAX_LINES_IN_DOUBT = 1_000_000
 LAST_LINES = 6  # So many dated lines at the end of a file may be its totals and balances, whatever they are called.
+_FEW_STRETCHES = 8
+
+Parsed = dict[tuple[str, int], pl.DataFrame]
 
 
 @dataclass(frozen=True)
@@ -50,12 +54,18 @@ class Lines:
 
 
 class Sums(tuple[int, ...]):
-    """How many rows, their credits and their debits as these are written, and then each amount column by itself."""
+    """The number of rows, of credits and of debits; their sums as they are written; and each amount column's sum."""
 
     rows = property(operator.itemgetter(0))
-    credits = property(operator.itemgetter(1))
-    debits = property(operator.itemgetter(2))
-    columns = property(operator.itemgetter(slice(3, None)))
+    credit_rows = property(operator.itemgetter(1))
+    debit_rows = property(operator.itemgetter(2))
+    credits = property(operator.itemgetter(3))
+    debits = property(operator.itemgetter(4))
+    columns = property(operator.itemgetter(slice(5, None)))
+
+    @classmethod
+    def of_nothing(cls, signs: LineSigns) -> "Sums":
+        return cls([0] * (5 + len(signs.amounts)))
 
     def plus(self, other: "Sums") -> "Sums":
         return Sums(map(operator.add, self, other))
@@ -127,10 +137,8 @@ def find_odd_lines(frame: pl.DataFrame, signs: LineSigns) -> pl.DataFrame:
     | `doubt`   | lacks a date or an amount, or has a label in place of an id              |
     | `unnamed` | has a date and an amount but no id, so only arithmetic could tell it out |
     """
-    is_plain = signs.is_plain_payment()
-    if signs.identifiers:  # A label that ends in a date or a count has a space in it.
-        is_plain &= ~cell_at(signs.identifiers[0]).str.contains(" ", literal=True)
-    frame = frame.filter(~is_plain)
+    is_plain = frame.lazy().select(signs.is_plain_payment()).collect().to_series()
+    frame = frame.filter(~is_plain) if is_plain.any() else frame
     if frame.is_empty():
         return pl.DataFrame(schema={"position": pl.Int64, "kind": _KIND})
     frame = frame.with_columns(is_full=signs.is_dated() & signs.is_priced(), is_named=signs.is_named())
@@ -148,6 +156,8 @@ def find_odd_lines(frame: pl.DataFrame, signs: LineSigns) -> pl.DataFrame:
         .otherwise(pl.lit("doubt"))
     )
     unnamed = frame.select("position", kind=pl.lit("unnamed", _KIND)).filter(frame.select(is_unnamed).to_series())
+    if unnamed.height == frame.height:
+        return unnamed
     return pl.concat([unnamed, frame.filter(~is_unnamed).select("position", kind=kind.cast(_KIND))])
 
 
@@ -163,19 +173,24 @@ class Outliner:
         self.outlines: dict[int, Outline] = defaultdict(Outline)
         self.is_ambiguous = False  # Whether the other mark would give other figures.
         self.votes: dict[int, int] = defaultdict(int)  # By file: cells that need a point, less those for a comma.
-        self._lines_in_doubt = 0
+        self._decimals, self._lines_in_doubt = signs.options.scale - signs.options.minor_digits, 0
         self._last_day: tuple[Any, ...] = (None, None, 0, 0)  # Its file and date, and its sum and lines so far.
 
-    def add(self, lines: Lines, frame: pl.DataFrame, odd: pl.DataFrame) -> None:
-        """Take in the next lines, as `frame_lines` and `find_odd_lines` give them."""
+    def add(self, lines: Lines, frame: pl.DataFrame, odd: pl.DataFrame, parsed: Parsed, has_unnamed: bool) -> None:
+        """Take in the next lines, as `frame_lines` and `find_odd_lines` give them, and note their amounts in `parsed`.
+
+        `has_unnamed` is false if no line of the whole table is of that kind.
+        """
         self._add_titles(lines.chunk)
         kinds = pl.Series("kind", dtype=_KIND).clear(frame.height).scatter(odd["position"] - lines.start, odd["kind"])
-        frame = frame.with_columns(kinds)
+        if frame.height:
+            frame = self._add_amounts(frame.with_columns(kinds), parsed)
         if odd["kind"].is_in(["empty", "remark"]).any():
             frame = frame.filter(~col("kind").is_in(["empty", "remark"]).fill_null(False))
         if frame.is_empty():
             return
-        frame = self._mark_suspects(self._add_amounts(frame))
+        frame = frame.with_columns(is_row=col("kind").ne_missing("doubt"), rows_of_day=0)
+        frame = self._mark_suspects(frame) if has_unnamed else frame.with_columns(is_suspect=~col("is_row"))
         self._count_cells(frame)
         suspects = frame.filter("is_suspect")
         self._lines_in_doubt += suspects.height
@@ -188,10 +203,11 @@ class Outliner:
         for file, entry in sorted(entries, key=lambda pair: pair[1].position):
             self.outlines[file].entries.append(entry)
 
-    def _read(self, text: pl.Series, file: pl.Series | None = None) -> pl.DataFrame:
-        """Parse amounts under the outline's mark. With each one's `file`, they also vote on the mark."""
-        options = self._signs.options
-        parsed = parse_amounts(text, options.scale - options.minor_digits)
+    def _read(self, text: pl.Series) -> pl.Series:
+        return self._take_mark(parse_amounts(text, self._decimals))["units"]
+
+    def _take_mark(self, parsed: pl.DataFrame, file: pl.Series | None = None) -> pl.DataFrame:
+        """Read amounts under the outline's mark. With each one's `file`, they also vote on the mark."""
         if "comma_units" in parsed.columns:
             self.is_ambiguous = True
             if self._mark == Mark.COMMA:
@@ -199,15 +215,23 @@ class Outliner:
         if file is not None:
             mark = parsed["mark"].fill_null(0).to_numpy()
             votes = (mark == Mark.POINT).view(np.int8) - (mark == Mark.COMMA).view(np.int8)
-            tally = [votes.sum()] if file[0] == file[-1] else np.bincount(file.to_numpy() - file[0], votes)
+            tally = (
+                [np.count_nonzero(votes > 0) - np.count_nonzero(votes < 0)]
+                if file[0] == file[-1]
+                else np.bincount(file.to_numpy() - file[0], votes)
+            )
             for index, count in enumerate(tally, file[0]):
                 self.votes[index] += int(count)
         return parsed
 
-    def _add_amounts(self, frame: pl.DataFrame) -> pl.DataFrame:
+    def _add_amounts(self, frame: pl.DataFrame, known: Parsed) -> pl.DataFrame:
         """Add each amount column in units, and the line's `credit` and `debit` as they are written."""
         signs, options = self._signs, self._signs.options
-        parsed = {n: self._read(frame[str(n)], frame["file"]) for n in signs.amounts}
+        parsed = {}
+        for n in signs.amounts:
+            if (key := (signs.names[n], self._decimals)) not in known:
+                known[key] = parse_amounts(frame[str(n)], self._decimals)
+            parsed[n] = self._take_mark(known[key], frame["file"])
         frame = frame.with_columns(each["units"].fill_null(0).alias(f"amount {n}") for n, each in parsed.items())
         if signs.credits or signs.debits:
             credit, debit = (
@@ -226,7 +250,6 @@ class Outliner:
     def _mark_suspects(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Add `is_suspect` for lines in doubt, and for unnamed ones that end a file or add up their day."""
         is_doubt, is_unnamed = col("kind").eq_missing("doubt"), col("kind").eq_missing("unnamed")
-        frame = frame.with_columns(is_row=~is_doubt)
         rows = frame.select("file", "credit", "debit", *map(str, self._signs.dates[:1])).filter(frame["is_row"])
         index = frame["is_row"].arg_true().to_numpy()
         file = rows["file"].to_numpy()
@@ -276,25 +299,30 @@ class Outliner:
 
     def _make_stretches(self, frame: pl.DataFrame) -> Iterator[tuple[int, Stretch]]:
         balance = cell_at(self._signs.balances[0]) if self._signs.balances else pl.lit(None, pl.String)
-        rows = frame.select(
-            "file",
-            "position",
-            *self._summed(),
-            self._currency(),
-            part=col("is_suspect").cum_sum() * 2 - col("is_suspect"),  # A suspect is alone in an odd part.
-            balance=balance,
-        )
+        rows = frame.select("file", "position", "is_suspect", *self._summed(), self._currency(), balance=balance)
+        amounts = col(self._summed()[2:])
+        largest = max(rows.select(pl.max_horizontal(amounts.max()), least=-pl.min_horizontal(amounts.min())).row(0))
         values = [
             col("position").first(),
             (col("credit").first() + col("debit").first()).alias("first_amount"),
             col("balance").first().alias("first"),
-            col("balance").drop_nulls().last().alias("last"),
+            col("balance").last(ignore_nulls=True).alias("last"),
             pl.len(),
-            col(self._summed()).cast(pl.Int128).sum(),
+            (col("credit", "debit") != 0).sum().name.suffix(" rows"),
+            col(self._summed()).cast(pl.Int64 if largest * rows.height < 2**63 else pl.Int128).sum(),
         ]
-        found = _aggregate(rows, ["file", "part", "currency"], values).filter(col("part") % 2 == 0).drop("part")
-        if self._signs.balances and found.height:
-            found = found.with_columns(self._read(found[name])["units"].alias(name) for name in ("first", "last"))
+        cuts = [-1, *rows["is_suspect"].arg_true().head(_FEW_STRETCHES), rows.height]
+        if len(cuts) > _FEW_STRETCHES:
+            rows = rows.with_columns(part=col("is_suspect").cum_sum()).filter(~col("is_suspect"))
+            parts = [_aggregate(rows, ["file", "part", "currency"], values).drop("part")] if rows.height else []
+        else:  # Slices are much quicker than groups.
+            slices = (rows[start + 1 : end] for start, end in itertools.pairwise(cuts) if end > start + 1)
+            parts = [_aggregate(each, ["file", "currency"], values) for each in slices]
+        if not parts:
+            return
+        found = pl.concat(parts)
+        if self._signs.balances:
+            found = found.with_columns(self._read(found[name]).alias(name) for name in ("first", "last"))
         for file, currency, position, amount, first, last, *sums in found.iter_rows():
             yield file, Stretch(position, currency.strip().upper(), Sums(sums), amount, first, last)
 
@@ -318,7 +346,7 @@ class Outliner:
         described = self._describe(cells, suspects.select(label).to_series())
         sums = suspects.select("file", "position", *self._summed()).iter_rows()
         for (file, position, *own), parts, named in zip(sums, described, facts.iter_rows(named=True), strict=True):
-            yield file, Line(position, *parts, Sums((1, *own)), **named)
+            yield file, Line(position, *parts, Sums((1, int(own[0] != 0), int(own[1] != 0), *own)), **named)
 
     def _add_titles(self, chunk: Chunk) -> None:
         titles = chunk.skipped.filter(col("text").str.contains("[0-9]"))
@@ -327,7 +355,7 @@ class Outliner:
         cells = pl.Series([_split_title(text, self._separator) for text in titles["text"]], dtype=pl.List(pl.String))
         labels = cells.list.eval(pl.element().filter(pl.element().str.contains(LABEL))).list.first()
         files = {name: index for index, name in enumerate(chunk.files)}
-        nothing = Sums([0] * (len(self._summed()) + 1))
+        nothing = Sums.of_nothing(self._signs)
         for (file, number, _), parts in zip(titles.iter_rows(), self._describe(cells, labels), strict=True):
             self.outlines[files[file]].entries.append(Line(-number, *parts, nothing))
 
@@ -337,7 +365,7 @@ class Outliner:
         """Give each line's cells, figures and label, and what kind of label that is."""
         flat = cells.list.eval(pl.element().str.strip_chars())
         text = flat.explode().to_frame("0").select(pl.when(matches([0], AMOUNT_LIKE)).then(cell_at(0))).to_series()
-        units = iter(self._read(text)["units"].to_list())
+        units = iter(self._read(text).to_list())
         kinds = (labels.str.contains(pattern).fill_null(False) for pattern in (WHOLE_LABEL, FIRM_LABEL))
         for own, label, is_whole, is_firm in zip(flat.to_list(), labels, *kinds, strict=True):
             figures = {n: value for n, value in zip(range(len(own)), units, strict=False) if value is not None}

@@ -9,7 +9,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -17,8 +17,8 @@ import polars as pl
 
 from recon.connectors.base import Chunk, no_malformed_lines
 from recon.connectors.headers import find_header, fold_name, name_columns
-from recon.connectors.line_signs import BALANCE, CLOSING, LineSigns, cell_at, matches, starts_with_digit
-from recon.connectors.outline import Lines, frame_lines
+from recon.connectors.line_signs import BALANCE, CLOSING, LineSigns, cell_at, matches
+from recon.connectors.outline import Lines
 
 _DAY = re.compile(r"(?i)\b(?:date|day|data|dato|dag|fecha|jour)\b|datum|tag\b")
 _BALANCES = re.compile(f"(?i){BALANCE}|{CLOSING}")
@@ -32,27 +32,30 @@ class _Section(NamedTuple):
     width: int = 0
 
 
-def align_sections(given: Iterable[Lines], signs: LineSigns, separator: str) -> Iterator[tuple[Lines, Lines]]:
-    """Yield each piece of a table as it was given, and as it is once its later headers have been followed."""
-    section, last_file = _Section("rows"), 0
-    for lines in given:
-        frame = frame_lines(lines, signs)
-        headers = _find_headers(lines, frame, signs)
-        aligned = lines
-        if frame.height and (headers or section != _Section("rows")):
+class Sections:
+    """Follows the headers through the pieces of a table, in order."""
+
+    def __init__(self, signs: LineSigns, separator: str) -> None:
+        self._signs, self._separator = signs, separator
+        self._section, self._file = _Section("rows"), 0
+
+    def align(self, lines: Lines, frame: pl.DataFrame, odd: pl.DataFrame) -> Lines:
+        """Return the next piece as its headers have it, or the same if they change nothing."""
+        suspects = frame[odd.filter(pl.col("kind") != "unnamed")["position"] - lines.start]
+        headers = _find_headers(lines, suspects, self._signs)
+        if frame.height and (headers or self._section != _Section("rows")):
             file = frame["file"].to_numpy()
-            starts = {0: section} if file[0] == last_file else {0: _Section("rows")}
+            starts = {0: self._section if file[0] == self._file else _Section("rows")}
             starts |= dict.fromkeys((np.flatnonzero(np.diff(file)) + 1).tolist(), _Section("rows")) | headers
-            aligned = _align(lines, frame, dict(sorted(starts.items())), list(headers), signs, separator)
-            section, last_file = starts[max(starts)], file[-1]
-        yield lines, _attach_markers(aligned, signs)
+            lines = _align(lines, frame, dict(sorted(starts.items())), list(headers), self._signs, self._separator)
+            self._section, self._file = starts[max(starts)], file[-1]
+        return _attach_markers(lines, self._signs)
 
 
 def _find_headers(lines: Lines, frame: pl.DataFrame, signs: LineSigns) -> dict[int, _Section]:
-    """Find the lines that are headers, by their index."""
+    """Find the lines that are headers among those in `frame`, by their index in `lines`."""
     if not (signs.options.has_header and signs.dates):
         return {}
-    frame = frame.filter(~starts_with_digit(signs.dates[0]).fill_null(False))
     if frame.height:
         has_words = pl.sum_horizontal(matches([n], r"\p{L}") for n in signs.all) > 1
         names = "|".join(re.sub(r"[^\w ]", ".", signs.names[n]) for n in signs.dates)

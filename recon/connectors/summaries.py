@@ -27,7 +27,9 @@ from recon.connectors.outline import LAST_LINES, Line, Outline, Stretch, Sums
 from recon.connectors.tally import Balance, Figure, Match, Tally, says
 
 _MIN_EVIDENCE = 5  # With one point less a line is in doubt, and with fewer still it is a payment.
+_MAX_CANDIDATES = 20  # So many of a file's first figures without a label may turn out to be balances.
 _TRAILER = re.compile(r"(?i)T|TR|TRL|TRLR|FT|[SRF]F|EOF|9+")  # What files of typed records call their last ones.
+_HEADER = re.compile(r"(?i)H|HD|HDR|HEADER|[SRF]H")
 _WHOLE_NUMBER = re.compile(r"[0-9]{1,7}")
 
 
@@ -66,8 +68,10 @@ class _File:
         self.lines = [it for it in self.entries if isinstance(it, Line)]
         self.usual_cells = [n for n, count in outline.filled.items() if count and 2 * count >= outline.rows]
         self.labels = Counter(line.label for line in self.lines)
+        self._balance_lines = {it.position for it in self.lines if it.is_firm_label and says(it, BALANCE)}
+        self.has_balances = len(self._balance_lines) > 1
         payments = [it for it in self.entries if isinstance(it, Stretch) or _reads_as_payment(it)]
-        nothing = Sums([0] * (3 + len(signs.amounts)))
+        nothing = Sums.of_nothing(signs)
         self.whole = functools.reduce(Sums.plus, (it.sums for it in payments), nothing)
         self.first_line = payments[0] if len(payments) > 1 and isinstance(payments[0], Line) else None
         self.payments_after: dict[int, int] = {}  # By a line's position: how many payments stand below it.
@@ -84,6 +88,10 @@ class _File:
 
     def is_last(self, line: Line) -> bool:
         return self.payments_after[line.position] < LAST_LINES
+
+    def is_beside_balance(self, line: Line) -> bool:
+        """Whether the line above or below is labelled as a balance, as where one account ends and the next starts."""
+        return not self._balance_lines.isdisjoint((line.position - 1, line.position + 1))
 
     def twin_of(self, line: Line) -> Line | None:
         """Find the next line up or down that is the same but for its direction, as two lines of turnover are."""
@@ -105,6 +113,9 @@ class _File:
     def read(self, fixed: Mapping[int, Verdict]) -> "Reading":
         """Go through the file, and again where its end has shown something about the lines before."""
         reading = Reading(self, fixed, None)
+        if reading.found_balances:
+            fixed = {**fixed, **dict.fromkeys(reading.found_balances, Verdict.SKIP)}
+            reading = Reading(self, fixed, None)
         if reading.evidence:
             # Lines that add up cannot be followed by one that has all the cells of a payment and does not.
             last_row = max((it.position for it in reading.rows if not self._is_hollow(it)), default=-1)
@@ -138,6 +149,7 @@ class Reading:
         self.rows: list[Line | Stretch] = []
         self.evidence: dict[int, tuple[int, int]] = {}  # For dated lines without a label: points, and cells lacked.
         self.unexplained: set[int] = set()
+        self.found_balances: set[int] = set()  # Lines in doubt that a later one has shown to be balances.
         self.has_totals_on_top = False
         self.proofs = 0  # How many lines the arithmetic has borne out.
         self._balances: list[Balance] = []
@@ -154,6 +166,11 @@ class Reading:
                 self._add_rows(entry, file.balance_of(entry))
             elif verdict == Verdict.IN_DOUBT:
                 self.tally.add_row_in_doubt()
+                if not entry.is_dated:
+                    self._candidates.append(Balance(entry, self._amount(entry), dict(self.tally.sums)))
+        if not self._balances and (pair := self.tally.find_ends(self._candidates[:_MAX_CANDIDATES])):
+            self._balances = list(pair)
+            self.found_balances = {it.line.position for it in pair if self.verdicts[it.line.position] != Verdict.SKIP}
         self.figures += self.tally.pair_balances(self._balances)
 
     def judge_first_line(self, first: Line) -> Verdict:
@@ -173,7 +190,7 @@ class Reading:
                 )
                 if is_alike or has_totals or closing.rank:
                     return Verdict.SKIP
-        if file.balance_of(first) in (None, opening.value) and self._leads_to_next_balance(first, opening.value):
+        if file.balance_of(first) is None and self._leads_to_next_balance(first, opening.value):
             if lacks - set(self._signs.balances):
                 return Verdict.SKIP
             if lacks and file.outline.filled[self._signs.balances[0]] == file.outline.rows - 1:
@@ -192,6 +209,8 @@ class Reading:
         if _reads_as_payment(line):
             return self._judge_unlabelled_payment(line)
         is_trailer = self._is_trailer(line)
+        if not (self.tally.rows or line.is_priced) and _HEADER.fullmatch(line.cells[0]):
+            return Verdict.SKIP
         if line.is_numbered and not is_trailer and (line.is_priced or not line.is_firm_label):
             return Verdict.ROW
         is_balance = says(line, BALANCE)
@@ -204,12 +223,12 @@ class Reading:
 
     def _judge_unlabelled_payment(self, line: Line) -> Verdict:
         """Such a line is a row, unless it is among the file's last and the figures show otherwise."""
-        if self._may_guess and self._file.is_last(line) and (amount := self._amount(line)):
+        if self._may_guess and self._file.is_last(line) and self._amount(line):
             lacks = len(self._file.lacks(line))
             rows = self._prove_balance(line) or self._prove_total(line)
             if rows:
                 has_twin = any(_are_akin(line, it.line) for it in self._balances[:1]) or self._file.twin_of(line)
-                self.evidence[line.position] = _weigh(rows + 2 * bool(has_twin), lacks, amount), lacks
+                self.evidence[line.position] = self._weigh(line, rows, bonus=2 * bool(has_twin)), lacks
                 self.proofs += 1
                 return Verdict.SKIP
             if (twin := self._file.twin_of(line)) and twin.position in self.evidence:
@@ -221,7 +240,9 @@ class Reading:
         is_outside, amounts = self._is_outside(line), [line.cells[n] for n in self._amount_cells(line)]
         if line.is_priced and self._own_figures(line):
             if line.is_dated:  # It has a label, as a payment to Total or to New Balance does too.
-                stands_out = is_outside or line.is_firm_label or self._file.lacks(line)
+                stands_out = is_outside or (line.is_firm_label and line.is_whole_label) or self._file.lacks(line)
+                if is_outside and self.tally.rows > 1 and line.is_whole_label and says(line, TOTAL):
+                    self._note_totals(line, self.tally, None)
                 return Verdict.IN_DOUBT if stands_out else Verdict.ROW
             is_blank = not any(line.cells[n] for n in self._signs.dates)
             is_payment = is_blank and "date" in self._signs.options.computed_fields
@@ -260,12 +281,12 @@ class Reading:
         if not matches or (len(matches) < len(found) and own):
             return 0
         rows = min(match.rows for match in matches)
-        if not self._is_beyond_chance(line, rows + 2 * (len(matches) - 1), matches[0].value):
+        if not self._is_beyond_chance(line, rows + 2 * (len(matches) - 1)):
             return 0
         self._note_totals(line, tally, matches[0])
         return rows
 
-    def _is_beyond_chance(self, line: Line, rows: int, value: int) -> bool:
+    def _is_beyond_chance(self, line: Line, rows: int) -> bool:
         """Whether a line that adds up so many rows is a total. One that reads as a payment is weighed later."""
         is_outside = self._is_outside(line)
         if line.label:
@@ -275,14 +296,36 @@ class Reading:
         day = "".join(line.cells[n] for n in self._signs.dates if line.position >= 0)
         if not (line.text or re.search(r"\w", day)):  # It has nothing but figures.
             return rows > 1 or is_outside
-        points = 1 + is_outside + bool(re.search(r"[^\W\d]", day))
-        return _weigh(rows + points, len(self._file.lacks(line)), value) >= _MIN_EVIDENCE
+        points = 1 + is_outside + (not line.text and bool(re.search(r"[^\W\d]", day)))
+        points += 2 * bool(re.match(rf"(?:{TOTAL})\b", line.text or day.lower()))
+        return self._weigh(line, rows, bonus=points) >= _MIN_EVIDENCE
+
+    def _weigh(self, line: Line, rows: int, bonus: int) -> int:
+        """Give points against chance: one for each row added up and each cell lacked, and up to two for odd figures.
+
+        | The last line            | Below               | Rows | Lacks | Figures | Points | Is        |
+        | ------------------------ | ------------------- | ---- | ----- | ------- | ------ | --------- |
+        | `31.03.,Ann,Rent,60.00`  | 10.00, 20.00, 30.00 | 3    | 0     | 0       | 3      | a payment |
+        | `31.03.,,Kokku,60.00`    | 10.00, 20.00, 30.00 | 3    | 1     | 0       | 4      | in doubt  |
+        | `31.03.,,Kokku,61.75`    | 10.00, 20.00, 31.75 | 3    | 1     | 2       | 6      | a total   |
+
+        A line that only repeats a row near it gets no points for rows or figures, since payments often do.
+        """
+        amount, lacks = self._amount(line) or max(line.figures.values(), default=0), min(len(self._file.lacks(line)), 2)
+        near = [self._amount(it) for it in self.rows[-LAST_LINES:] if isinstance(it, Line)]
+        if rows < 2 or amount in near:
+            return lacks + bonus
+        has_cents = rows > 2 and any(it % 10**self._signs.options.scale for it in near)
+        odd_digits = 2 if has_cents else len(str(abs(amount)).rstrip("0")) - 2
+        return rows + lacks + bonus + min(max(odd_digits, 0), 2)
 
     def _find_match(self, tally: Tally, line: Line, cell: int, value: int) -> Match | None:
         figures = self._list_claims(line, cell)
         # A payout of the whole sum has the other sign. Only a line that is no payment by its looks may drop the sign.
         must_agree = _reads_as_payment(line)
         for match in tally.list_matches(line):
+            if must_agree and match.section < tally.last_balance_section:
+                continue
             if match.figure in figures and abs(match.value) == abs(value):
                 own = abs(value) if match.figure in ("credits", "debits") else tally.net(line.sums)
                 if not must_agree or match.value == (value if match.figure == "column" else own):
@@ -311,9 +354,11 @@ class Reading:
         is_payment = _reads_as_payment(line)
         values = [self._amount(line)] if self._own_figures(line) else list(self._money(line).values())
         for value in values:
-            for earlier in (*reversed(self._balances[-3:]), *self._balances[:1], *self._candidates[:20]):
+            for earlier in (*reversed(self._balances[-3:]), *self._balances[:1], *self._candidates[:_MAX_CANDIDATES]):
                 if rows := self.tally.carries_to(earlier, line, value):
                     if not any(it is earlier for it in self._balances[:1] + self._balances[-3:]):
+                        if self.verdicts.get(earlier.line.position) == Verdict.IN_DOUBT:
+                            self.found_balances.add(earlier.line.position)
                         self._candidates.clear()
                         self._balances.append(earlier)
                         self._balances.sort(key=lambda it: it.row)
@@ -331,9 +376,10 @@ class Reading:
         """Note the figures of a labelled line, so that they are checked, unless it may as well be a payment."""
         lacks = len(self._file.lacks(line))
         if line.is_priced and line.is_dated:
-            has_twin = is_balance and sum(says(it, BALANCE) and it.is_firm_label for it in self._file.lines[:99]) > 1
+            has_twin = is_balance and self._file.has_balances
             is_sure = line.is_firm_label and (lacks or (line.is_whole_label and (has_twin or not is_balance)))
-            if not ((self._is_outside(line) and (is_sure or lacks > 1)) or (is_sure and line.label == _DAY_TOTAL)):
+            is_placed = self._is_outside(line) or line.label == _DAY_TOTAL or self._file.is_beside_balance(line)
+            if not (is_placed and (is_sure or lacks > 1)):
                 return False
         elif line.is_priced and line.label and not (line.is_whole_label or lacks):
             return False
@@ -350,13 +396,21 @@ class Reading:
         """Note each figure of a line of totals. One that nothing equals is set against the nearest sum."""
         own, counts = self._own_figures(line), self._counts(line)
         money = self._money(line)
-        if says(line, COUNT) and not says(line, TOTAL) and len(counts) == 1:
+        if (
+            proof is None
+            and len(money) == 1
+            and counts
+            and says(line, COUNT)
+            and not re.search("[0-9]", line.label or "")
+        ):
             own, money = {}, {}
         # A figure under another heading, such as the fees, is the total of a column that the feed does not read.
-        is_alone = len(money) == 1 and (line.position < 0 or sum(map(bool, line.cells)) == 2)
+        money = {n: it for n, it in money.items() if n in own or line.cells[n] not in map(str, counts)}
+        is_trailer = self._is_trailer(line)
+        is_alone = len(money) == 1 and (line.position < 0 or is_trailer or sum(map(bool, line.cells)) == 2)
         for cell, value in money.items():
             match = self._find_match(tally, line, cell, value)
-            if match is None and (cell in own or (is_alone and self._is_free_cell(line, cell) and not counts)):
+            if match is None and (cell in own or (is_alone and (is_trailer or self._is_free_cell(line, cell)))):
                 match = tally.find_nearest(line, self._list_claims(line, cell), value)
             if match is not None and (value or cell in own):
                 proof = proof or match
@@ -364,7 +418,9 @@ class Reading:
                 found = -found if value < 0 < found and match.figure == "debits" else found
                 self.figures.append(Figure(line.position, "total", value, found, match.currency, 0, 0))
         sections = [it for it in tally.list_matches(line) if it.figure == "count"]
-        sections = [it for it in sections if proof is None or it[2:] == proof[2:]] or sections
+        sections = [
+            it for it in sections if proof is None or (it.currency, it.section) == (proof.currency, proof.section)
+        ] or sections
         match = next((it for it in sections if it.value in counts), None)
         if match is not None or (len(counts) == 1 and not says(line, f"{CREDITS}|{DEBITS}")):
             match = match or sections[-1]
@@ -375,7 +431,7 @@ class Reading:
 
     def _note_balance(self, line: Line, value: int) -> None:
         self._balances.append(Balance(line, value, dict(self.tally.sums)))
-        self.tally.start_section()
+        self.tally.note_balance(line)
         if self._signs.balances and line.label and not self.tally.rows:
             self._running[line.currency] = self._running[""] = value
 
@@ -393,7 +449,8 @@ class Reading:
 
     def _is_trailer(self, line: Line) -> bool:
         is_last = self.tally.rows > 0 and not self._file.payments_after[line.position]
-        return is_last and 0 not in self._signs.identifiers and bool(_TRAILER.fullmatch(line.cells[0]))
+        may_be_id = 0 in self._signs.identifiers and (line.is_dated or line.cells[0].isdigit() or len(line.figures) < 2)
+        return is_last and not may_be_id and bool(_TRAILER.fullmatch(line.cells[0]))
 
     def _amount_cells(self, line: Line) -> list[int]:
         return self._signs.amounts if line.position >= 0 else []
@@ -439,21 +496,6 @@ class Reading:
 
 
 _DAY_TOTAL = "total of the day"
-
-
-def _weigh(rows: int, lacks: int, amount: int) -> int:
-    """Give points against chance: one for each row added up and each cell lacked, and up to two for an odd figure.
-
-    | The last line, below 10, 20 and 30 or the like | Rows | Lacks | Figure | Points | Is        |
-    | ---------------------------------------------- | ---- | ----- | ------ | ------ | --------- |
-    | `31.03.,Ann,Rent,60.00`                        | 3    | 0     | 0      | 3      | a payment |
-    | `31.03.,,Kokku,60.00`                          | 3    | 1     | 0      | 4      | in doubt  |
-    | `31.03.,,Kokku,61.75`                          | 3    | 1     | 2      | 6      | a total   |
-
-    A line that only repeats the row above it gets no points for its figure, since payments often do.
-    """
-    digits = len(str(abs(amount)).rstrip("0"))
-    return rows + min(lacks, 2) + (min(max(digits - 2, 0), 2) if rows > 1 else -1)
 
 
 def _reads_as_payment(line: Line) -> bool:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from recon.connectors.line_signs import CLOSING, OPENING
+from recon.connectors.line_signs import CLOSING, OPENING, TOTAL
 from recon.connectors.outline import Line, Sums
 
 MAX_SECTIONS_BACK = 400  # A total may span so many subtotals, or else the whole file.
@@ -31,7 +31,7 @@ class Match(NamedTuple):
     figure: str
     value: int
     currency: str
-    rows: int
+    rows: int  # How many are added up.
     section: int  # The index of the section from whose start the rows are taken.
 
 
@@ -61,6 +61,8 @@ class Tally:
         self._credit_sign, self._debit_sign = (-1 if it < 0 else 1 for it in (whole.credits, whole.debits))
         self.sums: dict[str, Sums] = {"": self._nothing}
         self._sections: list[SumsByCurrency] = [{}]
+        self._opening: Sums | None = None
+        self.last_balance_section = 0  # The section that the last stated balance began.
 
     @property
     def rows(self) -> int:
@@ -76,9 +78,15 @@ class Tally:
     def start_section(self, after: int | None = None) -> None:
         """Start a section here. A total that began at section `after` closes those that lie within it."""
         if after is not None:
-            del self._sections[after + 1 :]
+            del self._sections[max(after, 0) + 1 :]
         if self._sections[-1].get("", self._nothing).rows != self.rows:
             self._sections.append(dict(self.sums))
+
+    def note_balance(self, line: Line) -> None:
+        self.start_section()
+        self.last_balance_section = len(self._sections) - 1
+        if not self.rows and any(line.sums.columns):
+            self._opening = line.sums
 
     def net(self, sums: Sums) -> int:
         return int(sums.credits * self._credit_sign - sums.debits * self._debit_sign)
@@ -100,18 +108,24 @@ class Tally:
                 sums = self.since(self._sections[section], currency)
                 if not sums.rows and section:
                     continue
-                values = [("column", value) for value in sums.columns]
-                if self._knows_signs:
-                    credits, debits = sums.credits * self._credit_sign, sums.debits * self._debit_sign
-                    values = [("total", credits - debits), *values, ("turnover", credits + debits)]
-                    values += [("credits", credits), ("debits", debits)]
-                for figure, value in (*values, ("count", sums.rows)):
-                    yield Match(figure, value, currency, sums.rows, section)
+                for figure, value, rows in self._list_sums(sums):
+                    yield Match(figure, value, currency, rows, section)
+        if self._opening is not None and says(line, TOTAL):  # Ledgers count the opening balance into their totals.
+            for figure, value, rows in self._list_sums(self.sums[""].plus(self._opening))[:-1]:
+                yield Match(figure, value, "", rows, -1)
+
+    def _list_sums(self, sums: Sums) -> list[tuple[str, int, int]]:
+        found = [("column", value, sums.rows) for value in sums.columns]
+        if self._knows_signs:
+            credits, debits = sums.credits * self._credit_sign, sums.debits * self._debit_sign
+            found = [("total", credits - debits, sums.rows), *found, ("turnover", credits + debits, sums.rows)]
+            found += [("credits", credits, sums.credit_rows), ("debits", debits, sums.debit_rows)]
+        return [*found, ("count", sums.rows, sums.rows)]
 
     def find_nearest(self, line: Line, figures: Collection[str], value: int) -> Match | None:
         """Find what a total that nothing equals was most likely meant to be."""
         matches = [it for it in self.list_matches(line) if it.figure in figures and it.figure != "turnover"]
-        matches = [it for it in matches if it.currency == matches[0].currency]
+        matches = [it for it in matches if it.currency == matches[0].currency and it.section >= 0]
         if matches and matches[0].section == len(self._sections) - 1:  # It follows rows, and not a subtotal.
             matches = [it for it in matches if it.section == matches[0].section]
         return min(matches, key=lambda it: abs(abs(it.value) - abs(value)), default=None)
@@ -121,6 +135,13 @@ class Tally:
         sums = self.since(balance.above, self.currency_of(line))
         net = self.net(sums)
         return int(sums.rows) if self._knows_signs and net and abs(value - balance.value) == abs(net) else 0
+
+    def find_ends(self, figures: Sequence[Balance]) -> tuple[Balance, Balance] | None:
+        """Find two figures on one side of the rows that differ by all of them: an opening and a closing balance."""
+        net = self.net(self.sums[""])
+        pairs = (pair for pair in itertools.permutations(figures, 2) if pair[0].value and pair[1].value)
+        ends = (pair for pair in pairs if pair[0].line is not pair[1].line and pair[1].value - pair[0].value == net)
+        return next(ends, None) if net and self._knows_signs else None
 
     def pair_balances(self, balances: Sequence[Balance]) -> Iterator[Figure]:
         """Make statements of a file's stated balances, once all its rows are added.
@@ -144,7 +165,9 @@ class Tally:
 
     def _pair_in_place(self, places: list[list[Balance]]) -> Iterator[tuple[Balance, Balance, int, int]]:
         by_rank = [{it.rank: it for it in place} for place in places]
-        if all({-1, 1} <= ranks.keys() for ranks in by_rank):
+        if len(places) == 1 and by_rank[0].keys() == {0} and (ends := self.find_ends(places[0][:20])):
+            yield *ends, 0, self.rows
+        elif all({-1, 1} <= ranks.keys() for ranks in by_rank):
             rows = [place[0].row for place in places]
             bounds = [0, *rows] if rows[0] else [*rows, self.rows]
             for ranks, (first, last) in zip(by_rank, itertools.pairwise(bounds), strict=True):

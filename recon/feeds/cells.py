@@ -96,7 +96,12 @@ class ParsedCells:
 def parse_cells(chunk: Chunk, feed: Feed, scale: int) -> ParsedCells:
     """Parse a chunk whose rows have one column for each field."""
     rows, decimals = chunk.rows, scale - feed.minor_digits
-    amounts = {field: _parse_money(rows[field], decimals) for field in feed.amount_fields}
+    amounts = {
+        field: chunk.parsed[field, decimals]
+        if (field, decimals) in chunk.parsed
+        else _parse_money(rows[field], decimals)
+        for field in feed.amount_fields
+    }
     balance = _parse_money(rows[BALANCE], decimals) if BALANCE in rows.columns else None
     dates = None
     if not rows["date"].dtype.is_temporal():

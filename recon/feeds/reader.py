@@ -248,6 +248,15 @@ class Reader:
 
     def _compute_fields(self, chunk: Chunk) -> Chunk:
         """Return the chunk with a column for each field, under the field's name."""
+        if chunk.parsed:
+            columns = {name: it.column for name, it in self.fields.items() if it.computed is None}
+            parsed = {
+                (name, decimals): frame
+                for (column, decimals), frame in chunk.parsed.items()
+                for name in columns
+                if columns[name] == column
+            }
+            chunk = dataclasses.replace(chunk, parsed=parsed)
         if self._expressions:
             return chunk.with_rows(self._select(self._restore_categoricals(chunk.rows).lazy()).collect())
         return chunk.with_rows(pl.DataFrame([chunk.rows[it.column].alias(name) for name, it in self._selected.items()]))

@@ -22,6 +22,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from recon import tuning
 from recon.connectors.base import Chunk
 from recon.parallel import cached
 
@@ -29,7 +30,6 @@ MAX_ACCOUNTS = 10_000  # In one file. With more, only the file as a whole is fol
 MAX_BREAKS = 100_000  # So many broken links of an account are kept. The others are only counted.
 
 NO_DAY = np.iinfo(np.int32).min
-_FEW_LINKS = 1000
 Numbers = NDArray[np.int64]
 
 
@@ -73,6 +73,11 @@ class _Rows(NamedTuple):
     day: NDArray[np.int32]
 
 
+def _take(rows: _Rows, index: slice | NDArray[np.integer]) -> _Rows:
+    taken = _Rows._make(it[index] for it in rows)
+    return taken._replace(booked=taken.amount) if rows.booked is rows.amount else taken
+
+
 class _Chain:
     """One account's links, under every reading."""
 
@@ -92,6 +97,12 @@ class _Chain:
         known_days = rows.day if rows.day.min() > NO_DAY else rows.day[rows.day > NO_DAY]
         self._days = (int(known_days.min(initial=self._days[0])), int(known_days.max(initial=self._days[1])))
         at = slice(None) if rows.has_balance.all() else np.flatnonzero(rows.has_balance)
+        if (
+            isinstance(at, slice)
+            and len(rows.amount) > tuning.UNBROKEN_FROM_LINKS
+            and self._add_unbroken(rows, number_lines)
+        ):
+            return
         columns: list[NDArray[Any]] = [rows.balance[at], rows.day[at]]
         for number, amounts in enumerate([rows.amount] if rows.booked is rows.amount else [rows.amount, rows.booked]):
             after = np.cumsum(amounts)
@@ -108,6 +119,26 @@ class _Chain:
         self._check_links(columns, lambda: np.r_[[it() for it in last_line], number_lines()[at]].astype(np.int64))
         self._last = [column[-1:].copy() for column in columns]
         self._last_line = lambda: int(number_lines()[at][-1])
+
+    def _add_unbroken(self, rows: _Rows, number_lines: Callable[[], Numbers]) -> bool:
+        """Take the short way through many rows that all have a balance, if one reading holds for all of them."""
+        rise = np.diff(rows.balance)
+        for reading in _READINGS:
+            flow, sign = (
+                (rows.amount[:-1], -reading.sign) if reading.is_newest_first else (rows.amount[1:], reading.sign)
+            )
+            if np.array_equal(rise[:9] * sign, flow[:9]) and np.array_equal(rise if sign > 0 else -rise, flow):
+                break
+        else:
+            return False
+        self.add(_take(rows, slice(1)), lambda: number_lines()[:1])
+        self._links, self._moving = self._links + len(rise), self._moving + int(np.count_nonzero(rise))
+        self._holding[_READINGS.index(reading)] += len(rise)
+        self._totals += rows.amount[1:].sum()
+        totals = [np.array([it]) for total in self._totals for it in (total - rows.amount[-1], total)]
+        self._last = [rows.balance[-1:].copy(), rows.day[-1:].copy(), *totals[: len(self._last) - 2]]
+        self._last_line = lambda: int(number_lines()[-1])
+        return True
 
     def let_go(self) -> None:
         """Look up the last line's number now, so that its chunk need not be kept."""
@@ -128,7 +159,7 @@ class _Chain:
         self._links += len(rise)
         self._holding = [sum(pair) for pair in zip(self._holding, counts, strict=True)]
         # Numbering lines takes time, so it is not done for readings that are plainly wrong.
-        is_settled = max(counts) == len(rise) and len(rise) > _FEW_LINKS
+        is_settled = max(counts) == len(rise) and len(rise) > tuning.UNBROKEN_FROM_LINKS
         lines = np.zeros(len(balance), np.int64) if is_settled else number_lines()
         for number, reading in enumerate(_READINGS):
             if counts[number] < len(rise) and broken[number] < MAX_BREAKS:
@@ -229,9 +260,7 @@ class RunningBalances:
 
     def _add_rows(self, arrays: _Rows, at: slice, accounts: pl.DataFrame, lines: "_LineNumbers") -> None:
         def feed(chain: _Chain, index: slice | NDArray[np.integer]) -> None:
-            taken = _Rows._make(it[index] for it in arrays)
-            taken = taken._replace(booked=taken.amount) if arrays.booked is arrays.amount else taken
-            chain.add(taken, lambda: lines.numbers[index])
+            chain.add(_take(arrays, index), lambda: lines.numbers[index])
 
         first = accounts.row(0) if accounts.width else ()
         is_uniform = [column.eq_missing(column[:1]).all() for column in accounts]

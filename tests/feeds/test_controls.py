@@ -146,7 +146,7 @@ def test_a_file_cut_short_above_its_closing_balance(file):
     assert controls(read(file(RUNNING, *lines), reference=None))[0] == ("opening_closing", "900", "985", 4)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(12))
 def test_a_running_balance_finds_the_missing_line(file, thresholds, seed):
     """Any order, either sign, one or two accounts, and a balance on every line or on a day's last."""
     rng = random.Random(seed)

@@ -45,7 +45,7 @@ def with_line(file, table, line, at):
         (PLAIN, ",Closing balance for Business Account,77.00"),
         (FULL, "B0,0,,EUR,2026-03-31,Closing balance"),
         (FULL, ",N/A,555.00,EUR,2026-03-31,Closing balance"),
-        (PLAIN, "Total for the account of Example Ltd,,100.00"),
+        (PLAIN, "Total for the account of Example Ltd,,100.50"),
         (PLAIN, "Printed,2026-03-31"),
         (PLAIN, "*** End of statement ***"),
         (BARE, "Total,100.00"),
@@ -139,7 +139,6 @@ def test_payments_that_only_sound_like_totals(file, table, line, at):
         (PLAIN, "02.03.2026,Daily total,9.00,99.00", 3),
         (PLAIN, "01.03.2026,Opening balance adjustment,9.00,99.00", 1),
         (FULL, "Baki,,555.00,EUR", 5),
-        (PLAIN, "Total for the account of Example Ltd,,100.50", 5),
     ],
 )
 def test_a_line_that_could_be_either_is_rejected(file, table, line, at):
