@@ -7,7 +7,7 @@
 | `sections`   | Brings the further tables of a file into the columns of its first            |
 | `line_signs` | Says what each line shows by itself                                          |
 | `outline`    | Boils a file down to its lines in doubt, and the sums of the rows between    |
-| `summaries`  | Judges those lines, with the arithmetic of `tally`                           |
+| `summaries`  | Judges those lines, with the help of `surroundings`, `claims` and `tally`    |
 """
 
 import dataclasses

@@ -31,9 +31,9 @@ _FILLER += "|record|row|transaction|item"
 # A date or a count may stand in a label, but no other long number: TOTAL 4521 is a shop.
 _DATE_OR_COUNT = rf"(?-u:\b)(?:(?:20[0-9]{{4}}|20)?[0-9]{{1,2}}(?-u:\b)|[0-9]+(?:\)| (?:{COUNT})))"
 _NOUN = f"(?:{BALANCE}|{TOTAL}|{COUNT})"
-_ANY = rf"(?:[ \t[:punct:]€£¥：]|{_NOUN}|{_QUALIFIER}|{_FILLER}|{MONTH}|{CURRENCY_CODE}|{_DATE_OR_COUNT})"
+_ANY = rf"(?:[\s[:punct:]€£¥：]|{_NOUN}|{_QUALIFIER}|{_FILLER}|{MONTH}|{CURRENCY_CODE}|{_DATE_OR_COUNT})"
 _MONEY = f"(?:{BALANCE}|{TOTAL})"
-_TWO_WORDS = rf"(?:(?:{_QUALIFIER})[ -]*)+{_MONEY}|{_MONEY}(?: of)?[ -]*(?:{_QUALIFIER}|{_NOUN}|as at|as of)"
+_TWO_WORDS = rf"(?:(?:{_QUALIFIER})[\s-]*)+{_MONEY}|{_MONEY}(?: of)?[\s-]*(?:{_QUALIFIER}|{_NOUN}|as at|as of)"
 _TWO_WORDS += f"|(?:{TOTAL}) for|number of (?:{COUNT})"
 
 # | Pattern       | Fits a cell that                                | Example                          |
@@ -41,10 +41,10 @@ _TWO_WORDS += f"|(?:{TOTAL}) for|number of (?:{COUNT})"
 # | `WHOLE_LABEL` | has only words of a total or a balance          | `Total`, `New Balance`           |
 # | `FIRM_LABEL`  | starts with two such words, as no payee's does  | `Closing balance for Example Ltd` |
 WHOLE_LABEL = rf"(?i)^{_ANY}*{_NOUN}{_ANY}*$"
-FIRM_LABEL = rf"(?i)^[ \t[:punct:]]*(?:{_TWO_WORDS})(?:[ \t0-9[:punct:]€£¥：].*)?$"
+FIRM_LABEL = rf"(?i)^[\s[:punct:]]*(?:{_TWO_WORDS})(?:[\s0-9[:punct:]€£¥：].*)?$"
 LABEL = f"{WHOLE_LABEL}|{FIRM_LABEL}"
 
-AMOUNT_LIKE = r"^\s*[^0-9]{0,4}[0-9][0-9.,'’\seE+]*[^0-9]{0,7}$"
+AMOUNT_LIKE = r"^\s*[^0-9]{0,4}[0-9０-９][0-9０-９．，.,'’\seE+]*[^0-9]{0,7}$"
 _IDENTIFIER = r"^\s*\S*[0-9]\S*(?: \S*[0-9]\S*)*\s*$|^\s*\S+(?: \S*[0-9]\S*)+\s*$"
 _ANY_DATE = rf"(?i)[0-9]{{1,4}}(?:[-/.][0-9]{{1,2}}[-/.]|[-/. ](?:{MONTH})[-/. ])[0-9]{{2}}"
 _WORD = r"\p{L}{3}|[^\x00-\u2fff]"

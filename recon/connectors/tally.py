@@ -154,7 +154,7 @@ class Tally:
         """
         for currency in dict.fromkeys(self.currency_of(it.line) for it in balances) if self._knows_signs else ():
             own = [it for it in balances if self.currency_of(it.line) == currency]
-            places = [list(group) for _, group in itertools.groupby(own, lambda it: it.row)]
+            places = [list(group) for _, group in itertools.groupby(own, lambda it: it.above[""][1:])]
             pairs = list(self._pair_in_place(places)) or list(self._pair_across_rows(places, currency))
             for opening, closing, first, last in pairs:
                 for figure, it in (("opening", opening), ("closing", closing)):

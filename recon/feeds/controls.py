@@ -154,6 +154,10 @@ class Controller:
         last = ends.get("closing") or ends["opening"]
         moved, sign = self._money(sums.find("total")), 1
         own = [it for it in courses if where[2] in (None, it.account[1]) or it.account[1] is None]
+        if opening is None and closing is not None and last["found"] is not None:
+            # An intraday report has its own check, and is no link in the chain of statements.
+            self._note(where, "opening_closing", closing, Decimal(last["found"]), last["line"])
+            return
         if opening is not None and closing is not None:
             if self._is_table and opening - moved == closing != opening:  # The balance of a card, or of a ledger.
                 sign = -1

@@ -21,7 +21,7 @@ _WHAT_IS_STATED = {
     "count": "a count of {stated}, but there are {found}",
     "running_balance": "a balance of {stated}, but the balance before and the rows since give {found}",
     "opening_closing": "a balance of {stated}, but its other balance and the rows give {found}",
-    "continuity": "{stated} at its start, but what came before leads to {found}",
+    "continuity": "an opening balance of {stated}, but the balance before it was {found}",
     "tie_out": "{stated}, but the store has {found}",
 }
 
@@ -160,6 +160,8 @@ def describe_failure(control: dict[str, Any]) -> str:
     is_count = control["kind"] == "count" or (control["kind"] in ("continuity", "tie_out") and not control["currency"])
     unit = "" if is_count or not control["currency"] else f" {control['currency']}"
     shown = {name: format_value(int(it) if is_count and is_whole else it) + unit for name, it in figures.items()}
+    if control["kind"] == "continuity" and control["account"] and is_count and is_whole:
+        return f"{where} is statement number {control['stated']:.0f}, but number {control['found']:.0f} should be next."
     return f"{where} states {_WHAT_IS_STATED[control['kind']].format(**shown)}."
 
 
