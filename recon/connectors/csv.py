@@ -109,7 +109,7 @@ class CsvFiles(FileGroup):
             open_text = functools.partial(open, path, encoding="utf-8-sig")
             parse = functools.partial(_parse_leniently, file, open_text, file.head.lines)
         else:
-            parse = functools.partial(_number_batches, batches, file.head.lines + 1, has_quotes)
+            parse = functools.partial(_number_batches, batches, scan.collect_schema(), file.head.lines + 1, has_quotes)
         return self._to_chunks([file], parse, keep=rows is None)
 
     def _to_chunks(self, files: Sequence[_File], parse: _Parse, keep: bool) -> Iterator[Chunk]:
@@ -154,7 +154,9 @@ def _try_collect(query: pl.LazyFrame, layout: CsvLayout) -> pl.DataFrame | None:
         return None
 
 
-def _number_batches(batches: Callable[[], Iterable[pl.DataFrame]], line: int, has_quotes: bool) -> Iterator[_Records]:
+def _number_batches(
+    batches: Callable[[], Iterable[pl.DataFrame]], schema: pl.Schema, line: int, has_quotes: bool
+) -> Iterator[_Records]:
     """Give line numbers to the batches of one file, whose first record is on `line`."""
     previous = None
     for cells in batches():
@@ -162,6 +164,8 @@ def _number_batches(batches: Callable[[], Iterable[pl.DataFrame]], line: int, ha
             line += int(_count_lines_before(previous)[-1]) if has_quotes else previous.height
         yield _Records(cells, functools.partial(_number_lines, cells, line, has_quotes), has_quotes)
         previous = cells
+    if previous is None:  # The titles may still state a total.
+        yield _Records(pl.DataFrame(schema=schema), lambda: pl.Series(dtype=pl.Int64), has_quotes)
 
 
 def _parse_together(files: Sequence[_File], bodies: Sequence[bytes], layout: CsvLayout) -> _Records | None:

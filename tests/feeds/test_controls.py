@@ -285,3 +285,8 @@ def test_opening_balances_by_scope():
     assert tables.opening_balances("target").select("by account", "amount").rows() == [("A", 10), ("B", 20)]
     with pytest.raises(recon.ReconError, match="must be a plain number"):
         recon.reconcile(recon.Feed(rows, opening_balance="much"), rows)
+
+
+def test_a_total_above_a_table_without_rows(file, thresholds):
+    path = file("Account of Example Ltd for the month of March", "Total,55.00", HEADER)
+    assert controls(read(path)) == [("total", "55", "0", 2)]
