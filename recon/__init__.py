@@ -16,7 +16,7 @@ from recon.matching.pair import Pair
 from recon.matching.presets import DEFAULT_RULES, NARRATIVE_RULES
 from recon.matching.reversal import Reversal
 from recon.matching.series import Series
-from recon.matching.similar import Similar
+from recon.matching.similar import Similar, SimilarGroup
 from recon.matching.subset import Subset
 from recon.monitoring.alerts import Alerts
 from recon.results.result import Result
@@ -42,6 +42,7 @@ __all__ = [
     "Reversal",
     "Series",
     "Similar",
+    "SimilarGroup",
     "Store",
     "Subset",
     "__version__",

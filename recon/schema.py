@@ -54,6 +54,9 @@ KEPT = "keep:"  # Rows hold a column of a feed's `keep` under its name with this
 CURRENCY = pl.Categorical(pl.Categories("currency", namespace="recon"))
 _CURRENCY_IN_USE = pl.Series([None], dtype=CURRENCY)  # Polars forgets a mapping when its last column goes.
 
+# The columns of the matches that hold, in bits, the weights behind a `score`.
+WEIGHTS = ("number_weight", "name_weight", "date_weight", "amount_weight")
+
 PLACEHOLDERS = ("NOTPROVIDED", "NONREF", "N/A", "NULL")  # References that mean "none".
 MAX_DECIMALS = 18
 MAX_AMOUNT = 2**63 - 1  # In units of the scale. It is the same on either side of zero, so negating is safe.

@@ -87,12 +87,13 @@ class RowArrays:
         self.note: NDArray[np.uint8] = np.zeros(self.height, np.uint8)
         # For each further column of the matches: positions of first legs, beside their values.
         self.evidence: dict[str, list[tuple[Ints, NDArray[Any]]]] = {}
+        self.learnt: list[Any] = []  # The habits of the books, once a rule has learnt them.
         self.rule_cache: dict[object, Any] = {}  # What one rule has worked out that the next can use.
 
     def with_history(self, history: BothSides) -> "RowArrays":
         """Return the same rows, with all that the rules have made of them, and with history after them."""
         longer = RowArrays(self.input, self.by, self.scale, self.interning, history)
-        longer.evidence = self.evidence
+        longer.evidence, longer.learnt = self.evidence, self.learnt
         longer.state[: self.height], longer.note[: self.height] = self.state, self.note
         if "first_leg" in vars(self):  # It is built on first use, and a run without rules never needs it.
             longer.first_leg[: self.height] = self.first_leg

@@ -29,6 +29,7 @@ from recon.schema import (
     SIDE,
     SIDES,
     TYPE,
+    WEIGHTS,
     Dtypes,
     IfPresent,
     Side,
@@ -204,7 +205,8 @@ class OutputSchema:
     def evidence(self) -> Dtypes:
         """The further columns of the matches that some rule fills."""
         filled = {name for rule in self.settings.rules if not rule.link for name in rule.evidence}
-        known = {"score": pl.Float64(), "exchange_difference": money(self.settings.scale)}
+        known: Dtypes = {"score": pl.Float64(), **dict.fromkeys(WEIGHTS, pl.Float64())}
+        known |= {"exchange_difference": money(self.settings.scale)}
         return {name: dtype for name, dtype in known.items() if name in filled}
 
 

@@ -1,5 +1,6 @@
 """Builds the tables of one pass of the engine from its arrays. A column that nobody asks for is not worked out."""
 
+import functools
 import threading
 from collections.abc import Callable, Sequence
 
@@ -111,8 +112,7 @@ class EngineResult:
             "match_id": lambda: self._group_ids(first_leg),
             "rule": lambda: to_nullable(state - FIRST_RULE, is_matched).cat.to(pl.Enum(rule_names)),
             "difference": lambda: self._match_differences(first_leg),
-            "score": lambda: self._rule_evidence("score", first_leg),
-            "exchange_difference": lambda: self._rule_evidence("exchange_difference", first_leg),
+            **{name: functools.partial(self._rule_evidence, name, first_leg) for name in self.schema.evidence},
             _IS_MATCHED: lambda: pl.Series(is_matched),
         }
         made = self._make_columns("matches", makers, [*columns, _IS_MATCHED])
@@ -127,14 +127,14 @@ class EngineResult:
         return self._differences(slice(len(first_leg)), first_leg, self._arrays.source_rows)
 
     def _rule_evidence(self, name: str, first_leg: Ints) -> pl.Series:
-        """A score stands on every leg. Money stands on a match's first target leg, whose currency it is in."""
+        """Scores and weights stand on every leg. Money stands on a match's first target leg, in its currency."""
         arrays, rows = self._arrays, len(first_leg)
-        values, has_value = np.zeros(rows, np.float64 if name == "score" else np.int64), np.zeros(rows, bool)
+        values, has_value = np.zeros(rows, np.int64 if name in _MONEY else np.float64), np.zeros(rows, bool)
         for first_legs, found in arrays.evidence.get(name, ()):
             values[first_legs], has_value[first_legs] = found, True
         values, has_value = values.take(first_leg), has_value.take(first_leg)
-        if name == "score":
-            return to_nullable(values, has_value).round(4)
+        if name not in _MONEY:
+            return to_nullable(values, has_value).round(4 if name == "score" else 1)
         position, first_target = np.arange(rows, dtype=np.uint32), np.full(rows, rows, np.uint32)
         np.minimum.at(first_target, first_leg[arrays.source_rows :], position[arrays.source_rows :])
         return to_nullable(values, has_value & (first_target.take(first_leg) == position))

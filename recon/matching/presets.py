@@ -16,7 +16,7 @@ from recon.matching.pair import Pair
 from recon.matching.reversal import Reversal
 from recon.matching.rule import Rule
 from recon.matching.series import Series
-from recon.matching.similar import Similar
+from recon.matching.similar import Similar, SimilarGroup
 from recon.matching.subset import Subset
 from recon.options import build_options, check_keys
 from recon.schema import ALL_TYPES, SET_ASIDE
@@ -30,20 +30,28 @@ DEFAULT_RULES: tuple[Rule, ...] = (
 
 _UP_TO_LAST_DIGIT = r"^(?:.*\d|.+)"  # A reversal often has its original's reference, with letters added.
 
-# The strongest evidence comes first. Rows whose amounts differ are only linked, so no money is absorbed.
+_MATCHES: dict[str, Any] = {"days": 365, "min_score": 0.95}
+_LINKS: dict[str, Any] = {"days": 365, "min_score": 0.9, "tolerance": "any", "link": True}
+
+# One model decides for all the scored rules, whose names say what each match rests on. Rows whose amounts differ are
+# only linked, so no money is absorbed.
 NARRATIVE_RULES: tuple[Rule, ...] = (
     *DEFAULT_RULES,
-    Similar(shared="digits", days=60, name="cited"),
-    Similar(shared="text", days=14, name="named"),
-    Subset(shared="digits", days=60, size=8, min_score=0.99, name="cited_sum"),
-    Subset(shared="text", days=10, size=6, min_score=0.99, name="named_sum"),
-    Similar(days=7, name="amount_and_date"),
+    Similar(shared="digits", name="cited", **_MATCHES),
+    Similar(shared="text", name="named", **_MATCHES),
+    SimilarGroup(shared="digits", name="cited_sum", **_MATCHES),
+    SimilarGroup(shared="text", name="named_sum", **_MATCHES),
+    Similar(name="amount_and_date", **_MATCHES),
     Reversal(on=Key(source_pattern=_UP_TO_LAST_DIGIT, target_pattern=_UP_TO_LAST_DIGIT), name="reversal"),
-    Similar(shared="text", days=5, percent=10, min_score=0.999, link=True, name="near_amount"),
-    Subset(days=7, min_score=0.999, name="unnamed_sum"),
+    Similar(name="replacement", **_MATCHES),
+    SimilarGroup(days=365, min_score=0.995, name="unnamed_sum"),
+    Similar(name="near_amount", **_LINKS),
+    SimilarGroup(name="near_sum", **_LINKS),
 )
 PRESETS = {"default": DEFAULT_RULES, "narrative": NARRATIVE_RULES}
-RULE_KINDS: dict[str, type[Rule]] = {rule.kind: rule for rule in (Pair, Series, Group, Reversal, Similar, Subset)}
+RULE_KINDS: dict[str, type[Rule]] = {
+    rule.kind: rule for rule in (Pair, Series, Group, Reversal, Similar, SimilarGroup, Subset)
+}
 
 
 def rules_from(rules: Sequence[Rule] | str | None) -> tuple[Rule, ...]:

@@ -1,33 +1,42 @@
-"""Scores for the matches of rules whose rows share no key.
+"""What the rules without a shared key have in common: they ask one model, in `narrative/`, which rows belong together.
 
-A match's **chance** is the number of unrelated rows that could be expected to agree as well as its rows do. Its score
-is 1 / (1 + chance). This file estimates the parts of that number from the books themselves; `Similar` and `Subset`
-multiply them.
+The model is fitted once, to the rows that are unmatched when the first such rule runs. Each rule then takes those of
+its proposals that fit the rule's options. So a rule never takes rows that are likelier to belong elsewhere, even if
+only a later rule could match them there.
 """
 
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-import polars as pl
-from numpy.typing import NDArray
 
-from recon.batch.arrays import Ints
+from recon.batch.arrays import Ints, Mask
 from recon.batch.batch import Batch
 from recon.errors import ReconError
-from recon.matching.amounts import Number, parse_number
-from recon.matching.rule import Rule
+from recon.matching.amounts import Fee, Number, Tolerance, parse_number
+from recon.matching.narrative.books import Books
+from recon.matching.narrative.compare import Pairs
+from recon.matching.narrative.compete import probability_of
+from recon.matching.narrative.habits import Expectations
+from recon.matching.narrative.model import Model, Verdicts
+from recon.matching.narrative.proposals import Proposals
+from recon.matching.rule import Matches, Rule
 from recon.matching.window import Days
+from recon.schema import WEIGHTS
 
-Chances = NDArray[np.float64]
-Floats = NDArray[np.float32]
 Shared = Literal["digits", "text", "nothing"]
 
-# The amounts in a set of books spread over orders of magnitude. This is the standard deviation of their logarithms.
-USUAL_AMOUNT_SPREAD = 1.6
-# The peak of that bell curve, 0.25. So about 0.25% of all amounts lie in a range 1% wide around a usual one.
-_AMOUNT_DENSITY = 0.4 / USUAL_AMOUNT_SPREAD
-_MIN_PERIOD_DAYS = 30  # The rows of shorter books are taken to be spread over this many days.
+MIN_LEAD = 2.5  # Whatever `min_score` is, a match must be so many times as likely as all its rivals together.
+_MIN_PROBABILITY_IN_A_TIE = 0.02
+
+
+@dataclass
+class _Fitted:
+    """A model, with its verdicts on the rows that are still to be had."""
+
+    model: Model
+    is_left: Mask  # By row of its books.
+    contested: Verdicts
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -36,7 +45,7 @@ class ScoredRule(Rule):
 
     Args:
         shared: What rows must have in common: `"digits"`, `"text"` (digits or part of a name), or `"nothing"`.
-        min_score: From 0 to 1. A match's `score` falls as unrelated rows become likelier to agree as well.
+        min_score: From 0 to 1. A match's `score` is the probability that its rows belong together.
     """
 
     days: Days = 7
@@ -49,82 +58,94 @@ class ScoredRule(Rule):
             raise ReconError(f"min_score must be from 0 to 1, not {self.min_score}.")
 
     @property
-    def max_chance(self) -> float:
-        """The highest chance that still scores `min_score`."""
-        return 1 / max(float(self.min_score), 1e-30) - 1
-
-    @property
     def is_keyed(self) -> bool:
         return False
 
     @property
     def evidence(self) -> tuple[str, ...]:
-        return ("score",)
+        return ("score", *WEIGHTS)
+
+    def _fit(self, unmatched: Batch, fee: Fee | None = None, tolerance: Tolerance | None = None) -> _Fitted:
+        """Return the run's model, fitting it to these rows if no rule before has expected the same of them."""
+        lag = min(max(0, self.window.earliest), self.window.latest)
+        expected = Expectations(lag, None if tolerance is None or tolerance.allows_any else tolerance)
+        arrays, key = unmatched.arrays, (Model, repr(fee), expected)
+        if key not in arrays.rule_cache:
+            model = Model.fit(Books.read(unmatched, fee), expected)
+            arrays.rule_cache[key] = _Fitted(model, np.ones(len(model.books), bool), model.contested)
+            arrays.learnt[:] = arrays.learnt or [model.habits]
+        fitted: _Fitted = arrays.rule_cache[key]
+
+        # Rows that another kind of rule has taken are rivals no more, which may decide a tie.
+        is_left = unmatched.as_mask().take(fitted.model.books.position)
+        if not np.array_equal(is_left, fitted.is_left):
+            every = fitted.model.contested
+            left = every.select(every.proposals.lies_within(is_left))
+            fitted.is_left, fitted.contested = is_left, Verdicts.reach(left.proposals, left.weights)
+        return fitted
+
+    def _fits_options(self, books: Books, proposals: Proposals) -> Mask:
+        """Mark the proposals that this rule could take. Each rule adds its own demands on sizes and amounts."""
+        pairs = proposals.pairs
+        fits = self.window.holds(books.day.take(pairs.source), books.day.take(pairs.target))
+        return proposals.has_all(fits & has_in_common(books, pairs, self.shared))
+
+    def _take_likely(self, unmatched: Batch, fitted: _Fitted) -> Matches:
+        """Match the proposals that fit the options and are likely enough, and leave a note on those that tie."""
+        books, evident, contested = fitted.model.books, fitted.model.evident, fitted.contested
+        is_likely, fits = self._is_likely(contested), self._fits_options(books, contested.proposals)
+        fits &= contested.proposals.lies_within(fitted.is_left)
+        unmatched.arrays.add_note(books.position.take(self._find_ties(fitted, fits, is_likely)), "ambiguous")
+
+        is_taken = evident.proposals.lies_within(fitted.is_left) & self._is_likely(evident)
+        if is_taken.any():
+            is_taken &= self._fits_options(books, evident.proposals)
+        found = [evident.select(is_taken), contested.select(is_likely & fits)]
+        for verdicts in found:
+            fitted.is_left[verdicts.proposals.contest.row] = False
+        return Matches.concat([list_matches(books, verdicts) for verdicts in found])
+
+    def _is_likely(self, verdicts: Verdicts) -> Mask:
+        probability, is_best, rivalry = verdicts.outcome
+        is_clear = is_best & (rivalry <= 1 / MIN_LEAD) & ~verdicts.weights.is_vetoed
+        return is_clear & (probability >= float(self.min_score))
+
+    def _find_ties(self, fitted: _Fitted, fits: Mask, is_likely: Mask) -> Ints:
+        """Find the rows of the proposals that would be taken but for their rivals, and the rows of those rivals."""
+        verdicts = fitted.contested
+        contest = verdicts.proposals.contest
+
+        def touch(is_marked: Mask) -> Mask:
+            has_row = np.zeros(len(fitted.is_left), bool)
+            has_row[contest.row[is_marked.take(contest.proposal)]] = True
+            return contest.add_up(has_row.take(contest.row)) > 0
+
+        is_open = (verdicts.outcome.probability >= _MIN_PROBABILITY_IN_A_TIE) & ~touch(is_likely)
+        is_held_back = is_open & fits & (probability_of(verdicts.weights.total) >= min(float(self.min_score), 0.8))
+        is_held_back &= ~verdicts.weights.is_vetoed
+        return contest.row[(is_open & touch(is_held_back)).take(contest.proposal)]
 
 
-def score_of(chance: Chances) -> Chances:
-    return 1 / (1 + chance)
+def list_matches(books: Books, verdicts: Verdicts) -> Matches:
+    """Make a match of each proposal, with its score and its weights."""
+    proposals, weights = verdicts.proposals, verdicts.weights
+    contest = proposals.contest
+    position = books.position.take(contest.row)
+    first_leg = np.minimum.reduceat(position, contest.starts).take(contest.proposal)
+    is_further = position != first_leg
+    values = [verdicts.outcome.probability, weights.number, weights.name, weights.date, weights.amount]
+    evidence = {
+        name: it.take(contest.proposal[is_further]) for name, it in zip(("score", *WEIGHTS), values, strict=True)
+    }
+    return Matches(first_leg[is_further], position[is_further], evidence)
 
 
-def other_side_rows_per_day(scope_groups: Batch) -> Floats:
-    """Return, by position, how many rows of the other side a day brings in the row's scope group."""
-    per_day = np.zeros(scope_groups.arrays.valid_rows, np.float32)
-    if not len(scope_groups):
-        return per_day
-    day, starts, is_target = scope_groups.day, scope_groups.starts, scope_groups.is_target
-    period = np.maximum.reduceat(day, starts) - np.minimum.reduceat(day, starts)
-    # One stray date must not make busy books look quiet, so each day that has rows counts for a week at most.
-    max_period = max(pl.Series(day).n_unique() * 7, _MIN_PERIOD_DAYS)
-    period = np.clip(period, _MIN_PERIOD_DAYS, max_period)
-    sources, targets = scope_groups.count(~is_target) / period, scope_groups.count(is_target) / period
-    code = scope_groups.code
-    per_day[scope_groups.position] = np.where(is_target, sources.take(code), targets.take(code))
-    return per_day
+def has_in_common(books: Books, pairs: Pairs, shared: Shared) -> Mask:
+    if shared == "nothing":
+        return np.ones(len(pairs), bool)
+    shares = pairs.shares_digits | books.words.is_number.take(pairs.token)
+    return shares | books.words.is_name.take(pairs.token) if shared == "text" else shares
 
 
-def amount_frequencies(scope_groups: Batch) -> Floats:
-    """Return, by position, the fraction of the row's scope group that has an amount of its size, beyond one pair.
-
-    If 12 of 100 rows are for 9.99, that is 0.1 for each of them. Where many amounts recur, any amount may, even if its
-    other rows are absent. So the 88 others get 0.0012: the 12% of rows that recur, as a fraction of one row in 100.
-    """
-    frequency = np.zeros(scope_groups.arrays.valid_rows, np.float32)
-    same_size = scope_groups.split_by(np.abs(scope_groups.amount))  # Each scope group's rows stay in its range.
-    others = np.maximum(np.bincount(same_size.code) - 2, 0).take(same_size.code)
-    rows = np.bincount(scope_groups.code).take(scope_groups.code)
-    recurring_fraction = scope_groups.count(others > 0).take(scope_groups.code) / rows
-    frequency[same_size.position] = np.maximum(others, recurring_fraction) / rows
-    return frequency
-
-
-def roundness(amount: Ints, scale: int) -> NDArray[np.float64]:
-    """Return the largest power of ten, in units, that divides each amount and is at most a tenth of it.
-
-    Round amounts coincide more often. 123.45 is round to 0.01, 120.00 to 10.00, and 100.00 also to 10.00.
-    """
-    step = np.ones(len(amount))
-    rows, size = np.arange(len(amount)), np.abs(amount)
-    for _ in range(scale + 6):  # Nothing counts as rounder than a million.
-        is_round = (size % 10 == 0) & (size >= 100)
-        rows, size = rows[is_round], size[is_round] // 10
-        step[rows] *= 10
-    return step
-
-
-def chance_of_amount(amount: Ints, deviation: Ints, scale: int) -> Chances:
-    """Estimate how likely one unrelated amount is to come this close.
-
-    | Amount | Deviation | Width of the range that is as close | Chance  |
-    | ------ | --------- | ----------------------------------- | ------- |
-    | 125.01 | 0         | 0.01, its roundness                 | 0.00002 |
-    | 125.00 | 0         | 1.00, its roundness                 | 0.002   |
-    | 100.00 | 0         | 10.00, its roundness                | 0.025   |
-    | 125.00 | -5.00     | 10.00, for 5.00 either way          | 0.02    |
-    """
-    width = np.maximum(roundness(amount, scale), 2.0 * np.abs(deviation))
-    return np.minimum(_AMOUNT_DENSITY * width / np.maximum(np.abs(amount), 1), 1)
-
-
-def widest_deviation(amount: Ints, chance: Chances) -> Ints:
-    """Return the deviation at which `chance_of_amount` reaches `chance`."""
-    return np.minimum(np.abs(amount) * chance / (2 * _AMOUNT_DENSITY), 2.0**62).astype(np.int64)
+def has_both_sides(rows: Batch) -> bool:
+    return bool(rows.is_target.any() and not rows.is_target.all())

@@ -27,17 +27,19 @@ from recon.batch.arrays import Ints, Mask, ranges, run_starts, sort_order
 from recon.batch.batch import Batch
 from recon.errors import ReconError
 from recon.matching.keys import group_by_keys
+from recon.matching.narrative.books import Books
+from recon.matching.narrative.compete import Doubles, Outcome, probability_of
+from recon.matching.narrative.model import Model, Verdicts
+from recon.matching.narrative.proposals import Proposals
 from recon.matching.range_search import Boxes, Points, RangeSearch
 from recon.matching.rule import NO_OTHER_SIDE, NO_ROWS, Matches
-from recon.matching.scoring import Chances, ScoredRule, roundness, score_of
-from recon.matching.token_index import TokenIndex
+from recon.matching.scoring import ScoredRule, has_both_sides, list_matches
 from recon.parallel import parallel_map
 
 MAX_POOL_ROWS = 20
 MAX_SUBSET_ROWS = 8
 MAX_SUBSETS_TRIED = 40_000  # For one total.
 _MAX_TOTAL = 2**63 // MAX_SUBSET_ROWS - 1  # No row of a pool is larger than its total, so no sum can wrap.
-_MIN_TOKEN_WEIGHT = 4.0
 _MIN_TOTALS_AT_A_TIME = 16
 
 
@@ -84,15 +86,17 @@ class Subset(ScoredRule):
             raise ReconError("A Subset takes on or shared, not both.")
 
     def find(self, unmatched: Batch) -> Matches:
-        arrays, pools = unmatched.arrays, self._build_pools(unmatched)
+        if not has_both_sides(unmatched):
+            return Matches.concat([])
+        model = self._fit(unmatched).model
+        arrays, pools = unmatched.arrays, self._build_pools(unmatched, model)
         total = pools.position.take(pools.starts)
         pool_size = np.diff(pools.starts, append=len(pools)) - 1
         amount, pool_amounts = arrays.amount.take(total), arrays.amount.take(pools.position[~pools.is_start])
 
         # Each subset tried is one more chance of a coincidence. So a total tries subsets only up to the number of rows
         # at which a hit would still reach min_score.
-        chance_per_subset = _chance_per_subset(amount, arrays.scale)
-        affordable = self.max_chance / chance_per_subset
+        affordable = self._count_affordable(model.books, total)
         max_rows = np.sum([_count_subsets(pool_size, rows) <= affordable for rows in range(1, self.size + 1)], axis=0)
         tried = _count_subsets(pool_size, max_rows)
         is_over_limit = tried > MAX_SUBSETS_TRIED
@@ -110,13 +114,21 @@ class Subset(ScoredRule):
         is_contested = np.bincount(claims.position).take(claims.position) > 1
         is_matched = ((sums.ways[has_claim] == 1) & (claims.count(is_contested) == 0)).take(claims.code)
         arrays.add_note(claims.position[~is_matched], "ambiguous")
-        score = score_of(tried[has_claim] * chance_per_subset[has_claim])
-        return Matches.of_groups(claims.where(is_matched), score=score.take(claims.code)[is_matched])
+        verdicts = _weigh_sets(model, claims.where(is_matched), tried[has_claim].take(claims.code)[is_matched])
+        is_likely = verdicts.outcome.probability >= float(self.min_score)
+        return list_matches(model.books, verdicts.select(is_likely))
 
-    def _build_pools(self, unmatched: Batch) -> Batch:
+    def _count_affordable(self, books: Books, total: Ints) -> Doubles:
+        """Return how many subsets each total can try before a hit is too likely to be chance for `min_score`."""
+        max_odds_against = 1 / max(float(self.min_score), 1e-30) - 1
+        return max_odds_against / books.amount_chances.equal[0].take(books.row_of.take(total)).astype(np.float64)
+
+    def _build_pools(self, unmatched: Batch, model: Model) -> Batch:
         """Return one group for each total that has a pool: first the total, then the rows of its pool."""
         arrays = unmatched.arrays
-        tasks = [(groups, is_target) for groups in self._group_rows(unmatched) for is_target in (False, True)]
+        tasks = [
+            (groups, is_target) for groups in self._group_rows(unmatched, model.books) for is_target in (False, True)
+        ]
         parts = parallel_map(lambda task: self._list_candidates(*task), tasks)
         columns = zip(_Candidates(NO_ROWS, NO_ROWS, NO_ROWS), *(candidates for candidates, _ in parts), strict=True)
         candidates, cut_short = _cut_to_pool_size(_Candidates(*map(np.concatenate, columns)))
@@ -130,14 +142,14 @@ class Subset(ScoredRule):
 
         # The limit is worth a note only if, without it, at least a subset of two rows could have reached min_score.
         over_limit = np.flatnonzero(is_over_limit)
-        affordable = self.max_chance / _chance_per_subset(arrays.amount.take(over_limit), arrays.scale)
+        affordable = self._count_affordable(model.books, over_limit)
         arrays.add_note(over_limit[affordable > math.comb(MAX_POOL_ROWS + 1, 2)], "limit_reached")
 
         starts = np.flatnonzero(run_starts(candidates.total))
         position = np.insert(candidates.row, starts, candidates.total.take(starts))
         return Batch(arrays, position, np.insert(np.zeros(len(candidates.row), bool), starts, True))
 
-    def _group_rows(self, unmatched: Batch) -> list[Batch]:
+    def _group_rows(self, unmatched: Batch, books: Books) -> list[Batch]:
         """Group the rows by what a total must share with its pool: a key, a token or only the scope. Returns slices."""
         if self.keys:
             groups = group_by_keys(self.keys, unmatched)
@@ -145,8 +157,13 @@ class Subset(ScoredRule):
             return (groups if self.has_pattern else groups.with_three_or_more()).slices()
         if self.shared == "nothing":
             return Batch.by_scope(unmatched.arrays, unmatched.as_mask()).slices()
-        token_groups = TokenIndex.of(unmatched).select_groups(unmatched.as_mask(), self.shared)
-        return [part.where(part.weight >= _MIN_TOKEN_WEIGHT).rows for part in token_groups]
+        rows = np.flatnonzero(unmatched.as_mask().take(books.position))
+        row, token = books.list_tokens(rows, only_digits=self.shared == "digits")
+        position = books.position.take(row)
+        order = sort_order(token, position)
+        position, token = position.take(order), token.take(order)
+        is_new = run_starts(token, position)
+        return Batch(unmatched.arrays, position[is_new], run_starts(token[is_new])).with_three_or_more().slices()
 
     def _list_candidates(self, groups: Batch, total_is_target: bool) -> tuple[_Candidates, Ints]:
         """List what each group offers its totals of one side. Also return the totals that a group offers too many."""
@@ -207,9 +224,15 @@ def _cut_to_pool_size(candidates: _Candidates) -> tuple[_Candidates, Ints]:
     return candidates.select(~is_cut), total[is_cut]
 
 
-def _chance_per_subset(total: Ints, scale: int) -> Chances:
-    """Estimate how likely one unrelated subset is to make a total: 1 in 23,048 for 230.48, but 1 in 150 for 150.00."""
-    return np.minimum(roundness(total, scale), 10.0**scale) / np.abs(total)
+def _weigh_sets(model: Model, sets: Batch, tried: Ints) -> Verdicts:
+    """Score groups of a total and its subset. Beside each row stands the number of subsets that its total tried."""
+    books = model.books
+    row, size = books.row_of.take(sets.position), np.diff(sets.starts, append=len(sets)) - 1
+    choice = np.log2(size / tried[sets.is_start])  # Any of the subsets tried could have been the hit.
+    proposals = Proposals.of_groups(books, row[sets.is_start], size, row[~sets.is_start], choice)
+    weights = model.habits.weigh(books, proposals)
+    probability = probability_of(weights.decisive)
+    return Verdicts(proposals, weights, Outcome(probability, np.ones(len(size), bool), np.zeros(len(size))))
 
 
 def _count_subsets(pool_size: Ints, max_rows: Ints | int) -> Ints:

@@ -13,6 +13,7 @@ from polars.testing import assert_frame_equal
 
 import recon
 from recon.monitoring.fingerprint import fingerprint
+from recon.schema import WEIGHTS
 from tests.compatibility.books import deliver, one_off_run, rows_of, write_books
 from tests.ledgers import exceptions, matches
 
@@ -89,10 +90,13 @@ def test_the_same_books_are_stored_under_the_same_names_today(released, tmp_path
     write_books(tmp_path / "today")
     today, then = stored_names(tmp_path / "today"), stored_names(released)
     assert all(set(old) <= set(new) for old, new in zip(then.pop("records"), today.pop("records"), strict=True))
+    # The weights behind a score came later. Their columns are null for the older matches.
+    today["columns"] = {column for column in today["columns"] if column[1] not in WEIGHTS}
+    today["frames"] = {name: {it for it in frame if it[0] not in WEIGHTS} for name, frame in today["frames"].items()}
     assert today == then
     today, then = (json.loads((folder / "tables.json").read_text()) for folder in (tmp_path / "today", released))
     for name in ("matches", "exceptions", "rejected", "history", "summary"):
-        assert today[name] == then[name]
+        assert [{key: it for key, it in row.items() if key not in WEIGHTS} for row in today[name]] == then[name]
 
 
 def test_the_output_folder_is_explained_and_replaced(released):

@@ -39,7 +39,7 @@ def test_equal_amounts_are_told_apart_by_digits_and_names():
 
 def test_only_a_clear_choice_is_taken():
     result = narrative(
-        ["s1 20 0:", "s2 31 0:", "s3 31 20:", "s4 44 0:"], ["t1 20 1:", "t2 20 2:", "t3 31 21:", "t4 44 8:"]
+        ["s1 20 0:", "s2 31 0:", "s3 31 20:", "s4 44 0:"], ["t1 20 1:", "t2 20 2:", "t3 31 21:", "t4 44 200:"]
     )
     assert set(matches(result)) == {"s3+t3"}
     assert {id for id, note in exceptions(result, "note").items() if note == "ambiguous"} == {"s1", "t1", "t2"}

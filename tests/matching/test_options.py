@@ -31,9 +31,10 @@ def test_stored_kinds_option_names_and_defaults_never_change():
         "group": EVERY_RULE | AMOUNTS | {"days": 3, "many_to_many": False},
         "reversal": EVERY_RULE | {"days": 30, "side": "both"},
         "similar": EVERY_RULE | AMOUNTS | {"days": 7, "shared": "nothing", "min_score": 0.8},
+        "similar_group": EVERY_RULE | AMOUNTS | {"days": 7, "shared": "nothing", "min_score": 0.8},
         "subset": EVERY_RULE | {"days": 7, "shared": "nothing", "min_score": 0, "size": 5},
     }
-    assert [*RULE_KINDS.values()] == [Pair, Series, Group, Reversal, Similar, Subset]
+    assert [*RULE_KINDS.values()] == [Pair, Series, Group, Reversal, Similar, recon.SimilarGroup, Subset]
 
 
 def test_the_stored_form_of_every_kind_of_value():

@@ -3,15 +3,11 @@
 from datetime import date
 
 import numpy as np
-import polars as pl
 import pytest
 
 import recon
 from recon import Fee, Group, Pair, Similar
-from recon.matching.mutual_best import Proposals, find_mutually_strongest
 from recon.matching.range_search import Boxes, Points, RangeSearch
-from recon.matching.scoring import chance_of_amount
-from recon.matching.tokens import extract_tokens
 from tests.ledgers import exceptions, ledger, matches
 from tests.matching.test_narrative import described
 
@@ -68,28 +64,6 @@ def test_a_fee_lowers_either_sign():
     assert Fee(2.9, 0.3).deduct_from(np.array([1999, -1999]), scale=2).tolist() == [1911, -2087]
 
 
-def entries_of(text):
-    day = np.array([(date(2026, 3, 1) - date(1970, 1, 1)).days])
-    entries = extract_tokens(np.zeros(1, np.int64), day, pl.DataFrame({"text": [text]})).entries
-    return {kind: set(values.tolist()) for kind, values in entries.items()}
-
-
-def test_tokens():
-    expected = {
-        "digits": ["4711"],
-        "letters_4": ["MULL", "BACK"],
-        "letters_8": ["INVMULLE", "MULLERBA", "BACKEREI"],
-        "letters_12": ["INVMULLERBAC", "MULLERBACKER"],
-        "short_word": ["INV"],
-    }
-    found = entries_of("INV-004711 Müller Bäckerei 2026")
-    for kind, tokens in expected.items():
-        assert len(found[kind]) == len(tokens)
-        assert found[kind] == set().union(*(entries_of(token)[kind] for token in tokens))
-    numbers = ["004711", "9900123456", "9900000012", "202603", "47"]
-    assert [len(entries_of(number)["digits"]) for number in numbers] == [1, 2, 1, 0, 0]
-
-
 @pytest.mark.parametrize(
     ("days", "found", "is_tie"),
     [
@@ -100,26 +74,13 @@ def test_tokens():
         ((8,), set(), False),
     ],
 )
-def test_mutually_nearest(days, found, is_tie):
+def test_a_nearer_day_decides_only_if_it_is_clearly_likelier(days, found, is_tie):
     result = recon.reconcile(on_days("s", 0), on_days("t", *days), rules=[Similar(days=7, min_score=0)])
     assert set(matches(result)) == found
     assert with_note(result, "ambiguous") == ({"s0", "t0", "t1"} if is_tie else set())
-
-
-def test_mutually_strongest():
-    a, b, c, x, y, z = range(6)
-    proposals = Proposals(np.array([a, a, a, b, c]), np.array([x, x, y, z, z]), np.float32([9, 8, 6, 7, 6]))
-    pairs, tied = find_mutually_strongest(proposals, rows=6)
-    assert [column.tolist() for column in pairs] == [[a], [x], [9]]
-    assert set(tied) == {b, c, z}
 
 
 def test_a_match_on_text_clears_the_way_for_one_on_days():
     source = described("s1 80 0: Harbour Freight", "s2 80 3: Rent")
     target = described("t1 80 2: CARD 12", "t2 80 5: HARBOUR FRE")
     assert matched(source, target, Similar()) == {"s1+t2", "s2+t1"}
-
-
-def test_the_chance_of_an_amount():
-    chance = chance_of_amount(np.array([12501, 12500, 10000, 12500]), np.array([0, 0, 0, -500]), scale=2)
-    assert chance.tolist() == pytest.approx([0.00002, 0.002, 0.025, 0.02], rel=0.001)

@@ -38,6 +38,7 @@ RULES = [
     recon.Similar(min_score=0),
     recon.Similar(shared="text", min_score=0),
     recon.Similar(shared="digits", percent=60, min_score=0, link=True),
+    recon.SimilarGroup(days=1, min_score=0),
     recon.Subset(days=1, size=2),
     recon.Subset(shared="text", size=3),
 ]

@@ -1,0 +1,174 @@
+"""The rows that the model works on, with all that can be known of each before it is compared with another."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from recon import tuning
+from recon.batch.arrays import Ints, Mask, in_long_run, run_firsts, run_numbers, run_starts, sort_order
+from recon.batch.batch import Batch
+from recon.batch.row_arrays import RowArrays
+from recon.matching.amounts import Fee
+from recon.matching.narrative.chance import AmountChances, estimate_day_chances
+from recon.matching.narrative.text import Numbers, Text, UInt64s, mix, read_text
+from recon.matching.narrative.vocabulary import CountedNumbers, Floats, Sides, Words
+from recon.parallel import cached, parallel_map
+
+
+class Alike(NamedTuple):
+    """Rows of one side that nothing tells apart: they have one scope, day, amount, wording and cited numbers."""
+
+    rows: Ints  # All rows, with those that are alike together.
+    first: Ints  # By row: where it and its like start in `rows`.
+    rank: Ints  # By row: its place among them.
+    size: Ints  # By row: how many they are.
+
+
+@dataclass(frozen=True)
+class Books:
+    """Both sides, numbered in an order that their contents decide, so that no result depends on the order given.
+
+    The source's rows come first, and each side's are in order of day. A **scope** here includes the currency.
+    """
+
+    position: Ints  # Of each row in `RowArrays`.
+    sides: Sides
+    amount: Ints  # For a source, this is the amount expected.
+    day: Ints
+    scale: int
+    words: Words
+    numbers: CountedNumbers
+    has_name: Mask
+    wording: UInt64s
+    amount_chances: AmountChances
+    day_chance: Floats
+    undone: Ints | None  # By row: the number of the undone match that it was last in, or -1.
+
+    @classmethod
+    def read(cls, unmatched: Batch, fee: Fee | None = None) -> "Books":
+        arrays = unmatched.arrays
+        texts = _list_texts(arrays)
+        position = _order_rows(arrays, np.flatnonzero(unmatched.as_mask()), texts)
+        sides = _number_scopes(unmatched, position)
+        amount, day = arrays.amount.take(position), arrays.day.take(position).astype(np.int64)
+        if fee:
+            amount[: sides.source_rows] = fee.deduct_from(amount[: sides.source_rows], arrays.scale)
+
+        def read_slice(start: int) -> Text:
+            rows = slice(start, start + tuning.TOKEN_SLICE_ROWS)
+            return read_text(texts[position[rows]], start, day[rows], sides.scope[rows])
+
+        parts = parallel_map(read_slice, range(0, len(position), tuning.TOKEN_SLICE_ROWS))
+        every_number = Numbers(*map(np.concatenate, zip(*(part.numbers for part in parts), strict=True)))
+        numbers, accounts = CountedNumbers.count(every_number, sides)
+        has_name = np.concatenate([part.has_name for part in parts])
+        wording = np.concatenate([part.wording for part in parts])
+        entries = np.concatenate([accounts, *(part.entries for part in parts)])
+        del parts, every_number
+        words = Words.count(entries, sides)
+        del entries
+        chances = AmountChances.estimate(amount, words.tokens[:, 0], sides, arrays.scale)
+        day_chance, undone = estimate_day_chances(day, sides.source_rows), _find_undone(arrays, position)
+        return cls(
+            position, sides, amount, day, arrays.scale, words, numbers, has_name, wording, chances, day_chance, undone
+        )
+
+    def __len__(self) -> int:
+        return len(self.position)
+
+    @property
+    def source_rows(self) -> int:
+        return self.sides.source_rows
+
+    @property
+    def scope(self) -> Ints:
+        return self.sides.scope
+
+    @cached
+    def scope_share(self) -> Floats:
+        """The share of the rows that each scope has, on the side where it is larger."""
+        rows = self.sides.rows_in_scope
+        share: Floats = ((rows + 1) / (rows.sum(axis=1, keepdims=True) + 1)).max(axis=0)
+        return share
+
+    @cached
+    def row_of(self) -> Ints:
+        """The row at each position that has one."""
+        row = np.zeros(self.position.max() + 1, np.int32)
+        row[self.position] = np.arange(len(self))
+        return row
+
+    def list_tokens(self, rows: Ints, only_digits: bool) -> tuple[Ints, Ints]:
+        """List some rows beside a code for each of their numbers and, unless `only_digits`, each of their names."""
+        tokens, (line_of_number, number) = self.words.tokens.take(rows, axis=0), self.numbers.of_rows(rows)
+        line, place = np.nonzero((self.words.is_number if only_digits else self.words.is_name).take(tokens))
+        codes: list[Ints] = [tokens[line, place], self.numbers.key.take(number).astype(np.int64) + len(self.words.bits)]
+        return rows.take(np.concatenate([line, line_of_number])), np.concatenate(codes)
+
+    @cached
+    def alike(self) -> Alike:
+        numbers, content = self.numbers, self.wording + mix(self.scope)
+        is_cited = numbers.others > 0
+        np.add.at(content, numbers.all.row[is_cited], mix(numbers.all.digits[is_cited]))
+        # Rows of one side, day and amount are neighbours already.
+        is_start = run_starts(np.arange(len(self)) >= self.source_rows, self.day, self.amount)
+        rows, crowded = np.arange(len(self), dtype=np.int32), np.flatnonzero(in_long_run(is_start))
+        rows[crowded] = crowded.take(sort_order(run_numbers(is_start).take(crowded), content.take(crowded) >> 34))
+        is_start |= run_starts(content.take(rows))
+        first, place, count = (np.empty(len(self), np.int32) for _ in range(3))
+        first[rows], place[rows] = run_firsts(is_start), np.arange(len(self))
+        count[rows] = np.bincount(run_numbers(is_start)).take(run_numbers(is_start))
+        return Alike(rows, first, place - first, count)
+
+
+def _list_texts(arrays: RowArrays) -> pl.DataFrame:
+    """Return the reference and the description of every position."""
+    sides = [
+        frame.select("reference", description="description" if "description" in frame else pl.lit(None, pl.String))
+        for frame in arrays.input.valid
+    ]
+    return pl.concat([side.cast(pl.String) for side in sides], rechunk=True)
+
+
+def _order_rows(arrays: RowArrays, position: Ints, texts: pl.DataFrame) -> Ints:
+    """Sort positions by side, day, amount and text, and those that are equal in all four by id."""
+    text = texts.fill_null("").hash_rows().to_numpy().take(position) >> 32
+    columns: list[Ints | Mask] = [
+        position >= arrays.source_rows,
+        arrays.day.take(position),
+        arrays.amount.take(position),
+        text,
+    ]
+    order = sort_order(*columns)
+    position, is_start = position.take(order), run_starts(*(column.take(order) for column in columns))
+    tied = np.flatnonzero(in_long_run(is_start))
+    if len(tied):
+        by_id = sort_order(run_numbers(is_start).take(tied), arrays.id_rank(position.take(tied)))
+        position[tied] = position.take(tied.take(by_id))
+    return position
+
+
+def _number_scopes(unmatched: Batch, position: Ints) -> Sides:
+    """Number the scopes in the order of their first rows, since the engine's codes depend on the order given."""
+    arrays = unmatched.arrays
+    groups = Batch.by_scope(arrays, unmatched.as_mask())
+    code = np.empty(arrays.valid_rows, np.int32)
+    code[groups.position] = groups.code
+    code = code.take(position)
+    first_row = np.full(len(groups.starts), len(code))
+    np.minimum.at(first_row, code, np.arange(len(code)))
+    scope = np.argsort(np.argsort(first_row)).astype(np.int32).take(code)
+    source_rows = int(np.count_nonzero(position < arrays.source_rows))
+    rows = [np.bincount(side, minlength=len(first_row)) for side in np.split(scope, [source_rows])]
+    return Sides(source_rows, scope, np.array(rows))
+
+
+def _find_undone(arrays: RowArrays, position: Ints) -> Ints | None:
+    if arrays.blocked_pairs is None:
+        return None
+    blocked = arrays.blocked_pairs.select("position", pl.col("group").rank("dense").cast(pl.Int64))
+    undone = np.full(arrays.valid_rows, -1)
+    np.maximum.at(undone, blocked["position"].to_numpy(), blocked["group"].to_numpy())
+    return undone.take(position)

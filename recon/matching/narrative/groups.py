@@ -1,0 +1,243 @@
+"""Proposes groups: one row, the hub, with several rows of the other side.
+
+| A group is                                                          | As for                               |
+| ------------------------------------------------------------------- | ------------------------------------ |
+| A set of the hub's 12 likeliest partners that adds up to it         | Invoices less a credit note          |
+| A set of the 8 likeliest, all tied to it by text, that comes near   | The same, with a deduction           |
+| Up to 24 rows tied to it by text, one after another, that add up    | A month's invoices                   |
+| All rows that share a number with it, whatever they add up to       | A remittance advice; part payments   |
+| All rows of one day, or of one day and name, that add up to it      | A day's takings; a payroll           |
+
+Among many sets, one will add up by chance. So a set pays, in its `choice`, for all that could have been picked instead.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from recon import tuning
+from recon.batch.arrays import Ints, Mask, ranges, run_firsts, run_numbers, run_starts, sort_order
+from recon.matching.narrative.books import Books
+from recon.matching.narrative.candidates import find_pool_candidates
+from recon.matching.narrative.compare import Name, Number, Pairs
+from recon.matching.narrative.compete import Doubles
+from recon.matching.narrative.differences import Deduction
+from recon.matching.narrative.habits import Habits
+from recon.matching.narrative.proposals import Proposals
+from recon.matching.narrative.text import mix
+from recon.parallel import parallel_map
+
+MAX_POOL_ROWS = 12
+MAX_RUN_ROWS = 24
+MAX_GROUP_ROWS = 10_000
+_MAX_NEAR_POOL_ROWS = 8
+_MAX_SETS_PER_HUB = 8
+_MAX_NEAR_SHARE = 0.05
+_MIN_MEMBER_BITS = -9.0  # A row that is less likely than this to be a member, before amounts, is left out of the pool.
+_OTHER_SIGN_BITS = 3.0
+_MAX_GAIN_BY_NAME = 2.0
+_RUN_BITS = -3.0  # One group in eight is taken to be a run.
+_MAX_AMOUNT = 2**63 // (2 * MAX_GROUP_ROWS)  # No sum can wrap.
+
+
+class _Members(NamedTuple):
+    """Rows that may be part of a hub's total, in order of hub."""
+
+    hub: Ints
+    row: Ints
+    bits: Doubles  # The evidence of number, name and date.
+    number: Ints
+    is_tied: Mask  # It shares a number or a name with the hub.
+
+    def select(self, which: Ints | Mask) -> "_Members":
+        return _Members(*(column[which] for column in self))  # type: ignore[arg-type]
+
+
+class _Sets(NamedTuple):
+    hub: Ints
+    size: Ints
+    members: Ints  # Of all sets, end to end.
+    choice: Doubles
+
+
+def propose_groups(books: Books, habits: Habits, is_free: Mask, partner: Ints) -> Proposals:
+    """Propose groups of the free rows. A row that has a likely `partner` joins no other row's group."""
+    rows = np.flatnonzero(is_free & (books.amount != 0) & (np.abs(books.amount) <= _MAX_AMOUNT))
+    members = _list_members(books, habits, rows, partner)
+    alone = np.log2(habits.count_alone(books, members.row))
+    sets = [
+        *_search_pools(books, members, alone, [deduction for deduction, _ in habits.differences.list_deductions()]),
+        _gather_cited(members, alone, Number.SAME),
+        _gather_cited(members, alone, Number.SLIP),
+        *_search_runs(books, members.select(members.is_tied)),
+        *_gather_days(books, rows[partner.take(rows) < 0]),
+    ]
+    found = _Sets(*map(np.concatenate, zip(*sets, strict=True)))
+    return drop_repeats(Proposals.of_groups(books, *found))
+
+
+def drop_repeats(proposals: Proposals) -> Proposals:
+    """Of the proposals that have the same rows, keep the one whose choice costs least."""
+    order, is_best = np.argsort(-proposals.choice, kind="stable"), np.zeros(len(proposals), bool)
+    is_best[order.take(np.unique(proposals.contest.signature.take(order), return_index=True)[1])] = True
+    return proposals.select(is_best)
+
+
+def _list_members(books: Books, habits: Habits, rows: Ints, partner: Ints) -> _Members:
+    """List each hub's possible members, the likeliest first."""
+    pairs = Pairs.compare(books, *find_pool_candidates(books, rows, habits.tally.find_lag(0.5), MAX_POOL_ROWS))
+    bits = np.sum(habits.weigh_pairs(books, pairs, np.zeros(len(pairs))), axis=0)
+    is_opposite = (books.amount.take(pairs.source) < 0) != (books.amount.take(pairs.target) < 0)
+    bits -= _OTHER_SIGN_BITS * is_opposite
+    is_tied = pairs.shares_digits | ((pairs.name >= Name.PARTLY) & books.words.is_name.take(pairs.token))
+    hub, row = np.concatenate([pairs.source, pairs.target]), np.concatenate([pairs.target, pairs.source])
+    members = _Members(hub, row, *(np.tile(column, 2) for column in (bits, pairs.number, is_tied)))
+
+    is_likely = members.bits - np.log2(habits.count_alone(books, row)) > _MIN_MEMBER_BITS
+    # A row that is larger than the hub needs a credit note to make up for it, which only its text can make likely.
+    fits = members.is_tied | (np.abs(books.amount.take(row)) < np.abs(books.amount.take(hub)))
+    members = members.select(is_likely & fits & ((partner.take(row) < 0) | (partner.take(row) == hub)))
+    return members.select(sort_order(members.hub, np.rint(members.bits * -64).astype(np.int64)))
+
+
+def _search_pools(books: Books, members: _Members, alone: Doubles, deductions: list[Deduction]) -> list[_Sets]:
+    """Pools of one size have the same sets, so they are searched together, as the columns of a matrix."""
+    starts = np.flatnonzero(run_starts(members.hub))
+    pool_size = np.minimum(np.diff(starts, append=len(members.hub)), MAX_POOL_ROWS)
+    odds = np.exp2(members.bits)
+    is_beyond = np.arange(len(odds)) - run_firsts(run_starts(members.hub)) >= MAX_POOL_ROWS
+    # The odds of all rows without a partner add up to about their number. What is not listed must be elsewhere.
+    expected = np.exp2(alone.take(starts))
+    unlisted = np.maximum(expected - np.add.reduceat(odds, starts), expected / 16) + np.add.reduceat(
+        odds * is_beyond, starts
+    )
+
+    def search(task: tuple[int, Ints]) -> _Sets:
+        size, pools = task
+        index = starts.take(pools) + np.arange(size)[:, None]
+        pool, hub = members.select(index), members.hub.take(index[0])
+        total, is_source = books.amount.take(hub), hub < books.source_rows
+        near = [np.where(is_source, it.apply(total), it.undo(total)) for it in deductions]
+        chosen, column = _find_sums(books.amount.take(pool.row), total, near, pool.is_tied)
+        is_in = (chosen[:, None] >> np.arange(size) & 1).astype(bool)
+        pool, count = members.select(index.T.take(column, axis=0)), is_in.sum(axis=1)
+
+        ways = _sum_products(odds.take(index), unlisted.take(pools))
+        summed = (pool.bits * is_in).sum(axis=1)
+        gain = (pool.bits - alone.take(index[0]).take(column)[:, None]).clip(0) * (is_in & pool.is_tied)
+        gain = np.where(pool.number >= Number.SLIP, gain, np.minimum(gain, _MAX_GAIN_BY_NAME))
+        choice = np.log2(ways[1, column] / ways[count, column]) + summed - summed / count
+        choice += gain.sum(axis=1) - gain.max(axis=1)
+        # A row and its reversal would fit into any sum.
+        amounts = np.where(is_in, books.amount.take(pool.row), 0)
+        cancels = ((amounts[:, :, None] == -amounts[:, None, :]) & is_in[:, :, None]).any(axis=(1, 2))
+        order = sort_order(column, cancels, np.rint((choice + summed / count) * -64).astype(np.int64))
+        is_best = np.arange(len(order)) - run_firsts(run_starts(column.take(order))) < _MAX_SETS_PER_HUB
+        kept = order[is_best & ~cancels.take(order)]
+        return _Sets(hub.take(column[kept]), count[kept], pool.row[kept][is_in[kept]], choice[kept])
+
+    tasks = []
+    for size in range(2, MAX_POOL_ROWS + 1):
+        pools, step = np.flatnonzero(pool_size == size), max(tuning.SUBSET_SUMS_AT_A_TIME >> size, 16)
+        tasks += [(size, pools[start : start + step]) for start in range(0, len(pools), step)]
+    return parallel_map(search, tasks, rows=len(books))
+
+
+def _find_sums(amounts: Ints, total: Ints, near: list[Ints], is_tied: Mask) -> tuple[Ints, Ints]:
+    """Find the sets that make each column's total, and those that come nearest to it or to the totals `near` it.
+
+    Returns each set, as a bit for each line of `amounts`, beside its column.
+    """
+    sums = np.zeros((1 << len(amounts), len(total)), np.int64)
+    for place, line in enumerate(amounts):  # The sets with this row are those without it, plus its amount.
+        np.add(sums[: 1 << place], line, out=sums[1 << place : 2 << place])
+    found = [np.flatnonzero(sums == total)]
+
+    sets = np.arange(1 << min(len(amounts), _MAX_NEAR_POOL_ROWS))[:, None]
+    untied = (~is_tied << np.arange(len(amounts))[:, None]).sum(axis=0)
+    tied_sums = np.where((sets & untied == 0) & (np.bitwise_count(sets) > 1), sums[: len(sets)], 2**62)
+    for sought in (total, *near):
+        distance = np.abs(tied_sums - sought)
+        least = distance.min(axis=0)
+        found.append(np.flatnonzero((distance == least) & (least < _MAX_NEAR_SHARE * np.abs(total))))
+    chosen, column = np.divmod(np.unique(np.concatenate(found)), len(total))
+    is_group = np.bitwise_count(chosen) > 1
+    return chosen[is_group], column[is_group]
+
+
+def _sum_products(odds: Doubles, unlisted: Doubles) -> Doubles:
+    """Sum, over all sets of each size, the product of their rows' odds. `unlisted` is spread over many further rows."""
+    sums = unlisted ** np.arange(len(odds) + 1)[:, None] / _factorials()[: len(odds) + 1, None]
+    for line in odds:
+        sums[1:] += sums[:-1] * line
+    return sums
+
+
+@functools.cache
+def _factorials() -> Doubles:
+    return np.array([math.factorial(count) for count in range(MAX_POOL_ROWS + 1)], np.float64)
+
+
+def _search_runs(books: Books, members: _Members) -> list[_Sets]:
+    """Find the rows that follow one another in time and add up, as when a month's invoices are paid together."""
+    members = members.select(sort_order(members.hub, members.row))
+    sum_before = np.insert(np.cumsum(books.amount.take(members.row)), 0, 0)  # It may wrap, but differences are right.
+    total, start, found = books.amount.take(members.hub), np.arange(len(members.hub)), []
+    for size in range(3, MAX_RUN_ROWS + 1):
+        start = start[start + size <= len(total)]
+        start = start[members.hub.take(start) == members.hub.take(start + size - 1)]
+        if not len(start):
+            break
+        hit = start[sum_before.take(start + size) - sum_before.take(start) == total.take(start)]
+        sizes = np.full(len(hit), size)
+        found.append(
+            _Sets(members.hub.take(hit), sizes, members.row.take(ranges(hit, sizes)), np.full(len(hit), _RUN_BITS))
+        )
+    return found
+
+
+def _gather_cited(members: _Members, alone: Doubles, least: Number) -> _Sets:
+    """Take all rows that share a number with the hub. Each further one that is cited makes the group likelier."""
+    is_cited = (members.number >= least) & (members.number != Number.SAME_SHORT)
+    hub, row, bits = (column[is_cited] for column in members[:3])
+    starts, gain = np.flatnonzero(run_starts(hub)), (bits - alone[is_cited]).clip(0)
+    size = np.diff(starts, append=len(hub))
+    choice = np.add.reduceat(gain, starts) - np.maximum.reduceat(gain, starts) + np.log2(size)
+    is_group = (size > 1) & (size <= MAX_GROUP_ROWS)
+    return _Sets(hub.take(starts)[is_group], size[is_group], row[np.repeat(is_group, size)], choice[is_group])
+
+
+def _gather_days(books: Books, rows: Ints) -> list[_Sets]:
+    """Total each side's rows by day, and by day and word token, and look each total up among the other side's rows."""
+    line, place = np.nonzero(books.words.tokens.take(rows, axis=0))
+    wordings: list[tuple[Ints, Ints | Mask]] = [
+        (rows, np.zeros(len(rows), np.int64)),
+        (rows, books.amount.take(rows) < 0),
+        (rows, books.wording.take(rows) >> 40),
+        (rows.take(line), books.words.tokens[rows.take(line), place]),
+    ]
+
+    def make_keys(row: Ints, amount: Ints, is_target: Mask) -> Ints:
+        return mix(mix(amount) + (2 * books.scope.take(row) + is_target).astype(np.uint64))
+
+    hub_keys = make_keys(rows, books.amount.take(rows), rows >= books.source_rows)
+    order = np.argsort(hub_keys, kind="stable")
+    hubs, hub_keys = rows.take(order), hub_keys.take(order)
+
+    def gather(row: Ints, key: Ints | Mask) -> _Sets:
+        columns: list[Ints | Mask] = [row >= books.source_rows, books.scope.take(row), books.day.take(row), key]
+        order = sort_order(*columns)
+        row, is_start = row.take(order), run_starts(*(column.take(order) for column in columns))
+        starts, size = np.flatnonzero(is_start), np.bincount(run_numbers(is_start))
+        total, is_group = np.add.reduceat(books.amount.take(row), starts), (size > 2) & (size <= MAX_GROUP_ROWS)
+        starts, size = starts[is_group], size[is_group]
+        sought = make_keys(row.take(starts), total[is_group], row.take(starts) < books.source_rows)
+        first = np.searchsorted(hub_keys, sought)
+        count = np.searchsorted(hub_keys, sought, "right") - first
+        count[count > _MAX_SETS_PER_HUB] = 0
+        starts, size = np.repeat(starts, count), np.repeat(size, count)
+        return _Sets(hubs.take(ranges(first, count)), size, row.take(ranges(starts, size)), np.zeros(len(size)))
+
+    return [gather(*wording) for wording in wordings]

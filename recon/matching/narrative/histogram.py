@@ -1,0 +1,46 @@
+"""Histograms that are smoothed as much as their own counts call for."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from recon.batch.arrays import Ints
+from recon.matching.narrative.compete import Doubles
+
+_WIDTHS = (0.01, 1, 3, 9, 27)  # In bins.
+_ROUNDS = 12
+
+
+class Smoothed(NamedTuple):
+    """Counts, each spread over its neighbours.
+
+    The spread is the blend of bell curves under which each count is best foretold by all the others. So a thousand lags
+    of exactly 2 days stay a spike, and ten lags between 5 and 50 days become one low hill.
+    """
+
+    counts: Doubles
+    kept: float  # The share of a count that stays in its own bin.
+
+    @classmethod
+    def of(cls, counts: Doubles) -> "Smoothed":
+        kernels, seen = _bell_curves(), np.flatnonzero(counts > 0.01)
+        reach = kernels.shape[1] // 2
+        blurred = np.array([np.convolve(counts, kernel)[reach:-reach] for kernel in kernels])
+        by_others = np.maximum(blurred[:, seen] - kernels[:, [reach]] * np.minimum(counts[seen], 1), 0) + 1e-9
+        blend = np.full(len(kernels), 1 / len(kernels))
+        for _ in range(_ROUNDS):
+            credit = blend[:, None] * by_others
+            blend = (credit / credit.sum(axis=0)) @ counts[seen] + 0.5
+            blend /= blend.sum()
+        return cls(blend @ blurred, float(blend @ kernels[:, reach]))
+
+    def without_own(self, place: Ints, own: Doubles | float) -> Doubles:
+        """Return the counts at some bins, less what each asker has put there itself."""
+        return np.maximum(self.counts.take(place) - own * self.kept, 0)
+
+
+@functools.cache
+def _bell_curves() -> Doubles:
+    curves: Doubles = np.exp(-0.5 * (np.arange(-80, 81) / np.array(_WIDTHS)[:, None]) ** 2)
+    return curves / curves.sum(axis=1, keepdims=True)

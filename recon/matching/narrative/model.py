@@ -1,0 +1,167 @@
+"""Fits the model to the books: the steps from rows to proposals with probabilities."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from recon.batch.arrays import Ints, Mask, run_firsts, run_starts, sort_order
+from recon.matching.narrative.books import Books
+from recon.matching.narrative.candidates import find_candidates, find_evident_pairs
+from recon.matching.narrative.compare import Name, Number
+from recon.matching.narrative.compete import Doubles, Outcome, probability_of
+from recon.matching.narrative.groups import drop_repeats, propose_groups
+from recon.matching.narrative.habits import Expectations, Habits, Tally, Weights
+from recon.matching.narrative.proposals import Proposals
+
+_MIN_EVIDENT_BITS = 12.0
+_MIN_BITS_TO_COMPETE = -8.0
+_MIN_BITS_TO_KEEP = -14.0  # A proposal this weak is not weighed again as the habits change.
+_SURE = 0.98
+_LATER_CLAIM_BITS = 8.0
+_MAX_DAYS_TO_A_DUPLICATE = 20  # A later one may be the next month's payment.
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """Proposals, with their weights and with how they fared against one another."""
+
+    proposals: Proposals
+    weights: Weights
+    outcome: Outcome
+
+    @classmethod
+    def reach(cls, proposals: Proposals, weights: Weights) -> "Verdicts":
+        return cls(proposals, weights, proposals.contest.decide(weights.decisive))
+
+    def select(self, is_kept: Mask) -> "Verdicts":
+        outcome = Outcome(*(column[is_kept] for column in self.outcome))  # type: ignore[arg-type]
+        return Verdicts(self.proposals.select(is_kept), self.weights.select(is_kept), outcome)
+
+
+@dataclass(frozen=True)
+class Model:
+    books: Books
+    habits: Habits
+    evident: Verdicts  # Pairs that have no rival.
+    contested: Verdicts
+
+    @classmethod
+    def fit(cls, books: Books, expected: Expectations, earlier: Tally | None = None, keep_all: bool = False) -> "Model":
+        """Learn the habits and weigh the proposals in turn, each from the other: expectation-maximisation.
+
+        `earlier` is what other rows of the same books have shown. With `keep_all`, even hopeless pairs are listed.
+        """
+        earlier = earlier or Tally.empty()
+        evident = _settle_evident_pairs(books, expected, earlier, _MIN_EVIDENT_BITS if not keep_all else np.inf)
+        is_open = np.ones(len(books), bool)
+        is_open[evident.pairs.source] = is_open[evident.pairs.target] = False
+        fit = _Fit(books, evident, earlier, expected)
+
+        rows = np.flatnonzero(is_open)
+        fit.learn(fit.propose_pairs(rows), rounds=2)
+        fit.drop_noise()
+        every_pair = fit.propose_pairs(rows)
+        fit.learn(every_pair, rounds=1)
+        for _ in range(2):
+            pairs = fit.proposals.select(fit.proposals.size == 1)
+            fit.learn(Proposals.concat(pairs, fit.propose_groups(is_open)), rounds=2)
+        if keep_all:
+            fit.learn(Proposals.concat(every_pair, fit.proposals.select(fit.proposals.size > 1)), rounds=0)
+
+        books, habits = fit.books, fit.habits
+        weights = habits.weigh(books, evident, np.ones(len(evident)))
+        unrivalled = Outcome(probability_of(weights.total), np.ones(len(evident), bool), np.zeros(len(evident)))
+        contested = fit.weigh()
+        is_kept = (contested.total > _MIN_BITS_TO_COMPETE) | keep_all
+        verdicts = Verdicts.reach(fit.proposals.select(is_kept), contested.select(is_kept))
+        return cls(books, habits, Verdicts(evident, weights, unrivalled), verdicts)
+
+
+def _settle_evident_pairs(books: Books, expected: Expectations, earlier: Tally, min_bits: float) -> Proposals:
+    """Most rows have one plain partner. Setting those aside first keeps the wider search small."""
+    found = Proposals.of_pairs(books, *find_evident_pairs(books))
+    pairs = found.pairs
+    is_plain = (pairs.number == Number.SAME) | ((pairs.name == Name.SAME) & (pairs.number == Number.NONE))
+    tally = earlier + Tally.count(books, pairs, is_plain.astype(np.float64))
+    weights = Habits.assume(books, tally, int(is_plain.sum()), expected).weigh(books, found, is_plain * 1.0)
+    return found.select(is_plain & (weights.total >= min_bits))
+
+
+class _Fit:
+    """The habits, and the probabilities of the proposals, as they stand between rounds."""
+
+    def __init__(self, books: Books, evident: Proposals, earlier: Tally, expected: Expectations) -> None:
+        self.books, self.evident, self.has_groups = books, evident, False
+        self.known = earlier + Tally.count(books, evident.pairs, np.ones(len(evident)))
+        self.habits = Habits.assume(books, self.known, len(evident), expected)
+        self.proposals, self.probability = evident.select(np.zeros(len(evident), bool)), np.zeros(0)
+
+    @property
+    def usual_lag(self) -> int:
+        return self.habits.tally.find_lag(0.5) if self.habits.tally.lags.sum() > 3 else self.habits.expected.lag
+
+    def propose_pairs(self, rows: Ints) -> Proposals:
+        deductions = [deduction for deduction, _ in self.habits.differences.list_deductions()]
+        return Proposals.of_pairs(self.books, *find_candidates(self.books, rows, self.usual_lag, deductions))
+
+    def learn(self, proposals: Proposals, rounds: int) -> None:
+        self.proposals, self.probability = proposals, self._carry_over(proposals)
+        for _ in range(rounds):
+            total = self.weigh().total
+            is_kept = total > _MIN_BITS_TO_KEEP
+            self.proposals = proposals = self.proposals.select(is_kept)
+            total = total[is_kept]
+            competes = total > _MIN_BITS_TO_COMPETE
+            if not self.has_groups:  # A part of a group would be taken for a pair that differs by much.
+                competes &= proposals.differs_by_under(0.25)
+            rivals = proposals.select(competes)
+            probability = rivals.contest.decide(total[competes]).probability
+            self.habits = self.habits.relearn(self.books, rivals, probability, self.known, len(self.evident))
+            self.probability = np.zeros(len(proposals))
+            self.probability[competes] = probability
+
+    def weigh(self) -> Weights:
+        weights = self.habits.weigh(self.books, self.proposals, self.probability)
+        return weights._replace(date=weights.date - _LATER_CLAIM_BITS * _is_later_claim(self.books, self.proposals))
+
+    def _carry_over(self, proposals: Proposals) -> Doubles:
+        """Return the probability at which each of these proposals is in the habits' counts."""
+        is_counted = self.probability > 1e-3
+        counted = np.append(self.proposals.select(is_counted).contest.signature, np.uint64(0))
+        order, signature = np.argsort(counted), proposals.contest.signature
+        place = order.take(np.searchsorted(counted.take(order), signature), mode="clip")
+        own: Doubles = np.append(self.probability[is_counted], 0).take(place) * (counted.take(place) == signature)
+        return own
+
+    def drop_noise(self) -> None:
+        sure = Proposals.concat(self.evident, self.proposals.select(self.probability > 0.5)).pairs
+        self.books = replace(self.books, words=self.books.words.without_noise(sure.source, sure.target))
+
+    def propose_groups(self, is_open: Mask) -> Proposals:
+        """Keep the groups that are not ruled out, and look for more among the rows that are not sure of a partner."""
+        proposals, is_sure = self.proposals, self.probability > _SURE
+        is_free = is_open.copy()
+        is_free[proposals.select(is_sure & proposals.is_balanced).contest.row] = False
+        near = proposals.select(is_sure & proposals.differs_by_under(0.05))
+        partner, hubs = np.full(len(self.books), -1), near.spread(near.hub)
+        members = near.pairs.source + near.pairs.target - hubs
+        partner[members], partner[hubs] = hubs, members
+        found, self.has_groups = propose_groups(self.books, self.habits, is_free, partner), True
+        return drop_repeats(Proposals.concat(proposals.select((proposals.size > 1) & (self.probability > 1e-4)), found))
+
+
+def _is_later_claim(books: Books, proposals: Proposals) -> Mask:
+    """Of the rows that cite one row with its whole amount, the first is its partner, and later ones are duplicates."""
+    first = proposals.pairs.select(proposals.starts)
+    claim = np.flatnonzero((proposals.size == 1) & proposals.is_balanced & (first.number == Number.SAME))
+    source, target = first.source.take(claim), first.target.take(claim)
+    is_later = np.zeros(len(proposals), bool)
+    for cited, citing in ((source, target), (target, source)):
+        _, same_row, claims = np.unique(citing, return_inverse=True, return_counts=True)
+        day: Ints = books.day.take(citing)
+        order = sort_order(cited, day)
+        earliest = order.take(run_firsts(run_starts(cited.take(order))))
+        days_later = day.take(order) - day.take(earliest)
+        is_repeat = (days_later > 0) & (days_later <= _MAX_DAYS_TO_A_DUPLICATE)
+        is_later[claim.take(order)] |= is_repeat & (claims.take(same_row.take(order)) == 1)
+    return is_later
