@@ -48,8 +48,8 @@ STATED: Dtypes = {
     "line": pl.Int64(),
     "date": pl.Date(),  # The day of a balance.
     "stated": pl.String(),  # A plain number, such as -1234.5.
-    # Null, unless the figure is not one of the rows, so that only the parser can find it. Examples are a count of
-    # records, and a total that takes in balances or entries that are not booked.
+    # What the connector finds in its place, since a total may be of records, or of one column, and not of the rows.
+    # It is null only for a balance, which is then checked against the rows.
     "found": pl.String(),
 }
 

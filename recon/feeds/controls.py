@@ -20,6 +20,8 @@ from recon.schema import balance_columns, control_columns
 
 MAX_BREAKS_LISTED = 1000  # For each account and file.
 
+_Ends = dict[str, dict[str, Any]]  # A statement's balances, as rows of STATED by their `figure`.
+
 
 class _Control(NamedTuple):
     origin: str | None
@@ -70,8 +72,7 @@ class Controller:
         if chunk.stated is not None:
             self._stated.append(chunk.stated)
             self._needs_sums |= chunk.stated["found"].has_nulls() or not self._is_table
-        is_file = bool(chunk.conventions) and ("format", "JSON Lines") not in chunk.conventions
-        if self._needs_sums or (is_file and not self._is_whole):
+        if self._needs_sums or (self._is_table and not self._is_whole):  # A table's balances may come at its end.
             self._ranges.add(chunk, rows)
         if balance is not None:
             figures = rows.select("amount", "date", balance=balance)
@@ -123,67 +124,59 @@ class Controller:
 
     def _check_statement(self, figures: list[dict[str, Any]], courses: list[Course]) -> None:
         first = figures[0]
-        currency = (first["currency"] or "").strip().upper() or None
-        range_ = (first["file"], first["first_row"] or 0, first["rows"] or 0)
-        sums = self._ranges.add_up(*range_, currency if self._is_table else None)
-        currency = currency or sums.currency or (self._feed.currency_code or "").strip().upper() or None
+        currency = _as_code(first["currency"])
+        rows = (first["file"], first["first_row"] or 0, first["rows"] or 0)
+        sums = self._ranges.add_up(*rows, currency if self._is_table else None)
+        currency = currency or sums.currency or _as_code(self._feed.currency_code)
         where = (first["file"], first["account"], currency)
         ends = {it["figure"]: it for it in figures if it["figure"] in ("opening", "closing", "implied")}
-        for figure in figures:
-            if figure["figure"] == "interim":
-                self._note(
-                    where, "opening_closing", Decimal(figure["stated"]), Decimal(figure["found"]), figure["line"]
-                )
-            elif figure["figure"] not in ends:
-                is_count = figure["figure"].endswith("count")
-                if figure["found"] is not None:
-                    found = Decimal(figure["found"])
-                else:
-                    found = (
-                        Decimal(sums.find(figure["figure"])) if is_count else self._money(sums.find(figure["figure"]))
-                    )
-                self._note(where, "count" if is_count else "total", Decimal(figure["stated"]), found, figure["line"])
+        for it in figures:
+            if it["figure"] not in ends:
+                kind = "count" if it["figure"].endswith("count") else "total"
+                kind = "opening_closing" if it["figure"] == "interim" else kind
+                self._note(where, kind, Decimal(it["stated"]), Decimal(it["found"]), it["line"])
         if ends:
-            self._check_ends(where, ends, sums, courses)
+            own = [it for it in courses if None in (currency, it.account[1]) or currency == it.account[1]]
+            sign = self._check_ends(where, ends, sums, own)
+            if not own:  # A running balance has said already where the file starts and ends.
+                self._note_balances(where, ends, sums, sign)
 
-    def _check_ends(
-        self, where: tuple[Any, ...], ends: dict[str, dict[str, Any]], sums: RangeSums, courses: list[Course]
-    ) -> None:
-        """Check that the rows lead from the opening balance to the closing one. A running balance may supply either."""
-        opening, closing = (Decimal(ends[it]["stated"]) if it in ends else None for it in ("opening", "closing"))
-        last = ends.get("closing") or ends["opening"]
-        moved, sign = self._money(sums.find("total")), 1
-        own = [it for it in courses if where[2] in (None, it.account[1]) or it.account[1] is None]
-        if opening is None and closing is not None and last["found"] is not None:
-            # An intraday report has its own check, and is no link in the chain of statements.
-            self._note(where, "opening_closing", closing, Decimal(last["found"]), last["line"])
-            return
+    def _check_ends(self, where: tuple[Any, ...], ends: _Ends, sums: RangeSums, courses: list[Course]) -> int:
+        """Check that the rows lead from the opening balance to the closing one. A running balance may supply either.
+
+        Return -1 if money in lowers the balance, as it does in the export of a card or a ledger, and otherwise 1.
+        """
+        opening, closing = _stated(ends, "opening"), _stated(ends, "closing")
+        last, moved, sign = ends.get("closing") or ends["opening"], self._money(sums.total), 1
         if opening is not None and closing is not None:
-            if self._is_table and opening - moved == closing != opening:  # The balance of a card, or of a ledger.
-                sign = -1
+            sign = -1 if self._is_table and opening - moved == closing != opening else 1
             found = opening + sign * moved if last["found"] is None else Decimal(last["found"])
             self._note(where, "opening_closing", closing, found, last["line"])
-        elif len(own) == 1:
-            running = self._money(own[0].closing if opening is None else own[0].opening)
+        elif len(courses) == 1:
+            running = self._money(courses[0].closing if opening is None else courses[0].opening)
             self._note(where, "opening_closing", Decimal(last["stated"]), running, last["line"])
-        if own:
-            return
-        basis = "statement" if opening is not None and not self._is_table else "rows"
-        if "implied" in ends:
-            opening = Decimal(ends["implied"]["stated"])
-        elif opening is None or closing is None:
-            basis = "guess" if self._is_table else basis
-            opening = closing - moved if opening is None and closing is not None else opening
-        days = [ends.get(it, {}).get("date") for it in ("implied" if "implied" in ends else "opening", "closing")]
-        balances = (None if it is None else self._round(it * sign * self._feed.sign) for it in (opening, closing))
-        currency = where[2] if self._feed.currency is not None else None
-        scope = tuple(
-            where[1] if name == "account" and it is None else it for name, it in zip(self._by, sums.scope, strict=True)
+        return sign
+
+    def _note_balances(self, where: tuple[Any, ...], ends: _Ends, sums: RangeSums, sign: int) -> None:
+        """Note where a statement starts and ends, with the sign of the rows."""
+        origin, account, currency = where
+        start = ends.get("opening") or ends.get("implied") or ends["closing"]
+        opening, closing = Decimal(start["stated"]), _stated(ends, "closing")
+        if start["figure"] == "closing":
+            opening -= self._money(sums.total)
+        if self._is_table:
+            basis = "rows" if len(ends) > 1 else "guess"
+        else:
+            basis = "statement" if "opening" in ends else "rows"
+        first_day = start["date"] or sums.first_day
+        last_day = ends.get("closing", {}).get("date") or sums.last_day or first_day
+        scope = (
+            account if name == "account" and it is None else it for name, it in zip(self._by, sums.scope, strict=True)
         )
-        line = (ends.get("opening") or last)["line"]
-        days = [days[0] or sums.first_day or days[1], days[1] or sums.last_day or days[0]]
+        balances = (None if it is None else self._round(it * sign * self._feed.sign) for it in (opening, closing))
+        about = (origin, account, None if self._feed.currency is None else currency, start["number"], start["line"])
         self._balances.append(
-            _Balances._make((*where[:2], currency, last["number"], line, *balances, *days, basis, scope))
+            _Balances._make((*about, *balances, first_day or last_day, last_day, basis, tuple(scope)))
         )
 
     def _note(self, where: tuple[Any, ...], kind: str, stated: Decimal, found: Decimal, line: int | None) -> None:
@@ -200,6 +193,14 @@ class Controller:
         if abs(units) >= 10**38:
             raise ReconError(f"A file states the figure {value:f}, which is too large for scale {self._scale}.")
         return self._money(units)
+
+
+def _stated(ends: _Ends, figure: str) -> Decimal | None:
+    return Decimal(ends[figure]["stated"]) if figure in ends else None
+
+
+def _as_code(currency: str | None) -> str | None:
+    return (currency or "").strip().upper() or None
 
 
 def _to_date(days: int) -> date | None:

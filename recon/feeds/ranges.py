@@ -13,25 +13,15 @@ from polars import col
 from recon.connectors.base import Chunk
 from recon.feeds.running_balance import list_files
 
-_SUMMED = ("credits", "debits", "credit_count", "debit_count", "count")
-
 
 class RangeSums(NamedTuple):
-    """The sums of some neighbouring rows. Money is in units, with the sign that the file gives it."""
+    """What some neighbouring rows come to."""
 
     currency: str | None = None  # None unless all have the same.
-    credits: int = 0
-    debits: int = 0
-    credit_count: int = 0
-    debit_count: int = 0
-    rows: int = 0
+    total: int = 0  # In units, with the sign that the file gives it.
     first_day: date | None = None
     last_day: date | None = None
     scope: tuple[str | None, ...] = ()  # The first row's value in each `by` column.
-
-    def find(self, figure: str) -> int:
-        sums = {"total": self.credits - self.debits, "turnover": self.credits + self.debits, "count": self.rows}
-        return sums[figure] if figure in sums else int(getattr(self, figure))
 
 
 class Ranges:
@@ -61,11 +51,7 @@ class Ranges:
         pieces = rows.select(
             "row",
             "currency",
-            credits=amount.clip(0),
-            debits=(amount * -1).clip(0),
-            credit_count=amount > 0,
-            debit_count=amount < 0,
-            count=True,
+            total=amount,
             first_day=day,
             last_day=day,
             **{f"by {name}": pl.selectors.by_name(name) for name in self._by},
@@ -82,22 +68,20 @@ class Ranges:
         pieces = [it for _, it in self._finished[slice(*ends)] if currency is None or it.currency in (currency, None)]
         if not pieces:
             return RangeSums(scope=(None,) * len(self._by))
-        currencies, *sums, first_days, last_days, scopes = zip(*pieces, strict=True)
+        currencies, totals, first_days, last_days, scopes = zip(*pieces, strict=True)
         days = (pick(filter(None, each), default=None) for pick, each in ((min, first_days), (max, last_days)))
-        return RangeSums._make(
-            (currencies[0] if len(set(currencies)) == 1 else None, *map(sum, sums), *days, scopes[0])
-        )
+        return RangeSums._make((currencies[0] if len(set(currencies)) == 1 else None, sum(totals), *days, scopes[0]))
 
     def _finish(self) -> list[tuple[int, RangeSums]]:
         if not self._pieces:
             return []
         pieces = self._join(pl.concat(self._pieces, how="vertical_relaxed"), list(self._file_starts))
         pieces = pieces.with_columns(col(f"by {name}").cast(pl.String) for name in self._by).sort("row")
-        return [(row[0], RangeSums._make((*row[1:9], row[9:]))) for row in pieces.iter_rows()]
+        return [(row[0], RangeSums._make((*row[1:5], row[5:]))) for row in pieces.iter_rows()]
 
     def _join(self, pieces: pl.DataFrame, files: Sequence[str]) -> pl.DataFrame:
         cuts = sorted({self._file_starts[name] + row for name in files for row in (0, *self._bounds[name])})
         part = pl.Series("part", np.searchsorted(cuts, pieces["row"].to_numpy(), "right"))
-        values = [col("row").first(), col(_SUMMED).sum(), col("first_day").min(), col("last_day").max()]
+        values = [col("row").first(), col("total").sum(), col("first_day").min(), col("last_day").max()]
         joined = pieces.with_columns(part).group_by("part", "currency", maintain_order=True)
         return joined.agg(*values, *(col(f"by {name}").first() for name in self._by)).select(pieces.columns)

@@ -29,6 +29,7 @@ from recon.parallel import cached
 MAX_ACCOUNTS = 10_000  # In one file. With more, only the file as a whole is followed.
 MAX_BREAKS = 100_000  # So many broken links of an account are kept. The others are only counted.
 
+_INDEX = "index of the row"
 NO_DAY = np.iinfo(np.int32).min
 Numbers = NDArray[np.int64]
 
@@ -247,11 +248,14 @@ class RunningBalances:
             rows["date"].to_physical().fill_null(NO_DAY).to_numpy(),
         )
         lines = _LineNumbers(chunk)
+        one_account = accounts[:1] if all(it.eq_missing(it[:1]).all() for it in accounts) else None
         for name, start, end in list_files(chunk):
             if name != self._file:
                 self._settle()
                 self._file = name
-            self._add_rows(arrays, slice(start, end), accounts[start:end], lines)
+            self._add_rows(
+                arrays, slice(start, end), accounts[start:end] if one_account is None else one_account, lines
+            )
 
     def finish(self) -> dict[str, list[Course]]:
         """Return the courses of each file that has balances."""
@@ -259,26 +263,26 @@ class RunningBalances:
         return self._settled
 
     def _add_rows(self, arrays: _Rows, at: slice, accounts: pl.DataFrame, lines: "_LineNumbers") -> None:
+        """`accounts` has a row for each of the rows `at`, or just one if they are all alike."""
+
         def feed(chain: _Chain, index: slice | NDArray[np.integer]) -> None:
             chain.add(_take(arrays, index), lambda: lines.numbers[index])
 
-        first = accounts.row(0) if accounts.width else ()
-        is_uniform = [column.eq_missing(column[:1]).all() for column in accounts]
-        if self._whole is None:
-            self._whole = _Chain(first)
-        if self._accounts == {} and not (all(is_uniform) and first == self._whole.account):
+        groups: list[tuple[tuple[Any, ...], Any]] = [(accounts.row(0) if accounts.width else (), at)]
+        if accounts.height > 1:
+            found = accounts.with_row_index(_INDEX, at.start).group_by(accounts.columns, maintain_order=True).all()
+            found = found.head(MAX_ACCOUNTS + 1)
+            groups = list(zip(found.drop(_INDEX).rows(), (it.to_numpy() for it in found[_INDEX]), strict=True))
+        self._whole = self._whole or _Chain(groups[0][0])
+        keys = {self._whole.account, *(key for key, _ in groups)}
+        if self._accounts == {} and len(keys) > 1:
             self._accounts[self._whole.account] = copy.deepcopy(self._whole)  # So far, the file was that one account.
+        if self._accounts and len(keys | self._accounts.keys()) > MAX_ACCOUNTS:
+            self._accounts = None
         if self._accounts:
-            groups = (
-                accounts.with_row_index("index of row", at.start).group_by(accounts.columns, maintain_order=True).all()
-            )
-            if groups.height + len(self._accounts) > 2 * MAX_ACCOUNTS or len(self._accounts) > MAX_ACCOUNTS:
-                self._accounts = None
-            else:
-                for key, index in zip(groups.drop("index of row").rows(), groups["index of row"], strict=True):
-                    feed(self._accounts.setdefault(key, _Chain(key)), index.to_numpy())
-        known = zip(self._whole.account, first, is_uniform, strict=True)
-        self._whole.account = tuple(ours if is_same and ours == theirs else None for ours, theirs, is_same in known)
+            for key, index in groups:
+                feed(self._accounts.setdefault(key, _Chain(key)), index)
+        self._whole.account = tuple(it[0] if len(set(it)) == 1 else None for it in zip(*keys, strict=True))
         feed(self._whole, at)
 
     def _settle(self) -> None:

@@ -2,6 +2,7 @@
 
 import random
 
+import polars as pl
 import pytest
 
 import recon
@@ -72,3 +73,16 @@ def test_files_that_change_their_ways(seed, tmp_path):
         statement(tmp_path / f"bank{number}.csv", *stretches)
     columns = rng.choice([{}, {}, {"debit": "amount", "credit": "credit"}])
     assert_same_both_ways(recon.Feed(tmp_path / "bank*.csv", **columns))
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_controls_are_the_same_in_partitions(tmp_path, thresholds, kind):
+    """The first file lacks a line, and the file of the third day is missing."""
+    for day in (1, 2, 4):
+        numbers = [n for n in range(100 * day, 100 * day + 100) if n != 170]
+        rows = pl.DataFrame({"reference": [f"R{n}" for n in numbers], "amount": 1, "balance": numbers})
+        getattr(rows.with_columns(date=pl.date(2026, 3, day)), f"write_{kind}")(tmp_path / f"bank{day}.{kind}")
+    streamed, whole = (run(tmp_path / f"bank*.{kind}", **options) for options in ({"memory_limit": 1}, {}))
+    assert_same(streamed, whole, ["controls"])
+    failed = streamed.controls.filter(holds=False).select("kind", "stated", "found").collect()
+    assert failed.rows() == [("running_balance", 171, 170), ("continuity", 399, 299)]
