@@ -184,15 +184,19 @@ class Outliner:
         self._add_titles(lines.chunk)
         kinds = pl.Series("kind", dtype=_KIND).clear(frame.height).scatter(odd["position"] - lines.start, odd["kind"])
         if frame.height:
-            frame = self._add_amounts(frame.with_columns(kinds), parsed)
+            frame = self._add_amounts(frame.hstack([kinds]), parsed)
         if odd["kind"].is_in(["empty", "remark"]).any():
             frame = frame.filter(~col("kind").is_in(["empty", "remark"]).fill_null(False))
         if frame.is_empty():
             return
-        frame = frame.with_columns(is_row=col("kind").ne_missing("doubt"), rows_of_day=0)
-        frame = self._mark_suspects(frame) if has_unnamed else frame.with_columns(is_suspect=~col("is_row"))
+        # Columns are added with `hstack`, since `with_columns` would first copy all the text into one piece.
+        frame = frame.hstack([frame["kind"].ne_missing("doubt").alias("is_row")])
+        is_suspect, rows_of_day = ~frame["is_row"], np.zeros(frame.height, np.int32)
+        if has_unnamed:
+            is_suspect |= frame["kind"].eq_missing("unnamed") & self._pick_unnamed(frame, rows_of_day)
+        frame = frame.hstack([is_suspect.alias("is_suspect"), pl.Series("rows_of_day", rows_of_day)])
         self._count_cells(frame)
-        suspects = frame.filter("is_suspect")
+        suspects = frame[is_suspect.arg_true()]
         self._lines_in_doubt += suspects.height
         if self._lines_in_doubt > MAX_LINES_IN_DOUBT:
             raise ReconError(
@@ -232,39 +236,38 @@ class Outliner:
             if (key := (signs.names[n], self._decimals)) not in known:
                 known[key] = parse_amounts(frame[str(n)], self._decimals)
             parsed[n] = self._take_mark(known[key], frame["file"])
-        frame = frame.with_columns(each["units"].fill_null(0).alias(f"amount {n}") for n, each in parsed.items())
+        amounts = {n: each["units"].fill_null(0).alias(f"amount {n}") for n, each in parsed.items()}
+        amount, first = amounts[signs.amounts[0]], parsed[signs.amounts[0]]
         if signs.credits or signs.debits:
-            credit, debit = (
-                col(f"amount {it[0]}") if it else pl.lit(0, pl.Int64) for it in (signs.credits, signs.debits)
-            )
-            return frame.with_columns(credit=credit, debit=debit)
-        amount, first = col(f"amount {signs.amounts[0]}"), parsed[signs.amounts[0]]
-        is_debit = amount < 0
-        if signs.directions:
-            word = cell_at(signs.directions[0]).str.strip_chars().str.to_lowercase()
-            is_debit = word.is_in(options.debit_words).fill_null(False)
-        elif options.unmarked == "debit":
-            is_debit = pl.lit(first["direction"].ne_missing(1) if "direction" in first.columns else True)
-        return frame.with_columns(credit=amount * ~is_debit, debit=amount * is_debit)
+            credit, debit = (amounts[it[0]] if it else amount * 0 for it in (signs.credits, signs.debits))
+        else:
+            if signs.directions:
+                word = frame[str(signs.directions[0])].str.strip_chars().str.to_lowercase()
+                credit = amount.set(word.is_in(options.debit_words).fill_null(False), 0)
+            elif options.unmarked == "debit":
+                credit = amount.set(first["direction"].ne_missing(1), 0) if "direction" in first.columns else amount * 0
+            else:
+                credit = amount.clip(0)
+            debit = amount - credit
+        return frame.hstack([*amounts.values(), credit.alias("credit"), debit.alias("debit")])
 
-    def _mark_suspects(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """Add `is_suspect` for lines in doubt, and for unnamed ones that end a file or add up their day."""
-        is_doubt, is_unnamed = col("kind").eq_missing("doubt"), col("kind").eq_missing("unnamed")
-        rows = frame.select("file", "credit", "debit", *map(str, self._signs.dates[:1])).filter(frame["is_row"])
-        index = frame["is_row"].arg_true().to_numpy()
-        file = rows["file"].to_numpy()
+    def _pick_unnamed(self, frame: pl.DataFrame, rows_of_day: np.ndarray) -> pl.Series:
+        """Mark the rows that start or end a file, or that add up their day. For those, fill in `rows_of_day`."""
+        rows = frame["file", "credit", "debit", *map(str, self._signs.dates[:1])]
+        rows = rows if frame["is_row"].all() else rows.filter(frame["is_row"])
+        index, file = frame["is_row"].arg_true().to_numpy(), rows["file"].to_numpy()
         ends = np.flatnonzero(np.r_[file[1:] != file[:-1], True]) + 1
         near_ends = np.r_[0, ends, (ends[:, None] - np.arange(1, LAST_LINES + 1)).ravel()]
-        is_outer, rows_of_day = np.zeros(frame.height, bool), np.zeros(frame.height, np.int32)
-        is_outer[index[near_ends[(near_ends >= 0) & (near_ends < len(index))]]] = True
+        is_picked = np.zeros(frame.height, bool)
+        is_picked[index[near_ends[(near_ends >= 0) & (near_ends < len(index))]]] = True
         if rows.height and self._signs.dates:
             found, counts = self._find_day_totals(rows)
             rows_of_day[index[found]] = counts
-        frame = frame.with_columns(rows_of_day=pl.Series(rows_of_day))
-        is_picked = pl.lit(pl.Series(is_outer)) | (col("rows_of_day") > 0)
+            is_picked |= rows_of_day > 0
         if self._learned:
-            is_picked |= pl.concat_str("file", self._signs.text(), separator=" ").is_in(list(self._learned))
-        return frame.with_columns(is_suspect=is_doubt | (is_unnamed & is_picked))
+            text = pl.concat_str("file", self._signs.text(), separator=" ")
+            is_picked |= frame.select(text.is_in(list(self._learned))).to_series().to_numpy()
+        return pl.Series(is_picked)
 
     def _find_day_totals(self, rows: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         """Find the rows that equal the sum of those above them with the same date, and count those."""
@@ -285,23 +288,33 @@ class Outliner:
         return found, found - starts[np.searchsorted(starts, found, "right") - 1]
 
     def _count_cells(self, frame: pl.DataFrame) -> None:
-        filled = [((cell_at(n).str.len_bytes() > 0) & col("is_row")).sum() for n in self._signs.others]
-        for file, rows, *counts in _aggregate(frame, ["file"], [col("is_row").sum(), *filled]).iter_rows():
+        is_row, others = frame["is_row"], self._signs.others
+        filled = [(frame[str(n)].str.len_bytes() > 0) & is_row for n in others]
+        marks = pl.DataFrame([frame["file"], is_row, *filled])
+        for file, rows, *counts in _aggregate(marks, ["file"], [pl.exclude("file").sum()]).iter_rows():
             self.outlines[file].rows += rows
-            for position, count in zip(self._signs.others, counts, strict=True):
+            for position, count in zip(others, counts, strict=True):
                 self.outlines[file].filled[position] += count
 
     def _currency(self) -> pl.Expr:
-        return pl.coalesce(*map(cell_at, self._signs.currencies[:1]), pl.lit("")).alias("currency")
+        return (cell_at(self._signs.currencies[0]) if self._signs.currencies else pl.lit(None, pl.String)).alias(
+            "currency"
+        )
 
     def _summed(self) -> list[str]:
         return ["credit", "debit", *(f"amount {n}" for n in self._signs.amounts)]
 
     def _make_stretches(self, frame: pl.DataFrame) -> Iterator[tuple[int, Stretch]]:
-        balance = cell_at(self._signs.balances[0]) if self._signs.balances else pl.lit(None, pl.String)
-        rows = frame.select("file", "position", "is_suspect", *self._summed(), self._currency(), balance=balance)
+        signs, nothing = self._signs, pl.Series(dtype=pl.Null).clear(frame.height)
+        currency, balance = (frame[str(it[0])] if it else nothing for it in (signs.currencies, signs.balances))
+        rows = frame["file", "position", "is_suspect", *self._summed()]
+        rows = rows.hstack([currency.alias("currency"), balance.alias("balance")])
         amounts = col(self._summed()[2:])
-        largest = max(rows.select(pl.max_horizontal(amounts.max()), least=-pl.min_horizontal(amounts.min())).row(0))
+        largest = max(
+            rows[self._summed()[2:]]
+            .select(pl.max_horizontal(amounts.max()), least=-pl.min_horizontal(amounts.min()))
+            .row(0)
+        )
         values = [
             col("position").first(),
             (col("credit").first() + col("debit").first()).alias("first_amount"),
@@ -324,7 +337,7 @@ class Outliner:
         if self._signs.balances:
             found = found.with_columns(self._read(found[name]).alias(name) for name in ("first", "last"))
         for file, currency, position, amount, first, last, *sums in found.iter_rows():
-            yield file, Stretch(position, currency.strip().upper(), Sums(sums), amount, first, last)
+            yield file, Stretch(position, (currency or "").strip().upper(), Sums(sums), amount, first, last)
 
     def _make_lines(self, suspects: pl.DataFrame) -> Iterator[tuple[int, Line]]:
         if suspects.is_empty():
@@ -333,7 +346,7 @@ class Outliner:
         label = pl.when(col("is_row")).then(None).otherwise(signs.label())
         is_shifted = col("unsplit").is_not_null() & signs.has_any_date()
         facts = suspects.select(
-            self._currency().str.strip_chars().str.to_uppercase(),
+            self._currency().str.strip_chars().str.to_uppercase().fill_null(""),
             "rows_of_day",
             text=signs.text(),
             is_dated=signs.is_dated(),
@@ -380,7 +393,8 @@ def _split_title(text: str, separator: str) -> list[str]:
 
 def _aggregate(frame: pl.DataFrame, keys: list[str], values: list[pl.Expr]) -> pl.DataFrame:
     """Group rows, quickly where most keys have one value."""
-    varying = [key for key in keys if (frame[key] != frame[key][0]).any()]
-    constant = [col(key).first() for key in keys if key not in varying]
-    found = frame.group_by(varying).agg(*constant, *values) if varying else frame.select(*constant, *values)
-    return found.select(*keys, pl.exclude(keys))
+    varying = [key for key in keys if frame[key].ne_missing(frame[key][:1]).any()]
+    constant = [pl.lit(frame[key][0], frame[key].dtype).alias(key) for key in keys if key not in varying]
+    frame = frame[[name for name in frame.columns if name in varying or name not in keys]]
+    found = frame.group_by(varying).agg(values) if varying else frame.select(values)
+    return found.with_columns(constant).select(*keys, pl.exclude(keys))
