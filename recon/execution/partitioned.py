@@ -37,10 +37,13 @@ from recon.execution.workers import Workers, stop_if_cancelled
 from recon.feeds.reader import FeedRows, Reader
 from recon.lazy import stream_frames
 from recon.parallel import prefetch
+from recon.results.cases import case_columns, summarize_cases
 from recon.results.parquet import TABLE_KEY, write_parquet
-from recon.schema import CURRENCY, ROW_TABLES, TableName, as_money
+from recon.schema import CURRENCY, ROW_TABLES, SIDE, Dtypes, as_money
 from recon.scratch import name_new_file, save_copy, scan_own_files
 from recon.stages import timed_stage
+
+_FILES = (*ROW_TABLES, "cases")
 
 ChunkEnds = Sequence[Sequence[int]]  # For each side, the row before which each of its chunks ended.
 
@@ -65,7 +68,7 @@ class _SpilledChunk(NamedTuple):
 class _PassResult(NamedTuple):
     """What one pass of the engine adds to the tables."""
 
-    tables: Mapping[TableName, Sequence[SpillBlock]]
+    tables: Mapping[str, Sequence[SpillBlock]]
     totals: Sequence[SpillBlock]
     postponed: Sequence[SpillBlock]
 
@@ -132,8 +135,8 @@ def _spill_split(
 
 def run_partitions(
     spilled: SpilledFeeds, schema: OutputSchema, budget: Budget, workers: Workers
-) -> tuple[dict[TableName, Path], Totals]:
-    """Run the engine on every partition, and return the Parquet file of each row table, with the totals."""
+) -> tuple[dict[str, Path], Totals]:
+    """Run the engine on every partition, and return the Parquet files of the row tables and cases, with the totals."""
     shared = (schema, spilled.chunk_ends, workers.folder)
     results: list[_PassResult] = []
     with timed_stage("match"):
@@ -148,12 +151,12 @@ def run_partitions(
     with timed_stage("write"):
         totals = _add_up_totals([block for result in results for block in result.totals], schema)
         tasks = []
-        for name in ROW_TABLES:
+        for name in _FILES:
             blocks = [block for result in results for block in result.tables[name]]
             tasks.append(
                 partial(_assemble, name, blocks, spilled.chunks, schema, workers.folder, workers.executor is None)
             )
-        files = dict(zip(ROW_TABLES, workers.run(tasks, budget.worker_slots), strict=True))
+        files = dict(zip(_FILES, workers.run(tasks, budget.worker_slots), strict=True))
         remove_blocks(workers.folder)
     return files, totals
 
@@ -174,18 +177,29 @@ def _run_last_pass(postponed: Partition, schema: OutputSchema, ends: ChunkEnds, 
 
 def _spill_results(result: EngineResult, ends: ChunkEnds, folder: Path) -> _PassResult:
     """Write a pass's tables, cut where the chunks of the input ended, so that one chunk can be sorted at a time."""
-    tables = {}
-    for name in ROW_TABLES:
-        columns = [it for it in result.schema.columns(name) if it not in _columns_on_disk(result.schema, name)]
-        rows = result.table(name, columns, coded=name == "matches").collect(engine="in-memory")
+
+    def spill(rows: pl.DataFrame) -> Sequence[SpillBlock]:
         sources = int((rows["side"] == "source").sum())
         source, target = (pl.Series(side, dtype=pl.Int64) for side in ends)
         cuts = [*rows["row"][:sources].search_sorted(source), *(rows["row"][sources:].search_sorted(target) + sources)]
-        tables[name] = write_blocks(rows, cuts, folder)
+        return write_blocks(rows, cuts, folder)
+
+    tables: dict[str, Sequence[SpillBlock]] = {}
+    for name in ROW_TABLES:
+        columns = [it for it in result.schema.columns(name) if it not in _columns_on_disk(result.schema, name)]
+        tables[name] = spill(result.table(name, columns, coded=name == "matches").collect(engine="in-memory"))
+    # A case stands where its first row does, which its id tells.
+    cases = summarize_cases(result.table("exceptions"), list(result.schema.by))
+    first_row = {"side": (pl.col("case_id") % 2).cast(pl.UInt8).cat.to(SIDE), "row": pl.col("case_id") // 2}
+    tables["cases"] = spill(cases.with_columns(**first_row).collect(engine="in-memory"))
     return _PassResult(tables, write_blocks(result.totals.frame, [result.totals.frame.height], folder), [])
 
 
-def _columns_on_disk(schema: OutputSchema, name: TableName) -> list[str]:
+def _columns_of_file(schema: OutputSchema, name: str) -> Dtypes:
+    return schema.columns(name) if name in ROW_TABLES else case_columns(schema.columns("exceptions"), list(schema.by))
+
+
+def _columns_on_disk(schema: OutputSchema, name: str) -> list[str]:
     """Most rows match, so `matches` takes these columns from the partitions rather than have them written twice."""
     return ["id", "reference", "amount", "currency", "date", *schema.by] if name == "matches" else []
 
@@ -202,7 +216,7 @@ def _add_up_totals(blocks: Sequence[SpillBlock], schema: OutputSchema) -> Totals
 
 
 def _assemble(
-    name: TableName,
+    name: str,
     blocks: Sequence[SpillBlock],
     chunks: Sequence[Partition],
     schema: OutputSchema,
@@ -210,7 +224,7 @@ def _assemble(
     is_only_attempt: bool,
 ) -> Path:
     """Put one table back in the order of the input, and write it as one Parquet file."""
-    dtypes = schema.columns(name)
+    dtypes = _columns_of_file(schema, name)
     held_as = {"amount": pl.Int64(), "currency": CURRENCY}
     on_disk = {column: held_as.get(column, dtypes[column]) for column in _columns_on_disk(schema, name)}
 

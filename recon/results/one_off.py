@@ -15,6 +15,7 @@ from recon.engine.totals import Totals
 from recon.errors import ReconError
 from recon.feeds.reader import FeedRows
 from recon.parallel import cached
+from recon.results.cases import ANNOTATIONS
 from recon.results.config import RunConfig
 from recon.results.controls import fail_as_empty, gather_controls
 from recon.results.parquet import CONFIG_KEY
@@ -98,9 +99,7 @@ class MemoryTables(RunTables):
 class PartitionedTables(RunTables):
     """The Parquet files that a partitioned run has put together. They live as long as this object does."""
 
-    def __init__(
-        self, inputs: RunInputs, files: Mapping[TableName, Path], totals: Totals, scratch: ScratchFolder
-    ) -> None:
+    def __init__(self, inputs: RunInputs, files: Mapping[str, Path], totals: Totals, scratch: ScratchFolder) -> None:
         super().__init__(inputs)
         self._files, self._totals, self._scratch = files, totals, scratch
 
@@ -112,6 +111,10 @@ class PartitionedTables(RunTables):
         rows = self.summary.lazy() if name == "summary" else scan_own_files(self._files[name])
         return rows if columns is None else rows.select(columns)
 
+    def case_table(self) -> pl.LazyFrame:
+        """Each pass has made its own cases, since all the exceptions together may not fit in memory."""
+        return scan_own_files(self._files["cases"])
+
     def prove(self) -> None:
         """The totals were counted before the rows went to disk, so also check that all of them came back."""
         super().prove()
@@ -121,7 +124,7 @@ class PartitionedTables(RunTables):
                 raise ReconError(f"The proof failed: {name} should have {expected:,} rows, but has {written:,}.")
 
     def copy_finished_file(self, name: str, destination: Path) -> bool:
-        if name not in ROW_TABLES:
+        if name not in self._files:
             return False
         # A link costs nothing, but a caller who keeps the result could then change it through the output.
         if all(snapshot is None for snapshot in self.inputs.snapshots):
@@ -168,6 +171,13 @@ class FolderTables(Tables):
     def controls(self) -> pl.DataFrame:
         path = self._folder / "controls.parquet"
         return scan_own_files(path).collect() if path.is_file() else super().controls
+
+    def annotations(self) -> pl.DataFrame:
+        path = self._folder / "cases.parquet"
+        if not self.has_statuses or not path.is_file():
+            return super().annotations()
+        has_any = pl.any_horizontal(pl.col("owner", "comment").is_not_null())
+        return scan_own_files(path).select(*ANNOTATIONS).filter(has_any).collect()
 
     @property
     def has_statuses(self) -> bool:

@@ -9,6 +9,7 @@ import polars as pl
 from recon.engine.settings import OutputSchema
 from recon.lazy import defer_query
 from recon.parallel import cached
+from recon.results.cases import case_columns
 from recon.results.notebook import render_summary
 from recon.results.one_off import RunTables
 from recon.results.parquet import DEFAULT_COMPRESSION, Compression
@@ -47,6 +48,12 @@ class Result:
     def exceptions(self) -> pl.LazyFrame:
         """One row for each unmatched row, with its type and evidence."""
         return self._table("exceptions")
+
+    @property
+    def cases(self) -> pl.LazyFrame:
+        """One row for each case, with the rows and the money on each side."""
+        columns = case_columns(self._schema.columns("exceptions"), list(self._schema.by))
+        return defer_query(columns, lambda names: self._tables.case_table().select(names))
 
     @property
     def rejected(self) -> pl.LazyFrame:

@@ -27,6 +27,7 @@ from recon.stages import timed_stage
 _OWN_COLUMN = {
     "matches": "match_id",
     "exceptions": "case_type",
+    "cases": "source_rows",
     "rejected": "reason",
     "skipped": "line",
     "controls": "holds",

@@ -22,6 +22,7 @@ from recon.engine.differences import check_match_differences
 from recon.engine.totals import Totals
 from recon.errors import ReconError
 from recon.parallel import cached, parallel_map
+from recon.results.cases import ANNOTATIONS, list_row_columns, summarize_cases
 from recon.results.config import FeedConfig, RunConfig
 from recon.results.controls import list_opening_balances
 from recon.schema import (
@@ -92,6 +93,10 @@ class Tables(ABC):
         """A store's log of decisions."""
         return None
 
+    def annotations(self) -> pl.DataFrame:
+        """Return the `owner` and the latest `comment` of each `case_id` to which people have given one."""
+        return pl.DataFrame(schema=ANNOTATIONS)
+
     @property
     def skipped(self) -> pl.DataFrame:
         """The lines of a one-off run's files that are not rows."""
@@ -107,8 +112,13 @@ class Tables(ABC):
         return pl.DataFrame(schema={"side": SIDE, **control_columns(self.scale)})
 
     def table_to_write(self, name: str) -> tuple[pl.LazyFrame, Mapping[str, pl.DataType]]:
-        """Return a whole table, `skipped` or `controls` for a sink, with its dtypes. Text may be held as codes."""
-        rows = self.table(name) if name in TABLES else (self.controls if name == "controls" else self.skipped).lazy()
+        """Return one of the tables that a sink writes, whole, with its dtypes. Text may be held as codes."""
+        if name in TABLES:
+            rows = self.table(name)
+        elif name == "cases":
+            rows = self.case_table()
+        else:
+            rows = (self.controls if name == "controls" else self.skipped).lazy()
         return rows, rows.collect_schema()
 
     def copy_finished_file(self, name: str, destination: Path) -> bool:
@@ -210,6 +220,11 @@ class Tables(ABC):
     def undecided(self, columns: Sequence[str] | None = None) -> pl.LazyFrame:
         """Return the rows that could still be matched."""
         return self.exceptions(columns, UNDECIDED)
+
+    def case_table(self) -> pl.LazyFrame:
+        """Return one row for each case, of any status."""
+        rows = self.table("exceptions", None if self.has_statuses else list_row_columns(self.by))
+        return summarize_cases(rows, self.by, self.has_statuses, self.annotations())
 
     def cases(self, columns: Sequence[str] | None = None) -> pl.LazyFrame:
         """Return the rows of the open cases. One open row makes a case open, even if its partner is pending."""

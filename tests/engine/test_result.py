@@ -130,7 +130,7 @@ def test_writing_replaces_its_own_files_only_and_never_an_input(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     for _ in range(2):
         recon.reconcile(SOURCE, TARGET).write_parquet(tmp_path)
-    written = {f"{name}.parquet" for name in (*TABLES, "controls")}
+    written = {f"{name}.parquet" for name in (*TABLES, "cases", "controls")}
     assert {path.name for path in tmp_path.iterdir()} == {"notes.txt", *written}
     with pytest.raises(recon.ReconError, match="would overwrite the input"):
         recon.reconcile(tmp_path / "exceptions.parquet", TARGET).write_parquet(tmp_path)

@@ -42,7 +42,7 @@ def test_exceptions_are_normal_output(run, tmp_path):
     assert "2 matched (50.0%), 2 exceptions in 1 case, 0 rejected. The proof holds." in out
     assert "EUR        30.00   29.00       -1.00" in out
     assert set(contents(tmp_path / "out")) == {
-        f"{n}.parquet" for n in ("matches", "exceptions", "rejected", "controls", "summary")
+        f"{n}.parquet" for n in ("matches", "exceptions", "cases", "rejected", "controls", "summary")
     }
 
 
