@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from recon import tuning
 from recon.connectors.statements.model import SCALE, Entry, Notice, Parsed, Statement, Tally, format_amount
@@ -125,7 +124,7 @@ class Collection:
                 "line": pl.Series(fields["line"], dtype=pl.Int64),
                 "amount": pl.Series(fields["amount"], dtype=pl.Int128),
                 "mark": pl.Series(marks, dtype=pl.String),
-                **{name: pl.Series(pa.array(fields[name], pa.date32())) for name in ("date", "value_date")},
+                **{name: pl.Series(fields[name], dtype=pl.Date) for name in ("date", "value_date")},
                 **{name: pl.Series(fields[name], dtype=pl.String) for name in _TEXTS},
             }
         )
