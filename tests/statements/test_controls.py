@@ -91,12 +91,8 @@ def test_a_missing_statement_breaks_continuity(format, save):
 @pytest.mark.parametrize("format", WRITERS)
 def test_reports_copies_and_overlaps_break_nothing(format, save):
     write = WRITERS[format]
-    save(
-        write([dataclasses.replace(WEEK[1], payments=[], closing=None, number=7)], intraday=True)
-        if format != "ofx"
-        else write(WEEK[:1]),
-        "a",
-    )
+    if format != "ofx":  # It has no intraday reports.
+        save(write([dataclasses.replace(WEEK[1], payments=[], closing=None, number=7)], intraday=True), "a")
     save(write(WEEK[1:]), "b")
     found = controls(save(write(WEEK[:2]), "c").parent)
     assert found["holds"].all() and found.filter(kind="continuity").height >= 2

@@ -17,18 +17,18 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
+from typing import Any
 
 import iso4217
 
 from recon.connectors.statements.model import (
     SCALE,
-    Entry,
+    Entries,
     Figure,
     Malformed,
     Notice,
     Parsed,
     Statement,
-    clean_reference,
     parse_count,
     parse_day,
     quote,
@@ -42,6 +42,8 @@ _NEXT_RECORD = re.compile(
 )
 _FIELD_END = re.compile(r"[,\n]")
 _SIGNED = re.compile(r"[+-]?0{0,20}[0-9]{1,20}")
+_UNSIGNED_LIST = re.compile(r"(?: *+\+?0{0,20}[0-9]{1,20} *+(?:,(?!\Z)|\Z))++")
+_ENTRIES_AT_A_TIME = 256
 # For each record, how many of the file, the group and the account must be open when it comes.
 _DEPTHS = {"01": 0, "02": 1, "03": 2, "16": 3, "49": 3, "98": 2, "99": 1}
 _EXPECTED = ("a file header (01)", "a group (02) or the file trailer (99)", "an account (03) or a group trailer (98)")
@@ -76,12 +78,19 @@ class _Group:
 
 def parse(path: str, split_batches: bool) -> Parsed:
     levels: list[_Level] = []
+    lines: list[int] = []  # Those of the entries that wait to be read, and their texts.
+    texts: list[str] = []
     records, line = 0, 1
     for line, code, text, length in _read_records(path):
         if _DEPTHS[code] != len(levels):
             raise Malformed(line, f"record {code} stands where {_name_expected(levels)} should")
         records += length
-        if code in ("01", "02", "03"):
+        if code == "16":
+            lines.append(line)
+            texts.append(text)
+            if len(lines) < _ENTRIES_AT_A_TIME:
+                continue
+        elif code in ("01", "02", "03"):
             levels.append(_Level(line, records - length))
         if code == "01":
             created = "".join(_split(text, 4)[2:4])
@@ -89,12 +98,13 @@ def parse(path: str, split_batches: bool) -> Parsed:
             group = _read_group(_split(text, 7), line, created)
         elif code == "03":
             statement, unit = _read_account(_split(text, 2), line, group, levels[-1])
-        elif code == "16":
-            yield _read_entry(text, line, group, unit, levels[-1])
-        elif code == "49":
+        elif lines:
+            yield from _read_entries(lines, texts, group, unit, levels[-1])
+            lines, texts = [], []
+        if code == "49":
             statement.figures += _close_level(levels, _split(text, 2), line, records, unit)
             yield statement
-        else:
+        elif code in ("98", "99"):
             # These totals may run over several currencies, so they stay in the file's own minor units.
             yield Statement(line, figures=_close_level(levels, _split(text, 3), line, records, 10**SCALE))
     if levels:
@@ -110,27 +120,30 @@ def _read_records(path: str) -> Iterator[tuple[int, str, str, int]]:
 
     In the text, a newline stands where a continuation began.
     """
-    start, code, length, is_closed = 0, "", 0, True
-    texts: list[str] = []
+    start, code, text, length, line_before = 0, "", "", 0, "/"
+    continuations: list[str] = []
     for number, line in read_lines(path):
         if not (line := line.strip(" \t\x00\x1a\ufeff")):
             continue
-        for record in _NEXT_RECORD.split(line) if line.find("/", 0, -1) >= 0 else (line,):
-            its_code, _, text = record.removesuffix("/").partition(",")
+        records = line.removesuffix("/")
+        for record in _NEXT_RECORD.split(records) if "/" in records else (records,):
+            its_code, _, its_text = record.partition(",")
             if its_code in _DEPTHS:
+                if continuations:
+                    text, continuations = "\n".join([text, *continuations]), []
                 if code:
-                    yield start, code, "\n".join(texts), length
-                start, code, texts, length = number, its_code, [text], 1
+                    yield start, code, text, length
+                start, code, text, length = number, its_code, its_text, 1
             elif its_code == "88" and code:
-                texts.append(text)
+                continuations.append(its_text)
                 length += 1
-            elif code == "16" and not is_closed:  # Its text has a line break.
-                texts.append(record.removesuffix("/"))
+            elif code == "16" and not line_before.endswith("/"):  # Its text has a line break.
+                continuations.append(record)
             else:
                 raise Malformed(number, f"{quote(record)} does not begin with the code of a record")
-        is_closed = line.endswith("/")
+        line_before = line
     if code:
-        yield start, code, "\n".join(texts), length
+        yield start, code, "\n".join([text, *continuations]), length
 
 
 def _split(text: str, at_least: int) -> list[str]:
@@ -177,36 +190,58 @@ def _read_account(fields: list[str], line: int, group: _Group, level: _Level) ->
     return statement, unit
 
 
-def _read_entry(text: str, line: int, group: _Group, unit: int, level: _Level) -> Entry | Notice:
-    """The fields are a type code, an amount, the funds, the bank's reference, the customer's and then free text."""
-    fields = text.split(",", 5)
-    if len(fields) < 6 or fields[2] not in _PLAIN_FUNDS or "\n" in text:
-        width = 5 + _measure_funds(_split(text, 4)[2:4], line)
-        fields = _FIELD_END.split(text, width - 1)
-        fields += [""] * (width - len(fields))
-    code, amount, funds = fields[0].strip(), fields[1].strip(), fields[2]
-    bank_reference, reference, description = fields[-3:]
-    units = _parse_signed(amount or "0", line)
-    level.total += units
-    if group.status in (_DELETION, _TEST) or code == _NO_MONEY or not amount:
+def _read_entries(lines: list[int], texts: list[str], group: _Group, unit: int, level: _Level) -> Parsed:
+    """Read some records 16 a field at a time, which is several times quicker than a record at a time."""
+    rows = list(map(_split_entry, texts, lines))
+    codes, amounts, value_dates, bank_references, references, descriptions = zip(*rows, strict=True)
+    is_void = group.status in (_DELETION, _TEST)
+    if not is_void and _SIGNS.keys() >= set(codes) and _UNSIGNED_LIST.fullmatch(",".join(amounts)):
+        units = list(map(int, amounts))
+        level.total += sum(units)
+        signed = [each * _SIGNS[code] * unit for each, code in zip(units, codes, strict=True)]
+        texts_by_field = {"reference": references, "bank_reference": bank_references, "description": descriptions}
+        yield Entries(
+            line=lines,
+            date=[group.day] * len(rows),
+            value_date=value_dates,
+            amount=signed,
+            code=codes,
+            **texts_by_field,
+        )
+    elif len(rows) > 1:  # Some record is no payment, or is malformed.
+        for line, text in zip(lines, texts, strict=True):
+            yield from _read_entries([line], [text], group, unit, level)
+    else:
+        level.total += _parse_signed(amounts[0].strip() or "0", lines[0])
+        yield _explain_odd_entry(lines[0], texts[0], codes[0], amounts[0], group)
+
+
+def _split_entry(text: str, line: int) -> list[Any]:
+    """Return the type code, the amount, the value date, the bank's reference, the customer's and the free text.
+
+    Between the amount and the references stands the funds type, which decides how many further fields follow it.
+    """
+    commas = text.replace("\n", ",")  # A continuation begins a new field, unless the free text has begun.
+    fields: list[Any] = commas.split(",", 5)
+    if len(fields) == 6 and fields[2] in _PLAIN_FUNDS:
+        fields[2] = None
+    else:
+        width = 5 + _measure_funds(fields[2:4], line)
+        wide = commas.split(",", width - 1)
+        wide += [""] * (width - len(wide))
+        fields = [*wide[:2], parse_day(wide[3], line) if wide[2] == "V" and wide[3] else None, *wide[-3:]]
+    if "\n" in text:
+        fields[5] = text[len(text) - len(fields[5]) :]
+    return fields
+
+
+def _explain_odd_entry(line: int, text: str, code: str, amount: str, group: _Group) -> Notice:
+    if group.status in (_DELETION, _TEST) or code == _NO_MONEY or not amount.strip():
         why = {_DELETION: "Deleted", _TEST: "Only a test"}.get(group.status, "No money")
         return Notice(line, f"{why}: 16,{' '.join(text.split())}")
     if code not in _SIGNS:
         raise Malformed(line, f"the type code {quote(code)} is neither a credit's nor a debit's")
-    if units < 0:
-        raise Malformed(line, f"the amount {amount} has a sign, but only its type code may give its direction")
-    return Entry(
-        line,
-        group.day,
-        parse_day(fields[3], line) if funds == "V" and fields[3] else None,
-        units * unit * _SIGNS[code],
-        None,
-        clean_reference(reference),
-        None,
-        " ".join(description.split()) or None,
-        clean_reference(bank_reference),
-        code,
-    )
+    raise Malformed(line, f"the amount {amount} has a sign, but only its type code may give its direction")
 
 
 def _measure_funds(fields: list[str], line: int) -> int:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,23 @@ import numpy as np
 import polars as pl
 
 from recon import tuning
-from recon.connectors.statements.model import SCALE, Entry, Notice, Parsed, Statement, Tally, format_amount
+from recon.connectors.statements.model import (
+    NO_REFERENCE,
+    SCALE,
+    Entries,
+    Entry,
+    Notice,
+    Parsed,
+    Statement,
+    Tally,
+    format_amount,
+)
 from recon.parallel import cached
 from recon.schema import Dtypes, as_money
 from recon.scratch import ScratchFolder, name_new_file
 
 _TEXTS = ("currency", "reference", "counterparty", "description", "bank_reference", "code", "creditor_reference")
-_MARKED = ("bank_reference", "reference", "counterparty", "description")
+_NO_REFERENCE = f"(?i)^(?:{NO_REFERENCE})$"
 _SPLIT: Dtypes = {"row": pl.UInt32(), "part": pl.UInt32(), "whole": pl.Int128(), "whole_mark": pl.String()}
 _WIDTH = len(Entry._fields)
 _DIGEST_SIGN = "~"
@@ -58,16 +69,20 @@ class Collection:
         waiting, full = self._waiting, tuning.STATEMENT_BLOCK_ROWS * _WIDTH
         for item in parsed:
             if isinstance(item, Entry) and item.is_booked:
-                booked.add(item.amount)
+                booked.add((item.amount,))
                 currency = currency or item.currency
                 if item.parts:
                     self._add_parts(item)
                 else:
                     waiting += item
-                if len(waiting) >= full:
-                    self._store_waiting()
+            elif isinstance(item, Entries):
+                booked.add(item["amount"])
+                start = len(waiting)
+                waiting += [None] * (len(item["amount"]) * _WIDTH)
+                for field, values in item.items():
+                    waiting[start + Entry._fields.index(field) :: _WIDTH] = values
             elif isinstance(item, Entry):
-                not_booked.add(item.amount)
+                not_booked.add((item.amount,))
                 words = (item.date, format_amount(item.amount), item.currency, item.reference, item.description)
                 self.skipped.append((name, item.line, f"Not booked: {' '.join(map(str, filter(None, words)))}"))
             elif isinstance(item, Notice):
@@ -78,6 +93,8 @@ class Collection:
                 self.statements.append(item)
                 self._ends.append(self._rows + len(waiting) // _WIDTH)
                 booked, not_booked, currency = Tally(), Tally(), None
+            if len(waiting) >= full:
+                self._store_waiting()
 
     def blocks(self) -> Iterator[pl.DataFrame]:
         """Yield the rows, each with what its statement says of it. No file may be added afterwards."""
@@ -114,20 +131,7 @@ class Collection:
             self._waiting += part
 
     def _store_waiting(self) -> None:
-        fields = {name: self._waiting[place::_WIDTH] for place, name in enumerate(Entry._fields)}
-        marks = [
-            known or _digest(reference, counterparty, description)
-            for known, reference, counterparty, description in zip(*(fields[name] for name in _MARKED), strict=True)
-        ]
-        block = pl.DataFrame(
-            {
-                "line": pl.Series(fields["line"], dtype=pl.Int64),
-                "amount": pl.Series(fields["amount"], dtype=pl.Int128),
-                "mark": pl.Series(marks, dtype=pl.String),
-                **{name: pl.Series(fields[name], dtype=pl.Date) for name in ("date", "value_date")},
-                **{name: pl.Series(fields[name], dtype=pl.String) for name in _TEXTS},
-            }
-        )
+        block = _make_block({name: self._waiting[place::_WIDTH] for place, name in enumerate(Entry._fields)})
         splits = pl.DataFrame(self._splits, _SPLIT, orient="row")
         block = block.with_row_index("row").join(splits, on="row", how="left", maintain_order="left")
         part = pl.col("part").fill_null(1)
@@ -148,6 +152,32 @@ class Collection:
         else:
             self._blocks.append(path := name_new_file(self._scratch.path, "arrow"))
             block.write_ipc(path, compression="lz4")
+
+
+def _make_block(fields: dict[str, list[Any]]) -> pl.DataFrame:
+    """Turn fields into columns, with tidy texts and each entry's `mark`."""
+    block = pl.DataFrame(
+        {
+            "line": pl.Series(fields["line"], dtype=pl.Int64),
+            "amount": pl.Series(fields["amount"], dtype=pl.Int128),
+            **{name: _make_dates(fields[name]) for name in ("date", "value_date")},
+            **{name: pl.Series(fields[name], dtype=pl.String) for name in _TEXTS},
+        }
+    )
+    references, description = pl.col("reference", "bank_reference"), pl.col("description")
+    block = block.with_columns(references.str.strip_chars(), description.str.replace_all("\n", " ").str.strip_chars())
+    is_given = ~references.str.contains(_NO_REFERENCE)
+    block = block.with_columns(pl.when(is_given).then(references), pl.when(description != "").then(description))
+    unmarked = block["bank_reference"].is_null().arg_true()
+    texts = (block[name].gather(unmarked).to_list() for name in ("reference", "counterparty", "description"))
+    digests = pl.Series(list(map(_digest, *texts)), dtype=pl.String)
+    return block.with_columns(mark=block["bank_reference"].clone().scatter(unmarked, digests))
+
+
+def _make_dates(days: list[date | None]) -> pl.Series:
+    """Polars is slow to take date objects, and a block has few different ones."""
+    numbers = {day: day and (day - date(1970, 1, 1)).days for day in set(days)}
+    return pl.Series(list(map(numbers.get, days)), dtype=pl.Int32).cast(pl.Date)
 
 
 def _digest(reference: str | None, counterparty: str | None, description: str | None) -> str:

@@ -69,6 +69,8 @@ def _find_total(figure: Figure, statement: Statement, pages: list[Statement]) ->
     """
     if figure.found is not None:
         return figure
+    if getattr(statement.booked, figure.name) == figure.stated:
+        return figure._replace(found=figure.stated)
     readings = []
     for scope in ([statement], pages):
         for tallies in ([it.booked for it in scope], [tally for it in scope for tally in (it.booked, it.not_booked)]):

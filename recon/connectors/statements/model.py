@@ -8,20 +8,23 @@ import datetime
 import functools
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
-from typing import NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
 
+from recon import tuning
 from recon.schema import PLACEHOLDERS
 
 SCALE = 8
 MAX_RECORD_CHARACTERS = 2**24  # Of a line, or of an OFX element.
+# A pattern for the words and zeros with which banks fill a reference that is not there.
+NO_REFERENCE = "|".join([*PLACEHOLDERS, "NOT PROVIDED", "NONE", "NA", "[EK]REF[+]?", "-", "0*"])
 
 _MAX_VALUE_SHOWN = 60
 _AMOUNT = re.compile(rf"([+-]?)(?=[.,]?[0-9])0{{0,20}}([0-9]{{0,20}})(?:[.,]([0-9]{{0,{SCALE}}})0{{0,20}})?")
+_NO_REFERENCE = re.compile(NO_REFERENCE, re.IGNORECASE)
 _DAY = re.compile(r"([0-9]{4}|[0-9]{2})-?([0-9]{2})-?([0-9]{2})")
-_PLACEHOLDERS = frozenset({*PLACEHOLDERS, "NOT PROVIDED", "NONE", "NA", "EREF", "EREF+", "KREF", "KREF+", "-"})
 
 
 class Malformed(Exception):
@@ -47,6 +50,10 @@ class Entry(NamedTuple):
     creditor_reference: str | None = None
     is_booked: bool = True
     parts: "tuple[Entry, ...]" = ()  # The details of a batch, where it is to be split and they add up to it.
+
+
+class Entries(dict[str, Sequence[Any]]):
+    """Booked entries as columns, under the names of `Entry`'s fields. Their references and texts are as written."""
 
 
 class Notice(NamedTuple):
@@ -76,15 +83,13 @@ class Tally:
     debit_count: int = 0
     zero_count: int = 0
 
-    def add(self, amount: int) -> None:
-        if amount > 0:
-            self.credits += amount
-            self.credit_count += 1
-        elif amount < 0:
-            self.debits -= amount
-            self.debit_count += 1
-        else:
-            self.zero_count += 1
+    def add(self, amounts: Sequence[int]) -> None:
+        credits, zeros = [amount for amount in amounts if amount > 0], amounts.count(0)
+        self.credits += sum(credits)
+        self.debits += sum(credits) - sum(amounts)
+        self.credit_count += len(credits)
+        self.debit_count += len(amounts) - len(credits) - zeros
+        self.zero_count += zeros
 
     @property
     def total(self) -> int:
@@ -130,7 +135,7 @@ class Statement:
         return f"{self.bank}:{self.account}" if self.bank else self.account or ""
 
 
-Parsed = Iterator[Entry | Notice | Statement]
+Parsed = Iterator[Entry | Entries | Notice | Statement]
 
 
 def parse_amount(text: str | None, line: int) -> int:
@@ -175,9 +180,8 @@ def find_day(text: str) -> date | None:
 
 
 def clean_reference(text: str | None) -> str | None:
-    """Return None for the words and zeros with which banks fill a reference that is not there."""
     text = text.strip() if text else ""
-    return text if text.lstrip("0") and text.upper() not in _PLACEHOLDERS else None
+    return None if _NO_REFERENCE.fullmatch(text) else text
 
 
 def quote(text: str | None) -> str:
@@ -186,13 +190,19 @@ def quote(text: str | None) -> str:
 
 def read_lines(path: str) -> Iterator[tuple[int, str]]:
     """Yield the lines of a UTF-8 file with their numbers, and without their ends."""
+    return itertools.chain.from_iterable(_read_blocks(path))
+
+
+def _read_blocks(path: str) -> Iterator[Iterator[tuple[int, str]]]:
     with open_text(path) as file:
-        for number in itertools.count(1):
-            if not (line := file.readline(MAX_RECORD_CHARACTERS)):
-                return
-            if len(line) == MAX_RECORD_CHARACTERS:
-                raise Malformed(number, f"the line is longer than the limit of {MAX_RECORD_CHARACTERS:,} characters")
-            yield number, line.rstrip("\n")
+        number = 1
+        while block := file.read(tuning.STATEMENT_BLOCK_CHARACTERS):
+            lines = (block + file.readline(MAX_RECORD_CHARACTERS)).removesuffix("\n").split("\n")
+            if len(lines[-1]) >= MAX_RECORD_CHARACTERS:
+                reason = f"the line is longer than the limit of {MAX_RECORD_CHARACTERS:,} characters"
+                raise Malformed(number + len(lines) - 1, reason)
+            yield enumerate(lines, number)
+            number += len(lines)
 
 
 def open_text(path: str) -> TextIO:
