@@ -109,6 +109,41 @@ def _expand(location: str) -> list[str]:
     )
 
 
+def is_passed_over(url: str, location: str) -> bool:
+    """Say whether `_expand` would leave out an object that a URL takes in, if both were on a disk."""
+    name = url.rpartition("/")[2]
+    return name.startswith((".", "~$")) or (name.startswith("_") and not _has_wildcards(location))
+
+
+def may_hold_rows(path: str) -> bool:
+    """Tell a file that may be a delivery from the markers, checksums and locks that programs leave beside those."""
+    name = os.path.basename(path)
+    return os.path.splitext(name)[1] not in ("", ".crc") and not name.startswith(("~$", ".~lock", "._"))
+
+
+def find_passed_over(locations: Location | Sequence[Location]) -> list[str]:
+    """Return the files that folders and globs come close to taking in, so that a run can say that it has not read them.
+
+    Those are the hidden ones and, in a folder, those that start with _. Under a glob, they also are those that would
+    fit but for their case, as BANK.CSV does `*.csv`.
+    """
+    near = set()
+    for location in list_locations(locations):
+        if is_url(location) or os.path.isfile(location):
+            continue
+        folder, name = os.path.split(os.path.abspath(location))
+        if os.path.isdir(location):
+            pattern = os.path.join(glob.escape(os.path.abspath(location)), "**", "[_.]*")
+            near |= {path for path in glob.glob(pattern, recursive=True) if os.path.isfile(path)}
+        elif os.path.isdir(folder):
+            names = (it for it in os.listdir(folder) if fnmatch.fnmatchcase(it.lower(), name.lower()))
+            hidden = (it for it in names if not fnmatch.fnmatch(it, name) or (it[0] == "." and name[0] != "."))
+            near |= {os.path.join(folder, it) for it in hidden}
+    if near:
+        near -= set(find_files(locations, may_be_empty=True).values())
+    return sorted(filter(may_hold_rows, near))
+
+
 def _has_wildcards(text: str) -> bool:
     return glob.escape(text) != text
 

@@ -39,21 +39,24 @@ def acquire_lock(path: Path, wait_s: float = 0) -> sqlite3.Connection:
 class ScratchFolder:
     """A folder that only its owner can open. It is made on first use, and goes with `remove` or with this object.
 
-    A process that is killed can remove nothing. Its folders go when the next one is made in the same place.
+    A process that is killed can remove nothing. Its folders go when the next one is made in the same place, or the
+    next job is run.
     """
 
-    def __init__(self, temp_dir: Location | None) -> None:
-        self._temp_dir = temp_dir
+    def __init__(self, temp_dir: Location | None, is_hidden: bool = False) -> None:
+        self._temp_dir, self._prefix = temp_dir, ".recon-" if is_hidden else "recon-"
         self.remove: Callable[[], object] = lambda: None
 
     @cached
     def path(self) -> Path:
-        home = to_path(tempfile.gettempdir() if self._temp_dir is None else self._temp_dir).absolute()
+        home = _find_home(self._temp_dir)
         try:
             home.mkdir(parents=True, exist_ok=True)
-            _remove_abandoned(home)
-            path = Path(tempfile.mkdtemp(prefix="recon-", dir=home))
+            remove_abandoned(home)
+            path = Path(tempfile.mkdtemp(prefix=self._prefix, dir=home))
         except OSError as error:
+            if self._prefix.startswith("."):  # It is beside an output, whose writer has better advice.
+                raise
             raise ReconError(f"Cannot keep temporary files in {home}: {error.strerror}. Set temp_dir.") from None
         lock = None
         with suppress(sqlite3.Error, OSError):  # On a disk without locks, the folder is never taken for abandoned.
@@ -84,11 +87,15 @@ def _remove(folder: Path, lock: sqlite3.Connection | None, owner: int) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _remove_abandoned(home: Path) -> None:
+def _find_home(temp_dir: Location | None) -> Path:
+    return to_path(tempfile.gettempdir() if temp_dir is None else temp_dir).absolute()
+
+
+def remove_abandoned(temp_dir: Location | None) -> None:
     """Remove the folders whose owner once held their lock, and no longer does."""
-    for folder in home.glob("recon-*"):
+    for folder in _find_home(temp_dir).glob("*recon-*"):
         with suppress(sqlite3.Error, OSError):
-            if (folder / _OWNED).exists():
+            if folder.name.startswith(("recon-", ".recon-")) and (folder / _OWNED).exists():
                 acquire_lock(folder / _LOCK).close()
                 shutil.rmtree(folder, ignore_errors=True)
 

@@ -65,9 +65,14 @@ def test_the_engine_does_no_io():
     assert not {path.split("/")[0] for path in readers_and_writers} & ENGINE
 
 
-def test_only_commit_writes_a_stores_rows_and_only_the_run_log_its_records():
+def test_only_a_transaction_the_run_log_and_a_backup_write_to_a_store():
     writers = files_with(r"writes=True|write_parquet\(|write_bytes\(|\.unlink\(")
-    assert {path for path in writers if path.startswith("store/")} == {"store/commit.py", "store/run_log.py"}
+    assert {path for path in writers if path.startswith("store/")} == {
+        "store/commit.py",
+        "store/files.py",
+        "store/run_log.py",
+        "store/backup.py",
+    }
 
 
 def test_nothing_leans_on_polars_insides_or_touches_the_garbage_collector():
@@ -82,6 +87,7 @@ def test_importing_loads_no_extra():
     assert not set(listed.split()) & {
         "jinja2",
         "xlsxwriter",
+        "obstore",
         "pandas",
         "distributed",
         "apprise",

@@ -4,13 +4,13 @@ import argparse
 import dataclasses
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import date
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
 from recon.api import explain, report
 from recon.cli.flags import add_feed_flags, read_feed_options
 from recon.cli.output import EXIT_DONE, EXIT_NEEDS_ATTENTION, format_summary, show_progress
+from recon.cli.store_commands import add_at_flag, add_night_flags, open_results
 from recon.display import escape_controls
 from recon.engine.settings import Settings
 from recon.errors import ReconError
@@ -63,8 +63,7 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--compression", choices=codecs, help=f"the tables' codec (default {Output.compression})")
     parser.add_argument("--json", action="store_true", help="print the run record, and nothing else")
     parser.add_argument("--report", metavar="FILE", action="append", help="also write a report: .html or .xlsx")
-    parser.add_argument("--as-of", metavar="DATE", type=date.fromisoformat, help="a store's day (default today)")
-    parser.add_argument("--feed-changed", action="store_true", help="tell a store that only a feed's layout is new")
+    add_night_flags(parser)
     parser.add_argument("--rules", metavar="PRESET", help="narrative, for books without a shared reference")
     parser.add_argument("--by", metavar="COLUMN", action="append", help="rows that differ here never meet; repeatable")
     parser.add_argument("--compare", metavar="COLUMN", action="append", help="matched rows must agree here; repeatable")
@@ -81,7 +80,7 @@ def run_job(options: argparse.Namespace) -> int:
     with show_progress():
         job = _load_job(options) if options.target is None else _build_job(options)
         job = _override_job(job, options)
-        record = job.run(options.as_of, feed_changed=options.feed_changed)
+        record = job.run(options.as_of, feed_changed=options.feed_changed, rematch=options.rematch)
     print(record.to_json() if options.json else format_summary(record, job))
     return EXIT_NEEDS_ATTENTION if record.needs_attention else EXIT_DONE
 
@@ -107,8 +106,8 @@ def _build_job(options: argparse.Namespace) -> Job:
 
 def _override_job(job: Job, options: argparse.Namespace) -> Job:
     """Apply the flags that say where the output goes and what the run may use, which change no result."""
-    if job.state is None and (options.as_of or options.feed_changed):
-        options.parser.error("--as-of and --feed-changed are for a job file with a [state]")
+    if job.state is None and (options.as_of or options.feed_changed or options.rematch):
+        options.parser.error("--as-of, --feed-changed and --rematch are for a job file with a [state]")
     with _treat_errors_as_usage(options.parser):
         path = options.out or job.output.path
         output = dataclasses.replace(job.output, path=path, **_select_given(options, _OUTPUT_FLAGS))
@@ -131,13 +130,14 @@ def _treat_errors_as_usage(parser: argparse.ArgumentParser) -> Iterator[None]:
 
 def add_report_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help=_RESULTS_HELP)
+    add_at_flag(parser)
     parser.add_argument(
         "-o", "--out", metavar="FILE", default="report.html", help="ends in .html or .xlsx (default report.html)"
     )
 
 
 def write_report(options: argparse.Namespace) -> int:
-    written = report(options.path, options.out)
+    written = report(open_results(options), options.out)
     failures = [written.proof_failure, written.control_failure]
     for line in filter(None, [*failures, *written.notes, f"The report is in {written.path}"]):
         print(escape_controls(line))
@@ -146,6 +146,7 @@ def write_report(options: argparse.Namespace) -> int:
 
 def add_explain_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help=_RESULTS_HELP)
+    add_at_flag(parser)
     parser.add_argument(
         "reference_or_id",
         metavar="REFERENCE_OR_ID",
@@ -154,5 +155,5 @@ def add_explain_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def print_explanation(options: argparse.Namespace) -> int:
-    print(explain(options.path, options.reference_or_id))
+    print(explain(open_results(options), options.reference_or_id))
     return EXIT_DONE

@@ -21,6 +21,11 @@ _COMMANDS = {
         commands.add_run_arguments,
         commands.run_job,
     ),
+    "plan": (
+        "Show what a run would do to a job's store, and write nothing.",
+        store_commands.add_plan_arguments,
+        store_commands.print_plan,
+    ),
     "report": (
         "Write an HTML or Excel report on a run's output or a store.",
         commands.add_report_arguments,
@@ -45,6 +50,11 @@ _COMMANDS = {
         "Check every file of a store, and the proof over all of its rows.",
         store_commands.add_store_argument,
         store_commands.verify_store,
+    ),
+    "backup": (
+        "Copy a store into a new folder, also during a run, and verify the copy.",
+        store_commands.add_backup_arguments,
+        store_commands.back_up_store,
     ),
 }
 

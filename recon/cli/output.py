@@ -31,6 +31,7 @@ _RUN_COUNTS = {
     "Read": "rows_read",
     "Matched": "rows_matched",
     "Rejected": "rows_rejected",
+    "Withdrawn": "rows_withdrawn",
     "Opened": "exceptions_new",
     "Closed": "exceptions_closed",
     "Open": "exceptions_open",
@@ -121,11 +122,12 @@ def _format_one_off_headline(record: RunRecord) -> str:
 
 
 def _format_nightly_headline(record: RunRecord) -> str:
+    withdrew = f"withdrew {format_count(record.rows_withdrawn, 'row')}, " if record.rows_withdrawn else ""
     return (
         f"Run {record.run}, as of {record.as_of}, read {_format_rows_read(record)}: "
         f"{record.rows_new:,} new, {record.rows_corrected:,} corrected, "
         f"{record.rows_redelivered + record.rows_outdated:,} delivered again, {record.rows_rejected:,} rejected.\n"
-        f"It matched {format_count(record.rows_matched, 'row')}, "
+        f"It {withdrew}matched {format_count(record.rows_matched, 'row')}, "
         f"opened {format_count(record.exceptions_new, 'exception')} and closed {record.exceptions_closed:,}.\n"
         f"The store has {_format_open_exceptions(record)}, and {format_count(record.rows_pending, 'pending row')}. "
         "The proof holds."
@@ -179,8 +181,20 @@ def _list_notes(record: RunRecord, has_store: bool) -> list[str]:
         if feed.get("lines_skipped"):
             listing = "`recon runs --json`" if has_store else "skipped.parquet"
             notes.append(f"{feed['lines_skipped']:,} line(s) of the {side} are not rows; {listing} lists them.")
+        if feed.get("files_passed_over"):
+            notes.append(
+                f"Not read as part of the {side}, because of the name: {', '.join(feed['files_passed_over'])}."
+            )
+        if feed.get("tied_out") and feed["tied_out"]["run"] != record.run:
+            last = feed["tied_out"]
+            notes.append(f"The {side} was last tied out with its database in run {last['run']}, as of {last['as_of']}.")
         if feed.get("rows_filtered"):
             notes.append(f"{feed['rows_filtered']:,} row(s) of the {side} were filtered out.")
+    if record.as_of_given and record.as_of_given != record.as_of:
+        notes.append(
+            f"A store's day never goes back, so this run is as of {record.as_of}, not {record.as_of_given}. "
+            f"To see the books as they were, use `recon report --at {record.as_of_given}`."
+        )
     if record.rows_outdated:
         notes.append(
             f"{record.rows_outdated:,} row(s) were earlier versions of stored rows, and changed nothing. "

@@ -1,11 +1,12 @@
-"""The commands that work on a store: decide, runs and verify. Each returns its exit code."""
+"""The commands that work on a store: plan, decide, runs, verify and backup. Each returns its exit code."""
 
 import argparse
 import json
+from datetime import date
 
-from recon.cli.output import EXIT_DONE, EXIT_FAILED, format_decisions, format_runs, print_error
-from recon.display import format_count
-from recon.jobs.job import open_store
+from recon.cli.output import EXIT_DONE, EXIT_FAILED, format_decisions, format_runs, print_error, show_progress
+from recon.display import escape_controls, format_count
+from recon.jobs.job import Job, open_store
 from recon.schema import SIDES
 from recon.store.decisions import Decision
 
@@ -21,6 +22,55 @@ _DECISION_FIELDS = ("why", "who", "run", "case_id", "match_id", "source", "targe
 
 def add_store_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("job", metavar="JOB.toml", help="a job file with a [state], or a store's folder")
+
+
+def add_night_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--as-of", metavar="DATE", type=date.fromisoformat, help="a store's day (default today)")
+    parser.add_argument("--feed-changed", action="store_true", help="tell a store that only a feed's layout is new")
+    parser.add_argument(
+        "--rematch", action="store_true", help="apply today's rules to all of a store's automatic matches"
+    )
+
+
+def add_at_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--at", metavar="DATE|RUN", help="a store as it stood at the end of that day or run")
+
+
+def open_results(options: argparse.Namespace) -> object:
+    """Return the path that a command names or, with `--at`, its store as it was then."""
+    if options.at is None:
+        return options.path
+    store = open_store(options.path)
+    is_run = options.at.isdecimal() and len(options.at) < len("20260331")
+    return store.at(run=int(options.at)) if is_run else store.at(options.at)
+
+
+def add_plan_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("job", metavar="JOB.toml", help="a job file with a [state]")
+    add_night_flags(parser)
+    parser.add_argument("--json", action="store_true", help="print the record and the summary, and nothing else")
+
+
+def print_plan(options: argparse.Namespace) -> int:
+    with show_progress():
+        preview = Job.load(options.job).plan(options.as_of, feed_changed=options.feed_changed, rematch=options.rematch)
+    if options.json:
+        parts = {"record": preview.record.to_json(), "summary": preview.summary.write_json()}
+        print(json.dumps({name: json.loads(text) for name, text in parts.items()}, indent=2))
+    else:
+        print(preview)
+    return EXIT_DONE
+
+
+def add_backup_arguments(parser: argparse.ArgumentParser) -> None:
+    add_store_argument(parser)
+    parser.add_argument("folder", metavar="FOLDER", help="a new or empty folder for the copy")
+
+
+def back_up_store(options: argparse.Namespace) -> int:
+    copy = open_store(options.job).backup(options.folder)
+    print(escape_controls(f"The backup is in {copy.path}. It is as of {copy.as_of}, and has passed `recon verify`."))
+    return EXIT_DONE
 
 
 def add_decide_arguments(parser: argparse.ArgumentParser) -> None:

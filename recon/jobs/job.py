@@ -16,14 +16,17 @@ from recon.jobs.job_file import JobOptions, is_job_file, locate_results, read_al
 from recon.monitoring.fingerprint import fingerprint
 from recon.monitoring.monitor import RunMonitor
 from recon.monitoring.record import RunRecord
-from recon.paths import covers, is_location, is_url, list_locations
+from recon.paths import covers, find_passed_over, is_location, is_url, list_locations
 from recon.reports.diagnose import diagnose
 from recon.reports.findings import Finding
 from recon.reports.report import write_report
 from recon.results.tables import Tables
 from recon.schema import SIDES
+from recon.scratch import remove_abandoned
 from recon.stages import timed_stage
 from recon.store.catalogue import Catalogue
+from recon.store.night import MAX_LINES_LISTED
+from recon.store.preview import Preview, preview_run
 from recon.store.run import IncrementalRun
 from recon.store.run_log import RunLog
 from recon.store.store import Store
@@ -51,6 +54,7 @@ class Job(JobOptions):
         source: object = None,
         target: object = None,
         feed_changed: bool = False,
+        rematch: bool = False,
     ) -> RunRecord:
         """Reconcile and write the output. If this raises, the store and a local output folder are untouched.
 
@@ -59,14 +63,37 @@ class Job(JobOptions):
             source: Data to read in place of the job's own, such as a frame. The job's columns still apply.
             target: Likewise.
             feed_changed: The feeds' columns are laid out differently now, but their rows mean the same.
+            rematch: Put all of the store's automatic matches through the job's rules again.
         """
-        given = ((self.source, source), (self.target, target))
-        feeds = [feed if data is None else dataclasses.replace(feed, data=data) for feed, data in given]
+        feeds = self._replace_data(source, target)
         if self.state is None:
-            if as_of is not None or feed_changed:
-                raise ReconError("An as-of date or a changed feed concerns a store, and this job has no [state].")
+            if as_of is not None or feed_changed or rematch:
+                raise ReconError("as_of, feed_changed and rematch concern a store, and this job has no [state].")
             return self._run_once(feeds)
-        run = IncrementalRun(
+        return self._run_on_store(self._describe_run(feeds, as_of, feed_changed, rematch), feeds)
+
+    def plan(
+        self,
+        as_of: date | str | None = None,
+        *,
+        source: object = None,
+        target: object = None,
+        feed_changed: bool = False,
+        rematch: bool = False,
+    ) -> Preview:
+        """Return what `run` would do to the job's store with the same arguments. Nothing is written or sent."""
+        home = self.store.path
+        return preview_run(self._describe_run(self._replace_data(source, target), as_of, feed_changed, rematch), home)
+
+    def _replace_data(self, source: object, target: object) -> list[Feed]:
+        given = ((self.source, source), (self.target, target))
+        return [feed if data is None else dataclasses.replace(feed, data=data) for feed, data in given]
+
+    def _describe_run(
+        self, feeds: Sequence[Feed], as_of: date | str | None, feed_changed: bool, rematch: bool
+    ) -> IncrementalRun:
+        assert self.state is not None
+        return IncrementalRun(
             feeds=feeds,
             settings=self.settings,
             watermarks=self.state.watermarks,
@@ -74,8 +101,8 @@ class Job(JobOptions):
             alerts=self.alerts,
             resources=self.resources,
             feed_changed=feed_changed,
+            rematch=rematch,
         )
-        return self._run_on_store(run, feeds)
 
     def _run_once(self, feeds: Sequence[Feed]) -> RunRecord:
         sink = self.output.sink
@@ -85,6 +112,7 @@ class Job(JobOptions):
         monitor = RunMonitor(self.alerts, record, None, self.name)
         with monitor.watch():
             monitor.start()
+            remove_abandoned(self.resources.temp_dir)
             plan = Plan.from_feeds(feeds[0], feeds[1], self.settings, self.resources.temp_dir)
             with sink.open(plan.files) as write:
                 tables = execute(plan, self.resources)
@@ -93,6 +121,9 @@ class Job(JobOptions):
                 record.rows_read, record.rows_rejected = totals.rows(), totals.rows("rejected")
                 record.rows_new = record.rows_read - record.rows_rejected
                 record.feeds = {side: rows.describe() for side, rows in zip(SIDES, tables.inputs.feeds, strict=True)}
+                for side, feed in zip(SIDES, feeds, strict=True):
+                    passed_over = find_passed_over(feed.data) if is_location(feed.data) else []
+                    record.feeds[side]["files_passed_over"] = passed_over[:MAX_LINES_LISTED]
                 record.count_work(totals.rows_by_rule(), opened=totals.rows("open"))
                 record.count_books(totals, tables.count_cases())
             monitor.check_controls(tables.controls)

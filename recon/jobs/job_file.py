@@ -31,7 +31,7 @@ from recon.schema import SIDES, Side
 SETTINGS_KEYS = ("by", "compare", "scale", "interning")
 RESOURCES_KEYS = ("memory_limit", "scheduler", "temp_dir")
 _TABLES = ("source", "target", "rules", "output", "state", "alerts")
-_DATABASE = ("uri", "table", "query")
+_DATABASE = ("uri", "table", "query", "tie_out_days")
 _CAN_BE_OFF = ("reference", "currency", "id", "description", "balance")  # `false` stands for None, which TOML lacks.
 _NO_PLACE = "the table [output] is missing, or its path. Only a job with a [state] can do without."
 

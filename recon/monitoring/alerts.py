@@ -21,6 +21,7 @@ _TRAILING_RUNS = 14
 _DEVIATIONS = 3.5
 _NOISE_KNOWN_FROM_RUNS = 5
 _DOUBLING_COUNTS_FROM = 50
+_FEW_WITHDRAWALS = 2
 _ROWS_PER_CASE = 2  # Exceptions come in cases, so their count varies more than one of lone events would.
 
 # Receivers limit the length of a message, each differently. One that refuses the first is offered the second.
@@ -30,6 +31,7 @@ _METRICS = {
     "rows_read": "Rows that the last run read.",
     "rows_matched": "Rows that the last run matched.",
     "rows_rejected": "Rows that the last run rejected.",
+    "rows_withdrawn": "Rows that the last run withdrew.",
     "exceptions_new": "Rows that became exceptions in the last run.",
     "exceptions_closed": "Exceptions that the last run closed.",
     "exceptions_open": "Exceptions that are open.",
@@ -46,6 +48,7 @@ class Alerts:
         max_duration_s: A run that lasts longer alerts, while it is still running.
         exceptions: When new exceptions alert: `"beyond_noise"`, or whenever they are `"above_average"`.
         max_silence_days: A feed that brings nothing new for longer alerts.
+        max_withdrawn_percent: A run alerts if more than this share of what a side delivers and withdraws is withdrawn.
         prometheus: A text file for node_exporter, which is rewritten after each run.
     """
 
@@ -53,6 +56,7 @@ class Alerts:
     max_duration_s: float | Decimal = 720
     exceptions: Literal["beyond_noise", "above_average"] = "beyond_noise"
     max_silence_days: int = 3
+    max_withdrawn_percent: float | Decimal = 10
     prometheus: str | os.PathLike[str] | None = None
 
     def __post_init__(self) -> None:
@@ -70,6 +74,12 @@ class Alerts:
             return short_of_double
         noise = max(statistics.stdev(earlier), math.sqrt(_ROWS_PER_CASE * max(mean, 1)))
         return min(mean + _DEVIATIONS * noise * math.sqrt(1 + 1 / len(earlier)), short_of_double)
+
+    def is_unusual_withdrawal(self, withdrawn: int, read: int, earlier: Sequence[int]) -> bool:
+        """A row or two never are, and nor is up to twice what the trailing runs have usually withdrawn."""
+        usual = statistics.median(earlier[-_TRAILING_RUNS:]) if len(earlier) >= _NOISE_KNOWN_FROM_RUNS else 0
+        is_large_share = 100 * withdrawn > float(self.max_withdrawn_percent) * (withdrawn + read)
+        return is_large_share and withdrawn > max(_FEW_WITHDRAWALS, 2 * usual)
 
     def choose_baseline(
         self, record: RunRecord, done: Sequence[RunRecord], grace_days: Callable[[date], int]

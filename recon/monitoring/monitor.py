@@ -30,8 +30,14 @@ class RecordKeeper(Protocol):
 class RunMonitor:
     """A run goes `with monitor.watch()`, and within that calls `start` before its work and `finish` after it."""
 
-    def __init__(self, options: Alerts | None, record: RunRecord, keeper: RecordKeeper | None, job: str) -> None:
-        """A one-off run has no `keeper`. Where a job's `options` cannot be read, its alerts wait for a run that can."""
+    def __init__(
+        self, options: Alerts | None, record: RunRecord, keeper: RecordKeeper | None, job: str, is_quiet: bool = False
+    ) -> None:
+        """A one-off run has no `keeper`. Where a job's `options` cannot be read, its alerts wait for a run that can.
+
+        The alerts of a run that `is_quiet`, as a preview is, go nowhere but into its record.
+        """
+        self._is_quiet = is_quiet
         self.record, self.raised = record, list[Alert]()
         self._options, self._has_options, self._keeper, self._job = (
             options or Alerts(),
@@ -74,7 +80,8 @@ class RunMonitor:
         self.record.status = "done"
 
     def alert(self, kind: str, message: str) -> None:
-        log.warning("%s", message)
+        if not self._is_quiet:
+            log.warning("%s", message)
         self._add_alert(kind, message)
 
     def attempt(self, kind: str, step: Callable[[], object]) -> None:
@@ -117,6 +124,18 @@ class RunMonitor:
         if failure := describe_failures(controls):
             self.record.control_failure = failure
             self.alert("control", failure)
+
+    def check_withdrawals(self, done: Sequence[RunRecord]) -> None:
+        """Alert for each side that has withdrawn an unusual share of its rows, as an export that broke off does."""
+        for side, feed in self.record.feeds.items():
+            withdrawn, read = feed["rows_withdrawn"], feed["rows_read"]
+            earlier = [run.feeds[side].get("rows_withdrawn", 0) for run in done if run.feeds[side].get("rows_read")]
+            if self._options.is_unusual_withdrawal(withdrawn, read, earlier):
+                self.alert(
+                    "withdrawn",
+                    f"The {side} has withdrawn {withdrawn:,} rows, and delivered {read:,}. If its export was cut "
+                    "short, deliver it again whole, and the rows will return.",
+                )
 
     def check_silence(self, last_delivery_days: Mapping[Side, str]) -> None:
         """Alert for each side that has brought nothing new for too long."""

@@ -25,7 +25,8 @@ class RunRecord:
     status: Literal["running", "done", "failed", "killed"] = "running"
     error: str | None = None
     started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
-    as_of: date | None = None
+    as_of: date | None = None  # The store's day after the run.
+    as_of_given: date | None = None  # The day that the run was asked for, which may be earlier.
     duration_s: float | None = None
 
     # What this run did.
@@ -35,6 +36,7 @@ class RunRecord:
     rows_redelivered: int = 0
     rows_outdated: int = 0
     rows_rejected: int = 0
+    rows_withdrawn: int = 0
     rows_matched: int = 0
     exceptions_new: int = 0
     exceptions_closed: int = 0
@@ -115,7 +117,7 @@ class RunRecord:
         kept.setdefault("accounted_for", kept["status"] == "done")  # Early stores did not keep these two.
         kept.setdefault("reconciled", kept["accounted_for"] and not any(kept[name] for name in _LEFT_OVER))
         kept["started_at"] = datetime.fromisoformat(kept["started_at"])
-        kept["as_of"] = kept["as_of"] and date.fromisoformat(kept["as_of"])
+        kept |= {name: date.fromisoformat(kept[name]) for name in ("as_of", "as_of_given") if kept.get(name)}
         for amounts in kept["amounts"]:
             amounts |= {name: Decimal(value) for name, value in amounts.items() if name != "currency"}
         return cls(**kept)

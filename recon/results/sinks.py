@@ -3,8 +3,6 @@
 import functools
 import operator
 import os
-import shutil
-import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -19,6 +17,7 @@ from recon.parallel import parallel_map
 from recon.paths import check_apart, hide_secrets, is_url, normalize_location, redact_url
 from recon.results.parquet import CONFIG_KEY, DEFAULT_COMPRESSION, RUN_KEY, TABLE_KEY, Compression, write_parquet
 from recon.results.tables import Tables
+from recon.scratch import ScratchFolder
 from recon.stages import timed_stage
 
 # The largest comes first, since it is the likeliest to fail.
@@ -153,10 +152,9 @@ def publish_together(folder: Path, names: Sequence[str]) -> Iterator[Path]:
     with translate_write_errors(folder):
         is_new = not folder.exists()
         home = folder.parent if is_new else folder  # A rename must stay within one file system.
-        home.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=".recon-", dir=home))
-    try:
-        fresh = scratch / "new"
+        scratch = ScratchFolder(home, is_hidden=True)
+        fresh = scratch.path / "new"
+    with scratch:
         with translate_write_errors(folder):
             fresh.mkdir()
         yield fresh
@@ -165,8 +163,6 @@ def publish_together(folder: Path, names: Sequence[str]) -> Iterator[Path]:
                 fresh.rename(folder)
             else:
                 _replace_files(fresh, folder, names)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def translate_write_errors(folder: Path | str) -> AbstractContextManager[None]:

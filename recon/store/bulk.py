@@ -7,7 +7,8 @@ and keys up whatever their scope, so scopes play no part in either.
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import polars as pl
@@ -23,21 +24,24 @@ from recon.feeds.reader import FeedRows
 from recon.parallel import parallel_map
 from recon.schema import SIDES, UNDECIDED, Side
 from recon.stages import timed_stage
+from recon.store.affected import RematchRequest, find_affected
 from recon.store.changeset import Changeset
 from recon.store.commit import Transaction
 from recon.store.delivery import Delivery, row_after
+from recon.store.identity import split_by_identifier
 from recon.store.plan import Night, request_rematch
-from recon.store.rematch import RematchRequest, find_affected, rematch
+from recon.store.rematch import rematch
+from recon.store.schema import NTH
 from recon.store.state import StoreState
-from recon.store.versions import VersionDiff, diff_missing_ids, diff_versions, split_off_missing_ids
+from recon.store.versions import VersionDiff, diff_versions, merge_diffs
+from recon.store.withdrawals import Contents, may_withdraw, plan_withdrawals
 
-_TYPICAL_ROW_BYTES = 100
+TYPICAL_ROW_BYTES = 100
 
 
 @dataclasses.dataclass(frozen=True)
 class _SpilledDelivery:
-    identified: list[SpillBlock]  # Partitioned by id.
-    missing_ids: list[SpillBlock]
+    blocks: Mapping[str, list[SpillBlock]]  # For each identifier, the lines that it names, partitioned by it.
     feed: FeedRows  # Without its rows.
     next_row: int
 
@@ -45,9 +49,9 @@ class _SpilledDelivery:
 def stage_in_partitions(
     transaction: Transaction, night: Night, whole: Size, budget: Budget, folder: Path
 ) -> list[FeedRows]:
-    """Stage all that a night changes, and return what reading each side has shown. `whole` is the size of both."""
-    transaction.stage(night.opening)
+    """Stage all that deliveries change, and return what reading each side has shown. `whole` is the size of both."""
     state, count = transaction.state, budget.count_partitions(whole)
+    new_from = state.metadata.next_row
     with timed_stage("partition"):
         rows = budget.chunk_rows(whole, whole)
         spilled = parallel_map(lambda it: _spill_by_id(state, it, rows, count, folder), night.deliveries)
@@ -55,36 +59,51 @@ def stage_in_partitions(
     transaction.stage(Changeset(metadata=dataclasses.replace(state.metadata, next_row=next_row)))
 
     blank = EngineInput([it.feed.valid for it in spilled], [it.feed.rejected for it in spilled])
-    diffs, by_key = list[VersionDiff](), list[SpillBlock]()
+    numbered = dataclasses.replace(
+        blank, valid=[it.with_columns(pl.lit(None, pl.Int64).alias(NTH)) for it in blank.valid]
+    )
+    diffs, by_key, days = list[VersionDiff](), list[SpillBlock](), list[pl.Series]()
     with timed_stage("take in"):
         for side, delivery in enumerate(night.deliveries):
-            steps = [(diff_versions, it) for it in Partition(spilled[side].identified, blank).by_bucket()]
-            if delivery.readers:
-                steps.append((diff_missing_ids, Partition(spilled[side].missing_ids, blank)))
-            for compare, partition in steps:
-                loaded = partition.load()
-                diff = compare(transaction.state, delivery, loaded.valid[side], loaded.rejected[side])
+            of_side, contents = [VersionDiff(delivery.side)], [Contents.of(state, delivery, blank.valid[side], None)]
+            for identifier, blocks in spilled[side].blocks.items():
+                for partition in Partition(blocks, blank).by_bucket():
+                    lines = partition.load()
+                    diff = diff_versions(
+                        transaction.state, delivery, identifier, lines.valid[side], lines.rejected[side]
+                    )
+                    transaction.stage(diff.changes)
+                    contents.append(Contents.of(state, delivery, lines.valid[side], diff))
+                    if diff.new is not None:
+                        new = pl.concat([numbered.valid[side], diff.new], how="diagonal")
+                        by_key += hash_partition([(InputPart(side), new)], "key", {}, count, folder)
+                        days.append(new["date"].unique())
+                    of_side.append(dataclasses.replace(diff, changes=Changeset(), new=None, held=None))
+            diff = merge_diffs(of_side)
+            if may_withdraw(delivery):
+                has, first_new = Contents.concat(contents), new_from[delivery.side]
+                diff = merge_diffs([diff, plan_withdrawals(transaction.state, delivery, has, diff.leaving, first_new)])
                 transaction.stage(diff.changes)
-                by_key += hash_partition([(InputPart(side), diff.new)], "key", {}, count, folder)
-                diffs.append(dataclasses.replace(diff, changes=Changeset(), new=blank.valid[side]))
-        dissolved, request = request_rematch(transaction.state, night, diffs)
-        transaction.stage(dissolved)
-        partitions = split_oversized(Partition(by_key, blank).by_bucket(), {}, budget, Workers(folder))
-    _rematch_partitions(transaction, night, partitions, request, budget)
+            diffs.append(diff)
+        if any(delivery.only_fills for delivery in night.deliveries):
+            return [it.feed for it in spilled]
+        changes, request = request_rematch(transaction.state, night, diffs, new_from)
+        transaction.stage(changes)
+        partitions = split_oversized(Partition(by_key, numbered).by_bucket(), {}, budget, Workers(folder))
+    _rematch_partitions(transaction, night, partitions, dataclasses.replace(request, days=days), budget)
     return [it.feed for it in spilled]
 
 
 def _spill_by_id(state: StoreState, delivery: Delivery, rows: int, count: int, folder: Path) -> _SpilledDelivery:
     side, next_row = SIDES.index(delivery.side), state.metadata.next_row[delivery.side]
-    identified, missing_ids, parts = [], [], [delivery.blank_rows(state.schema)]
+    blocks, parts = defaultdict[str, list[SpillBlock]](list), [delivery.blank_rows(state.schema)]
     for chunk in delivery.read(state, rows):
-        for part, its_rows in ((InputPart(side), chunk.valid), (InputPart(side, is_rejected=True), chunk.rejected)):
-            with_ids, without = split_off_missing_ids(its_rows)
-            identified += hash_partition([(part, with_ids)], "id", {}, count, folder)
-            missing_ids += hash_partition([(part, without)], "id", {}, 1, folder)
+        for identifier, (valid, rejected) in split_by_identifier(state.metadata, delivery.side, chunk).items():
+            lines = [(InputPart(side), valid), (InputPart(side, is_rejected=True), rejected)]
+            blocks[identifier] += hash_partition(lines, identifier, {}, count, folder)
         parts.append(chunk.without_rows())
         next_row = row_after(chunk, next_row)
-    return _SpilledDelivery(identified, missing_ids, FeedRows.concat(parts), next_row)
+    return _SpilledDelivery(blocks, FeedRows.concat(parts), next_row)
 
 
 def _rematch_partitions(
@@ -92,20 +111,22 @@ def _rematch_partitions(
 ) -> None:
     """Match the new rows a partition at a time, and then make the `last` request, which is for all other rows.
 
-    Matches are final, so no rule may see a row before all that could be its partner are there. New rows whose keys the
-    last request concerns are therefore held back for it, and so are the rules that cross keys.
+    Each key should go through the engine once, so that a match that ends up as it was keeps its id. New rows whose keys
+    the last request concerns are therefore held back for it, and so are the rules that cross keys.
     """
     settings, crossing = night.settings, night.settings.first_crossing_rule
-    early_rules, each = settings.rules, RematchRequest(new_from=night.new_from)
+    early_rules, each = settings.rules, RematchRequest(new_from=last.new_from)
     if crossing is not None:
         early_rules = list(itertools.takewhile(lambda rule: not rule.link, settings.keyed_rules))
         each = dataclasses.replace(each, rules=early_rules, mode="partition")
-    stored = find_affected(transaction.state, dataclasses.replace(settings, rules=early_rules), last).values()
+    stored = find_affected(transaction.state, dataclasses.replace(settings, rules=early_rules), last).entries.values()
     keys = pl.concat([*last.keys, *(rows["key"] for rows in (*stored, *last.arrivals.values()))]).unique()
     last = dataclasses.replace(last, keys=[keys], cases=[rows["case_id"] for rows in stored], everything=False)
     del stored
 
-    held: dict[Side, list[pl.DataFrame]] = {side: [last.arrivals[side]] for side in SIDES}
+    held: dict[Side, list[pl.DataFrame]] = {
+        side: [last.arrivals[side]] if side in last.arrivals else [] for side in SIDES
+    }
     for partition in partitions:
         arrivals = dict(zip(SIDES, partition.load().valid, strict=True))
         if len(keys):
@@ -117,10 +138,13 @@ def _rematch_partitions(
         del arrivals
         transaction.merge_indexes()
 
-    last = dataclasses.replace(last, arrivals={side: pl.concat(parts, how="diagonal") for side, parts in held.items()})
+    last = dataclasses.replace(
+        last, arrivals={it: pl.concat(parts, how="diagonal") for it, parts in held.items() if parts}
+    )
     if crossing is not None:
-        count = sum(transaction.state.count_rows(side, UNDECIDED) + last.arrivals[side].height for side in SIDES)
-        budget.check_crossing(crossing, Size(count, count * _TYPICAL_ROW_BYTES))
+        count = sum(transaction.state.count_rows(side, UNDECIDED) for side in SIDES)
+        count += sum(rows.height for rows in last.arrivals.values())
+        budget.check_crossing(crossing, Size(count, count * TYPICAL_ROW_BYTES))
         # The partitions have named cases after new rows, so those no longer count as new.
         last = dataclasses.replace(last, everything=True, new_from=None)
     transaction.stage(rematch(transaction.state, settings, last))

@@ -4,9 +4,12 @@ A store's rows are in Parquet files that are written once, under new names. They
 transaction lists them here. Until then they are orphans, which the next run removes.
 """
 
+import functools
 import os
 import re
 import sqlite3
+import sys
+import time
 import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
@@ -16,22 +19,9 @@ from typing import Any
 
 from recon.errors import ReconError, translate_errors
 from recon.scratch import acquire_lock
+from recon.store.migrations import FORMAT, migrate
 
-# The names on disk, and the tables below, are format 1. Changing one takes a new format and a migration.
-FORMAT = 1
 CATALOGUE, LOCK, DATA, INDEX = "catalogue.sqlite", "lock", "data", "index"
-_TABLES = (
-    "CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL)",  # The `Metadata` and the totals.
-    "CREATE TABLE segments (file TEXT PRIMARY KEY, size, checksum, shelf, first, rows, live, retired)",
-    "CREATE TABLE spans (file TEXT PRIMARY KEY, size, checksum, shelf, indexed, first, end, hasher)",  # Index files.
-    "CREATE TABLE dropped (file TEXT PRIMARY KEY, at)",
-    "CREATE TABLE delivered (side, path, size, modified_ns, checksum, PRIMARY KEY (side, path))",
-    "CREATE TABLE runs (run INTEGER PRIMARY KEY, status, record)",
-    "CREATE TABLE alerts (alert INTEGER PRIMARY KEY, run, kind, message, sent_to, is_pending)",
-    "CREATE TABLE decisions (decision INTEGER PRIMARY KEY, entry)",
-    "CREATE TRIGGER no_rewriting BEFORE UPDATE ON decisions BEGIN SELECT RAISE(ABORT, 'append-only'); END",
-    "CREATE TRIGGER no_erasing BEFORE DELETE ON decisions BEGIN SELECT RAISE(ABORT, 'append-only'); END",
-)
 
 _WAIT_FOR_WRITER_S = 2.0
 _WAIT_FOR_COMMIT_S = 60.0
@@ -48,11 +38,17 @@ class StoredFile:
     def find_fault(self, home: Path, thorough: bool = False) -> str | None:
         """Say what is wrong with the file, if anything. Only a `thorough` look opens it."""
         path = home / self.name
-        if not path.exists():
+        try:
+            is_sound = path.stat().st_size == self.size and (not thorough or recall_checksum(path) == self.checksum)
+        except FileNotFoundError:
             return f"{path} is missing"
-        if path.stat().st_size != self.size or (thorough and checksum_file(path) != self.checksum):
-            return f"{path} is damaged"
-        return None
+        return None if is_sound else f"{path} is damaged"
+
+    def check(self, home: Path, thorough: bool = True) -> None:
+        """Raise unless the file is as it was written."""
+        fault = self.find_fault(home, thorough)
+        if fault:
+            raise ReconError(f"{fault}. Restore it from a backup; `recon verify` checks the other files.")
 
 
 class Catalogue:
@@ -74,8 +70,7 @@ class Catalogue:
             if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
                 if (self.home / DATA).exists():
                     raise ReconError(f"{self.path} is damaged: it is empty. Restore it from a backup.")
-                for statement in (*_TABLES, f"PRAGMA user_version = {FORMAT}"):
-                    db.execute(statement)
+                migrate(db, 0)
                 sync(self.home.parent)
 
     def owns(self, path: str) -> bool:
@@ -87,17 +82,29 @@ class Catalogue:
 
     @contextmanager
     def transaction(self, writes: bool = False) -> Iterator[sqlite3.Connection]:
-        """Commit if the block succeeds. Keep it short, because a commit and the readers wait for each other."""
+        """Commit if the block succeeds. Keep it short, because a commit and the readers wait for each other.
+
+        The first writer migrates an older format. Until then, a reader migrates a copy in memory.
+        """
         if not self.path.exists():
             raise ReconError(
                 f"There is no store in {self.home}: {CATALOGUE} is missing. Check the path, or run the job."
             )
         with self._connect("rw", "BEGIN IMMEDIATE" if writes else "BEGIN") as db:
             found = db.execute("PRAGMA user_version").fetchone()[0]
-            if found != FORMAT:
+            if not 1 <= found <= FORMAT:
                 advice = "Upgrade recon." if found > FORMAT else "Run the job, or restore the file from a backup."
                 raise ReconError(f"{self.path} has format {found}, and this recon reads format {FORMAT}. {advice}")
-            yield db
+            if found == FORMAT:
+                yield db
+            elif writes:
+                migrate(db, found)
+                yield db
+            else:
+                with closing(sqlite3.connect(":memory:", isolation_level=None)) as copy:
+                    db.backup(copy)
+                    migrate(copy, found)
+                    yield copy
 
     def query(self, statement: str, *values: object) -> list[Any]:
         with self.transaction() as db:
@@ -150,9 +157,24 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def checksum_file(path: str | Path) -> int:
+def checksum_file(path: str | Path, length: int = sys.maxsize) -> int:
+    """Return the checksum of a file, or of so many bytes at its start."""
     checksum = 0
     with open(path, "rb", buffering=0) as file:
-        while block := file.read(2**18):
-            checksum = zlib.crc32(block, checksum)
+        while block := file.read(min(2**18, length)):
+            checksum, length = zlib.crc32(block, checksum), length - len(block)
     return checksum
+
+
+def recall_checksum(path: Path) -> int:
+    """Return a file's checksum, which is worked out again only if the file has been touched or an hour has begun."""
+    status = path.stat()
+    return _checksum_version(path, (status.st_mtime_ns, status.st_ctime_ns, time.time() // 3600))
+
+
+@functools.lru_cache(maxsize=2**16)
+def _checksum_version(path: Path, version: object) -> int:
+    return checksum_file(path)
+
+
+forget_checksums = _checksum_version.cache_clear

@@ -7,17 +7,20 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from recon.paths import FileStamp
-from recon.schema import Side, Status
+from recon.schema import Side
 from recon.store.metadata import Metadata
+from recon.store.ranges import Ranges
+from recon.store.schema import SINCE, StoredTable
 from recon.store.segments import ADDRESS
+
+KEPT_SINCE = "recon_kept_since"  # Marks an added entry that is a removed one over again, and says since when.
 
 
 class Entries(NamedTuple):
     """Some entries of one stored table."""
 
     side: Side
-    status: Status
+    status: StoredTable
     rows: pl.DataFrame
 
 
@@ -29,13 +32,24 @@ class Receipt(NamedTuple):
     sign: int = 1
 
 
-class DeliveredFile(NamedTuple):
+class Stamp(NamedTuple):
+    """What can be known of a file without opening it."""
+
+    size: int
+    modified_ns: int
+    tag: str | None  # It changes with any write, even one that keeps the other two.
+
+
+@dataclass(frozen=True)
+class DeliveredFile:
     """A file that has been read, and need not be again while its stamp stays the same."""
 
     side: Side
-    origin: str  # Its path from the store's folder.
-    stamp: FileStamp
+    origin: str  # Its path from the store's folder, or its URL.
+    stamp: Stamp
     checksum: int
+    rows: Ranges | None = None  # The numbers of the rows that it has. Format 1 did not keep them.
+    has_rolled: bool = False  # It has been seen to drop its oldest days as it gained new ones.
 
 
 @dataclass(frozen=True)
@@ -96,6 +110,12 @@ class Changeset:
             [*self.decisions, *later.decisions],
             self.counts + later.counts,
         )
+
+
+def refresh(side: Side, entries: pl.DataFrame, **values: pl.Expr) -> Changeset:
+    """Give entries new values in columns that no table shows. The log of changes takes no notice of that."""
+    fresh = entries.with_columns(pl.col(SINCE).fill_null(0).alias(KEPT_SINCE), **values)
+    return Changeset(added=split_by_status(side, fresh), removed=split_by_status(side, entries))
 
 
 def split_by_status(side: Side, rows: pl.DataFrame) -> list[Entries]:

@@ -10,59 +10,58 @@ import io
 import json
 import operator
 import os
-import secrets
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from datetime import UTC, date, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
+from polars import col
 
-from recon import tuning
 from recon.errors import ReconError
 from recon.parallel import parallel_map
-from recon.results.parquet import write_parquet
-from recon.schema import Side, Status
-from recon.store.catalogue import DATA, INDEX, Catalogue, StoredFile, checksum_file, is_stored_name, sync
-from recon.store.changeset import Changeset
-from recon.store.index import (
-    IndexEntries,
-    IndexFile,
-    build_index_entries,
-    choose_index_files_to_merge,
-    merge_index_files,
-    name_hasher,
-)
-from recon.store.segments import ADDRESS, Segment, SegmentedTable, stored_dtypes
-from recon.store.state import StoreState
+from recon.schema import CURRENT, Side
+from recon.store.catalogue import DATA, INDEX, Catalogue, StoredFile, is_stored_name, sync
+from recon.store.changeset import KEPT_SINCE, Changeset, DeliveredFile, Entries
+from recon.store.files import FileWriter
+from recon.store.schema import PAST_STATUS, SINCE, UNTIL, StoredTable
+from recon.store.segments import ADDRESS, SegmentedTable
+from recon.store.state import StoreState, conform_entries
 
 _KEEP_DROPPED_S = 24 * 3600  # A file that is no longer needed stays this long, for readers that began before.
 
 
 class Transaction:
-    """Changes on their way into a store. Whoever opens one holds the store's lock."""
+    """Changes on their way into a store. Whoever opens one holds the store's lock, or gives a `scratch` folder.
 
-    def __init__(self, state: StoreState) -> None:
+    With that, all files are written there, and the transaction is only a preview, which cannot be committed.
+    """
+
+    def __init__(self, state: StoreState, scratch: Path | None = None) -> None:
+        self.before = state
         self.state = state  # The store as it will be, with all that has been staged.
         self.staged = Changeset()  # The files, decisions and counts of that. Its rows are on disk.
-        self._earlier_files = {segment.file for table in state.tables.values() for segment in table.segments}
+        self._writer = FileWriter(scratch)
 
     def stage(self, changes: Changeset) -> None:
         """Write the files of a changeset that was planned on `state`. A large load stages one for each partition."""
-        state = self.state.after(changes)
+        commit = self.before.metadata.commit + 1
+        metadata = dataclasses.replace(changes.metadata or self.state.metadata, commit=commit)
+        state = self.state.after(dataclasses.replace(changes, metadata=metadata))
         changes = state.planned
+        added = [*(_stamp(entries, commit) for entries in changes.added), *_copy_to_past(changes, commit)]
 
-        def apply(place: tuple[Side, Status]) -> SegmentedTable:
+        def apply(place: tuple[Side, StoredTable]) -> SegmentedTable:
             table = state.tables[place]
             removed = [it.rows[ADDRESS] for it in changes.removed if (it.side, it.status) == place]
             if removed:
                 table = table.tombstone(pl.concat(removed).to_numpy())
-            added = [_select_columns(table, it.rows) for it in changes.added if (it.side, it.status) == place]
-            return _append(table, pl.concat(added, how="diagonal")) if added else table
+            parts = [conform_entries(it.rows, table.schema) for it in added if (it.side, it.status) == place]
+            return self._writer.append(table, pl.concat(parts, how="diagonal")) if parts else table
 
         steps: list[Callable[[], Any]] = [partial(state.totals.after, changes, state.schema)]
         totals, *tables = parallel_map(operator.call, steps + [partial(apply, place) for place in state.tables])
@@ -71,38 +70,52 @@ class Transaction:
             Changeset(files=changes.files, decisions=changes.decisions, counts=changes.counts)
         )
 
-    def rebuild_indexes(self) -> None:
-        """Write anew the index files that are missing, cut short or made with another hash."""
-        self._change_tables(_rebuild_index)
+    def repair(self) -> None:
+        """Write anew the index files that are missing, known to be damaged, or made with another hash."""
+        self._change_tables(self._writer.repair)
 
     def merge_indexes(self) -> None:
-        self._change_tables(_merge_index_files)
+        self._change_tables(self._writer.merge_indexes)
 
     def compact(self) -> None:
         """Keep the files few and mostly live, so that reading costs what the live entries do."""
-        self._change_tables(lambda table: _merge_index_files(_compact(table, self._earlier_files)))
+        earlier_files = {segment.file for table in self.before.tables.values() for segment in table.segments}
+        writer = self._writer
+        self._change_tables(lambda table: writer.repair(writer.merge_indexes(writer.compact(table, earlier_files))))
 
     def commit(self, write_log: Callable[[sqlite3.Connection], None] = lambda db: None) -> int:
         """Prove what has been staged, and make it the store. Return the number of its first decision in the log."""
+        assert self._writer.scratch is None
         state, catalogue = self.state, self.state.catalogue
         state.prove()
         for folder in (catalogue.home / DATA, catalogue.home / INDEX, catalogue.home):
             if folder.exists():
                 sync(folder)
         text, frames = state.metadata.to_stored()
-        values = {"facts": text} | {name: _to_bytes(it) for name, it in (frames | state.totals.to_stored()).items()}
-        files = [(it.side, os.fsencode(it.origin), *it.stamp, it.checksum) for it in self.staged.files]
+        facts = {"facts": text} | {name: _to_bytes(it) for name, it in (frames | state.totals.to_stored()).items()}
         with catalogue.transaction(writes=True) as db:
-            db.execute("DELETE FROM facts")
-            db.executemany("INSERT INTO facts VALUES (?, ?)", values.items())
-            _list_files(db, list(state.tables.values()))
-            db.executemany("REPLACE INTO delivered VALUES (?, ?, ?, ?, ?)", files)
-            first_decision = db.execute("SELECT coalesce(max(decision), 0) + 1 FROM decisions").fetchone()[0]
+            _replace_facts(db, facts, state.metadata.commit)
+            list_files(db, list(state.tables.values()))
+            files = map(_describe_delivered, self.staged.files)
+            db.executemany("REPLACE INTO delivered VALUES (?, ?, ?, ?, ?, ?, ?, ?)", files)
+            earlier_decisions = db.execute("SELECT count(*) FROM decisions").fetchone()[0]
             db.executemany(
                 "INSERT INTO decisions VALUES (NULL, ?)", [(json.dumps(it),) for it in self.staged.decisions]
             )
+            self._log_commit(db, earlier_decisions + len(self.staged.decisions))
             write_log(db)
-        return first_decision
+        return earlier_decisions + 1
+
+    def _log_commit(self, db: sqlite3.Connection, decisions: int) -> None:
+        """A run belongs to its own day. A decision belongs to the store's day, plus the days since the last commit."""
+        metadata, now = self.state.metadata, datetime.now(UTC)
+        is_run, day = metadata.run != self.before.metadata.run, metadata.day
+        if not is_run:
+            last_day, last_at = db.execute("SELECT day, at FROM commits ORDER BY number DESC LIMIT 1").fetchone()
+            days_since = date.today().toordinal() - datetime.fromisoformat(last_at).astimezone().toordinal()
+            day = date.fromordinal(date.fromisoformat(last_day).toordinal() + max(days_since, 0))
+        values = (metadata.commit, metadata.run, is_run, str(day), now.isoformat(), decisions)
+        db.execute("INSERT INTO commits VALUES (?, ?, ?, ?, ?, ?)", values)
 
     def _change_tables(self, change: Callable[[SegmentedTable], SegmentedTable]) -> None:
         tables = dict(zip(self.state.tables, parallel_map(change, self.state.tables.values()), strict=True))
@@ -133,108 +146,58 @@ def remove_orphans(catalogue: Catalogue) -> None:
                 path.unlink(missing_ok=True)
 
 
-def _select_columns(table: SegmentedTable, entries: pl.DataFrame) -> pl.DataFrame:
-    return pl.DataFrame([entries[name] for name in table.schema if name in entries.columns])
-
-
-def _append(table: SegmentedTable, entries: pl.DataFrame) -> SegmentedTable:
-    """Write entries as new segments, each with a file for each of the table's indexes."""
-    for part in entries.iter_slices(tuning.SEGMENT_ROWS):
-        steps: list[Callable[[], Any]] = [partial(_write_segment, table, part)]
-        steps += [partial(_index_segment, table, part[column]) for column in table.indexed]
-        segment, *index_files = parallel_map(operator.call, steps)
-        table = dataclasses.replace(
-            table, segments=[*table.segments, segment], index_files=[*table.index_files, *index_files]
-        )
-    return table
-
-
-def _write_segment(table: SegmentedTable, entries: pl.DataFrame) -> Segment:
-    def write(path: Path) -> None:
-        dtypes = stored_dtypes(entries.schema)
-        write_parquet(entries.lazy(), path, dtypes, compression="lz4", row_group_rows=tuning.SEGMENT_ROW_GROUP_ROWS)
-
-    file = _write_file(table.home, f"{DATA}/{table.name}-{table.next_address}", "parquet", write)
-    return Segment(file, table.next_address, entries.height, entries.height)
-
-
-def _index_segment(table: SegmentedTable, values: pl.Series) -> IndexFile:
-    first, entries = table.next_address, build_index_entries(values, np.arange(len(values)))
-    return _write_index_file(table, values.name, first, first + len(values), entries)
-
-
-def _write_index_file(table: SegmentedTable, column: str, first: int, end: int, entries: IndexEntries) -> IndexFile:
-    file = _write_file(
-        table.home, f"{INDEX}/{table.name}-{column}-{first}", "u64", lambda it: it.write_bytes(entries.data)
-    )
-    return IndexFile(file, column, first, end, name_hasher())
-
-
-def _write_file(home: Path, stem: str, suffix: str, write: Callable[[Path], object]) -> StoredFile:
-    """Write a file under a new name, and wait until it is safely on disk."""
-    name = f"{stem}-{secrets.token_hex(4)}.{suffix}"
-    path = home / name
-    path.parent.mkdir(exist_ok=True)
-    write(path)
-    sync(path)
-    return StoredFile(name, path.stat().st_size, checksum_file(path))
-
-
-def _compact(table: SegmentedTable, earlier_files: set[StoredFile]) -> SegmentedTable:
-    """Rewrite small segments once there are many, and large ones once three quarters of their entries are gone."""
-    earlier = [segment for segment in table.segments if segment.file in earlier_files]
-    small = [segment for segment in earlier if segment.live < tuning.SMALL_SEGMENT_ROWS]
-    if len(small) < tuning.COMPACT_FROM_SMALL_SEGMENTS:
-        small = []
-    wasteful = [
-        it for it in earlier if it in small or (it.rows >= tuning.SMALL_SEGMENT_ROWS and it.live < it.rows // 4)
-    ]
-    chosen = wasteful[: tuning.COMPACT_FROM_SMALL_SEGMENTS]  # The rest can wait, so that no one run is slow.
-    if not chosen:
-        return table
-    table = _append(table, _select_columns(table, table.scan(chosen).collect()))
-    return dataclasses.replace(table, segments=[segment for segment in table.segments if segment not in chosen])
-
-
-def _merge_index_files(table: SegmentedTable) -> SegmentedTable:
-    table = dataclasses.replace(table, index_files=[index for index in table.index_files if table.segments_in(index)])
-    for column in table.indexed:
-        due = choose_index_files_to_merge(table.index_files_of(column))
-        if due and all(index.is_usable(table.home) for index in due):
-            whole = _write_index_file(table, column, due[0].first, due[-1].end, merge_index_files(table.home, due))
-            table = dataclasses.replace(
-                table, index_files=[*(index for index in table.index_files if index not in due), whole]
-            )
-            if whole.file.size > tuning.LARGE_INDEX_MERGE_BYTES:
-                break
-    return table
-
-
-def _rebuild_index(table: SegmentedTable) -> SegmentedTable:
-    def rebuild(index: IndexFile) -> IndexFile:
-        return _write_index_file(table, index.column, index.first, index.end, table.read_index(index))
-
-    return dataclasses.replace(
-        table, index_files=[it if it.is_usable(table.home) else rebuild(it) for it in table.index_files]
-    )
-
-
-def _list_files(db: sqlite3.Connection, tables: Sequence[SegmentedTable]) -> None:
+def list_files(db: sqlite3.Connection, tables: Sequence[SegmentedTable]) -> None:
     """Make the catalogue list exactly these segments and index files."""
 
     def describe(file: StoredFile, table: SegmentedTable) -> tuple[object, ...]:
         return file.name, file.size, file.checksum, table.name
 
-    segments = {(*describe(s.file, it), s.first, s.rows, s.live, s.tombstones) for it in tables for s in it.segments}
+    segments = {
+        (*describe(it.file, table), it.first, it.rows, it.live, it.tombstones, it.bounds)
+        for table in tables
+        for it in table.segments
+    }
     index_files = {(*describe(r.file, it), r.column, r.first, r.end, r.hasher) for it in tables for r in it.index_files}
     for name, rows in (("segments", segments), ("spans", index_files)):
         listed = set(db.execute(f"SELECT * FROM {name}"))
         gone = {row[0] for row in listed} - {row[0] for row in rows}
         db.executemany(f"DELETE FROM {name} WHERE file = ?", [(file,) for file in gone])
-        db.executemany(f"REPLACE INTO {name} VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows - listed)
+        for row in rows - listed:
+            db.execute(f"REPLACE INTO {name} VALUES ({', '.join('?' * len(row))})", row)
         if name == "segments":  # A reader can do without an index, but not without its rows.
             db.execute("DELETE FROM dropped WHERE at < ?", [time.time() - _KEEP_DROPPED_S])
             db.executemany("INSERT INTO dropped VALUES (?, ?)", [(file, time.time()) for file in gone])
+
+
+def _stamp(entries: Entries, commit: int) -> Entries:
+    since = col(KEPT_SINCE) if KEPT_SINCE in entries.rows else pl.lit(commit, pl.Int64)
+    return entries._replace(rows=entries.rows.with_columns(since.alias(SINCE)))
+
+
+def _copy_to_past(changes: Changeset, commit: int) -> Iterator[Entries]:
+    """Yield the removed entries that an earlier commit has shown, and that are not just being refreshed."""
+    for side, status, rows in changes.removed:
+        if status in CURRENT:
+            for it in changes.added:
+                if (it.side, it.status) == (side, status) and KEPT_SINCE in it.rows:
+                    rows = rows.join(it.rows.select("row"), on="row", how="anti")
+            rows = rows.filter(col(SINCE).ne_missing(commit))
+            if rows.height:
+                ended = pl.lit(status).alias(PAST_STATUS), pl.lit(commit, pl.Int64).alias(UNTIL)
+                yield Entries(side, "past", rows.with_columns(*ended))
+
+
+def _replace_facts(db: sqlite3.Connection, facts: Mapping[str, bytes], commit: int) -> None:
+    before = dict(db.execute("SELECT name, value FROM facts"))
+    changed = [name for name in {*before, *facts} if before.get(name) != facts.get(name)]
+    db.executemany("INSERT INTO past_facts VALUES (?, ?, ?)", [(name, commit, before.get(name)) for name in changed])
+    db.execute("DELETE FROM facts")
+    db.executemany("INSERT INTO facts VALUES (?, ?)", facts.items())
+
+
+def _describe_delivered(file: DeliveredFile) -> tuple[object, ...]:
+    (size, modified_ns, tag), rows = file.stamp, None if file.rows is None else file.rows.to_bytes()
+    return file.side, os.fsencode(file.origin), size, modified_ns, file.checksum, tag, rows, file.has_rolled
 
 
 def _to_bytes(frame: pl.DataFrame) -> bytes:

@@ -1,7 +1,8 @@
 """Refuses a job under which the stored rows would mean something else."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -9,12 +10,14 @@ import polars as pl
 from recon.engine.settings import Settings
 from recon.errors import ReconError
 from recon.execution.execute import CURRENCY_ADVICE, check_fields
+from recon.feeds.feed import Feed
 from recon.feeds.reader import Reader
 from recon.monitoring.fingerprint import describe_option
 from recon.monitoring.record import RunRecord
-from recon.schema import OTHER_SIDE, SIDES, STATUSES, Side
+from recon.schema import OTHER_SIDE, SIDES, UNDECIDED, IfPresent, Side
+from recon.store.delivery import Delivery
 from recon.store.metadata import Metadata
-from recon.store.schema import FIELDS, StoreSchema
+from recon.store.schema import FIELDS, STORED_TABLES
 from recon.store.state import StoreState
 
 # These options map a feed's columns to its fields. A bank can change them without changing what its rows mean.
@@ -23,37 +26,69 @@ _NEW_STORE = "point [state] at a new folder and load the feeds again"
 
 
 def check_compatible(
-    state: StoreState, settings: Settings, readers: Mapping[Side, Sequence[Reader]], feed_changed: bool
+    state: StoreState, settings: Settings, deliveries: Sequence[Delivery], fills: Sequence[Delivery], feed_changed: bool
 ) -> Metadata:
     """Check a job against the store, and return the metadata with the options and columns that the job brings."""
-    filled = [side for side in SIDES if state.count_rows(side, STATUSES)]
+    filled = [side for side in SIDES if state.count_rows(side, STORED_TABLES)]
     shared = {"scale": settings.scale, "by": list(settings.by)}
     if filled:
         _check_same(state.metadata.read_as, shared)
-    read_as: dict[str, Any] = shared | {side: state.metadata.read_as[side] for side in filled}
-    schema = state.schema.with_settings(settings)
-    for side in SIDES:
-        for reader in readers[side]:
-            _check_fields(reader, settings)
-            read_as[side] = _check_options(read_as.get(side), side, reader, feed_changed)
+    read_as: dict[str, Any] = shared | {side: dict(state.metadata.read_as[side]) for side in filled}
+    for delivery in deliveries:
+        side = delivery.side
+        if feed_changed and delivery.feed is not None and side in read_as:  # It holds even if no file has come yet.
+            read_as[side] |= _describe_layout(delivery.feed, state.metadata.has_ids(side))
+        for reader in delivery.readers:
+            check_fields(reader, settings)
+            read_as[side] = read_as.get(side, {}) | _check_options(read_as.get(side), side, reader)
     if len({read_as[side]["fixed"]["has a currency"] for side in SIDES if side in read_as}) > 1:
         raise ReconError(f"One side has a currency and the other has none. {CURRENCY_ADVICE}")
 
+    schema, feeds = state.schema.with_settings(settings), {it.side: it.feed for it in deliveries}
+    readers = {it.side: [*it.readers, *fill.readers] for it, fill in zip(deliveries, fills, strict=True)}
     # A side of which nothing has ever come is taken to be like the other, so it goes last.
     for side in sorted(SIDES, key=lambda side: side not in filled and not readers[side]):
-        needed = settings.extra_columns(side)
+        needed, other = _list_further_columns(settings, side, feeds[side]), schema.rows[OTHER_SIDE[side]]
+        dtypes = {name: it for name, it in _delivered_dtypes(readers[side]).items() if name in ("description", *needed)}
         if side in filled:
-            schema = _keep_columns(schema, side, needed, any("description" in it.fields for it in readers[side]))
+            before = _list_stored_columns(state, side)
+            late = {
+                *state.metadata.late_columns(side),
+                *(set(needed) ^ set(before)),
+                *(dtypes.keys() - schema.rows[side]),
+            }
+            read_as[side]["late columns"] = sorted(late)
+            unknown = {name: other.get(name, pl.Null()) for name in needed if not isinstance(needed[name], IfPresent)}
+            schema = schema.with_further_columns(side, dtypes, unknown)
         elif readers[side]:
-            dtypes = _delivered_dtypes(readers[side])
-            schema = schema.with_new_side(
-                side, {n: it for n, it in dtypes.items() if n in ("id", "description", *needed)}
-            )
+            schema = schema.with_new_side(side, {"id": _delivered_dtypes(readers[side])["id"], **dtypes})
         else:
-            other = schema.rows[OTHER_SIDE[side]]
             names = ["id", *needed, "description"] if "description" in other else ["id", *needed]
             schema = schema.with_new_side(side, {name: other.get(name, pl.String()) for name in names})
+        if side in read_as and feeds[side] is not None:
+            read_as[side]["columns"] = sorted(needed)
     return dataclasses.replace(state.metadata, read_as=read_as, schema=schema)
+
+
+def has_new_columns(state: StoreState, settings: Settings, side: Side, feed: Feed | None) -> bool:
+    """Say whether the job reads a column from a side that the store's last delivery of it was read without."""
+    needed = _list_further_columns(settings, side, feed)
+    return side in state.metadata.read_as and bool(needed.keys() - _list_stored_columns(state, side))
+
+
+def describe_unknown_columns(before: StoreState, after: StoreState, settings: Settings) -> Iterator[str]:
+    """Word an alert for each column that the rules have begun to need, and that some undecided rows lack."""
+    for side in SIDES:
+        has_new_rules = before.metadata.rules != after.metadata.rules
+        needed = settings.extra_columns(side) if has_new_rules and before.count_rows(side, UNDECIDED) else {}
+        for name in needed.keys() & after.schema.rows[side].keys() - _list_stored_columns(before, side):
+            is_unknown = pl.selectors.by_name(name).is_null() & (pl.col("row") < before.metadata.next_row[side])
+            rows = after.read(side, UNDECIDED, is_unknown, ["row"]).height
+            if rows:
+                yield (
+                    f"The rules now need {str(needed[name])!r}, and {rows:,} unmatched row(s) of the {side} have no "
+                    "value for it. If they should, deliver them again with that column."
+                )
 
 
 def check_debits(side: Side, record: RunRecord, done: Sequence[RunRecord]) -> None:
@@ -73,32 +108,30 @@ def check_debits(side: Side, record: RunRecord, done: Sequence[RunRecord]) -> No
         )
 
 
-def _check_fields(reader: Reader, settings: Settings) -> None:
-    check_fields(reader, settings)
-    if "id" not in reader.fields:
-        raise ReconError(
-            f"{reader.where} has no id. A store needs one to tell a new row from one delivered again: name a "
-            "column that identifies a row with the id option."
-        )
-
-
-def _check_options(before: Mapping[str, Any] | None, side: Side, reader: Reader, feed_changed: bool) -> dict[str, Any]:
+def _check_options(before: Mapping[str, Any] | None, side: Side, reader: Reader) -> dict[str, Any]:
     """Compare a feed's options with those that its stored rows were read under, and return them as they are stored."""
     feed = reader.feed
     fixed = {"normalize": feed.normalize, "placeholders": sorted(feed.placeholders)}
     fixed |= {f"has a {name}": name in reader.fields for name in ("reference", "currency")}
-    mapping = {name: describe_option(name, getattr(feed, name)) for name in _MAPPING.split()}
+    fixed["has an id"] = "id" in reader.fields
+    layout = _describe_layout(feed, "id" in reader.fields)
     if before:
-        _check_same(before["fixed"], fixed, f"the {side}'s ")
-    if before and not feed_changed:
-        was, now = before["layout"], mapping
+        _check_same({"has an id": True, **before["fixed"]}, fixed, f"the {side}'s ")
+        was, now = before["layout"], layout["layout"]
         if before["polars"] != pl.__version__:  # It may spell an expression otherwise, so only the columns in it count.
             was, now = (
                 {name: it[:1] if isinstance(it, list) else it for name, it in each.items()} for each in (was, now)
             )
         hint = " If only the feed's layout has changed, and not what its rows mean, run once with --feed-changed."
         _check_same(was, now, f"the {side}'s ", hint)
-    return {"fixed": fixed, "layout": mapping, "polars": pl.__version__}
+    return {"fixed": fixed, **layout}
+
+
+def _describe_layout(feed: Feed, has_ids: bool) -> dict[str, Any]:
+    """Without ids, the description is part of what a row is known by."""
+    names = _MAPPING.split() if has_ids else [*_MAPPING.split(), "description"]
+    layout = {name: describe_option(name, getattr(feed, name)) for name in names}
+    return {"layout": json.loads(json.dumps(layout, default=str)), "polars": pl.__version__}
 
 
 def _check_same(before: Mapping[str, Any], now: Mapping[str, Any], whose: str = "", hint: str = "") -> None:
@@ -113,18 +146,18 @@ def _check_same(before: Mapping[str, Any], now: Mapping[str, Any], whose: str = 
 def _delivered_dtypes(readers: Sequence[Reader]) -> dict[str, pl.DataType]:
     """The first file that has a column gives its dtype. Ids that are numbers in only some files are kept as text."""
     dtypes = {name: field.dtype for reader in reversed(readers) for name, field in reader.fields.items()}
-    if len({reader.dtype("id").is_integer() for reader in readers}) > 1:
-        dtypes["id"] = pl.String()
+    if readers:
+        is_mixed = len({reader.dtype("id").is_integer() for reader in readers}) > 1
+        dtypes["id"] = pl.String() if is_mixed else readers[0].dtype("id")
     return dtypes
 
 
-def _keep_columns(schema: StoreSchema, side: Side, needed: Mapping[str, object], has_description: bool) -> StoreSchema:
-    """Give up any column that the job has stopped reading, because later rows would lack it."""
-    for name, column in needed.items():
-        if name not in schema.rows[side]:
-            raise ReconError(
-                f"The rules need {str(column)!r} from the {side}, and the stored rows were read without it. "
-                f"Take that rule out, or {_NEW_STORE}."
-            )
-    kept = {name: dtype for name, dtype in schema.rows[side].items() if name in (*FIELDS, "description", *needed)}
-    return schema.with_columns(side, kept | {"description": pl.String()} if has_description else kept)
+def _list_further_columns(settings: Settings, side: Side, feed: Feed | None) -> dict[str, object]:
+    """Return the columns that a job reads from a side beyond the usual fields, by their names in the store."""
+    return {**settings.extra_columns(side), **({} if feed is None else feed.kept_columns)}
+
+
+def _list_stored_columns(state: StoreState, side: Side) -> Sequence[str]:
+    """Return the further columns that a side was last read with. Format 1 kept no others."""
+    further = [name for name in state.schema.rows[side] if name not in (*FIELDS, "description")]
+    return state.metadata.read_as.get(side, {}).get("columns", further)

@@ -17,11 +17,12 @@ from recon.engine.settings import Settings
 from recon.errors import ReconError
 from recon.options import build_options, validate_options
 from recon.schema import DECIDED, SIDE, SIDES, UNDECIDED, Status, as_money
-from recon.store.changeset import Changeset, Entries, split_by_status
+from recon.store.affected import BySide, RematchRequest
+from recon.store.changeset import Changeset, Entries
 from recon.store.index import LookupKeys
 from recon.store.metadata import Metadata
-from recon.store.rematch import BySide, RematchRequest, rematch
-from recon.store.schema import CASE_RUN
+from recon.store.rematch import rematch
+from recon.store.schema import CASE_RUN, MANUAL
 from recon.store.state import StoreState
 from recon.store.tables import parse_ids
 
@@ -135,18 +136,16 @@ class _AlikeDecisions:
     def plan(self) -> Changeset:
         state, status = self.state, _EFFECTS[self.action].after
         rows, metadata = self._find_rows(), state.metadata
+        if self.action == "match":
+            rows = self._narrow_ids(rows)
         self._check_seen(rows)
         self._check_scopes(rows)
+        request = RematchRequest(leaving=rows, arrivals=rows if status is None else {}, mode="decision")
         if self.action == "match":
             rows, metadata = _make_matches(metadata, rows)
         elif self.action == "undo":
             metadata = _block_pairs(metadata, rows)
-        if status is None:
-            changes = Changeset(removed=[it for side in SIDES for it in split_by_status(side, rows[side])])
-            request = RematchRequest(arrivals=rows, mode="decision")
-        else:
-            changes = Changeset(added=[Entries(side, status, rows[side]) for side in SIDES])
-            request = RematchRequest(leaving=rows, cases=[rows[side]["case_id"] for side in SIDES], mode="decision")
+        changes = Changeset(added=[] if status is None else [Entries(side, status, rows[side]) for side in SIDES])
         changes = dataclasses.replace(changes, metadata=metadata, decisions=self._build_log_entries(rows))
         # The job's rules are not at hand, so the rows left are only classified. The next run tries to match them.
         return changes.then(rematch(state.after(changes), Settings([], state.schema.by, state.schema.scale), request))
@@ -173,6 +172,22 @@ class _AlikeDecisions:
                 self._refuse(missing, f"{noun} {{named!r}} {complaint}; it may have changed since you looked.")
         return rows
 
+    def _narrow_ids(self, rows: BySide) -> BySide:
+        """An id may name rows in several scopes, and several equal rows in one.
+
+        A match takes the one scope in which all its ids are found, and of equal rows the first.
+        """
+        by = self.state.schema.output().by
+        both = _both_sides(rows, _NUMBER, "row", col("id").cast(pl.String), *(col(n).cast(it) for n, it in by.items()))
+        both = both.filter(pl.struct(_NUMBER, "side", "id", *by).is_first_distinct())
+        has_all = pl.len().over(_NUMBER, *by) == pl.struct("side", "id").n_unique().over(_NUMBER)
+        both = both.filter(has_all | ~has_all.any().over(_NUMBER))
+        is_repeated = ~pl.struct(_NUMBER, "side", "id").is_first_distinct()
+        self._refuse(
+            both.filter(is_repeated, has_all), "The {side}'s id {id!r} names a row in more than one `by` scope."
+        )
+        return {side: rows[side].join(both.filter(side=side), on=[_NUMBER, "row"], how="semi") for side in SIDES}
+
     def _check_seen(self, rows: BySide) -> None:
         """Refuse a decision on rows that may not be as the person saw them."""
         runs = pl.Series([decision.run for decision in self.decisions.values()], dtype=pl.Int64)
@@ -196,14 +211,15 @@ class _AlikeDecisions:
     def _find_last_changes(self, rows: BySide) -> pl.DataFrame:
         """For each decision whose rows have not always been as they are, say `what` changed and in which `run`.
 
-        A correction ends a match or a decided case, so `undo` and `reopen` cannot meet a changed one.
+        A correction ends a decided case, and an undone match can be made again, so `reopen` and `undo` need no check.
         """
         found = [pl.DataFrame(schema={_NUMBER: pl.Int64, "what": pl.String, "run": pl.Int64})]
         for side in SIDES:
             if self.action == "match":
                 past = self.state.find(side, ["replaced"], LookupKeys(rows[side]["id"]))
                 was_in_force = past.filter(col("reason").is_null(), col("run") < col("replaced_in"))
-                changed = rows[side].select(_NUMBER, "id").join(was_in_force.select("id", run="replaced_in"), on="id")
+                past_rows = was_in_force.select("row", run="replaced_in")
+                changed = rows[side].select(_NUMBER, "id", "row").join(past_rows, on="row")
                 found.append(
                     changed.select(_NUMBER, what=pl.format(f"The {side}'s row {{}} was corrected", "id"), run="run")
                 )
@@ -262,7 +278,7 @@ def _make_matches(metadata: Metadata, rows: BySide) -> tuple[BySide, Metadata]:
     ids, metadata = metadata.take_spare_ids(both[_NUMBER].n_unique())
     legs = pl.select(
         match_id=ids.gather(both[_NUMBER].rank("dense") - 1),
-        rule=pl.lit("manual"),
+        rule=pl.lit(MANUAL),
         difference=as_money(pl.lit(units), metadata.schema.scale),
     )
     return {

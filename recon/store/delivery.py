@@ -1,29 +1,29 @@
 """A **delivery** is what one side has that the store has not read: new files, a database's changes, or a frame."""
 
 import dataclasses
-import functools
 import itertools
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import PurePath
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
+from polars import col
 
 from recon.connectors.postgres import Postgres
+from recon.connectors.postgres_changes import DIGEST_COLUMN, Snapshot, open_snapshot
 from recon.engine.settings import Settings
-from recon.errors import ReconError, translate_errors
+from recon.errors import ReconError
 from recon.execution.spill import read_in_chunks
 from recon.feeds.feed import Feed
 from recon.feeds.reader import FILTERED, FeedRows, Reader, open_files
 from recon.monitoring.fingerprint import fingerprint
 from recon.parallel import parallel_map
-from recon.paths import FileStamp, Location, find_files, is_location, is_url, relative_path, stamp_file
+from recon.paths import Location, is_location, is_url
 from recon.schema import REJECTION, Side
-from recon.store.catalogue import Catalogue, checksum_file
-from recon.store.changeset import DeliveredFile
-from recon.store.schema import FIELDS, PROVENANCE, VERSION, StoreSchema
+from recon.scratch import ScratchFolder
+from recon.store.inbox import Inbox, open_inbox, read_delivered
+from recon.store.schema import DIGEST, FIELDS, IDENTITY, PROVENANCE, VERSION, StoreSchema
 from recon.store.state import StoreState
 
 _MAX_VALUE_SHOWN = 80
@@ -31,28 +31,40 @@ _MAX_VALUE_SHOWN = 80
 
 @dataclass(frozen=True)
 class Delivery:
-    """One side's delivery, found and checked but not yet read."""
+    """One side's delivery, found and checked but not yet read.
+
+    Args:
+        readers: There are several where files differ in their layout.
+        database: The snapshot that the readers read.
+        covers: For a database, the stored entries whose lines it has if they still exist. It withdraws the others.
+        is_late: It comes with an earlier day than the store's, as when an old task is run again.
+        only_fills: Its files were read before, and are read again only for a column that the store lacks.
+    """
 
     side: Side
-    readers: Sequence[Reader] = ()  # There are several where files differ in their layout.
-    files: Sequence[DeliveredFile] = ()  # The local files to be read.
-    new_exports: Sequence[str] = ()  # The origins of those whose name and bytes have both never been seen.
-    all_paths: Sequence[str] = ()  # All of the feed's files, whether they were read before or not.
-    database: Postgres | None = None
-    file_cursor: Any = None
+    feed: Feed | None = None
+    readers: Sequence[Reader] = ()
+    inbox: Inbox = field(default_factory=Inbox)
+    database: Snapshot | None = None
+    covers: pl.Expr | None = None
+    cursor: Any = None  # How far the feed will have been read.
+    is_late: bool = False
+    only_fills: bool = False
 
     @property
-    def origins(self) -> list[str]:
-        return [_label_origin(file.origin) for file in self.files]
-
-    @property
-    def cursor(self) -> Any:
-        """How far the feed will have been read. A database knows that only once it has been."""
-        return self.file_cursor if self.database is None else self.database.read_position
+    def replaces(self) -> str:
+        return "nothing" if self.feed is None else self.feed.replaces
 
     def blank_rows(self, schema: StoreSchema) -> FeedRows:
         """Return the columns that `read` gives. A description that no file has is not among them."""
-        given = {*FIELDS, VERSION, "origin", *(name for reader in self.readers for name in reader.fields)}
+        given = {
+            *FIELDS,
+            VERSION,
+            DIGEST,
+            IDENTITY,
+            "origin",
+            *(name for reader in self.readers for name in reader.fields),
+        }
         valid = pl.DataFrame([column for column in schema.blank_rows(self.side) if column.name in given])
         return FeedRows(valid, valid.hstack(pl.DataFrame(schema=REJECTION)), 0)
 
@@ -67,21 +79,28 @@ class Delivery:
         for reader, parts in zip(self.readers, by_reader, strict=True):
             first_row = next_row
             for part in parts:
-                frames = []
-                for given, columns in (
-                    (part.valid, blank.valid),
-                    (part.rejected.filter(pl.col("reason") != FILTERED), blank.rejected),
-                ):
-                    frame = state.schema.conform(self.side, given, reader.where).with_columns(pl.col("row") + first_row)
-                    if VERSION in frame:
-                        versions = _parse_versions(frame[VERSION])
-                        if given is part.valid and self.database is None:  # A database always shows the latest version.
-                            _check_ordered(frame[VERSION], versions, reader.where)
-                        frame = frame.with_columns(versions)
-                    frames.append(pl.concat([columns, frame], how="diagonal"))
-                numbered = dataclasses.replace(part, valid=frames[0], rejected=frames[1])
+                valid = self._conform(state, reader, part.valid, first_row)
+                rejected = self._conform(state, reader, part.rejected, first_row)
+                numbered = dataclasses.replace(
+                    part,
+                    valid=pl.concat([blank.valid, valid], how="diagonal"),
+                    rejected=pl.concat([blank.rejected, rejected], how="diagonal"),
+                )
                 next_row = row_after(numbered, next_row)
                 yield numbered
+
+    def _conform(self, state: StoreState, reader: Reader, rows: pl.DataFrame, first_row: int) -> pl.DataFrame:
+        is_valid = "reason" not in rows
+        rows = rows.with_columns(col("row") + first_row)
+        if not state.metadata.has_ids(self.side):
+            rows = rows.with_columns(id="row")
+        rows = state.schema.conform(self.side, rows, reader.where, not is_valid and col("reason") == FILTERED)
+        if VERSION not in rows:
+            return rows
+        versions = _parse_versions(rows[VERSION])
+        if is_valid and self.database is None:  # A database always shows the latest version.
+            _check_ordered(rows[VERSION], versions, reader.where)
+        return rows.with_columns(versions)
 
 
 def row_after(rows: FeedRows, at_least: int) -> int:
@@ -89,92 +108,106 @@ def row_after(rows: FeedRows, at_least: int) -> int:
     return max([at_least, *(frame["row"][-1] + 1 for frame in (rows.valid, rows.rejected) if frame.height)])
 
 
-def find_delivery(
-    state: StoreState,
-    side: Side,
-    feed: Feed | None,
-    settings: Settings,
-    watermark: str | None,
-    temp_dir: Location | None,
-) -> Delivery:
-    """Find what is new, and check its columns. `watermark` is the column that orders the versions of a row."""
-    delivery = Delivery(side, file_cursor=state.metadata.cursors.get(side))
-    if feed is None:
-        return delivery
-    if isinstance(feed.data, Postgres):
-        watermark = watermark or feed.data.watermark
-    extra = settings.extra_columns(side) | ({VERSION: watermark} if watermark else {})
-    origins: dict[str, str] = {}  # For the path of each local file to read, its label.
+@dataclass(frozen=True)
+class DeliveryFinder:
+    """Finds deliveries and checks their columns. Connections and copies last until `closing` is closed."""
 
-    def find_origin(file: str) -> str | None:
-        """A member of an archive, such as `bank.zip/march.csv`, has the archive's."""
-        paths = itertools.chain([os.path.normpath(file)], map(str, PurePath(file).parents))
-        return next((origins[path] for path in paths if path in origins), None)
+    state: StoreState
+    settings: Settings
+    temp_dir: Location | None
+    scratch: ScratchFolder
+    closing: ExitStack
 
-    def label_files(files: Sequence[str]) -> pl.Series:
-        return pl.Series("origin", [find_origin(file) for file in files], PROVENANCE["origin"])
+    def find(self, side: Side, feed: Feed | None, watermark: str | None) -> Delivery:
+        """Find what is new. `watermark` is the column that orders the versions of a row."""
+        delivery = Delivery(side, feed, cursor=self.state.metadata.cursors.get(side))
+        if feed is None:
+            return delivery
+        if isinstance(feed.data, Postgres):
+            return self._find_changes(delivery, feed, watermark or feed.data.watermark)
+        if not is_location(feed.data):
+            return dataclasses.replace(delivery, readers=[self._open_reader(delivery, feed.data, watermark)])
 
-    def open_reader(data: object) -> Reader:
-        return Reader(dataclasses.replace(feed, data=data), side, settings.scale, extra, label_files, temp_dir)
+        inbox = open_inbox(self.state.catalogue, side, feed, self.scratch)
+        delivery = dataclasses.replace(delivery, inbox=inbox)
+        self.closing.enter_context(_naming_objects(inbox))
+        if inbox.changed:
+            known = read_delivered(self.state.catalogue, side, with_rows=False)
+            files = len({*known, *(file.now.origin for file in inbox.changed)})
+            delivery = dataclasses.replace(delivery, cursor={"files": files, "last": inbox.changed[-1].label})
+        readers = self._open_files(delivery, feed, [file.path for file in inbox.changed], watermark)
+        return dataclasses.replace(delivery, readers=readers)
 
-    if isinstance(feed.data, Postgres):
-        database = feed.data.since(delivery.file_cursor, fingerprint([feed], Settings([])))
-        return Delivery(side, [open_reader(database)], database=database)
-    if not is_location(feed.data):
-        return dataclasses.replace(delivery, readers=[open_reader(feed.data)])
+    def find_fills(self, side: Side, feed: Feed | None, watermark: str | None) -> Delivery:
+        """Find the files that were read before, are still there, and have all the columns that the job reads now."""
+        if feed is None or not is_location(feed.data):
+            return Delivery(side, only_fills=True)
+        inbox = open_inbox(self.state.catalogue, side, feed, self.scratch, read_before=True)
+        delivery, readers = Delivery(side, feed, inbox=inbox, only_fills=True), []
+        self.closing.enter_context(_naming_objects(inbox))
+        for file in inbox.changed:
+            with suppress(ReconError):
+                readers += self._open_files(delivery, feed, [file.path], watermark)
+        return dataclasses.replace(delivery, readers=readers)
 
-    delivery, to_read = _find_new_files(state.catalogue, delivery, find_files(feed.data, may_be_empty=True))
-    origins.update(zip((path for path in to_read if not is_url(path)), delivery.origins, strict=True))
-    readers: list[Reader] = []
-    for are_urls, paths in itertools.groupby(to_read, is_url):
-        if are_urls:
-            readers += map(open_reader, paths)
-            continue
-        # Rows must read the same however their files fall into nights, so only files that are alike share a reader.
-        files = open_files(feed, temp_dir, list(paths))
-        with files.translate_errors(side):
-            groups = files.by_group()
-        for alike in map(open_reader, groups):
-            singles = (open_reader(files.only([path])) for path in alike.connector.files())
-            readers += singles if alike.looks_across_rows else [alike]
-    return dataclasses.replace(delivery, readers=readers)
+    def _find_changes(self, delivery: Delivery, feed: Feed, watermark: str | None) -> Delivery:
+        if feed.replaces == "dates":
+            raise ReconError(
+                f"The {delivery.side} is a database, which has no deliveries of some days, so replaces cannot be "
+                "'dates'. Leave it out or, if old rows are purged and should stay in the store, set it to 'nothing'."
+            )
+        snapshot = self.closing.enter_context(open_snapshot(feed.data))
+        reader = self._open_reader(delivery, snapshot.all_lines(), watermark, {DIGEST: DIGEST_COLUMN})
+        snapshot.begin(reader.columns_used(), delivery.cursor, fingerprint([feed], Settings([])))
+        # Format 1 kept no digests, so the rows that it took from the database are known only by having no file.
+        has_no_digests = "of" in (delivery.cursor or {}) and "tied_out" not in delivery.cursor
+        from_database = col("origin").is_null() if has_no_digests else col(DIGEST).is_not_null()
+        return dataclasses.replace(
+            delivery,
+            readers=[reader.with_connector(snapshot.changed_lines())],
+            database=snapshot,
+            covers=from_database if snapshot.reads_all_lines else None,
+            cursor={"tied_out": (delivery.cursor or {}).get("tied_out"), **snapshot.position},
+        )
 
+    def _open_files(self, delivery: Delivery, feed: Feed, paths: list[str], watermark: str | None) -> list[Reader]:
+        def open_reader(data: object) -> Reader:
+            return self._open_reader(delivery, data, watermark)
 
-def _find_new_files(catalogue: Catalogue, delivery: Delivery, present: Mapping[str, str]) -> tuple[Delivery, list[str]]:
-    """Return the delivery with its files, and the paths to read.
-
-    URLs are read again every time, because an object store cannot cheaply say what has changed.
-    """
-    listed = catalogue.query("SELECT path, size, modified_ns, checksum FROM delivered WHERE side = ?", delivery.side)
-    stamps = {os.fsdecode(path): FileStamp(size, modified_ns) for path, size, modified_ns, _ in listed}
-    contents = {(size, checksum) for _, size, _, checksum in listed}
-    from_home = functools.cache(lambda folder: relative_path(folder, catalogue.home))
-    files, new_exports, to_read = [], [], []
-    for real, path in present.items():
-        if not is_url(path):
-            folder, name = os.path.split(real)
-            # The stamp is taken before the read, so that a file that is still being written is read again next time.
-            origin, stamp = os.path.join(from_home(folder), name), stamp_file(path)
-            if catalogue.owns(real) or stamps.get(origin) == stamp:
+        readers: list[Reader] = []
+        for are_urls, neighbours in itertools.groupby(paths, is_url):
+            if are_urls:
+                readers += map(open_reader, neighbours)
                 continue
-            files.append(DeliveredFile(delivery.side, origin, stamp, _checksum(path)))
-            if origin not in stamps and (stamp.size, files[-1].checksum) not in contents:
-                new_exports.append(_label_origin(origin))
-        to_read.append(path)
-    cursor = delivery.file_cursor
-    if files:
-        cursor = {"files": len({*stamps, *(file.origin for file in files)}), "last": _label_origin(files[-1].origin)}
-    return Delivery(delivery.side, (), files, new_exports, list(present.values()), file_cursor=cursor), to_read
+            # Rows must read the same however their files fall into nights, so only files that are alike share a reader.
+            files = open_files(feed, self.temp_dir, list(neighbours))
+            with files.translate_errors(delivery.side):
+                groups = files.by_group()
+            for alike in map(open_reader, groups):
+                singles = (open_reader(files.only([path])) for path in alike.connector.files())
+                readers += singles if alike.looks_across_rows else [alike]
+        return readers
+
+    def _open_reader(
+        self, delivery: Delivery, data: object, watermark: str | None, further: dict[str, str] | None = None
+    ) -> Reader:
+        assert delivery.feed is not None
+        extra = self.settings.extra_columns(delivery.side) | ({VERSION: watermark} if watermark else {})
+
+        def label_files(files: Sequence[str]) -> pl.Series:
+            return pl.Series("origin", list(map(delivery.inbox.find_origin, files)), PROVENANCE["origin"])
+
+        feed = dataclasses.replace(delivery.feed, data=data)
+        return Reader(feed, delivery.side, self.settings.scale, extra | (further or {}), label_files, self.temp_dir)
 
 
-def _label_origin(origin: str) -> str:
-    """Return a file's path as valid UTF-8. A name may be any bytes, but a column takes only text."""
-    return os.fsencode(origin).decode(errors="replace")
-
-
-def _checksum(path: str) -> int:
-    with translate_errors(lambda reason: f"Cannot read {path}: {reason}."):
-        return checksum_file(path)
+@contextmanager
+def _naming_objects(inbox: Inbox) -> Iterator[None]:
+    """An error about the copy of an object should name the object."""
+    try:
+        yield
+    except ReconError as error:
+        raise ReconError(inbox.name_objects(str(error))) from None
 
 
 def _parse_versions(values: pl.Series) -> pl.Series:

@@ -9,7 +9,7 @@ A hash only proposes entries; their real values decide. 600,000 values against 1
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -37,9 +37,14 @@ class IndexFile:
     first: int
     end: int
     hasher: str
+    faults: list[str] = field(default_factory=list, compare=False)
 
-    def is_usable(self, home: Path) -> bool:
-        return self.hasher == name_hasher() and self.file.find_fault(home) is None
+    def is_usable(self, home: Path, thorough: bool = False) -> bool:
+        """Only a `thorough` look checks the file's bytes, but any later look knows what it has found."""
+        if self.hasher != name_hasher() or self.faults or self.file.find_fault(home):
+            return False
+        self.faults.extend(filter(None, [self.file.find_fault(home, thorough)]))
+        return not self.faults
 
     def read(self, home: Path) -> IndexEntries:
         if not self.file.size:
@@ -94,8 +99,15 @@ def merge_index_files(home: Path, index_files: Sequence[IndexFile]) -> IndexEntr
 class LookupKeys:
     """Values of one column to look up. They are hashed once, for any number of tables."""
 
-    def __init__(self, values: pl.Series) -> None:
+    def __init__(self, values: pl.Series, first_days: pl.Series | None = None) -> None:
+        """`first_days` gives, for each value, the number of the first day whose entries are sure to be wanted."""
         self.column, self.values = values.name, values.drop_nulls()
+        self.first_days = None if first_days is None else first_days.filter(values.is_not_null())
+
+    @cached
+    def first_day_by_prefix(self) -> pl.DataFrame:
+        days = pl.DataFrame({"prefix": _hash_prefixes(self.values), "first_day": self.first_days})
+        return days.group_by("prefix").min()
 
     @cached
     def _sorted_prefixes(self) -> IndexEntries:
@@ -116,8 +128,8 @@ class LookupKeys:
         suspects = self.values.filter(pl.Series(_hash_prefixes(self.values)).is_in(pl.Series(repeated).implode()))
         return suspects.filter(suspects.is_duplicated())
 
-    def find_places(self, entries: IndexEntries) -> Ints:
-        """Return the places of the entries that may have one of the values. The shorter list is walked."""
+    def find_hits(self, entries: IndexEntries, first_address: int) -> pl.DataFrame:
+        """Return the `prefix` and `address` of each entry that may have a value. The shorter list is walked."""
         prefixes = self._distinct_prefixes
         if len(entries) < len(prefixes):
             theirs = entries & ~_PLACE
@@ -127,4 +139,4 @@ class LookupKeys:
             hits = np.flatnonzero((entries.take(first, mode="clip") ^ prefixes) <= _PLACE)
             first, end = first[hits], np.searchsorted(entries, prefixes[hits] | _PLACE, side="right")
             found = entries[ranges(first, end - first)]
-        return (found & _PLACE).view(np.int64)
+        return pl.DataFrame({"prefix": found & ~_PLACE, "address": (found & _PLACE).view(np.int64) + first_address})

@@ -28,11 +28,13 @@ _STORED = {
     "setups": "feeds",
     "watermarks": "cursors",
     "last_heard": "last_delivery_days",
+    "commit": "commit",
 }
 
 
 @dataclass(frozen=True)
 class Metadata:
+    commit: int = 0  # Runs and decisions share these numbers. A store that format 1 wrote is at 0.
     run: int = 0  # The last run that was done.
     as_of: str | None = None  # Its day.
     next_row: Mapping[Side, int] = field(default_factory=lambda: dict.fromkeys(SIDES, 0))
@@ -53,7 +55,7 @@ class Metadata:
         rows = {side: dict(frames[f"{side} columns"].schema) for side in SIDES}
         evidence = dict(frames["evidence"].drop("row").schema)
         return cls(
-            **{name: stored[key] for key, name in _STORED.items()},
+            **{name: stored[key] for key, name in _STORED.items() if key in stored},
             schema=StoreSchema(stored["meaning"]["scale"], stored["meaning"]["by"], rows, evidence),
             blocked_pairs=frames["apart"],
             rates=frames.get("rates", pl.DataFrame(schema=RATES)),
@@ -80,6 +82,14 @@ class Metadata:
             for number, rule in enumerate(self.rules)
         ]
         return RunConfig(rules=rules, feeds={side: FeedConfig.from_stored(self.feeds.get(side, {})) for side in SIDES})
+
+    def has_ids(self, side: Side) -> bool:
+        """Say whether a side's feed names its rows. If not, they are known by their content."""
+        return bool(self.read_as.get(side, {}).get("fixed", {}).get("has an id", True))
+
+    def late_columns(self, side: Side) -> Sequence[str]:
+        """Return the columns that some stored rows were read without, so that a null there means "not known"."""
+        return self.read_as.get(side, {}).get("late columns", ())
 
     def take_spare_ids(self, count: int) -> tuple[pl.Series, "Metadata"]:
         """Return ids for matches or cases that no row's number will ever give, and the metadata after that."""

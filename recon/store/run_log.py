@@ -107,7 +107,7 @@ def records_to_frame(records: list[RunRecord], scale: int) -> pl.DataFrame:
     dtypes: Dtypes = {
         "run": pl.Int64(),
         "started_at": pl.Datetime("us", "UTC"),
-        "as_of": pl.Date(),
+        **dict.fromkeys(("as_of", "as_of_given"), pl.Date()),
         "exceptions_by_type": pl.Struct(dict.fromkeys(TYPES, pl.Int64)),
         "amounts": pl.List(pl.Struct({"currency": pl.String, **dict.fromkeys(amounts, money(scale))})),
         "alerts": pl.List(pl.Struct({"kind": pl.String, "message": pl.String})),

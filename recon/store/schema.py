@@ -1,20 +1,48 @@
-"""The columns of a store's tables. There is one table for each side and status, and a row in one is an **entry**."""
+"""The columns of a store's tables. A row in one of them is an **entry**.
+
+Each side has a table for each status, and two more. `unused` has the lines of a database that are no rows of the books,
+such as those that fail the filter, so that the store can account for every line. `past` has a copy of each entry that
+a commit has taken out of the books' tables, which is all that it takes to show the store as it was.
+"""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 import polars as pl
 
 from recon.engine.settings import OutputSchema, Settings
 from recon.errors import ReconError
-from recon.schema import CURRENCY, REJECTION, SIDES, TYPE, Dtypes, Side, Status, money
+from recon.schema import CURRENCY, CURRENT, REJECTION, SIDES, STATUSES, TYPE, Dtypes, Side, Status, money
+
+StoredTable = Status | Literal["unused", "past"]
+STORED_TABLES: tuple[StoredTable, ...] = (*STATUSES, "unused", "past")
+MANUAL = "manual"  # The rule of a match that a person has made.
 
 # The names of columns in stored files. They must never change.
 VERSION = "_version"  # The feed's watermark as an integer, which orders the versions of a row.
+IDENTITY = "_identity"  # What a row without an id is known by: its fields, as one text.
+NTH = "_nth"  # A row's number among the equal lines of its file. For the first, it is null.
+DIGEST = "_digest"  # The hash that a database gave for the row's line.
+SINCE = "_since"  # The commit that added the entry. It is null in files of format 1.
+UNTIL = "_until"  # In `past`: the commit that removed it.
+PAST_STATUS = "_status"  # In `past`: the table that it was in.
 CASE_RUN = "_case_run"  # The run that gave a case its id. While `run` is no later, the case has never changed.
-# Where a row came from: its version, its file, and the run that last changed it or its case.
-PROVENANCE = {VERSION: pl.Int64(), "origin": pl.Categorical(pl.Categories("origin", "recon")), "run": pl.Int64()}
+PENDING_UNTIL = "_pending_until"  # The last day on which a partner could be dated.
+WITHDRAWN = "_withdrawn"  # In `replaced`: why the row left the books, `missing` or `filtered`. Null if it did not.
+VOIDED_BY = "_voided_by"  # In `replaced`: the file in which the row came again and failed the filter.
+
+_ORIGIN = pl.Categorical(pl.Categories("origin", "recon"))
+# Where a row came from: its version, its file, its line, and the run that last changed it or its case.
+PROVENANCE = {
+    VERSION: pl.Int64(),
+    "origin": _ORIGIN,
+    IDENTITY: pl.String(),
+    NTH: pl.Int64(),
+    DIGEST: pl.Int64(),
+    "run": pl.Int64(),
+}
 FIELDS = {
     "row": pl.Int64(),
     "id": pl.Null(),
@@ -24,7 +52,10 @@ FIELDS = {
     "currency": CURRENCY,
     "date": pl.Date(),
 }
-_RESERVED = {"status", "first_seen", "age_days", "replaced_in", CASE_RUN, *PROVENANCE}
+_RESERVED = {
+    *("status", "first_seen", "age_days", "days_outstanding", "replaced_in", "is_withdrawn"),
+    *(CASE_RUN, PENDING_UNTIL, SINCE, UNTIL, PAST_STATUS, WITHDRAWN, VOIDED_BY, *PROVENANCE),
+}
 
 
 @dataclass(frozen=True)
@@ -40,24 +71,34 @@ class StoreSchema:
         """Return the schema of the engine's tables for these rows."""
         return OutputSchema.from_sides(settings or Settings([], self.by, self.scale), *self.rows.values())
 
-    def columns(self, side: Side, status: Status) -> Dtypes:
+    def columns(self, side: Side, table: StoredTable) -> Dtypes:
         """Return the columns of one stored table."""
         match = {"match_id": pl.Int64(), "rule": pl.Categorical(pl.Categories("rule", "recon"))}
         own: Mapping[str, pl.DataType]
-        if status == "matched":
+        if table == "matched":
             own = {**match, "difference": money(self.scale), **self.evidence}
-        elif status == "rejected":
+        elif table == "rejected":
             own = REJECTION
-        elif status == "replaced":
-            own = {**match, "case_id": pl.Int64(), **REJECTION, "replaced_in": pl.Int64()}
+        elif table == "replaced":
+            ended = {"replaced_in": pl.Int64(), WITHDRAWN: pl.String(), VOIDED_BY: _ORIGIN}
+            own = {**match, "case_id": pl.Int64(), **REJECTION, **ended}
+        elif table == "unused":
+            return {"row": pl.Int64(), "id": self.rows[side]["id"], IDENTITY: pl.String(), DIGEST: pl.Int64()}
+        elif table == "past":
+            own = {name: dtype for status in CURRENT for name, dtype in self.columns(side, status).items()}
+            own = {**own, PAST_STATUS: pl.String(), UNTIL: pl.Int64()}
         else:
-            own = {**self.case_columns(), "first_seen": pl.Date(), CASE_RUN: pl.Int64()}
-        return {**self.rows[side], **PROVENANCE, **own}
+            own = {**self.case_columns(), "first_seen": pl.Date(), CASE_RUN: pl.Int64(), PENDING_UNTIL: pl.Date()}
+        return {**self.rows[side], **PROVENANCE, SINCE: pl.Int64(), **own}
 
     def case_columns(self) -> Dtypes:
         """Return the columns that hold what classification says of a row."""
         columns = {"type": TYPE, "case_type": TYPE, "case_id": pl.Int64(), "counterpart_id": pl.String()}
         return {**columns, "days_apart": pl.Int32(), "difference": money(self.scale), "note": pl.String()}
+
+    def scope(self, side: Side) -> list[str]:
+        """Return the `by` columns, within which an id names one row."""
+        return [name for name in self.by if name in self.rows[side]]
 
     def content(self, side: Side) -> list[str]:
         """Return the columns in which two versions of a row can differ."""
@@ -81,10 +122,16 @@ class StoreSchema:
         """Set the columns of a side that has no rows yet, given `id` and those beyond the usual fields."""
         return self.with_columns(side, FIELDS | {name: _widest_dtype(name, dtype) for name, dtype in further.items()})
 
-    def conform(self, side: Side, rows: pl.DataFrame, where: str) -> pl.DataFrame:
+    def with_further_columns(self, side: Side, delivered: Dtypes, expected: Dtypes) -> "StoreSchema":
+        """Add the columns that a side lacks. One that is only `expected` may get its dtype when it is `delivered`."""
+        known = {name: dtype for name, dtype in self.rows[side].items() if dtype != pl.Null or name not in delivered}
+        further = expected | {name: _widest_dtype(name, dtype) for name, dtype in delivered.items()}
+        return self.with_columns(side, known | {name: dtype for name, dtype in further.items() if name not in known})
+
+    def conform(self, side: Side, rows: pl.DataFrame, where: str, may_lose: pl.Expr | bool = False) -> pl.DataFrame:
         """Cast rows to the store's dtypes, as for a CSV file's ids after Parquet's integers.
 
-        Raises if a value would change.
+        Raises if a value would change, except in the rows that `may_lose` it, where it becomes null.
         """
         for name, dtype in self.rows[side].items():
             if name not in rows.columns or rows[name].dtype == dtype:
@@ -93,13 +140,17 @@ class StoreSchema:
             if given.dtype == pl.Binary and dtype == pl.String:
                 given = given.bin.encode("hex")
             stored = _cast(given, dtype)
-            lost = given.clear() if dtype == pl.String else given.filter(_cast(stored, given.dtype).ne_missing(given))
+            if dtype == pl.String:
+                rows = rows.with_columns(stored)
+                continue
+            is_changed = _cast(stored, given.dtype).ne_missing(given)
+            lost = given.to_frame().filter(is_changed & ~rows.with_columns(recon=may_lose)["recon"]).to_series()
             if len(lost):
                 raise ReconError(
                     f"{where} has the {name} {lost[0]!r}, but the store holds that column as "
                     f"{dtype}. Mend the delivery, or cast the column to text and load it into a new store."
                 )
-            rows = rows.with_columns(stored)
+            rows = rows.with_columns(pl.when(~is_changed).then(stored).alias(name))
         return rows
 
 

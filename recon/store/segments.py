@@ -4,6 +4,7 @@ Nothing here writes. An entry's **address** is its number in the table, counted 
 """
 
 import dataclasses
+import json
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -19,8 +20,17 @@ from recon.parallel import parallel_map
 from recon.schema import Dtypes
 from recon.store.catalogue import StoredFile
 from recon.store.index import IndexEntries, IndexFile, LookupKeys, build_index_entries
+from recon.store.ranges import Ranges
+from recon.store.schema import SINCE, UNTIL
 
 ADDRESS = "recon_address"
+IS_BEYOND_REACH = "recon_is_beyond_reach"
+BOUNDED = ("row", "date", SINCE, UNTIL)  # The catalogue knows each segment's least and greatest value of these.
+
+# A key with more entries than this in one table is busy, and a night reads only its recent ones.
+MAX_ENTRIES_OF_QUIET_KEY = 200
+
+_NO_BOUND = 2**62
 
 
 @dataclass(frozen=True)
@@ -32,10 +42,14 @@ class Segment:
     rows: int
     live: int
     tombstones: bytes | None = None  # A compressed bit for each entry. These change, so the catalogue holds them.
+    bounds: str | None = None  # See `describe_bounds`. Format 1 kept none.
 
     @property
     def end(self) -> int:
         return self.first + self.rows
+
+    def bounds_of(self, column: str) -> tuple[int, int]:
+        return json.loads(self.bounds or "{}").get(column, (-_NO_BOUND, _NO_BOUND))
 
     def is_removed(self) -> Mask:
         if self.tombstones is None:
@@ -74,9 +88,16 @@ class Segment:
         return entries.with_columns(pl.Series(ADDRESS, places + self.first))
 
     def _scan_file(self, home: Path, schema: Dtypes) -> pl.LazyFrame:
-        """Columns that the table gained after this file was written are null."""
+        """Check the file before any of it is believed. Columns that it lacks are null."""
+        self.file.check(home)
         path, stored = home / self.file.name, stored_dtypes(schema)
         return pl.scan_parquet(path, schema=stored, missing_columns="insert", extra_columns="ignore", glob=False)
+
+
+def describe_bounds(entries: pl.DataFrame) -> str:
+    """Return, as JSON, the least and greatest value of each column by which a search may skip the segment."""
+    values = {name: entries[name].to_physical() for name in BOUNDED if name in entries}
+    return json.dumps({name: [it.min(), it.max()] for name, it in values.items() if not it.has_nulls()})
 
 
 @dataclass(frozen=True)
@@ -101,24 +122,47 @@ class SegmentedTable:
 
     def scan(self, segments: Sequence[Segment] | None = None) -> pl.LazyFrame:
         """Return the live entries, of all segments or of some."""
-        scans = [segment.scan(self.home, self.schema) for segment in (self.segments if segments is None else segments)]
-        return pl.concat(scans) if scans else pl.LazyFrame(schema={**self.schema, ADDRESS: pl.Int64})
+        chosen = self.segments if segments is None else segments
+        scans = parallel_map(lambda segment: segment.scan(self.home, self.schema), chosen)
+        return pl.concat(scans) if scans else self._blank(None).lazy()
 
     def find(self, keys: LookupKeys, columns: Sequence[str] | None = None) -> pl.DataFrame:
-        """Return the entries that have one of the values, with all columns or those named."""
-        schema = self.schema if columns is None else {name: self.schema[name] for name in columns}
-        parts = []
-        if self.segments and len(keys.values):
-            index_files = self.index_files_of(keys.column)
-            addresses = np.concatenate(
-                parallel_map(lambda index: keys.find_places(self.read_index(index)) + index.first, index_files)
-            )
-            addresses.sort()
-            taken = parallel_map(lambda hit: hit[0].take(self.home, schema, hit[1]), list(self._by_segment(addresses)))
-            parts = [part for part in taken if part is not None]
-        if not parts:
-            return pl.DataFrame(schema={**schema, ADDRESS: pl.Int64})
-        return pl.concat(parts).join(keys.values.to_frame(), on=keys.column, how="semi", maintain_order="left")
+        """Return the entries that have one of the values, with all columns or those named.
+
+        In a table of matches, a busy key that has a first day gives only its entries from that day on, and its newest
+        few. Those among them that are older are marked `IS_BEYOND_REACH`.
+        """
+        if not self.segments or not len(keys.values):
+            return self._blank(columns)
+        index_files = self.index_files_of(keys.column)
+        hits = parallel_map(lambda index: keys.find_hits(self.read_index(index), index.first), index_files)
+        if not any(it.height for it in hits):
+            return self._blank(columns)
+        wanted, first_days = pl.concat(hits), None
+        if keys.first_days is not None and "match_id" in self.indexed:
+            wanted, first_days = self._limit_busy_keys(wanted, keys)
+        entries = self._take(wanted["address"].sort().to_numpy(), columns)
+        entries = entries.join(keys.values.to_frame(), on=keys.column, how="semi", maintain_order="left")
+        if first_days is None:
+            return entries
+        first_day = pl.col(ADDRESS).replace_strict(*first_days, default=None)
+        return entries.with_columns((pl.col("date").to_physical() < first_day).alias(IS_BEYOND_REACH))
+
+    def search(self, condition: pl.Expr, within: tuple[str, Ranges] | None = None) -> pl.DataFrame:
+        """Return the entries that meet a condition, and have their value of a bounded column `within` some ranges.
+
+        Whole entries are read only for those that do, and segments whose bounds rule them out are not opened.
+        """
+
+        def search_segment(segment: Segment) -> pl.DataFrame | None:
+            found = segment.scan(self.home, self.schema).filter(condition)
+            if within is None:
+                return segment.take(self.home, self.schema, found.select(ADDRESS).collect()[ADDRESS].to_numpy())
+            values, addresses = found.select(pl.col(within[0]).to_physical(), ADDRESS).drop_nulls().collect()
+            return segment.take(self.home, self.schema, addresses.to_numpy()[within[1].has(values.to_numpy())])
+
+        segments = [it for it in self.segments if within is None or within[1].overlaps(*it.bounds_of(within[0]))]
+        return pl.concat([self._blank(None), *(it for it in parallel_map(search_segment, segments) if it is not None)])
 
     def tombstone(self, addresses: Ints) -> "SegmentedTable":
         """Return the table without some entries. A segment that has none left is dropped."""
@@ -129,7 +173,7 @@ class SegmentedTable:
     def read_index(self, index: IndexFile) -> IndexEntries:
         """Read an index file or, failing that, work it out from the entries. A reader is then slow, but never wrong."""
         with suppress(FileNotFoundError):  # A writer may have just merged it into another.
-            if index.is_usable(self.home):
+            if index.is_usable(self.home, thorough=True):
                 return index.read(self.home)
         entries = self.scan(self.segments_in(index)).select(index.column, ADDRESS).collect()
         return build_index_entries(entries[index.column], entries[ADDRESS].to_numpy() - index.first)
@@ -142,6 +186,29 @@ class SegmentedTable:
 
     def segments_in(self, index: IndexFile) -> list[Segment]:
         return [segment for segment in self.segments if index.first <= segment.first < index.end]
+
+    def _limit_busy_keys(self, hits: pl.DataFrame, keys: LookupKeys) -> tuple[pl.DataFrame, pl.DataFrame | None]:
+        """Drop the hits of busy keys in segments that end too early. Also return each other such hit's first day."""
+        is_busy = pl.len().over("prefix") > MAX_ENTRIES_OF_QUIET_KEY
+        busy = hits.filter(is_busy) if hits.height > MAX_ENTRIES_OF_QUIET_KEY else hits.clear()
+        if busy.is_empty():
+            return hits, None
+        busy = busy.join(keys.first_day_by_prefix, on="prefix")
+        starts = [segment.first for segment in self.segments]
+        last_days = np.array([segment.bounds_of("date")[1] for segment in self.segments])
+        last_day = last_days.take(np.searchsorted(starts, busy["address"].to_numpy(), side="right") - 1)
+        is_newest = pl.col("address").rank(descending=True).over("prefix") <= MAX_ENTRIES_OF_QUIET_KEY
+        busy = busy.filter(is_newest | (pl.col("first_day") <= pl.Series(last_day)))
+        return pl.concat([hits.filter(~is_busy), busy.drop("first_day")]), busy.select("address", "first_day")
+
+    def _take(self, addresses: Ints, columns: Sequence[str] | None) -> pl.DataFrame:
+        blank = self._blank(columns)
+        schema = dict(blank.drop(ADDRESS).schema)
+        taken = parallel_map(lambda hit: hit[0].take(self.home, schema, hit[1]), list(self._by_segment(addresses)))
+        return pl.concat([blank, *(part for part in taken if part is not None)])
+
+    def _blank(self, columns: Sequence[str] | None) -> pl.DataFrame:
+        return pl.DataFrame(schema={**{name: self.schema[name] for name in columns or self.schema}, ADDRESS: pl.Int64})
 
     def _by_segment(self, addresses: Ints) -> Iterator[tuple[Segment, Ints]]:
         """Divide ascending addresses among the segments that hold them."""

@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
+from numbers import Integral
 
 import polars as pl
 
@@ -17,10 +18,15 @@ from recon.monitoring.alerts import Alerts
 from recon.monitoring.record import RunRecord
 from recon.paths import to_path
 from recon.references import normalize_references
-from recon.schema import SIDES, Side
+from recon.schema import SIDES, Side, TableName
+from recon.store.backup import back_up
 from recon.store.catalogue import CATALOGUE, Catalogue
+from recon.store.changes import scan_changes
 from recon.store.commit import open_transaction
+from recon.store.days import parse_day
 from recon.store.decisions import Decision, parse_decisions, plan_decisions
+from recon.store.looks import Looks
+from recon.store.past import PastState, find_commit, load_past
 from recon.store.run import IncrementalRun
 from recon.store.run_log import RunLog
 from recon.store.state import StoreState
@@ -37,7 +43,7 @@ class Store:
         self.path = to_path(path).resolve()
         self._catalogue = Catalogue(self.path)
         self._pinned: StoreTables | None = None
-        self._seen: int | None = None  # The last run whose rows were read through this object.
+        self._looks = Looks()
 
     def __repr__(self) -> str:
         return f"Store({str(self.path)!r})"
@@ -52,6 +58,17 @@ class Store:
         store._pinned = self.tables()
         return store
 
+    def at(self, day: date | str | None = None, *, run: int | None = None) -> "Store":
+        """Return the store as it stood at the end of a day or a run. It can only be read."""
+        if (day is None) == (run is None):
+            raise ReconError("at takes either a day or a run, as in at('2026-03-31') or at(run=12).")
+        if run is not None and (isinstance(run, bool) or not isinstance(run, Integral)):
+            raise ReconError(f"run must be the number of a run, not {run!r}.")
+        commit = find_commit(self.tables().state, None if day is None else parse_day(day, "The day"), run)
+        store = Store(self.path)
+        store._pinned = StoreTables(load_past(self._catalogue, commit))
+        return store
+
     def tables(self) -> StoreTables:
         """Return the store at one commit, as reports read it."""
         return self._pinned or StoreTables(StoreState.load(self._catalogue))
@@ -59,22 +76,33 @@ class Store:
     @property
     def exceptions(self) -> pl.LazyFrame:
         """All unmatched rows. `status` says which are `open`, `pending`, `written_off` or `accepted`."""
-        return self._read_and_note_run().table("exceptions")
+        return self._watch("exceptions")
 
     @property
     def matches(self) -> pl.LazyFrame:
         """One row for each leg of a match."""
-        return self._read_and_note_run().table("matches")
+        return self._watch("matches")
 
     @property
     def rejected(self) -> pl.LazyFrame:
         """Rows that could not be taken in, until a good version arrives."""
-        return self._read_and_note_run().table("rejected")
+        return self.tables().table("rejected")
 
     @property
     def history(self) -> pl.LazyFrame:
-        """Versions of rows that later ones replaced, with the match or case that each was in."""
-        return self._read_and_note_run().history()
+        """Versions of rows that were replaced or withdrawn, with the match or case that each was in."""
+        return self.tables().history()
+
+    @property
+    def changes(self) -> pl.LazyFrame:
+        """The log of what each run and decision did to each row, and so to its match or case. It only grows."""
+        tables = self.tables()
+        return scan_changes(tables.state, tables.decisions)
+
+    @property
+    def controls(self) -> pl.LazyFrame:
+        """One row for each check of what was read against what its origin states."""
+        return self.tables().controls.lazy()
 
     @property
     def summary(self) -> pl.LazyFrame:
@@ -89,12 +117,12 @@ class Store:
     @property
     def records(self) -> list[RunRecord]:
         """The same runs, as records."""
-        return RunLog(self._catalogue).records()
+        return RunLog(self._catalogue).records() if self._pinned is None else self._pinned.records
 
     @property
     def decisions(self) -> pl.LazyFrame:
         """The log: who decided what, when and why."""
-        return read_decisions(self._catalogue).lazy()
+        return self.tables().decisions.lazy()
 
     @property
     def as_of(self) -> date:
@@ -109,12 +137,22 @@ class Store:
         texts = [str(value) for value in references_or_ids]
         keys = [*texts, *normalize_references(pl.Series(texts, dtype=pl.String))]
         with self._catalogue.translate_errors():
-            return self._read_and_note_run().lookup(keys, texts)
+            tables = self.tables()
+            found = tables.lookup(keys, texts)
+        for name in ("matches", "exceptions"):
+            self._looks.note(found[name], tables.state.metadata.run)
+        return found
 
     def verify(self) -> list[str]:
         """Read every file and count every row. Returns what is wrong: nothing, for a sound store."""
         with self._catalogue.translate_errors():
             return find_faults(self.tables().state)
+
+    def backup(self, folder: str | os.PathLike[str]) -> "Store":
+        """Copy the store into a new folder, also while a run is going, and return the copy. It has passed `verify`."""
+        self._check_is_present()
+        back_up(self._catalogue, to_path(folder).resolve())
+        return Store(folder)
 
     def add(
         self,
@@ -130,15 +168,18 @@ class Store:
         memory_limit: str | int | None = None,
         temp_dir: str | os.PathLike[str] | None = None,
         feed_changed: bool = False,
+        rematch: bool = False,
     ) -> RunRecord:
         """Make one run on a delivery, in any form that `recon.reconcile` takes. The first run makes the store.
 
         Args:
             source: What has come for the source, if anything. Rows that the store has already do no harm.
-            as_of: The day of the run; by default, today.
+            as_of: The day of the run; by default, today. A store's day never goes back.
             watermark: The column that orders the versions of a row, for both sides or by side.
             feed_changed: The feeds' columns are laid out differently now, but their rows mean the same.
+            rematch: Put all automatic matches through the rules again, as after a change of rules.
         """
+        self._check_is_present()
         run = IncrementalRun(
             feeds=[None if side is None else as_feed(side) for side in (source, target)],
             settings=Settings.from_options(rules, by, scale),
@@ -147,6 +188,7 @@ class Store:
             alerts=alerts or Alerts(),
             resources=Resources(memory_limit=memory_limit, temp_dir=temp_dir),
             feed_changed=feed_changed,
+            rematch=rematch,
         )
         with run.prepare(self.path, self.path.name) as prepared:
             prepared.commit()
@@ -184,13 +226,14 @@ class Store:
         """Make several decisions, all or none, from a CSV or Parquet file or a frame. Returns their log entries.
 
         Args:
-            run: The last run seen, for decisions that name none. By default it is the last one read through
-                this object; for a file, which may be older than that, it is unknown. See `Decision`.
+            run: The last run seen, for decisions that name none. By default it is the one as of which their rows
+                were last collected through this object; for a file, which may be older, it is unknown. See `Decision`.
         """
+        self._check_is_present()
+        looks = self._looks
         if isinstance(decisions, str | os.PathLike):
             decisions = read_table(to_path(decisions), "decisions", ["action"], list(Decision.__dataclass_fields__))
-        elif run is None:
-            run = self._seen
+            looks = Looks()
         listed = parse_decisions(decisions) if isinstance(decisions, pl.DataFrame) else decisions
         if not isinstance(listed, Collection) or not all(isinstance(it, Decision) for it in listed):
             raise ReconError("decisions must be a list of recon.Decision, a DataFrame, or the path of a file.")
@@ -202,14 +245,18 @@ class Store:
             open_transaction(self._catalogue) as transaction,
             self._catalogue.translate_errors(),
         ):
-            seen = [replace(decision, run=run) if decision.run is None else decision for decision in listed]
+            runs = looks.find_runs(listed) if run is None else [run] * len(listed)
+            seen = [replace(it, run=last) if it.run is None else it for it, last in zip(listed, runs, strict=True)]
+            transaction.repair()
             transaction.stage(plan_decisions(transaction.state, seen))
             transaction.compact()
             first = transaction.commit()
         return read_decisions(self._catalogue).filter(pl.col("decision").is_between(first, first + len(listed) - 1))
 
-    def _read_and_note_run(self) -> StoreTables:
-        """Return the tables, and remember which run they show, for the decisions that follow."""
+    def _watch(self, name: TableName) -> pl.LazyFrame:
         tables = self.tables()
-        self._seen = tables.state.metadata.run
-        return tables
+        return self._looks.watch(tables.table(name), tables.state.metadata.run)
+
+    def _check_is_present(self) -> None:
+        if self._pinned is not None and isinstance(self._pinned.state, PastState):
+            raise ReconError("This is the store as it once was, which can only be read. Use recon.Store(path) itself.")

@@ -8,13 +8,16 @@ import polars as pl
 
 from recon.engine.totals import Totals
 from recon.errors import ReconError
+from recon.monitoring.record import RunRecord
 from recon.parallel import cached
 from recon.results.config import RunConfig
 from recon.results.tables import Audit, RowsByTable, Tables
 from recon.schema import ROW_TABLES, SIDES, UNMATCHED, Dtypes, Side, Status, TableName, as_money
 from recon.store.catalogue import Catalogue
 from recon.store.index import LookupKeys
+from recon.store.past import PastState, read_commits
 from recon.store.run_log import RunLog, records_to_frame
+from recon.store.schema import WITHDRAWN
 from recon.store.state import StoreState
 
 _STATUSES_OF: dict[str, Sequence[Status]] = {
@@ -23,6 +26,7 @@ _STATUSES_OF: dict[str, Sequence[Status]] = {
     "rejected": ["rejected"],
     "history": ["replaced"],
 }
+_TIE_OUT = ("origin", "stated", "found", "holds")
 _TRACE: Dtypes = {"origin": pl.String(), "run": pl.Int64()}
 _DECISIONS = {
     "decision": pl.Int64(),
@@ -49,7 +53,7 @@ class StoreTables(Tables):
         return rows if columns is None else rows.select(columns)
 
     def history(self) -> pl.LazyFrame:
-        """Return the versions of rows that later ones have replaced."""
+        """Return the versions of rows that have been replaced or withdrawn."""
         return self._scan("history")
 
     @property
@@ -74,11 +78,27 @@ class StoreTables(Tables):
 
     @property
     def runs(self) -> pl.DataFrame:
-        return records_to_frame(RunLog(self.state.catalogue).records(), self.state.schema.scale)
+        return records_to_frame(self.records, self.state.schema.scale)
+
+    @property
+    def records(self) -> list[RunRecord]:
+        records = RunLog(self.state.catalogue).records()
+        if isinstance(self.state, PastState):
+            return [record for record in records if (record.run or 0) <= self.state.metadata.run]
+        return records
 
     @property
     def decisions(self) -> pl.DataFrame:
-        return read_decisions(self.state.catalogue)
+        return read_decisions(self.state.catalogue).head(int(read_commits(self.state)["decisions"].tail(1).sum()))
+
+    @property
+    def controls(self) -> pl.DataFrame:
+        tie_outs = [
+            {"side": side, "kind": "tie_out", **{name: cursor["tied_out"][name] for name in _TIE_OUT}}
+            for side, cursor in self.state.metadata.cursors.items()
+            if cursor and cursor.get("tied_out")
+        ]
+        return pl.DataFrame(tie_outs, schema=super().controls.schema)
 
     @property
     def has_statuses(self) -> bool:
@@ -119,10 +139,10 @@ class StoreTables(Tables):
 
     def _scan(self, name: str) -> pl.LazyFrame:
         self.state.check_files()
-        tables = [(side, status, self.state.tables[side, status]) for side in SIDES for status in _STATUSES_OF[name]]
-        scans = [
-            (side, table.scan().with_columns(status=pl.lit(status))) for side, status, table in tables if table.rows
+        tables = [
+            (side, status) for side in SIDES for status in _STATUSES_OF[name] if self.state.may_have(side, status)
         ]
+        scans = [(side, self.state.scan(side, it).with_columns(status=pl.lit(it))) for side, it in tables]
         return self._present(name, scans)
 
     def _columns(self, name: str) -> Dtypes:
@@ -131,11 +151,17 @@ class StoreTables(Tables):
             return {**schema.columns("matches"), **self.state.schema.evidence, **_TRACE}
         if name == "exceptions":
             age = {"status": pl.String(), "first_seen": pl.Date(), "age_days": pl.Int32()}
-            return {**schema.columns("exceptions"), **age, **_TRACE}
+            return {**schema.columns("exceptions"), **age, **_TRACE, "days_outstanding": pl.Int32()}
         if name == "rejected":
             return {**schema.columns("rejected"), **_TRACE}
         was_in = {"match_id": pl.Int64(), "rule": pl.String(), "case_id": pl.Int64()}
-        return {**schema.columns("rejected"), **was_in, **_TRACE, "replaced_in": pl.Int64()}
+        return {
+            **schema.columns("rejected"),
+            **was_in,
+            **_TRACE,
+            "replaced_in": pl.Int64(),
+            "is_withdrawn": pl.Boolean(),
+        }
 
     def _present(self, name: str, parts: Sequence[tuple[Side, pl.LazyFrame]]) -> pl.LazyFrame:
         """Give entries the columns and dtypes of one of the tables."""
@@ -145,6 +171,9 @@ class StoreTables(Tables):
             values |= {"side": pl.lit(side), "amount": as_money(pl.col("amount"), self.state.schema.scale)}
             if "first_seen" in values:
                 values["age_days"] = (pl.lit(self.as_of) - pl.col("first_seen")).dt.total_days().clip(0)
+                values["days_outstanding"] = pl.lit(self.as_of).to_physical() - pl.col("date").to_physical()
+            if WITHDRAWN in values:
+                values["is_withdrawn"] = pl.col(WITHDRAWN).is_not_null()
             presented.append(
                 entries.select(values.get(it, pl.lit(None)).cast(dtype).alias(it) for it, dtype in columns.items())
             )

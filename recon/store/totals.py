@@ -5,16 +5,21 @@ There are two sets, kept apart as in double entry: what the feeds have delivered
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
 
 import polars as pl
 
+from recon.connectors.postgres_changes import Checksum
 from recon.engine.totals import STATUS, Totals
 from recon.errors import ReconError
 from recon.parallel import parallel_map
-from recon.schema import SIDE, SIDES, Dtypes, Side
+from recon.schema import CURRENT, SIDE, SIDES, Dtypes, Side
 from recon.store.changeset import Changeset
-from recon.store.schema import StoreSchema
+from recon.store.schema import DIGEST, StoredTable, StoreSchema
+
+# Each line of a database is one entry in one of these tables.
+TIED_OUT: tuple[StoredTable, ...] = (*CURRENT, "unused")
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,7 @@ class RunningTotals:
 
     placed: Mapping[Side, Totals] = field(default_factory=dict)
     received: Mapping[Side, Totals] = field(default_factory=dict)
+    checksums: Mapping[Side, Checksum] = field(default_factory=dict)  # Of the entries that came from a database.
 
     @classmethod
     def from_stored(cls, frames: Mapping[str, pl.DataFrame], schema: StoreSchema) -> "RunningTotals":
@@ -35,7 +41,8 @@ class RunningTotals:
             if f"{side} delivered" in frames:
                 frame = frames[f"{side} delivered"].with_columns(**labels, difference=0)
                 received[side] = Totals.from_frame(frame, _received_columns(schema))
-        return cls(placed, received)
+        lines = frames["checksums"].rows() if "checksums" in frames else []
+        return cls(placed, received, {side: Checksum(count, int(total)) for side, count, total in lines})
 
     def to_stored(self) -> dict[str, pl.DataFrame]:
         """Return the frames by their stored names, which must never change, and nor must their columns."""
@@ -44,12 +51,16 @@ class RunningTotals:
             frames[f"{side} placed"] = totals.frame.select(pl.exclude("side", STATUS), status=STATUS)
         for side, totals in self.received.items():
             frames[f"{side} delivered"] = totals.frame.select("currency", "rows", "amount")
+        if self.checksums:
+            lines = [(side, it.lines, Decimal(it.total)) for side, it in sorted(self.checksums.items())]
+            columns = {"side": pl.String(), "lines": pl.Int64(), "total": pl.Decimal(38, 0)}
+            frames["checksums"] = pl.DataFrame(lines, columns, orient="row")
         return frames
 
     def after(self, changes: Changeset, schema: StoreSchema) -> "RunningTotals":
         """Return the totals with the rows of a changeset counted in and out."""
         moves = [(it, sign) for entries, sign in ((changes.added, 1), (changes.removed, -1)) for it in entries]
-        placed = [(it.side, it.status, it.rows, sign) for it, sign in moves if it.status != "replaced"]
+        placed = [(it.side, it.status, it.rows, sign) for it, sign in moves if it.status in CURRENT]
         received = [(side, "received", rows, sign) for side, rows, sign in changes.received if rows.height]
 
         def count(move: tuple[Side, Any, pl.DataFrame, int]) -> tuple[Side, Totals]:
@@ -62,7 +73,13 @@ class RunningTotals:
             return side, totals if sign > 0 else -totals
 
         counted = parallel_map(count, [*placed, *received])
-        return RunningTotals(_add(self.placed, counted[: len(placed)]), _add(self.received, counted[len(placed) :]))
+        checksums = dict(self.checksums)
+        for (side, status, rows), sign in moves:
+            if status in TIED_OUT and DIGEST in rows and rows[DIGEST].count():
+                checksums[side] = checksums.get(side, Checksum()).plus(Checksum.of(rows[DIGEST]), sign)
+        return RunningTotals(
+            _add(self.placed, counted[: len(placed)]), _add(self.received, counted[len(placed) :]), checksums
+        )
 
     def combine(self, schema: StoreSchema) -> Totals:
         """Return where the rows of both sides are placed."""

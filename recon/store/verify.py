@@ -3,14 +3,19 @@
 import numpy as np
 import polars as pl
 
+from recon.connectors.postgres_changes import Checksum
 from recon.parallel import parallel_map
 from recon.schema import SIDES, VALID, Side
+from recon.store.catalogue import forget_checksums
+from recon.store.past import PastState
 from recon.store.state import StoreState
 from recon.store.tables import StoreTables
+from recon.store.tie_out import sum_digests
 
 
 def find_faults(state: StoreState) -> list[str]:
     """Say what is wrong with a store. For a sound one, that is nothing."""
+    forget_checksums()
     catalogue, tables = state.catalogue, state.tables.values()
     complaints = [said for (said,) in catalogue.query("PRAGMA integrity_check") if said != "ok"]
     faults = [f"{catalogue.path} is damaged: {complaint}." for complaint in complaints]
@@ -21,14 +26,14 @@ def find_faults(state: StoreState) -> list[str]:
         stored = StoreTables(state)
         failures = [
             stored.audit().failure or stored.audit_rows().failure,
-            *(_find_doubled_row(state, it) for it in SIDES),
+            *(find(state, side) for find in (_find_doubled_row, _find_wrong_checksum) for side in SIDES),
         ]
         faults += filter(None, failures)
 
     indexes = [run.file for table in tables for run in table.index_files]
     damaged = parallel_map(lambda file: file.find_fault(catalogue.home, thorough=True), indexes)
     listed = {name for (name,) in catalogue.query("SELECT file FROM spans")}  # A run may have merged some away by now.
-    advice = "It is only an index: once it is gone, the next run rebuilds it."
+    advice = "It is only an index: delete it, and the next run rebuilds it."
     return faults + [
         f"{fault}. {advice}" for file, fault in zip(indexes, damaged, strict=True) if fault and file.name in listed
     ]
@@ -36,7 +41,17 @@ def find_faults(state: StoreState) -> list[str]:
 
 def _find_doubled_row(state: StoreState, side: Side) -> str | None:
     """An id keeps its row number through corrections, so a number that is there twice is a row counted twice."""
-    scans = [state.tables[side, status].scan().select("row") for status in VALID]
+    scans = [state.scan(side, status).select("row") for status in VALID]
     rows = np.sort(pl.concat(scans).collect()["row"].to_numpy())
     twice = rows[1:][rows[1:] == rows[:-1]]
     return f"The proof failed: row {twice[0]} of the {side} is in the store twice." if len(twice) else None
+
+
+def _find_wrong_checksum(state: StoreState, side: Side) -> str | None:
+    """A tie-out compares the database with a running sum, which must be that of the entries themselves."""
+    if side not in state.totals.checksums or isinstance(state, PastState):  # The past keeps no unused lines.
+        return None
+    counted = Checksum(*map(int, sum_digests(state, side).select("lines", "total").sum().row(0)))
+    if counted == state.totals.checksums[side]:
+        return None
+    return f"The proof failed: the rows of the {side} do not add up to the checksum that its database was held against."

@@ -1,5 +1,6 @@
-"""Compares a delivery with what the store knows of each id. A **version** of a row is its id with its content."""
+"""Compares a delivery with what the store knows of its rows, and turns the verdicts on its lines into changes."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,238 +8,285 @@ from dataclasses import dataclass
 import polars as pl
 from polars import col
 
-from recon.schema import REJECTION, STATUSES, VALID, Side, Status
-from recon.store.changeset import Changeset, Counts, Entries, Receipt, split_by_status
+from recon.schema import DECIDED, STATUSES, UNDECIDED, VALID, Side
+from recon.store.changeset import Changeset, Counts, Entries, Receipt, refresh, split_by_status
 from recon.store.delivery import Delivery
+from recon.store.identity import is_filtered, number_equal_lines, reject
 from recon.store.index import LookupKeys
-from recon.store.schema import VERSION
-from recon.store.segments import ADDRESS
+from recon.store.schema import DIGEST, IDENTITY, MANUAL, NTH, VERSION, VOIDED_BY, WITHDRAWN
 from recon.store.state import StoreState
+from recon.store.verdicts import (
+    CONFLICT,
+    DECISIVE,
+    REUSED,
+    Judge,
+    is_in_force,
+    is_same_file,
+    known_row,
+    rejected_row,
+    verdict,
+    was_replaced,
+)
 
-CONFLICT = "the delivery has several versions of this id, and no watermark orders them"
-_MISSING_ID = "id is missing"
+is_decided = col("status").is_in(DECIDED) | col("rule").eq_missing(MANUAL)  # A person has put the entry where it is.
 
-_is_readable = col("reason").is_null()
-_is_stored = col("recon_is_stored")  # This very version is the row in force.
-_was_rejected = col("recon_was_rejected")  # It is in the rejected table.
-_was_replaced = col("recon_was_replaced")  # It is in the history.
-_verdict = col("recon_verdict")
+_REFUSED = ("unreadable", "reused", "conflict")
+_is_witness = col("row") < 0
 
 
 @dataclass(frozen=True)
 class VersionDiff:
-    """What some delivered rows come to. The valid ones still have to be given a place, which `rematch` does."""
+    """What some delivered lines come to. The valid ones still have to be given a place, which `rematch` does.
+
+    Args:
+        changes: To the rejected rows, the history, the totals received, and entries that stay where they are.
+        new: Rows that the store has never had.
+        corrected: New versions, under the row numbers of the old.
+        returned: Rows that were withdrawn and have come back, under their old numbers.
+        leaving: The entries of replaced versions and withdrawn rows, which are still in their tables.
+        keys: Further keys to look at again, such as those of rejected rows that came or went.
+        held: Stored rows that the lines stand for: the line's `origin` and `date`, and the `row`. `is_payment` is false
+            where that is a rejected row.
+    """
 
     side: Side
-    changes: Changeset  # To the rejected rows, the history and the totals received.
-    new: pl.DataFrame
-    corrected: pl.DataFrame  # The new versions, under the row numbers of the old.
-    replaced: pl.DataFrame  # The entries of the old versions, which are still in their tables.
-    rejected_keys: pl.Series  # Of rejected rows that came or went, since the notes of their counterparts change.
+    changes: Changeset = dataclasses.field(default_factory=Changeset)
+    new: pl.DataFrame | None = None
+    corrected: pl.DataFrame | None = None
+    returned: pl.DataFrame | None = None
+    leaving: pl.DataFrame | None = None
+    keys: Sequence[pl.Series] = ()
+    held: pl.DataFrame | None = None
 
 
-def has_id(ids: pl.Series) -> pl.Series:
-    return ids.str.strip_chars().fill_null("") != "" if ids.dtype == pl.String else ids.is_not_null()
-
-
-def split_off_missing_ids(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Return the rows that have an id, and those that have none."""
-    is_identified = has_id(rows["id"])
-    return (rows, rows.clear()) if is_identified.all() else (rows.filter(is_identified), rows.filter(~is_identified))
-
-
-def diff_versions(state: StoreState, delivery: Delivery, valid: pl.DataFrame, rejected: pl.DataFrame) -> VersionDiff:
-    """Sort out rows that have an id. They must hold every version that the delivery has of those ids."""
-    side, run = delivery.side, pl.lit(state.metadata.run, pl.Int64)
-    ids = LookupKeys(pl.concat([valid["id"], rejected["id"]]))
+def diff_versions(
+    state: StoreState, delivery: Delivery, identifier: str, valid: pl.DataFrame, rejected: pl.DataFrame
+) -> VersionDiff:
+    """Sort out some lines. They must include every line that the delivery has for their values of the `identifier`."""
+    side, schema = delivery.side, state.schema
+    ids = LookupKeys(pl.concat([valid[identifier], rejected[identifier]]))
     known = state.find(side, STATUSES, ids)
-    stored = known.filter(col("status").is_in(VALID))
     # Nearly always every id is new, which the index and the sorted hashes show without comparing a row.
-    doubtful_ids = pl.concat([known["id"], rejected["id"], ids.find_repeated()])
-    if not len(doubtful_ids):
-        counts = _count(side, valid.height, rows_new=valid.height)
-        return VersionDiff(
-            side,
-            Changeset(received=[Receipt(side, valid)], counts=counts),
-            valid,
-            valid.clear(),
-            stored,
-            rejected["key"],
-        )
+    doubtful_ids = pl.concat([known[identifier], rejected.filter(~is_filtered)[identifier], ids.find_repeated()])
+    is_doubtful = col(identifier).is_in(doubtful_ids.implode())
+    new, unrelated = (it.filter(~is_doubtful) if len(doubtful_ids) else it for it in (valid, rejected))
+    content = [name for name in schema.content(side) if name in valid.columns]
+    judge = Judge(delivery, identifier, schema.scope(side), content, state.metadata.late_columns(side))
 
-    is_doubtful = valid["id"].is_in(doubtful_ids.implode())
-    doubtful = pl.concat([valid.filter(is_doubtful), rejected], how="diagonal").sort("row")
-    version_of = ["id", *(name for name in state.schema.content(side) if name in valid.columns), *REJECTION]
-    # A version that lost a conflict was readable, so that is how it will come again.
-    as_delivered = known.with_columns(pl.when(col("reason").ne_missing(CONFLICT)).then(col(*REJECTION)).name.keep())
-    rows = _resolve_versions(doubtful, as_delivered, version_of, delivery)
+    diff = VersionDiff(side)
+    if len(doubtful_ids):
+        lines = pl.concat([valid.filter(is_doubtful), rejected.filter(is_doubtful)], how="diagonal")
+        lines = pl.concat([_find_witnesses(delivery, known, lines), lines.sort("row")], how="diagonal")
+        lines = judge.judge(number_equal_lines(lines, identifier, judge.scope, content), known)
+        if delivery.only_fills:
+            return _refresh_repeated(judge, known.filter(col("status").is_in(VALID)), lines)
+        diff = _Outcome(state, judge, known, lines).diff([*valid.columns, NTH])
+        is_unused = ~verdict.is_in([*_REFUSED, "repeated", "arrived"]) & ~_is_witness
+        unrelated = pl.concat([unrelated, lines.filter(is_unused).select(unrelated.columns)])
+    if delivery.only_fills:
+        return diff
 
-    arrived, row_numbers = rows.filter(_verdict == "arrived").select(valid.columns), stored.select("id", "row")
-    corrected = arrived.drop("row").join(row_numbers, on="id").select(valid.columns)
-    first_time, new = arrived.join(row_numbers, on="id", how="anti"), valid.filter(~is_doubtful)
-    new = pl.concat([new, first_time]).sort("row") if first_time.height else new
-    replaced = stored.join(corrected, on="id", how="semi")
-
-    refused = rows.filter(_verdict.is_in(["unreadable", "conflict"]), ~_was_rejected)
-    refused = _reject(refused, _verdict == "conflict", CONFLICT).with_columns(run=run)
-    cleared = known.filter(
-        col("status") == "rejected",
-        col(ADDRESS).is_in(_find_cleared_rejections(rows, as_delivered, version_of).implode()),
-    )
-    outdated = rows.filter(_verdict == "outdated")
-    never_seen = outdated.filter(~_was_replaced, ~_was_rejected).unique(version_of, keep="first").with_columns(run=run)
-    history = pl.concat([known.clear(), never_seen, replaced, cleared], how="diagonal").with_columns(replaced_in=run)
-    counts = _count(
-        side,
-        valid.height + rejected.height,
-        rows_new=new.height,
-        rows_corrected=corrected.height,
-        rows_rejected=refused.height,
-        rows_outdated=outdated.height,
-    )
-    changes = Changeset(
-        added=[Entries(side, "rejected", refused), Entries(side, "replaced", history)],
-        removed=[Entries(side, "rejected", cleared)],
-        received=[Receipt(side, new), Receipt(side, corrected), Receipt(side, replaced, -1)],
-        counts=counts,
-    )
-    if delivery.database is None:
-        unchanged = stored.join(arrived, on="id", how="anti")
-        changes = changes.then(_raise_watermarks(side, unchanged, rows.filter(_verdict == "repeated")))
-    return VersionDiff(side, changes, new, corrected, replaced, pl.concat([refused["key"], cleared["key"]]))
-
-
-def _resolve_versions(
-    rows: pl.DataFrame, known: pl.DataFrame, version_of: Sequence[str], delivery: Delivery
-) -> pl.DataFrame:
-    """Give each delivered line the first verdict that fits it. Lines that agree on `version_of` are one version.
-
-    | Verdict      | The line                                                 | What follows                    |
-    | ------------ | -------------------------------------------------------- | ------------------------------- |
-    | `superseded` | Is the stored version, but out of date                   | Nothing                         |
-    | `outdated`   | Is another version, and out of date                      | It is kept in the history       |
-    | `repeated`   | Is the stored version                                    | Nothing                         |
-    | `twice`      | Is followed by an equal line                             | Nothing                         |
-    | `unreadable` | Could not be read                                        | It is rejected                  |
-    | `conflict`   | Has a rival that is new too, or stored and in its file   | It is rejected                  |
-    | `arrived`    | Is the one new, readable version of its id               | It is a new row or a correction |
-    """
-    marks: dict[str, Sequence[Status]] = {
-        "recon_is_stored": VALID,
-        "recon_was_rejected": ["rejected"],
-        "recon_was_replaced": ["replaced"],
-    }
-    for name, statuses in marks.items():
-        versions = known.filter(col("status").is_in(statuses)).select(version_of).unique()
-        rows = rows.join(
-            versions.with_columns(pl.lit(True).alias(name)),
-            on=version_of,
-            how="left",
-            nulls_equal=True,
-            maintain_order="left",
-        )
-    stored = known.filter(col("status").is_in(VALID)).select(
-        "id", recon_stored_version=VERSION, recon_stored_origin="origin"
-    )
-    rows = rows.join(stored, on="id", how="left", maintain_order="left").with_columns(
-        col(*marks).fill_null(False), recon_is_same_file=(col("origin") == col("recon_stored_origin")).fill_null(False)
-    )
-    rows = rows.with_columns(recon_is_old=_is_out_of_date(delivery))
-
-    is_old = col("recon_is_old")
-    is_candidate = ~is_old & ~_is_stored
-    rows = rows.with_columns(recon_is_last=is_candidate & pl.struct(is_old, *version_of).is_last_distinct())
-    has_rival = (col("recon_is_last") & _is_readable).sum().over("id") > 1
-    has_rival |= (_is_stored & ~is_old).any().over("id", "origin")
-    conditions = {
-        "superseded": is_old & _is_stored,
-        "outdated": is_old,
-        "repeated": _is_stored,
-        "twice": ~col("recon_is_last"),
-        "unreadable": ~_is_readable,
-        "conflict": has_rival,
-    }
-    verdicts = (pl.when(condition).then(pl.lit(verdict)) for verdict, condition in conditions.items())
-    return rows.with_columns(recon_verdict=pl.coalesce(*verdicts, pl.lit("arrived")))
-
-
-def _is_out_of_date(delivery: Delivery) -> pl.Expr:
-    """A line is out of date if another in the delivery has a greater watermark. A database always shows the latest.
-
-    From files and frames, it also is if the stored version has a greater watermark, or if it was replaced before and
-    nothing shows that it has really come back. An old file delivered again does not show that. These do:
-
-    - a watermark greater than the stored version's;
-    - unless the stored version comes too: a new export, an edit of the file that brought the stored version, or a
-      frame that has a watermark where the stored version had none.
-    """
-    version, stored_version = col(VERSION), col("recon_stored_version")
-    is_behind = (version < version.max().over("id")).fill_null(False)
+    changes = Changeset(received=[Receipt(side, new)], counts=_count(side, rows_new=new.height))
     if delivery.database is not None:
-        return is_behind
-    is_fresh_delivery = col("recon_is_same_file") | col("origin").cast(pl.String).is_in(delivery.new_exports).fill_null(
-        False
-    )
-    is_fresh_delivery |= col("origin").is_null() & version.is_not_null() & stored_version.is_null()
-    has_come_back = (version > stored_version).fill_null(False) | (is_fresh_delivery & ~_is_stored.any().over("id"))
-    return is_behind | (version < stored_version).fill_null(False) | (_was_replaced & ~_was_rejected & ~has_come_back)
+        # Where the delivery covers stored entries, `withdrawals` removes the unused ones among them.
+        earlier = [Entries(side, "unused", state.find(side, ["unused"], ids))] if delivery.covers is None else []
+        changes = changes.then(Changeset(added=[Entries(side, "unused", unrelated)], removed=earlier))
+    if diff.new is not None and diff.new.height:
+        new = pl.concat([new, diff.new], how="diagonal").sort("row")
+    return dataclasses.replace(diff, changes=diff.changes.then(changes), new=new)
 
 
-def _find_cleared_rejections(rows: pl.DataFrame, known: pl.DataFrame, version_of: Sequence[str]) -> pl.Series:
-    """Return the addresses of the rejected entries whose id has come again without them.
-
-    The stored version in its old file, read again, says nothing about a bad version that came in another file.
-    """
-    rejections, repeated = known.filter(status="rejected"), rows.filter(_verdict == "repeated")
-    in_their_file = repeated.join(rejections.select("id", "origin"), on=["id", "origin"], how="semi", nulls_equal=True)
-    fresh = rows.filter(_verdict.is_in(["unreadable", "conflict", "arrived"]))
-    redelivered_ids = pl.concat([fresh["id"], in_their_file["id"], repeated.filter(~col("recon_is_same_file"))["id"]])
-    still_there = rejections.join(fresh.filter(_verdict != "arrived"), on=version_of, how="semi", nulls_equal=True)
-    still_there = still_there.join(fresh.filter(_verdict == "arrived"), on="id", how="anti")
-    is_cleared = col("id").is_in(redelivered_ids.implode()) & ~col(ADDRESS).is_in(still_there[ADDRESS].implode())
-    return rejections.filter(is_cleared)[ADDRESS]
-
-
-def _raise_watermarks(side: Side, stored: pl.DataFrame, repeated: pl.DataFrame) -> Changeset:
-    """A row that comes again with a later watermark outranks any version from between the two that is yet to come."""
-    latest = repeated.drop_nulls(VERSION).group_by("id").agg(recon_latest=col(VERSION).max())
-    entries = stored.join(latest, on="id").filter((col("recon_latest") > col(VERSION)).fill_null(True)).sort("row")
-    raised = entries.with_columns(col("recon_latest").alias(VERSION))
-    return Changeset(added=split_by_status(side, raised), removed=split_by_status(side, entries))
-
-
-def diff_missing_ids(state: StoreState, delivery: Delivery, valid: pl.DataFrame, rejected: pl.DataFrame) -> VersionDiff:
-    """Reject all of a delivery's rows that have no id, and clear earlier ones that their files no longer have.
-
-    Such a row is known by its content, its file, and its number among the equal rows of that file.
-    """
-    side = delivery.side
-    rows = pl.concat([valid, rejected], how="diagonal").sort("row")
-    rows = _reject(rows, _is_readable, _MISSING_ID).with_columns(id=pl.lit(None, valid["id"].dtype))
-    before = state.read(side, ["rejected"], col("id").is_null())
-    refused, mended = rows, before
-    if before.height:
-        same = [*(name for name in state.schema.content(side) if name in valid.columns), *REJECTION, "origin"]
-        now, before = (it.with_columns(recon_nth=col("row").rank("ordinal").over(same)) for it in (rows, before))
-        read_again = before.filter(col("origin").cast(pl.String).is_in(delivery.origins))
-        refused = now.join(before, on=[*same, "recon_nth"], how="anti", nulls_equal=True).sort("row")
-        mended = read_again.join(now, on=[*same, "recon_nth"], how="anti", nulls_equal=True)
+def withdraw(state: StoreState, side: Side, entries: pl.DataFrame, why: str = "missing") -> VersionDiff:
+    """Take valid rows out of the books, and keep them in the history."""
+    history = entries.with_columns(pl.lit(why).alias(WITHDRAWN), replaced_in=state.metadata.run)
     changes = Changeset(
-        added=[Entries(side, "rejected", refused.with_columns(run=pl.lit(state.metadata.run, pl.Int64)))],
-        removed=[Entries(side, "rejected", mended)],
-        counts=_count(side, rows.height, rows_rejected=refused.height),
+        added=[Entries(side, "replaced", history)],
+        received=[Receipt(side, entries, -1)],
+        counts=_count(side, rows_withdrawn=entries.height),
     )
-    return VersionDiff(
-        side, changes, valid.clear(), valid.clear(), mended.clear(), pl.concat([refused["key"], mended["key"]])
-    )
+    return VersionDiff(side, changes, leaving=entries)
 
 
-def _reject(rows: pl.DataFrame, is_bad: pl.Expr, reason: str) -> pl.DataFrame:
-    why = {"column": pl.lit("id"), "value": col("id").cast(pl.String), "reason": pl.lit(reason)}
-    return rows.with_columns(pl.when(is_bad).then(value).otherwise(name).alias(name) for name, value in why.items())
+def clear_rejections(state: StoreState, side: Side, entries: pl.DataFrame) -> VersionDiff:
+    """Move rejected rows to the history. The notes of their counterparts change."""
+    history = Entries(side, "replaced", entries.with_columns(replaced_in=state.metadata.run))
+    return VersionDiff(side, Changeset([history], [Entries(side, "rejected", entries)]), keys=[entries["key"]])
 
 
-def _count(side: Side, rows: int, **counts: int) -> Counts:
-    """The rows that are counted as nothing else were delivered again."""
-    counts["rows_redelivered"] = rows - sum(counts.values())
+def merge_diffs(diffs: Sequence[VersionDiff]) -> VersionDiff:
+    """Put together diffs of one side that concern different rows."""
+    changes = Changeset()
+    for diff in diffs:
+        changes = changes.then(diff.changes)
+
+    def concat(name: str) -> pl.DataFrame | None:
+        parts = [it for it in (getattr(diff, name) for diff in diffs) if it is not None and it.height]
+        return pl.concat(parts, how="diagonal") if parts else None
+
+    frames = {name: concat(name) for name in ("new", "corrected", "returned", "leaving", "held")}
+    return VersionDiff(diffs[0].side, changes, keys=[keys for diff in diffs for keys in diff.keys], **frames)
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    """Lines that have their verdicts, beside all entries of their ids."""
+
+    state: StoreState
+    judge: Judge
+    known: pl.DataFrame
+    lines: pl.DataFrame
+
+    @property
+    def side(self) -> Side:
+        return self.judge.delivery.side
+
+    @property
+    def stored(self) -> pl.DataFrame:
+        return self.known.filter(col("status").is_in(VALID))
+
+    def diff(self, columns: Sequence[str]) -> VersionDiff:
+        arrivals, voids = self._take_arrivals(columns), self._take_voids()
+        changed = self.lines.filter(verdict.is_in(["arrived", "void"])).select(row=known_row)
+        unchanged = self.stored.join(changed, on="row", how="anti")
+        copies = withdraw(self.state, self.side, self._find_stale_copies(unchanged))
+        refreshed = _refresh_repeated(self.judge, unchanged, self.lines)
+        diff = merge_diffs([arrivals, voids, copies, refreshed, self._take_refusals(), self._take_outdated()])
+        counted = sum(count for (_, name), count in diff.changes.counts.versions.items() if name != "rows_withdrawn")
+        again = _count(self.side, rows_redelivered=self.lines.filter(~is_filtered, ~_is_witness).height - counted)
+        return dataclasses.replace(diff, changes=diff.changes.then(Changeset(counts=again)), held=self._find_held())
+
+    def _take_arrivals(self, columns: Sequence[str]) -> VersionDiff:
+        """A row keeps its number through corrections and withdrawals. Without ids, that number is its id too."""
+        side, run = self.side, self.state.metadata.run
+        arrived = self.lines.filter(verdict == "arrived").with_columns(row=pl.coalesce(known_row, "row"))
+        if self.judge.identifier == IDENTITY:
+            arrived = arrived.with_columns(id="row")
+        new = arrived.filter(known_row.is_null()).select(columns)
+        returned = arrived.filter(known_row.is_not_null(), ~is_in_force).select(columns)
+        corrected = arrived.filter(is_in_force)
+        replaced = self.stored.join(corrected, on="row", how="semi")
+
+        # A decision rests on a row's reference, amount and date. While those stay, the row stays where a person put it.
+        is_reworded = pl.all_horizontal(col(name).eq_missing(col(f"recon_known_{name}")) for name in DECISIVE)
+        staying = replaced.filter(is_decided).join(corrected.filter(is_reworded), on="row", how="semi")
+        reworded = staying.drop(name for name in columns if name != "row").join(corrected.select(columns), on="row")
+        changes = Changeset(
+            added=[Entries(side, "replaced", replaced.with_columns(replaced_in=run)), *split_by_status(side, reworded)],
+            removed=split_by_status(side, staying),
+            received=[Receipt(side, arrived), Receipt(side, replaced, -1)],
+            counts=_count(side, rows_new=new.height + returned.height, rows_corrected=corrected.height),
+        )
+        corrected, replaced = (it.join(staying, on="row", how="anti") for it in (corrected.select(columns), replaced))
+        return VersionDiff(side, changes, new, corrected, returned, replaced)
+
+    def _take_voids(self) -> VersionDiff:
+        """A row that comes and is voided in one delivery is only noted, so that its old file cannot bring it back."""
+        same_row = self.judge.same_row
+        voids = self.lines.filter(verdict == "void").select(*same_row, VERSION, col("origin").alias(VOIDED_BY))
+
+        def mark(rows: pl.DataFrame) -> pl.DataFrame:
+            return rows.drop(VERSION, VOIDED_BY, strict=False).join(voids, on=same_row, nulls_equal=True)
+
+        never_in_force = self.lines.filter(verdict == "outdated", known_row.is_null(), col("reason").is_null())
+        noted = mark(never_in_force.unique(same_row, keep="last")).with_columns(
+            pl.lit("filtered").alias(WITHDRAWN), run=self.state.metadata.run, replaced_in=self.state.metadata.run
+        )
+        diff = withdraw(self.state, self.side, mark(self.stored), "filtered")
+        return dataclasses.replace(
+            diff,
+            changes=diff.changes.then(Changeset(added=[Entries(self.side, "replaced", noted)])),
+            leaving=self.stored.join(voids, on=same_row, how="semi", nulls_equal=True),
+        )
+
+    def _find_stale_copies(self, unchanged: pl.DataFrame) -> pl.DataFrame:
+        """A row that stood twice and is corrected stands as often as its correction does."""
+        if self.judge.identifier != "id" or self.judge.delivery.database is not None:
+            return unchanged.clear()
+        corrections = self.lines.filter(verdict == "arrived", is_in_force)
+        copies = unchanged.join(corrections, on=self.judge.same_id, how="semi", nulls_equal=True)
+        return copies.join(self.lines, on=self.judge.same_row, how="anti", nulls_equal=True)
+
+    def _take_refusals(self) -> VersionDiff:
+        refused = self.lines.filter(verdict.is_in(_REFUSED), rejected_row.is_null())
+        refused = reject(reject(refused, verdict == "conflict", CONFLICT), verdict == "reused", REUSED)
+        changes = Changeset(
+            added=[Entries(self.side, "rejected", refused.with_columns(run=self.state.metadata.run))],
+            counts=_count(self.side, rows_rejected=refused.height),
+        )
+        cleared = clear_rejections(self.state, self.side, self._find_cleared_rejections())
+        return merge_diffs([cleared, VersionDiff(self.side, changes, keys=[refused["key"]])])
+
+    def _find_cleared_rejections(self) -> pl.DataFrame:
+        """Return the rejected entries whose row has come again without them.
+
+        The stored version in its old file, read again, says nothing about a bad version that came in another file. And
+        a line with a reused id is a payment of its own, on which the other lines of that id have no say.
+        """
+        lines, same_row, delivery = self.lines, self.judge.same_row, self.judge.delivery
+        rejections = self.known.filter(status="rejected")
+        if delivery.covers is not None:
+            rejections = rejections.filter(delivery.covers)
+        is_news = verdict.is_in(["unreadable", "conflict", "arrived", "void"]) | (verdict == "repeated") & ~is_same_file
+        in_their_file = lines.filter(verdict == "repeated").join(
+            rejections, [*same_row, "origin"], "semi", nulls_equal=True
+        )
+        news = pl.concat([lines.filter(is_news), in_their_file]).filter(~_is_witness)
+        cleared = rejections.filter(col("reason") != REUSED).join(news, on=same_row, how="semi", nulls_equal=True)
+        accepted = lines.filter(verdict == "arrived").select(row=rejected_row)
+        still_there = lines.filter(verdict.is_in(_REFUSED)).select(row=rejected_row)
+        cleared = pl.concat([cleared, rejections.join(accepted, on="row", how="semi")]).unique("row")
+        return cleared.join(still_there, on="row", how="anti")
+
+    def _take_outdated(self) -> VersionDiff:
+        outdated, run = self.lines.filter(verdict == "outdated"), self.state.metadata.run
+        is_voided = (verdict == "void").any().over(self.judge.same_row) & known_row.is_null()  # It is noted already.
+        never_seen = self.lines.filter(verdict == "outdated", ~was_replaced, rejected_row.is_null(), ~is_voided)
+        never_seen = never_seen.unique(list(dict.fromkeys([*self.judge.same_row, *self.judge.content])), keep="first")
+        history = Entries(self.side, "replaced", never_seen.with_columns(run=run, replaced_in=run))
+        return VersionDiff(self.side, Changeset([history], counts=_count(self.side, rows_outdated=outdated.height)))
+
+    def _find_held(self) -> pl.DataFrame:
+        """A line that cannot be taken in still keeps its row from being missed, unless a database shows it."""
+        lines = self.lines.filter(~is_filtered)
+        taken_in = col("row").filter(verdict == "arrived").first().over(self.judge.same_row)
+        payments = lines.with_columns(row=pl.coalesce(known_row, taken_in))
+        if self.judge.delivery.database is not None:
+            payments = payments.filter(verdict.is_in(["repeated", "arrived"]))
+        # A line with a reused id keeps the stored row from being missed, but does not make it one of its file's.
+        origin = pl.when(verdict != "reused").then("origin")
+        rejections = lines.filter(verdict.is_in([*_REFUSED, "twice"])).with_columns(
+            row=pl.coalesce(rejected_row, "row")
+        )
+        parts = [payments.select(origin, "row", "date", is_payment=True)]
+        return pl.concat([*parts, rejections.select("origin", "row", "date", is_payment=False)]).drop_nulls("row")
+
+
+def _find_witnesses(delivery: Delivery, known: pl.DataFrame, lines: pl.DataFrame) -> pl.DataFrame:
+    """Return, as lines with negative numbers, the stored rows that a tie-out has shown to be in the database still.
+
+    They were not read again, but a line that was must be judged beside them: it may be an older version, or a rival.
+    """
+    if delivery.covers is None:
+        return lines.clear()
+    proved = known.filter(col("status").is_in(VALID), col(DIGEST).is_not_null(), ~delivery.covers)
+    return proved.sort(NTH).select(lines.columns).with_columns(row=pl.int_range(-proved.height, 0, eager=True))
+
+
+def _refresh_repeated(judge: Judge, stored: pl.DataFrame, lines: pl.DataFrame) -> VersionDiff:
+    """Note what a row that comes again unchanged has to add: a later watermark, its digest, or a column that it lacked.
+
+    With a later watermark, it outranks any version from between the two that is yet to come.
+    """
+    side, late = judge.delivery.side, [name for name in judge.late_columns if name in judge.content]
+    names = [VERSION, DIGEST, *late]
+    latest = lines.filter(verdict == "repeated").sort(VERSION).unique(known_row, keep="last")
+    entries = stored.join(latest.select(col(names).name.prefix("recon_new_"), row=known_row), on="row").sort("row")
+    values = {name: pl.coalesce(f"recon_new_{name}", name) for name in names}
+    entries = entries.filter(pl.any_horizontal(value.ne_missing(col(name)) for name, value in values.items()))
+    is_filled = pl.any_horizontal(False, *(values[name].ne_missing(col(name)) for name in late))
+    to_try = entries.filter(is_filled, col("status").is_in(UNDECIDED))
+    return VersionDiff(side, refresh(side, entries, **values), keys=[to_try["key"]])
+
+
+def _count(side: Side, **counts: int) -> Counts:
     return Counts(Counter({(side, name): count for name, count in counts.items()}))

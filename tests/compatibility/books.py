@@ -123,6 +123,13 @@ def rows_of(store):
     return {name: sorted(json.loads(table.write_json()), key=json.dumps) for name, table in tables.items()}
 
 
+def assert_holds(store, expected):
+    """The store has these tables, row for row. A later release may have added columns."""
+    found = rows_of(store)
+    for name, rows in expected.items():
+        assert sorted(({it: row[it] for it in rows[0]} for row in found[name]), key=json.dumps) == rows, name
+
+
 def write_books(folder):
     """Run two nights and every kind of decision on a store, and write a one-off run's output beside it."""
     folder.mkdir(parents=True)

@@ -13,9 +13,9 @@ from polars.testing import assert_frame_equal
 
 import recon
 from recon.monitoring.fingerprint import fingerprint
-from recon.schema import WEIGHTS
-from tests.compatibility.books import deliver, one_off_run, rows_of, write_books
+from tests.compatibility.books import NIGHTS, STORE_TABLES, assert_holds, deliver, one_off_run, write_books
 from tests.ledgers import exceptions, matches
+from tests.nightly.nights import kill_at_each_step
 
 
 @pytest.fixture
@@ -25,15 +25,15 @@ def released(tmp_path):
 
 
 def test_the_store_opens_whole(released):
-    store, expected = recon.Store(released / "state"), json.loads((released / "tables.json").read_text())
-    found = rows_of(store)
-    found["runs"] = [{name: run[name] for name in expected["runs"][0]} for run in found["runs"]]  # Fields are added.
-    assert found == expected
+    store, before = recon.Store(released / "state"), (released / "state/catalogue.sqlite").read_bytes()
+    assert_holds(store, json.loads((released / "tables.json").read_text()))
     assert store.verify() == []
     assert store.lookup("inv 2")["history"]["amount"].to_list() == [200]
     assert recon.explain(store, "L08").accounts[0].outcome == "missing_in_target"
     for name in ("report.html", "report.xlsx"):
         assert recon.report(store, released / name).proof_failure is None
+    assert recon.Job.load(released / "job.toml").plan("2026-03-12").record.rows_new == 0
+    assert (released / "state/catalogue.sqlite").read_bytes() == before
 
 
 def test_the_store_takes_another_night_and_further_decisions(released):
@@ -62,41 +62,41 @@ def test_the_store_takes_another_night_and_further_decisions(released):
     assert store.verify() == []
 
 
-def stored_names(folder):
-    """All that a store calls things by, and the values that say how its rows were read and matched."""
-    with closing(sqlite3.connect(folder / "state" / "catalogue.sqlite")) as db:
-        facts = dict(db.execute("SELECT * FROM facts"))
-        names = {
-            "format": db.execute("PRAGMA user_version").fetchall(),
-            "catalogue": sorted(db.execute("SELECT name, sql FROM sqlite_master WHERE sql IS NOT NULL")),
-            "indexes": sorted(db.execute("SELECT DISTINCT shelf, indexed FROM spans")),
-            "files": sorted(db.execute("SELECT side, path, size, checksum FROM delivered")),
-            "records": [sorted(json.loads(text)) for (text,) in db.execute("SELECT record FROM runs")],
-            "decisions": [sorted(json.loads(text)) for (text,) in db.execute("SELECT entry FROM decisions")],
-        }
-        segments = db.execute("SELECT shelf, file FROM segments").fetchall()
-    columns = {
-        (table, *item) for table, file in segments for item in pl.read_parquet_schema(folder / "state" / file).items()
-    }
-    metadata = json.loads(facts.pop("facts"))
-    for side in ("source", "target"):
-        del metadata["meaning"][side]["polars"]
-    frames = {name: set(pl.read_parquet(value).schema.items()) for name, value in facts.items()}
-    setup = json.loads(pl.read_parquet_metadata(folder / "output" / "summary.parquet")["recon:setup"])
-    return names | {"columns": columns, "metadata": metadata, "frames": frames, "setup": setup}
+def test_the_log_begins_where_format_1_ended(released):
+    job = recon.Job.load(released / "job.toml")
+    deliver(released, "2099", ["L02,main,INV-2,200.00,EUR,2026-03-02,Birch,3"], [])
+    job.run("2026-03-30")
+    assert_holds(job.store.at("2026-03-12"), json.loads((released / "tables.json").read_text()))
+    assert job.store.changes.filter(id="L02").select("run", "event").collect().rows() == [(3, "corrected")]
+    for earlier in ({"day": "2026-03-11"}, {"run": 1}, {"run": 2}):  # Decisions have followed run 2.
+        with pytest.raises(recon.ReconError, match="migrated after run 2"):
+            job.store.at(**earlier)
 
 
-def test_the_same_books_are_stored_under_the_same_names_today(released, tmp_path):
+def test_a_file_that_format_1_read_withdraws_what_it_loses(released):
+    ledger, bank = NIGHTS["2026-03-10"]
+    deliver(released, "2026-03-10", ledger, [line for line in bank if not line.startswith("B03")])
+    assert recon.Job.load(released / "job.toml").run("2026-03-30").rows_withdrawn == 1
+    assert exceptions(recon.Store(released / "state"))["L03"] == "missing_in_target"
+
+
+def test_a_kill_at_any_step_of_the_migration_leaves_the_store_whole(released, tmp_path):
+    expected, formats = json.loads((released / "tables.json").read_text()), set()
+    for copy in kill_at_each_step(released, tmp_path / "copies"):
+        job = recon.Job.load(copy / "job.toml")
+        with closing(sqlite3.connect(copy / "state/catalogue.sqlite")) as db:
+            formats.add(db.execute("PRAGMA user_version").fetchone()[0])
+        assert_holds(job.store.at("2026-03-12"), expected)
+        assert (job.run("2026-04-01").rows_new, job.store.verify()) == (0, [])
+    assert formats == {1, 2}
+
+
+def test_the_same_books_give_the_same_tables_today(released, tmp_path):
     write_books(tmp_path / "today")
-    today, then = stored_names(tmp_path / "today"), stored_names(released)
-    assert all(set(old) <= set(new) for old, new in zip(then.pop("records"), today.pop("records"), strict=True))
-    # The weights behind a score came later. Their columns are null for the older matches.
-    today["columns"] = {column for column in today["columns"] if column[1] not in WEIGHTS}
-    today["frames"] = {name: {it for it in frame if it[0] not in WEIGHTS} for name, frame in today["frames"].items()}
-    assert today == then
-    today, then = (json.loads((folder / "tables.json").read_text()) for folder in (tmp_path / "today", released))
-    for name in ("matches", "exceptions", "rejected", "history", "summary"):
-        assert [{key: it for key, it in row.items() if key not in WEIGHTS} for row in today[name]] == then[name]
+    then = json.loads((released / "tables.json").read_text())
+    for row in then["exceptions"]:
+        del row["note"]  # A rule that crosses keys leaves its notes on whichever rows it was shown.
+    assert_holds(recon.Store(tmp_path / "today/state"), {name: then[name] for name in STORE_TABLES[:5]})
 
 
 def test_the_output_folder_is_explained_and_replaced(released):

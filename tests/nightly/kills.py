@@ -1,6 +1,6 @@
 """Runs a copy of a job for each step that touches the disk, and kills the process at that step.
 
-Started as `python -m tests.nightly.kills FOLDER COPIES`. It forks before Polars has any threads.
+Started as `python -m tests.nightly.kills FOLDER COPIES [ARGUMENTS OF recon]`. It forks before Polars has any threads.
 """
 
 import itertools
@@ -14,10 +14,15 @@ from pathlib import Path
 import polars  # noqa: F401  (Loaded once for all the children.)
 import pyarrow  # noqa: F401
 
-import recon
+from recon.cli import main
+
+WRITES = (
+    *("ALTER TABLE segments", "PRAGMA user_version =", "INSERT INTO past_facts VALUES ('facts'", "DELETE FROM facts"),
+    *("REPLACE INTO delivered", "INSERT INTO commits", "REPLACE INTO runs", "DELETE FROM runs"),
+)
 
 
-def run_until(step, job):
+def run_until(step, arguments):
     passed = set()
 
     def pass_step(name):
@@ -36,20 +41,20 @@ def run_until(step, job):
 
     def connect(*arguments, connect=sqlite3.connect, **options):
         db = connect(*arguments, **options)
-        writes = ("DELETE FROM facts", "REPLACE INTO delivered", "REPLACE INTO runs")
-        db.set_trace_callback(lambda statement: statement.startswith(writes) and pass_step(statement))
+        db.set_trace_callback(lambda statement: statement.startswith(WRITES) and pass_step(statement[:36]))
         return db
 
     os.fsync, os.rename, os.unlink, sqlite3.connect = before(os.fsync), before(os.rename), before(os.unlink), connect
-    recon.Job.load(job).run("2026-04-01")
+    main(arguments)
 
 
 if __name__ == "__main__":
-    folder, copies = map(Path, sys.argv[1:])
+    folder, copies = map(Path, sys.argv[1:3])
     for step in itertools.count():
         copy = shutil.copytree(folder, copies / str(step))
         if not (child := os.fork()):
-            run_until(step, copy / "job.toml")
+            os.chdir(copy)
+            run_until(step, sys.argv[3:] or ["run", "job.toml", "--as-of", "2026-04-01"])
             os._exit(0)
         if (code := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) != -signal.SIGKILL:
             sys.exit(code)

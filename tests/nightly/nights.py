@@ -1,8 +1,10 @@
 """Short ways to run nights on a store."""
 
+import subprocess
+import sys
 from datetime import timedelta
 
-from tests.ledgers import DAY_ZERO, ledger
+from tests.ledgers import DAY_ZERO, ROOT, ledger
 
 
 def day(number):
@@ -29,3 +31,17 @@ def job_file(folder, more="", source="", target="", pattern="*.parquet"):
         f'[state]\npath = "state"\n{more}'
     )
     return path
+
+
+def export(path, *lines, **columns):
+    """Write a CSV file of lines as `ledger` takes them, and return its path."""
+    path.parent.mkdir(exist_ok=True)
+    ledger(*lines, **columns).write_csv(path)
+    return path
+
+
+def kill_at_each_step(folder, copies, *arguments):
+    """Return copies of a job's folder, in each of which `recon` was killed one step later than in the one before."""
+    command = [sys.executable, "-m", "tests.nightly.kills", folder, copies, *arguments]
+    subprocess.run(command, cwd=ROOT, check=True, timeout=600, stdout=subprocess.DEVNULL)
+    return sorted(copies.iterdir())

@@ -1,24 +1,25 @@
 """A night is a value before it is a write."""
 
-from datetime import date
+from contextlib import ExitStack
 
 import pytest
 
 import recon
 from recon.engine.settings import Settings
 from recon.schema import SIDES
+from recon.scratch import ScratchFolder
 from recon.store.commit import open_transaction
-from recon.store.delivery import find_delivery
-from recon.store.plan import plan_changes, plan_night
+from recon.store.delivery import DeliveryFinder
+from recon.store.plan import Night, plan_changes
 from tests.ledgers import exceptions, ledger, matches
 from tests.nightly.nights import night
 
 
 def plan(store, source, target):
     state, settings = store.tables().state, Settings.from_options()
+    finder = DeliveryFinder(state, settings, None, ScratchFolder(None), ExitStack())
     feeds = (recon.Feed(ledger(*source)), recon.Feed(ledger(*target)))
-    deliveries = [find_delivery(state, *it, settings, None, None) for it in zip(SIDES, feeds, strict=True)]
-    return plan_changes(state, plan_night(state, settings, deliveries, 2, date(2026, 3, 20), False))[0]
+    return plan_changes(state, Night(settings, [finder.find(*it, None) for it in zip(SIDES, feeds, strict=True)]))[0]
 
 
 def ids(entries):
@@ -61,7 +62,7 @@ def test_a_night_runs_each_rule_once_even_where_an_exception_has_history(store, 
     seen, find = [], recon.Pair.find
     monkeypatch.setattr(recon.Pair, "find", lambda rule, rows: seen.append((rule.name, len(rows))) or find(rule, rows))
     night(store, 20, ["s2 B 5 0"], ["t2 A 10 0", "t3 B 5 0"])
-    assert seen == [("exact", 3), ("date_window", 1)]
+    assert seen == [("exact", 5), ("date_window", 1)]
     assert exceptions(store) == {"t2": "duplicate_in_target"}
 
 

@@ -7,6 +7,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import recon
+from recon.store import segments
 from tests.ledgers import exceptions, ledger, matches
 from tests.nightly.nights import counts, day, night
 from tests.random_books import crowded_books
@@ -80,10 +81,63 @@ def test_a_payment_repeated_months_later_is_a_duplicate(store):
     assert exceptions(store, "note") == {"s2": "already_matched"}
 
 
-def test_a_stored_match_is_final(store):
+def test_a_better_partner_that_comes_later_takes_over(store):
     night(store, 10, ["s1 A 10 0"], ["t1 A 10 2"])
     night(store, 11, target=["t2 A 10 0"])
-    assert matches(store) == {"s1+t1": "date_window"}
+    assert (matches(store), exceptions(store)) == ({"s1+t2": "exact"}, {"t1": "missing_in_source"})
+
+
+def test_a_tolerance_does_not_keep_the_first_instalment(store):
+    rules = [*recon.DEFAULT_RULES, recon.Pair(days=3, tolerance=5, name="fee")]
+    night(store, 0, ["s1 A 100 0"], ["t1 A 97 0"], rules=rules)
+    assert matches(store) == {"s1+t1": "fee"}
+    night(store, 1, target=["t2 A 3 1"], rules=rules)
+    assert matches(store) == {"s1+t1+t2": "sum"}
+
+
+def test_a_returned_payout_opens_its_orders_again(store):
+    rules = [recon.Reversal(name="returned"), recon.Group(many_to_many=True)]
+    night(store, 1, ["a PO 50 0", "b PO 60 0"], ["paid PO 110 1"], rules=rules)
+    night(store, 3, target=["back PO -110 3"], rules=rules)
+    assert (matches(store), set(exceptions(store))) == ({"back+paid": "returned"}, {"a", "b"})
+
+
+def test_a_match_whose_legs_stay_keeps_its_id_and_its_run(store):
+    night(store, 10, ["s1 A 10 0"], ["t1 A 10 0"])
+    before = store.matches.collect()
+    assert night(store, 11, ["s2 A 7 9"]).rows_matched == 0
+    assert store.matches.collect().equals(before)
+    night(store, 12, target=["t1 A 10 1"])
+    assert store.matches.select("match_id", "rule").unique().collect().rows() == [
+        (before["match_id"][0], "date_window")
+    ]
+
+
+def test_all_rows_of_a_batch_wait_as_long_as_its_last(store):
+    options = {"rules": [recon.Group(days=3)]}
+    night(store, 2, ["a PO 1 0", "b PO 2 2"], **options)
+    assert night(store, 4, ["c PO 3 4"], **options).rows_pending == 3
+    assert [night(store, number, **options).rows_pending for number in (7, 8)] == [3, 0]
+
+
+def test_a_rule_that_crosses_keys_looks_again_at_its_matches_within_its_window(store):
+    options = {"rules": [recon.Pair(name="exact"), recon.Pair(on="currency", days=5, name="near")]}
+    night(store, 10, ["s1 A 10 0", "s2 B 20 0"], ["t1 X 10 4", "t2 Y 20 4"], **options)
+    night(store, 11, target=["t3 Z 10 1", "t4 B 20 0"], **options)
+    assert (matches(store), set(exceptions(store))) == ({"s1+t3": "near", "s2+t4": "exact"}, {"t1", "t2"})
+
+
+def test_a_reference_that_recurs_for_years_is_looked_at_only_near_the_change(store, monkeypatch):
+    monkeypatch.setattr(segments, "MAX_ENTRIES_OF_QUIET_KEY", 5)
+    for first in (-900, -600, -300):
+        rows = [f"{number} RENT {10 + number % 2} {number}" for number in range(first, first + 300, 3)]
+        night(store, first + 300, rows, rows)
+    seen, find = [], recon.Pair.find
+    monkeypatch.setattr(recon.Pair, "find", lambda rule, rows: seen.append(len(rows)) or find(rule, rows))
+    assert night(store, 10, ["new RENT 10 1"], ["new RENT 10 1", "again RENT 10 1"]).rows_matched == 2
+    assert (max(seen), store.matches.collect().height) == (3 + 2 * 21, 602)
+    night(store, 11, target=["late RENT 10 -600"])
+    assert sorted(exceptions(store).values()) == ["duplicate_in_target"] * 2
 
 
 def test_parts_of_a_payment_may_come_on_different_nights(store):
@@ -104,11 +158,12 @@ def test_scopes_never_meet(store):
     assert matches(store) == {"s1+t2": "exact"}
 
 
-def test_a_row_that_moves_to_another_scope_takes_no_case_id_with_it(store):
-    night(store, 10, ledger("s1 A 10 0", "s2 A 11 0", "s3 A 12 0", account=["x", "x", "y"]), by="account")
-    before = exceptions(store, "case_id")
-    night(store, 11, ledger("s1 A 10 0", account=["y"]), by="account")
-    assert exceptions(store, "case_id") == before | {"s1": before["s3"]}
+def test_an_id_names_one_row_in_each_scope(store):
+    night(store, 10, ledger("1 A 10 0", "2 B 5 0", account=["x", "y"]), by="account")
+    record = night(store, 11, ledger("1 C 7 1", account=["y"]), ledger("1 D 7 1", account=["y"]), by="account")
+    assert counts(record, "rows_new", "rows_corrected", "rows_rejected") == (2, 0, 0)
+    store.match("1", "1", why="Only account y has both")
+    assert store.exceptions.sort("reference").collect()["reference"].to_list() == ["A", "B"]
 
 
 def test_new_rules_are_tried_on_the_open_rows(store):

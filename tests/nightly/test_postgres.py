@@ -13,7 +13,7 @@ import pytest
 
 import recon
 from recon import Feed, ReconError
-from recon.connectors import postgres as postgres_changes
+from recon.connectors import postgres_changes
 from recon.connectors.postgres import Postgres
 from tests.ledgers import ROOT, command, exceptions, ledger, matches
 from tests.nightly.nights import counts

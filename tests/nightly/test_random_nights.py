@@ -23,46 +23,30 @@ def groups(table, column):
     return {frozenset((leg["side"], leg["id"]) for leg in group) for group in legs}
 
 
-def only(rows, members, side):
-    return pl.DataFrame([row for id, row in rows[side].items() if (side, id) in members], SCHEMA, orient="row")
-
-
 @pytest.mark.parametrize("seed", range(4))
-def test_each_night_is_the_engine_on_all_that_was_open(store, seed, monkeypatch):
+def test_after_each_night_the_store_is_a_one_off_run_over_all_rows(store, seed, monkeypatch):
     monkeypatch.setattr(tuning, "COMPACT_FROM_SMALL_SEGMENTS", 3)
     if seed % 4 == 0:  # Hashes that collide all the time.
         real = index._hash_prefixes
         monkeypatch.setattr(index, "_hash_prefixes", lambda values: real(values) >> 62 << 62)
     rng, sides = random.Random(seed), ("source", "target")
     waiting = dict(zip(sides, (frame.rows() for frame in crowded_books(seed, 90)), strict=True))
-    rows, matched, was_open = {side: {} for side in sides}, set(), set()
-    # Pairs alone: running Group again on what it has left could find more, so which keys are tried would matter.
-    options = {"rules": [recon.Pair(days=3)], "by": "account" if seed % 2 else None}
+    rows, was_open, by = {side: {} for side in sides}, set(), "account" if seed % 2 else None
     for number in range(7):
-        delivery, changed = {}, set()
+        delivery = {}
         for side in sides:
             new = [waiting[side].pop() for _ in range(min(len(waiting[side]), rng.randrange(16)))]
             again = rng.sample(list(rows[side].values()), min(len(rows[side]), 6))
             corrected = [(id, rng.choice([key, "INV-1"]), amount + 1, *rest) for id, key, amount, *rest in again[3:]]
             delivery[side] = pl.DataFrame([*new, *again[:3], *corrected], SCHEMA, orient="row")
             rows[side] |= {row[0]: row for row in (*new, *corrected)}
-            changed |= {(side, row[0]) for row in corrected}
-        record = night(store, 5 * number, *delivery.values(), **options)
+        record = night(store, 5 * number, *delivery.values(), by=by)
 
-        matched = {match for match in matched if not match & changed}
-        everything = {(side, id) for side in sides for id in rows[side]}
-        unmatched = everything.difference(*matched)
-        matched |= groups(
-            recon.reconcile(*(only(rows, unmatched, side) for side in sides), **options).matches, "match_id"
-        )
-        assert groups(store.matches, "match_id") == matched
-
-        unmatched = everything.difference(*matched)
-        frames = [only(rows, members, side) for members in (unmatched, everything - unmatched) for side in sides]
-        expected = recon.classify(*frames, by=options["by"])
-        assert groups(store.exceptions, "case_id") == groups(expected, "case_id")
-        shown = [*FACTS[:-1], *ROW[1:]]
-        assert_frame_equal(store.exceptions.select(shown), expected.select(shown), check_row_order=False)
+        once = recon.reconcile(*(pl.DataFrame(list(rows[it].values()), SCHEMA, orient="row") for it in sides), by=by)
+        assert groups(store.matches, "match_id") == groups(once.matches, "match_id")
+        assert groups(store.exceptions, "case_id") == groups(once.exceptions, "case_id")
+        shown = [*FACTS, *ROW[1:], "note"]
+        assert_frame_equal(store.exceptions.select(shown), once.exceptions.select(shown), check_row_order=False)
 
         now = store.exceptions.filter(status="open").collect()
         is_open = set(now.select("side", "id").rows())

@@ -1,5 +1,6 @@
 """Kills, full disks, rivals, readers and damage."""
 
+import os
 import resource
 import shutil
 import sqlite3
@@ -14,8 +15,9 @@ import pytest
 import recon
 from recon import ReconError, tuning
 from recon.store import catalogue, commit, index
+from recon.store import files as stored_files
 from tests.ledgers import ROOT, command, exceptions, ledger, matches
-from tests.nightly.nights import counts, job_file, night
+from tests.nightly.nights import counts, job_file, kill_at_each_step, night
 
 
 def files(store, folder):
@@ -29,25 +31,26 @@ def tables(store):
 def test_a_kill_at_any_step_loses_and_doubles_nothing(tmp_path):
     (folder := tmp_path / "job").mkdir()
     job = recon.Job.load(job_file(folder, '[output]\npath = "out"'))
-    ledger("s1 A 10 0", "s2 B 20 0").write_parquet(folder / "ledger/1.parquet")
+    ledger("s1 A 10 0", "s2 B 20 0", "s3 C 5 0").write_parquet(folder / "ledger/1.parquet")
     ledger("t2 B 20 0").write_parquet(folder / "bank/1.parquet")
     job.run("2026-03-31")
     ledger("t1 A 10 0", "t2 B 21 0").write_parquet(folder / "bank/2.parquet")
+    ledger("s1 A 10 0", "s2 B 20 0").write_parquet(folder / "ledger/1.parquet")
     before = tables(job.store)
-    subprocess.run(
-        [sys.executable, "-m", "tests.nightly.kills", folder, tmp_path / "copies"], cwd=ROOT, check=True, timeout=600
-    )
+    copies = kill_at_each_step(folder, tmp_path / "copies")
     job.run("2026-04-01")
     after, endings = tables(job.store), set()
 
-    copies = list((tmp_path / "copies").iterdir())
     assert len(copies) >= 10
     for copy in copies:
         again = recon.Job.load(copy / "job.toml")
         statuses = tuple(record.status for record in again.store.records)
         assert tables(again.store) == (after if statuses == ("done", "done") else before)
         again.run("2026-04-01")
-        assert tables(again.store) == after
+        assert (tables(again.store), tables(again.store.at(run=1))) == (after, before)
+        assert again.store.changes.filter(event="withdrawn").collect()["id"].to_list() == ["s3"]
+        assert sorted(path.name for path in copy.iterdir()) == sorted(path.name for path in folder.iterdir())
+        assert sorted(os.listdir(copy / "out")) == sorted(os.listdir(folder / "out"))
         assert [len(files(again.store, name)) for name in ("data", "index")] == [
             len(files(job.store, name)) for name in ("data", "index")
         ]
@@ -112,6 +115,7 @@ def test_files_that_no_run_needs_go_once_readers_have_had_their_time(store, monk
     night(store, 11, target=["t1 A 10 0"])
     assert [path.name.split("-")[:2] for path in files(store, "data") if path != foreign] == [
         ["source", "matched"],
+        ["source", "past"],
         ["target", "matched"],
     ]
     assert foreign.exists()
@@ -138,7 +142,7 @@ def test_indexes_are_rebuilt(store, monkeypatch, mishap):
         real = pl.Series.hash
         monkeypatch.setattr(pl.Series, "hash", lambda values, *_: real(values, 99))
         monkeypatch.setattr(index, "name_hasher", index.name_hasher.__wrapped__)
-        monkeypatch.setattr(commit, "name_hasher", index.name_hasher)
+        monkeypatch.setattr(stored_files, "name_hasher", index.name_hasher)
     assert store.lookup("A")["matches"].height == 2
     assert counts(night(store, 11, ["s1 A 10 0"], ["t2 B 5 0"]), "rows_redelivered", "rows_matched") == (1, 2)
 
@@ -160,7 +164,7 @@ def test_verify_names_damaged_and_missing_files(tmp_path):
 
 @pytest.mark.parametrize(
     ("statement", "complaint"),
-    [("DELETE FROM segments WHERE shelf = 'source-open'", "The proof failed"), ("PRAGMA user_version = 2", "Upgrade")],
+    [("DELETE FROM segments WHERE shelf = 'source-open'", "The proof failed"), ("PRAGMA user_version = 3", "Upgrade")],
 )
 def test_a_catalogue_that_is_not_as_it_was_left_is_refused(tmp_path, statement, complaint):
     night(store := recon.Store(tmp_path), 10, ["s1 A 10 0", "s2 B 5 0"], ["t1 A 10 0"])

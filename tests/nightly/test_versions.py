@@ -24,15 +24,29 @@ def as_text(*lines, **columns):
 
 def test_the_same_row_again_is_counted_and_changes_nothing(store):
     night(store, 10, ["s1 A 10 0", "s2 B 5 0"], ["t1 A 10 0"])
-    before = store.matches.collect(), store.exceptions.drop("age_days").collect()
-    record = night(store, 400, ["s1 A 10 0", "s2 B 5 0", "s2 B 5 0"], ["t1 A 10 0"])
-    assert counts(record, "rows_read", "rows_redelivered", "rows_new", "exceptions_new") == (4, 4, 0, 0)
+    before = store.matches.collect(), store.exceptions.drop("age_days", "days_outstanding").collect()
+    record = night(store, 200, ["s1 A 10 0", "s2 B 5 0"], ["t1 A 10 0"])
+    assert counts(record, "rows_read", "rows_redelivered", "rows_new", "exceptions_new") == (3, 3, 0, 0)
     assert store.matches.collect().equals(before[0])
-    assert store.exceptions.drop("age_days").collect().equals(before[1])
+    assert store.exceptions.drop("age_days", "days_outstanding").collect().equals(before[1])
 
 
-def test_a_row_twice_in_one_delivery_is_one_row(store):
-    assert counts(night(store, 10, ["s1 A 10 0", "s1 A 10 0"]), "rows_new", "rows_redelivered") == (1, 1)
+def test_a_line_that_stands_twice_is_two_rows_as_in_a_one_off_run(store):
+    twice = ["t1 A 10 0", "t1 A 10 0"]
+    assert counts(night(store, 10, ["s1 A 10 0"], twice), "rows_new", "exceptions_open") == (3, 1)
+    assert [night(store, 11, target=again).rows_redelivered for again in (twice, twice[:1])] == [2, 1]
+    assert counts(night(store, 12, target=[*twice, twice[0]]), "rows_new", "exceptions_open") == (1, 2)
+    assert counts(night(store, 13, target=["t1 A 10 1"]), "rows_corrected", "rows_withdrawn") == (1, 2)
+    assert (matches(store), exceptions(store)) == ({"s1+t1": "date_window"}, {})
+
+
+def test_an_id_that_is_used_again_for_another_payment_erases_nothing(store):
+    night(store, 10, ["1 A 10 0"])
+    for number, line in enumerate(["1 B 20 1", "1 C 30 2"], 1):
+        record = night(store, 10 + number, [line])
+        assert (record.needs_attention, record.rows_corrected, record.rejected_open) == (True, 0, number)
+    assert (amounts(store.exceptions), amounts(store.rejected)) == ([("1", 10)], [("1", 20), ("1", 30)])
+    assert night(store, 13, ["1 B 10 1"]).rows_corrected == 1
 
 
 def test_the_two_sides_may_use_the_same_ids(store):
@@ -58,11 +72,13 @@ def test_a_corrected_reference_leaves_one_case_for_another(store):
     assert (matches(store), exceptions(store)) == ({"s1+t2": "exact"}, {"t1": "missing_in_source"})
 
 
-def test_an_old_version_does_not_undo_a_correction(store):
+def test_a_frame_may_take_a_correction_back_unless_it_comes_with_an_old_day(store):
     night(store, 10, ["s1 A 10 0"])
     night(store, 11, ["s1 A 12 0"])
-    assert counts(night(store, 12, ["s1 A 10 0"]), "rows_outdated", "rows_corrected") == (1, 0)
+    assert counts(night(store, 10, ["s1 A 10 0"]), "rows_outdated", "rows_corrected") == (1, 0)
     assert amounts(store.exceptions) == [("s1", 12)]
+    assert counts(night(store, 12, ["s1 A 10 0"]), "rows_outdated", "rows_corrected") == (0, 1)
+    assert amounts(store.exceptions) == [("s1", 10)]
 
 
 @pytest.mark.parametrize(
@@ -135,9 +151,14 @@ def test_rows_without_an_id_are_rejected_once_each(store):
     assert store.rejected.collect()["reason"].to_list() == ["id is missing"] * 2
 
 
-def test_a_feed_without_ids_is_refused(store):
-    with pytest.raises(ReconError, match="has no id"):
-        night(store, 0, ledger("s1 A 10 0").drop("id"))
+def test_without_ids_a_row_is_known_by_its_content_and_its_number_among_equal_rows(store):
+    fee, rent = "_ FEE -15 0", "_ RENT 100 1"
+    for lines, new in (([fee, fee, rent], 3), ([fee, rent], 0), ([rent, fee, fee, fee], 1)):
+        assert night(store, 10, ledger(*lines).drop("id")).rows_new == new
+    assert sorted(amount for _, amount in amounts(store.exceptions)) == [-15, -15, -15, 100]
+    store.match([0, 1], why="Its id is its row number")
+    with pytest.raises(ReconError, match=r"'has an id' set to False.*new folder"):
+        night(store, 11, ["s1 A 10 0"])
 
 
 @pytest.mark.parametrize("later", [pl.Int16, pl.String, pl.Float64])
@@ -165,7 +186,6 @@ def test_text_that_the_stored_integer_ids_cannot_hold_is_refused(store):
         ({"id": "other"}, {}, "id"),
         ({"sign": -1}, {}, "sign"),
         ({"currency": None}, {}, "currency"),
-        ({}, {"rules": [recon.Pair(on="other")]}, "other"),
     ],
 )
 def test_a_change_of_meaning_is_refused_with_the_way_forward(store, feed, options, named):

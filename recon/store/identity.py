@@ -1,0 +1,65 @@
+"""What a store knows a row by: its id or else its content, within its scope, and its number among equal lines."""
+
+from collections.abc import Sequence
+
+import polars as pl
+from polars import col
+
+from recon.feeds.reader import FILTERED, FeedRows
+from recon.schema import Side
+from recon.store.metadata import Metadata
+from recon.store.schema import IDENTITY, NTH, VERSION
+
+IDENTIFIERS = ("id", IDENTITY)  # A line is looked up by one of these columns.
+MISSING_ID = "id is missing"
+
+is_filtered = col("reason").eq_missing(FILTERED)
+
+
+def split_by_identifier(metadata: Metadata, side: Side, rows: FeedRows) -> dict[str, tuple[pl.DataFrame, pl.DataFrame]]:
+    """Return the valid and the rejected lines that each identifier names.
+
+    Where a feed has ids, a line that lacks one is rejected: if it came again with one, it would be counted twice.
+    """
+    valid, rejected = rows.valid, rows.rejected
+    if not metadata.has_ids(side):
+        return {"id": (valid.clear(), rejected.clear()), IDENTITY: (_spell_content(valid), _spell_content(rejected))}
+    (valid, unnamed), (rejected, unreadable) = map(_split_off_missing_ids, (valid, rejected))
+    missing = pl.concat([unnamed, unreadable], how="diagonal").sort("row")
+    missing = reject(missing, col("reason").is_null(), MISSING_ID).with_columns(id=pl.lit(None, valid["id"].dtype))
+    return {"id": (valid, rejected), IDENTITY: (valid.clear(), _spell_content(missing).select(rejected.columns))}
+
+
+def number_equal_lines(
+    lines: pl.DataFrame, identifier: str, scope: Sequence[str], content: Sequence[str]
+) -> pl.DataFrame:
+    """Tell apart lines that are equal and in one file, which are as many rows as they are in a one-off run.
+
+    Lines that fail the filter count last, so that a void beside its replacement leaves the replacement alone.
+    """
+    equal = dict.fromkeys([identifier, *scope, "origin", *([*content, VERSION] if identifier == "id" else ())])
+    nth = pl.int_range(pl.len()).over(*equal, order_by=(is_filtered, "row"))
+    return lines.with_columns(nth.alias(NTH)).with_columns(col(NTH).replace(0, None))
+
+
+def reject(lines: pl.DataFrame, is_bad: pl.Expr, reason: str) -> pl.DataFrame:
+    """Give some lines a reason for rejection that has to do with their id."""
+    why = {"column": pl.lit("id"), "value": col("id").cast(pl.String), "reason": pl.lit(reason)}
+    return lines.with_columns(pl.when(is_bad).then(value).otherwise(name).alias(name) for name, value in why.items())
+
+
+def _split_off_missing_ids(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    ids = rows["id"]
+    has_id = ids.str.strip_chars().fill_null("") != "" if ids.dtype == pl.String else ids.is_not_null()
+    return (rows, rows.clear()) if has_id.all() else (rows.filter(has_id), rows.filter(~has_id))
+
+
+def _spell_content(rows: pl.DataFrame) -> pl.DataFrame:
+    """Fill in the identity. It is stored, so the way that it is spelt must never change."""
+    texts = [
+        col(name).str.strip_chars() if name in rows else pl.lit("") for name in ("reference", "description", "value")
+    ]
+    fields = [col("date").to_physical(), col("amount"), col("currency"), *texts]
+    return rows.with_columns(
+        pl.concat_str((it.cast(pl.String).fill_null("") for it in fields), separator="\x1f").alias(IDENTITY)
+    )

@@ -1,0 +1,77 @@
+"""Holds a store's copy of a database feed against the database, and finds the lines in which they differ.
+
+Each line of the feed is one entry of the store, which keeps the line's digest. So the count of the digests and their
+sum must be the same on both sides, whatever has happened to the table, and however it happened.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from datetime import date
+
+import polars as pl
+from polars import col
+
+from recon.connectors.postgres_changes import BUCKETS, Checksum, Snapshot
+from recon.feeds.reader import Reader
+from recon.schema import Side
+from recon.stages import timed_stage
+from recon.store.commit import Transaction
+from recon.store.delivery import Delivery
+from recon.store.schema import DIGEST
+from recon.store.state import StoreState
+from recon.store.totals import TIED_OUT
+
+_bucket = col(DIGEST) & (BUCKETS - 1)
+
+
+def is_due(delivery: Delivery, day: date) -> bool:
+    if delivery.database is None:
+        return False
+    last = delivery.cursor["tied_out"]
+    if last is None or not last["holds"] or delivery.database.reads_all_lines:
+        return True
+    return not 0 <= (day - date.fromisoformat(last["as_of"])).days < delivery.database.database.tie_out_days
+
+
+def tie_out(transaction: Transaction, delivery: Delivery, take_in: Callable[[Delivery], None]) -> Delivery:
+    """Take in any difference, once the delivery itself has been. Return the delivery with the result in its cursor.
+
+    First come the lines of just the buckets that differ. Where lines that share an id lie in several buckets, that may
+    not be enough, and all lines are read.
+    """
+    snapshot, side = delivery.database, delivery.side
+    assert snapshot is not None
+    with timed_stage("tie out"):
+        stated = snapshot.checksum()
+
+    def find_own() -> Checksum:
+        return transaction.state.totals.checksums.get(side, Checksum())
+
+    def read_again(reader: Reader, covers: pl.Expr) -> None:
+        take_in(dataclasses.replace(delivery, readers=[reader], covers=covers))
+
+    had_difference = find_own() != stated
+    if had_difference and not snapshot.reads_all_lines:
+        with timed_stage("tie out"):
+            buckets = _find_differing_buckets(transaction.state, side, snapshot)
+        covers = _bucket.is_in(buckets.implode()).fill_null(False)
+        read_again(delivery.readers[0].with_connector(snapshot.lines_in(buckets.to_list())), covers)
+        if find_own() != stated:
+            read_again(delivery.readers[0].with_connector(snapshot.all_lines()), col(DIGEST).is_not_null())
+
+    metadata = transaction.state.metadata
+    result = {"run": metadata.run, "as_of": metadata.as_of, "origin": snapshot.database.name}
+    result |= {"stated": stated.lines, "found": find_own().lines, "holds": find_own() == stated}
+    return dataclasses.replace(delivery, cursor={**delivery.cursor, "tied_out": {**result, "differed": had_difference}})
+
+
+def sum_digests(state: StoreState, side: Side) -> pl.DataFrame:
+    """Return the `lines` and `total` of each `bucket`, from the entries themselves."""
+    digests = pl.concat(state.scan(side, table).select(DIGEST) for table in TIED_OUT).drop_nulls()
+    sums = digests.group_by(bucket=_bucket).agg(lines=pl.len().cast(pl.Int64), total=col(DIGEST).cast(pl.Int128).sum())
+    return sums.collect(engine="streaming")
+
+
+def _find_differing_buckets(state: StoreState, side: Side, snapshot: Snapshot) -> pl.Series:
+    both = pl.concat([snapshot.checksum_buckets(), sum_digests(state, side)])
+    return both.unique(keep="none")["bucket"].unique().sort()

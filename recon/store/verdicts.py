@@ -1,0 +1,220 @@
+"""Says what each delivered line means for the row that it names. A **version** is a row with some content."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+from polars import col
+
+from recon.schema import REJECTION, VALID
+from recon.store.delivery import Delivery
+from recon.store.identity import is_filtered
+from recon.store.schema import DIGEST, NTH, SINCE, VERSION, VOIDED_BY, WITHDRAWN
+
+CONFLICT = "the delivery has several versions of this id, and no watermark orders them"
+REUSED = "this id belongs to a stored row with another reference, amount and date"
+DECISIVE = ("key", "amount", "currency", "date")  # What people's decisions rest on, and what makes a row another one.
+
+verdict = col("recon_verdict")
+is_stored = col("recon_is_stored")  # This very version is the row in force.
+was_replaced = col("recon_was_replaced")  # It is in the history.
+rejected_row = col("recon_rejected_row")  # The number under which it is in the rejected table, if it is.
+is_same_file = col("recon_is_same_file")  # The file that last had a say on the row is the line's own.
+# Of the row as the store last knew it: its number, and whether it is in force, or was `missing` or `filtered`.
+known_row, known_state = col("recon_known_row"), col("recon_known_state")
+is_in_force = known_state.eq_missing("in force")
+
+_is_old, _is_readable = col("recon_is_old"), col("reason").is_null()
+_version, _known_version = col(VERSION), col(f"recon_known_{VERSION}")
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Compares lines with all entries that the store has of their ids."""
+
+    delivery: Delivery
+    identifier: str
+    scope: Sequence[str]
+    content: Sequence[str]  # The columns of the lines in which two versions can differ.
+    late_columns: Sequence[str]  # Those of them for which a stored null means "not known".
+
+    @property
+    def same_id(self) -> list[str]:
+        return [self.identifier, *self.scope]
+
+    @property
+    def same_row(self) -> list[str]:
+        return [*self.same_id, NTH]
+
+    def judge(self, lines: pl.DataFrame, known: pl.DataFrame) -> pl.DataFrame:
+        """Give each line the first verdict that fits it.
+
+        | Verdict      | The line                                               | What follows                    |
+        | ------------ | ------------------------------------------------------ | ------------------------------- |
+        | `void`       | Fails the filter, and has the last word on its row     | The row is withdrawn            |
+        | `ignored`    | Fails the filter                                       | Nothing                         |
+        | `superseded` | Is the stored version, but out of date                 | Nothing                         |
+        | `outdated`   | Is another version, and out of date                    | It is kept in the history       |
+        | `repeated`   | Is the stored version                                  | Nothing                         |
+        | `twice`      | Is followed by an equal line in another file           | Nothing                         |
+        | `unreadable` | Could not be read                                      | It is rejected                  |
+        | `reused`     | Has nothing but its id in common with the stored row   | It is rejected                  |
+        | `conflict`   | Has a rival that is new too, or stored and in its file | It is rejected                  |
+        | `arrived`    | Is the one new, readable version of its row            | It is a new row or a correction |
+        """
+        lines = self._compare(lines, known).with_columns(recon_is_reused=self._is_reused(lines))
+        lines = self._find_voids(lines.with_columns(recon_is_old=self._is_out_of_date(lines)))
+        is_candidate = ~_is_old & ~is_stored & ~is_filtered
+        version_of = dict.fromkeys([*self.same_row, *self.content, *REJECTION])
+        lines = lines.with_columns(recon_is_last=is_candidate & pl.struct(_is_old, *version_of).is_last_distinct())
+        lines = lines.with_columns(recon_competes=col("recon_is_last") & _is_readable & ~col("recon_is_reused"))
+        competes = col("recon_competes")
+        conditions = {
+            "void": col("recon_is_void"),
+            "ignored": is_filtered,
+            "superseded": _is_old & is_stored,
+            "outdated": _is_old,
+            "repeated": is_stored,
+            "twice": ~col("recon_is_last"),
+            "unreadable": ~_is_readable,
+            "reused": col("recon_is_reused"),
+            "conflict": self._has_rival(competes),
+        }
+        verdicts = [pl.when(condition).then(pl.lit(name)) for name, condition in conditions.items()]
+        # What is left differs only in its wording from a version in a later file.
+        is_reworded = ~pl.struct(competes, *self.same_row).is_last_distinct()
+        return lines.with_columns(
+            recon_verdict=pl.coalesce(*verdicts, pl.when(is_reworded).then(pl.lit("outdated")), pl.lit("arrived"))
+        )
+
+    def pair_equal(self, lines: pl.DataFrame, entries: pl.DataFrame, further: Sequence[str] = ()) -> pl.DataFrame:
+        """Return the `row` of each line that is the same version as an entry, beside the `entry`'s row number."""
+        # A version that was refused over its id was readable, so that is how it will come again.
+        was_readable = col("reason").is_in([CONFLICT, REUSED]).fill_null(False)
+        entries = entries.with_columns(pl.when(~was_readable).then(col(*REJECTION)).name.keep())
+        late = [name for name in self.content if name in self.late_columns]
+        strict = [
+            name for name in dict.fromkeys([*self.same_row, *self.content, *REJECTION, *further]) if name not in late
+        ]
+        theirs = entries.select(*strict, col(*late, "row").name.prefix("recon_entry_"))
+        pairs = lines.select("row", *strict, *late).join(theirs, on=strict, nulls_equal=True)
+        for name in late:
+            pairs = pairs.filter(
+                col(name).eq_missing(col(f"recon_entry_{name}")) | col(f"recon_entry_{name}").is_null()
+            )
+        return pairs.select("row", entry="recon_entry_row")
+
+    def _compare(self, lines: pl.DataFrame, known: pl.DataFrame) -> pl.DataFrame:
+        """Mark the versions that the store has, and put beside each line its row as the store last knew it."""
+        stored, replaced = known.filter(col("status").is_in(VALID)), known.filter(status="replaced")
+        digest = [DIGEST] if self.delivery.database else []
+        rejections = self.pair_equal(lines, known.filter(status="rejected"), digest).unique("row")
+        withdrawn = replaced.drop_nulls(WITHDRAWN).sort(SINCE)
+        withdrawn = withdrawn.with_columns(
+            pl.when(col(WITHDRAWN) == "filtered").then(VERSION).alias(VERSION), origin=VOIDED_BY, recon_state=WITHDRAWN
+        )
+        latest = pl.concat([withdrawn, stored.with_columns(recon_state=pl.lit("in force"))])
+        described = [name for name in ("row", VERSION, "origin", *DECISIVE, "description") if name in latest]
+        latest = latest.unique(self.same_row, keep="last").select(
+            *self.same_row,
+            col(described).name.prefix("recon_known_"),
+            recon_known_state="recon_state",
+        )
+        lines = lines.join(latest, on=self.same_row, how="left", nulls_equal=True, maintain_order="left")
+        lines = lines.join(rejections.rename({"entry": "recon_rejected_row"}), "row", "left", maintain_order="left")
+        return lines.with_columns(
+            recon_is_stored=col("row").is_in(self.pair_equal(lines, stored)["row"].implode()),
+            recon_was_replaced=col("row").is_in(self.pair_equal(lines, replaced)["row"].implode()),
+            recon_is_same_file=(col("origin") == col("recon_known_origin")).fill_null(False),
+        )
+
+    def _is_reused(self, lines: pl.DataFrame) -> pl.Expr:
+        """A database shows what each of its ids stands for now, so there any change is a correction."""
+        if self.delivery.database is not None:
+            return pl.lit(False)
+        return is_in_force & _is_readable & _is_other_payment(lines, lambda name: col(f"recon_known_{name}"))
+
+    def _is_out_of_date(self, lines: pl.DataFrame) -> pl.Expr:
+        """A line is out of date if another in the delivery has a greater watermark. A database always shows the latest.
+
+        From files and frames, it also is if the store knows a greater watermark, or if it was replaced before and
+        nothing shows that it has really come back. An old file delivered again does not show that. These do:
+
+        - a watermark greater than the stored version's;
+        - that the row was withdrawn only because it was missing;
+        - unless the stored version comes too: a new export, a frame that is not late, or an edit of the file that last
+          had a say on the row.
+        """
+        versions = pl.when(~is_filtered).then(_version)
+        is_behind = (_version < versions.max().over(self.same_row)).fill_null(False)
+        if self.delivery.database is not None:
+            return is_behind
+        by_age = versions.fill_null(-(2**63))
+        is_behind &= ~_is_other_payment(lines, lambda name: col(name).max_by(by_age).over(self.same_row))
+        is_behind |= (_version < _known_version).fill_null(False) & ~col("recon_is_reused")
+        has_come_back = (_version > _known_version).fill_null(False) | known_state.eq_missing("missing")
+        has_come_back |= (is_same_file | self._is_fresh) & ~is_stored.any().over(self.same_row)
+        return is_behind | (was_replaced & ~is_stored & rejected_row.is_null() & ~has_come_back)
+
+    @property
+    def _is_fresh(self) -> pl.Expr:
+        """Mark the lines that say how things are now, and are not old news delivered again."""
+        new_exports = [file.label for file in self.delivery.inbox.changed if file.is_new_export]
+        return col("origin").cast(pl.String).is_in(new_exports).fill_null(not self.delivery.is_late)
+
+    def _find_voids(self, lines: pl.DataFrame) -> pl.DataFrame:
+        """Mark, for each row, the filtered line that has the last word on it, and mark the row's other lines as old.
+
+        That line has the row's reference or amount, since filters also keep out other accounts' rows with the same ids.
+        It is fresh, or in the row's own file, or in an edited one that comes later by name. And every line of the row
+        that passes the filter has an earlier watermark, or is in an earlier file.
+        """
+        if not lines.select(is_filtered.any()).item():
+            return lines.with_columns(recon_is_void=False)
+
+        def is_alike(name: str) -> pl.Expr:
+            delivered = col(name).filter(_is_readable).last().over(self.same_row)
+            return (col(name) == pl.when(is_in_force).then(f"recon_known_{name}").otherwise(delivered)).fill_null(False)
+
+        origin, edited = col("origin").cast(pl.String), [it.label for it in self.delivery.inbox.changed if it.is_edited]
+        is_later_file = origin.is_in(edited) & (origin > col("recon_known_origin").cast(pl.String)).fill_null(True)
+        is_news = self._is_fresh | is_same_file | is_later_file.fill_null(False) | ~is_in_force
+        is_news = pl.when(_version != _known_version).then(_version > _known_version).otherwise(is_news)
+        counts = is_filtered
+        if self.delivery.database is None:
+            counts &= (is_alike("key") | is_alike("amount")) & is_news
+        voids = lines.filter(counts).sort(VERSION, "row").unique(self.same_row, keep="last")
+        voids = voids.select(*self.same_row, recon_void="row", recon_void_version=VERSION, recon_void_origin="origin")
+        lines = lines.join(voids, on=self.same_row, how="left", nulls_equal=True, maintain_order="left")
+
+        void_version = col("recon_void_version")
+        is_in_earlier_file = (col("row") < col("recon_void")) & col("origin").ne_missing(col("recon_void_origin"))
+        is_earlier = pl.when(_version != void_version).then(_version < void_version).otherwise(is_in_earlier_file)
+        is_voided = col("recon_void").is_not_null() & (is_filtered | _is_old | is_earlier).all().over(self.same_row)
+        return lines.with_columns(
+            recon_is_old=_is_old | is_voided, recon_is_void=is_voided & (col("row") == col("recon_void"))
+        )
+
+    def _has_rival(self, competes: pl.Expr) -> pl.Expr:
+        """Rivals differ in what is decisive or, within one file, in anything. Without ids, no two rows share one."""
+        if self.identifier != "id":
+            return pl.lit(False)
+
+        def differ(names: Sequence[str], *within: str) -> pl.Expr:
+            return pl.struct(*names).filter(competes).n_unique().over(*self.same_id, *within) > 1
+
+        has_stored_rival = (is_stored & ~_is_old).any().over(*self.same_id, "origin")
+        return differ(DECISIVE) | differ(self.content, "origin") | (has_stored_rival & ~self._is_another_copy)
+
+    @property
+    def _is_another_copy(self) -> pl.Expr:
+        """Mark a line that equals one before it in its file, where that one is the stored version."""
+        return is_stored.any().over(*dict.fromkeys([*self.same_id, "origin", *self.content]))
+
+
+def _is_other_payment(lines: pl.DataFrame, other: Callable[[str], pl.Expr]) -> pl.Expr:
+    """Mark lines whose reference, amount and date all differ from another's. Without references, descriptions count."""
+    is_named_otherwise = col("key").ne_missing(other("key"))
+    if "description" in lines:
+        is_named_otherwise |= col("key").is_null() & (col("description") != other("description"))
+    return (is_named_otherwise & (col("amount") != other("amount")) & (col("date") != other("date"))).fill_null(False)
