@@ -13,10 +13,9 @@ from recon.connectors.base import Chunk
 from recon.errors import ReconError
 from recon.feeds.feed import OMITTED, Feed
 from recon.feeds.fields import ACCOUNT, FILTER
-from recon.feeds.opening import OpeningBalance
 from recon.feeds.ranges import Ranges, RangeSums
 from recon.feeds.running_balance import Course, RunningBalances
-from recon.schema import balance_columns, control_columns
+from recon.schema import control_columns
 
 MAX_BREAKS_LISTED = 1000  # For each account and file.
 
@@ -82,24 +81,20 @@ class Controller:
             account = chunk.rows.get_column(ACCOUNT, default=pl.Series(ACCOUNT).clear(rows.height))
             self._running.add(chunk, figures, pl.DataFrame([account, *rows["currency", *self._by]]))
 
-    def finish(self, given: Sequence[OpeningBalance]) -> tuple[pl.DataFrame | None, pl.DataFrame | None]:
+    def finish(self, given: pl.DataFrame) -> tuple[pl.DataFrame | None, pl.DataFrame | None]:
         """Return the controls, and the balances from which continuity is checked. Either is None if it has no rows."""
         courses = {file: self._check_running(file, each) for file, each in self._running.finish().items()}
         stated = pl.concat(self._stated).filter(col("figure").is_not_null()).to_dicts() if self._stated else []
         stated.sort(key=lambda it: (it["file"], it["statement"]))
         for (file, _), figures in itertools.groupby(stated, lambda it: (it["file"], it["statement"])):
             self._check_statement(list(figures), courses.get(file, []))
-        for units, currency, scope in given:
-            self._balances.append(
-                _Balances(None, None, currency, None, None, self._money(units), None, None, None, "given", scope)
-            )
         controls = balances = None
         if self._controls:
             self._controls.sort(key=lambda it: (it.origin or "", it.line is None, it.line or 0))
             controls = pl.DataFrame(self._controls, control_columns(self._scale), orient="row")
-        if self._balances:
+        if self._balances or given.height:
             rows = [(*it[:-1], *it.scope) for it in self._balances]
-            balances = pl.DataFrame(rows, balance_columns(self._scale, self._by), orient="row")
+            balances = pl.concat([pl.DataFrame(rows, given.schema, orient="row"), given])
         return controls, balances
 
     def _check_running(self, file: str, courses: list[Course]) -> list[Course]:
@@ -174,7 +169,7 @@ class Controller:
             account if name == "account" and it is None else it for name, it in zip(self._by, sums.scope, strict=True)
         )
         balances = (None if it is None else self._round(it * sign * self._feed.sign) for it in (opening, closing))
-        about = (origin, account, None if self._feed.currency is None else currency, start["number"], start["line"])
+        about = (origin, account, currency, start["number"], start["line"])
         self._balances.append(
             _Balances._make((*about, *balances, first_day or last_day, last_day, basis, tuple(scope)))
         )

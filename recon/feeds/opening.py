@@ -9,18 +9,19 @@ import polars as pl
 from recon.errors import ReconError
 from recon.feeds.feed import Feed
 from recon.parsing.amounts import to_units
+from recon.schema import balance_columns
 
 _AMOUNT_COLUMNS = ("opening_balance", "balance", "amount")
 
 
-class OpeningBalance(NamedTuple):
+class _Given(NamedTuple):
     units: int
     currency: str | None  # None stands for the feed's only currency.
     scope: tuple[str | None, ...]  # Its value in each `by` column.
 
 
-def read_opening_balances(feed: Feed, by: Sequence[str], scale: int) -> list[OpeningBalance]:
-    """Read the option in any of its forms.
+def list_given_balances(feed: Feed, by: Sequence[str], scale: int) -> pl.DataFrame:
+    """Read the option in any of its forms, into the columns of `balance_columns`.
 
     | Form                | Example                                                    |
     | ------------------- | ---------------------------------------------------------- |
@@ -31,8 +32,8 @@ def read_opening_balances(feed: Feed, by: Sequence[str], scale: int) -> list[Ope
     given = feed.opening_balance
     rows: Sequence[Mapping[str, Any]]
     if given is None:
-        return []
-    if isinstance(given, pl.DataFrame):
+        rows = []
+    elif isinstance(given, pl.DataFrame):
         rows = given.to_dicts()
     elif isinstance(given, Mapping):
         rows = [{"currency": currency, "amount": amount} for currency, amount in given.items()]
@@ -41,10 +42,15 @@ def read_opening_balances(feed: Feed, by: Sequence[str], scale: int) -> list[Ope
     balances = [_read_row(row, by, feed.currency_code, scale) for row in rows]
     if len({it[1:] for it in balances}) < len(balances):
         raise ReconError("opening_balance has two rows for one currency and scope. Give each one balance.")
-    return balances
+    lines = [
+        {"currency": currency, "opening": Decimal(f"{units}E-{scale}"), "basis": "given"}
+        | {f"by {name}": value for name, value in zip(by, scope, strict=True)}
+        for units, currency, scope in balances
+    ]
+    return pl.DataFrame(lines, balance_columns(scale, by))
 
 
-def _read_row(row: Mapping[str, Any], by: Sequence[str], currency_code: str | None, scale: int) -> OpeningBalance:
+def _read_row(row: Mapping[str, Any], by: Sequence[str], currency_code: str | None, scale: int) -> _Given:
     names = [name for name in row if name not in ("currency", *by)] if isinstance(row, Mapping) else []
     if len(names) != 1 or names[0] not in _AMOUNT_COLUMNS:
         columns = ", ".join(map(repr, ("amount", "currency", *by)))
@@ -55,4 +61,4 @@ def _read_row(row: Mapping[str, Any], by: Sequence[str], currency_code: str | No
     if units is None:
         raise ReconError(f"opening_balance must be a plain number of at most {scale} decimals, not {value!r}.")
     currency = str(row.get("currency") or currency_code or "").strip().upper()
-    return OpeningBalance(units, currency or None, tuple(None if row.get(it) is None else str(row[it]) for it in by))
+    return _Given(units, currency or None, tuple(None if row.get(it) is None else str(row[it]) for it in by))

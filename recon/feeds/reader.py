@@ -17,7 +17,7 @@ from recon.feeds.controls import Controller
 from recon.feeds.feed import OMITTED, Feed, make_read_options
 from recon.feeds.fields import BALANCE, FILTER, InputColumns
 from recon.feeds.inference import InferredFormats, infer_formats, needs_inference
-from recon.feeds.opening import read_opening_balances
+from recon.feeds.opening import list_given_balances
 from recon.feeds.validate import read_identifiers, validate_rows
 from recon.paths import Location, find_files, is_location
 from recon.schema import SKIPPED
@@ -106,7 +106,7 @@ class Reader:
         for_controls = columns.balance_fields(feed, is_in_order=not self.connector.has_plain_numbers)
         self._selected = self.fields | for_controls | ({} if row_filter is None else {FILTER: row_filter})
         self._scopes = [name for name in by if name != "currency"]
-        self._opening_balances = read_opening_balances(feed, self._scopes, scale)
+        self._opening_balances = list_given_balances(feed, self._scopes, scale)
         self._aliases = columns.aliases
         self._expressions = [field.computed for field in self._selected.values() if field.computed is not None]
         self._has_plain_numbers = self.connector.has_plain_numbers

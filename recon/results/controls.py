@@ -124,7 +124,8 @@ def _check_pair(before: Statement, after: Statement, near: Sequence[Statement]) 
         others = (it for it in near if it is not before and it is not after)
         is_apart = not _overlap(before, after) and not any(_overlap(it, before) or _overlap(it, after) for it in others)
         is_compared = holds or (is_apart and "guess" not in (before["basis"], after["basis"]))
-        is_compared &= before["origin"] != after["origin"] or after["account"] is not None
+        # Within an export, the line that closes one day often opens the next, and has been checked as that.
+        is_compared &= not (holds and before["origin"] == after["origin"] and after["line"] and not after["account"])
     if is_compared:
         yield after, after["currency"], after["opening"], before["closing"]
     number, last_number = _number(after), _number(before)
@@ -157,10 +158,11 @@ def describe_failure(control: dict[str, Any]) -> str:
         return f"{where} has no rows."
     figures = {name: control[name] for name in ("stated", "found")}
     is_whole = all(it is not None and it == int(it) for it in figures.values())
-    is_count = control["kind"] == "count" or (control["kind"] in ("continuity", "tie_out") and not control["currency"])
+    is_number = control["kind"] == "continuity" and control["account"] and control["line"] and not control["currency"]
+    is_count = is_number or control["kind"] == "count" or (control["kind"] == "tie_out" and not control["currency"])
     unit = "" if is_count or not control["currency"] else f" {control['currency']}"
     shown = {name: format_value(int(it) if is_count and is_whole else it) + unit for name, it in figures.items()}
-    if control["kind"] == "continuity" and control["account"] and is_count and is_whole:
+    if is_number and is_whole:
         return f"{where} is statement number {control['stated']:.0f}, but number {control['found']:.0f} should be next."
     return f"{where} states {_WHAT_IS_STATED[control['kind']].format(**shown)}."
 

@@ -197,6 +197,8 @@ class Tables(ABC):
         """
         balances = self.stated_balances(side)
         by = [name for name in self.by if name != "currency"]
+        if balances is not None and self.summary["currency"].is_null().all() and self.summary.height:
+            balances = balances.with_columns(currency=pl.lit(None, pl.String))  # The run has turned currencies off.
         return list_opening_balances(
             pl.DataFrame(schema=balance_columns(self.scale, by)) if balances is None else balances
         )

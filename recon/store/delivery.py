@@ -180,7 +180,7 @@ class DeliveryFinder:
                 readers += map(open_reader, neighbours)
                 continue
             # Rows must read the same however their files fall into nights, so only files that are alike share a reader.
-            files = open_files(feed, self.temp_dir, list(neighbours))
+            files = open_files(feed, self.temp_dir, list(neighbours), self.settings.scale)
             with files.translate_errors(delivery.side):
                 groups = files.by_group()
             for alike in map(open_reader, groups):
@@ -198,7 +198,8 @@ class DeliveryFinder:
             return pl.Series("origin", list(map(delivery.inbox.find_origin, files)), PROVENANCE["origin"])
 
         feed = dataclasses.replace(delivery.feed, data=data)
-        return Reader(feed, delivery.side, self.settings.scale, extra | (further or {}), label_files, self.temp_dir)
+        extra, settings = extra | (further or {}), self.settings
+        return Reader(feed, delivery.side, settings.scale, extra, label_files, self.temp_dir, settings.by)
 
 
 @contextmanager

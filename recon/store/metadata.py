@@ -48,6 +48,7 @@ class Metadata:
     schema: StoreSchema = field(default_factory=StoreSchema)
     blocked_pairs: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=BLOCKED_PAIRS))  # Undone matches.
     rates: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=RATES))  # By the number of their rule.
+    controls: Mapping[str, pl.DataFrame] = field(default_factory=dict)  # By their stored names. See `controls.py`.
 
     @classmethod
     def from_stored(cls, text: bytes, frames: Mapping[str, pl.DataFrame]) -> "Metadata":
@@ -59,6 +60,7 @@ class Metadata:
             schema=StoreSchema(stored["meaning"]["scale"], stored["meaning"]["by"], rows, evidence),
             blocked_pairs=frames["apart"],
             rates=frames.get("rates", pl.DataFrame(schema=RATES)),
+            controls={name: frame for name, frame in frames.items() if name.startswith("controls/")},
         )
 
     def to_stored(self) -> tuple[bytes, dict[str, pl.DataFrame]]:
@@ -68,6 +70,7 @@ class Metadata:
         frames["apart"] = self.blocked_pairs
         if self.rates.height:
             frames["rates"] = self.rates
+        frames |= self.controls
         return json.dumps({key: getattr(self, name) for key, name in _STORED.items()}).encode(), frames
 
     @property

@@ -38,6 +38,7 @@ from recon.store.bulk import TYPICAL_ROW_BYTES, stage_in_partitions
 from recon.store.changeset import Changeset
 from recon.store.commit import Transaction
 from recon.store.compatibility import check_compatible, has_new_columns
+from recon.store.controls import note_controls
 from recon.store.days import choose_day
 from recon.store.delivery import Delivery, DeliveryFinder
 from recon.store.plan import Night, note_rules, plan_changes
@@ -175,6 +176,7 @@ class _Stager:
         last_delivery_days, feeds = dict(metadata.last_delivery_days), dict(metadata.feeds)
         for delivery in deliveries:
             side, rows = delivery.side, FeedRows.concat(self._read[delivery.side])
+            metadata = dataclasses.replace(metadata, controls=note_controls(metadata, delivery, rows))
             versions = {"rows_read": rows.rows} | {name: counts.versions[side, name] for name in _VERSION_COUNTS}
             record.feeds[side] = versions | rows.describe() | _describe_delivery(delivery, rows)
             for name, count in versions.items():

@@ -11,9 +11,11 @@ from recon.errors import ReconError
 from recon.monitoring.record import RunRecord
 from recon.parallel import cached
 from recon.results.config import RunConfig
+from recon.results.controls import gather_controls
 from recon.results.tables import Audit, RowsByTable, Tables
 from recon.schema import ROW_TABLES, SIDES, UNMATCHED, Dtypes, Side, Status, TableName, as_money
 from recon.store.catalogue import Catalogue
+from recon.store.controls import read_stored
 from recon.store.index import LookupKeys
 from recon.store.past import PastState, read_commits
 from recon.store.run_log import RunLog, records_to_frame
@@ -98,7 +100,14 @@ class StoreTables(Tables):
             for side, cursor in self.state.metadata.cursors.items()
             if cursor and cursor.get("tied_out")
         ]
-        return pl.DataFrame(tie_outs, schema=super().controls.schema)
+        parts = [pl.DataFrame(tie_outs, schema=super().controls.schema)]
+        for side in SIDES:
+            checks = read_stored(self.state.metadata.controls, side, "checks")
+            parts.append(gather_controls(side, checks, self.stated_balances(side), self.scale))
+        return pl.concat(parts)
+
+    def stated_balances(self, side: Side) -> pl.DataFrame | None:
+        return read_stored(self.state.metadata.controls, side, "balances")
 
     @property
     def has_statuses(self) -> bool:
