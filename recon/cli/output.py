@@ -245,7 +245,8 @@ def format_runs(records: Sequence[RunRecord]) -> str:
 
 def format_decisions(entries: pl.DataFrame) -> str:
     """Lay out entries of a store's log of decisions as a table."""
-    header = ["Decision", "At (UTC)", "Who", "Action", "Case id", "Match id", "Source", "Target", "Why"]
+    header = ["Decision", "At (UTC)", "Who", "Action", "Case id", "Match id", "Source", "Target", "References"]
+    header += ["Currency", "Source amount", "Target amount", "Difference", "Account", "Why"]
     rows = [
         [
             entry["decision"],
@@ -256,6 +257,8 @@ def format_decisions(entries: pl.DataFrame) -> str:
             *("" if entry[name] is None else str(entry[name]) for name in ("case_id", "match_id")),
             _format_ids(entry["source"]),
             _format_ids(entry["target"]),
+            *(entry[name] for name in ("references", "currency", "source_amount", "target_amount", "difference")),
+            entry["account"],
             entry["why"],
         ]
         for entry in entries.iter_rows(named=True)

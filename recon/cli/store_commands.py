@@ -17,7 +17,7 @@ _ACTIONS_BY_NUMBER = {
     "accept": ("case_id", "close a case as right the way it is"),
     "reopen": ("case_id", "open a case that was written off or accepted"),
 }
-_DECISION_FIELDS = ("why", "who", "run", "case_id", "match_id", "source", "target")
+_DECISION_FIELDS = ("why", "who", "account", "run", "case_id", "match_id", "source", "target")
 
 
 def add_store_argument(parser: argparse.ArgumentParser) -> None:
@@ -81,6 +81,7 @@ def add_decide_arguments(parser: argparse.ArgumentParser) -> None:
     for side in SIDES:
         match.add_argument(f"--{side}", metavar="ID", nargs="+", action="extend", default=[], help=f"the {side}'s rows")
     _add_decision_flags(match)
+    match.add_argument("--account", metavar="NAME", help="where a journal books the difference")
 
     for name, (field, purpose) in _ACTIONS_BY_NUMBER.items():
         # The log and files of decisions spell write-off with an underscore, so that spelling works here too.
@@ -88,6 +89,8 @@ def add_decide_arguments(parser: argparse.ArgumentParser) -> None:
         action = actions.add_parser(name.replace("_", "-"), aliases=aliases, help=purpose)
         action.add_argument(field, metavar=field.upper(), type=number)
         _add_decision_flags(action)
+        if name == "write_off":
+            action.add_argument("--account", metavar="NAME", help="where a journal books it")
 
     from_file = actions.add_parser("from", help="make the decisions in a CSV or Parquet file")
     from_file.add_argument("file", metavar="FILE")

@@ -16,6 +16,7 @@ from recon.engine.differences import place_differences
 from recon.engine.settings import Settings
 from recon.errors import ReconError
 from recon.options import build_options, validate_options
+from recon.results.cases import summarize_cases
 from recon.schema import DECIDED, SIDE, SIDES, UNDECIDED, Status, as_money
 from recon.store.affected import BySide, RematchRequest
 from recon.store.changeset import Changeset, Entries
@@ -43,6 +44,7 @@ _EFFECTS: dict[Action, _Effect] = {
     "accept": _Effect("case_id", UNDECIDED, "accepted", "is not an open or pending case"),
     "reopen": _Effect("case_id", DECIDED, None, "is not a case that was written off or accepted"),
 }
+_BOOKED = ("match", "write_off")  # A journal has entries for these.
 _NUMBER = "recon_decision"  # A decision's number among those that are made together.
 _BETWEEN_IDS = "|"
 _MAX_ROWS_SHOWN = 6
@@ -57,6 +59,7 @@ class Decision:
         why: The reason, for the log.
         who: By default, the user's login name.
         source: With `target`, the ids of the rows to match.
+        account: The account that a journal books a write-off, or the difference of a match, to.
         run: The last run that the person has seen. If a later one has changed the rows, the decision is refused.
             Without it, the decision is refused if the rows have ever changed, since they may have been seen before.
     """
@@ -68,6 +71,7 @@ class Decision:
     match_id: int | None = None
     source: Sequence[str | int] = ()
     target: Sequence[str | int] = ()
+    account: str | None = None
     run: int | None = None
 
     def __post_init__(self) -> None:
@@ -79,12 +83,18 @@ class Decision:
             raise ReconError("match needs the ids of at least two rows, as source and target.")
         if column != "id" and getattr(self, column) is None:
             raise ReconError(f"{self.action} needs a {column}.")
+        if self.account is not None and self.action not in _BOOKED:
+            raise ReconError(f"{self.action} books nothing, so it takes no account.")
+        if self.account is not None and not self.account.strip():
+            raise ReconError("account is empty. Name one, or leave it out.")
         if any(abs(number or 0) >= 2**63 for number in (self.case_id, self.match_id, self.run)):
             raise ReconError("case_id, match_id or run is larger than any can be.")
 
 
 def parse_decisions(table: pl.DataFrame) -> list[Decision]:
     """Return a decision for each line that has an `action`. Other columns are ignored, so an exported table will do."""
+    if {"side", "row", "account"} <= set(table.columns):  # In an export of rows, that is the bank account.
+        table = table.drop("account")
     if "action" not in table.columns:
         raise ReconError(f"Decisions need a column 'action'. There are: {', '.join(table.columns)}.")
     lines = table.select(name for name in Decision.__dataclass_fields__ if name in table.columns)
@@ -98,6 +108,8 @@ def parse_decisions(table: pl.DataFrame) -> list[Decision]:
     for line in lines.iter_rows(named=True):
         where = f"Row {line.pop('line')} of the decisions"
         cells = {name: _parse_cell(name, value) for name, value in line.items() if value not in (None, "")}
+        if cells["action"] not in _BOOKED:
+            cells.pop("account", None)
         decision = build_options(Decision, cells, where)
         about = (decision.case_id, decision.match_id, tuple(decision.source), tuple(decision.target))
         if last_action.get(about) != decision.action:  # Several lines of a case may say the same.
@@ -109,6 +121,8 @@ def parse_decisions(table: pl.DataFrame) -> list[Decision]:
 def _parse_cell(name: str, value: Any) -> Any:
     if name in ("source", "target"):
         return value if isinstance(value, list) else [id.strip() for id in str(value).split(_BETWEEN_IDS)]
+    if name == "account":
+        return str(value).strip()
     if name == "action":
         return str(value).strip().lower().replace("-", "_").replace(" ", "_")
     if name in ("case_id", "match_id", "run") and isinstance(value, str) and value.strip().isdecimal():
@@ -261,12 +275,21 @@ class _AlikeDecisions:
         group = "match_id" if self.action in ("match", "undo") else "case_id"
         ids = {side: col("id").filter(col("side") == side) for side in SIDES}
         named = _both_sides(rows, _NUMBER, group, col("id").cast(pl.String)).group_by(_NUMBER)
-        found = named.agg(col(group).first(), **ids).sort(_NUMBER).drop(_NUMBER).to_dicts()
+        found = named.agg(col(group).first(), **ids).join(self._summarize(rows), on=_NUMBER)
+        found = found.sort(_NUMBER).drop(_NUMBER).with_columns(pl.selectors.decimal().cast(pl.String))
         made = {"action": self.action, "at": datetime.now(UTC).isoformat(), "run": self.state.metadata.run}
         return [
-            {**made, "who": decision.who or _login_name(), "why": decision.why, **its_rows}
-            for decision, its_rows in zip(self.decisions.values(), found, strict=True)
+            {**made, "who": decision.who or _login_name(), "why": decision.why, "account": decision.account, **its_rows}
+            for decision, its_rows in zip(self.decisions.values(), found.to_dicts(), strict=True)
         ]
+
+    def _summarize(self, rows: BySide) -> pl.DataFrame:
+        """Return each decision's references and money, as the table of cases would show its rows."""
+        amount, currency = as_money(col("amount"), self.state.schema.scale), col("currency").cast(pl.String)
+        both = _both_sides(rows, col(_NUMBER).alias("case_id"), amount, currency, "date", "reference", "key")
+        cases = summarize_cases(both.lazy().with_columns(case_type=None), by=[])
+        money = ("currency", "source_amount", "target_amount", "difference")
+        return cases.select(col("case_id").alias(_NUMBER), "references", *money).collect()
 
 
 def _make_matches(metadata: Metadata, rows: BySide) -> tuple[BySide, Metadata]:

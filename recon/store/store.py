@@ -195,22 +195,33 @@ class Store:
         return prepared.monitor.record
 
     def match(
-        self, source: Ids = (), target: Ids = (), *, why: str, who: str | None = None, run: int | None = None
+        self,
+        source: Ids = (),
+        target: Ids = (),
+        *,
+        why: str,
+        who: str | None = None,
+        account: str | None = None,
+        run: int | None = None,
     ) -> int:
-        """Match unmatched rows by hand, by their ids. Returns the `match_id`."""
+        """Match unmatched rows by hand, by their ids, and return the `match_id`. Any difference goes to `account`."""
         sides = [
             list(ids) if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids] for ids in (source, target)
         ]
-        decision = Decision(action="match", source=sides[0], target=sides[1], why=why, who=who, run=run)
+        decision = Decision(
+            action="match", source=sides[0], target=sides[1], why=why, who=who, account=account, run=run
+        )
         return self.decide([decision])["match_id"].item()
 
     def undo(self, match_id: int, *, why: str, who: str | None = None, run: int | None = None) -> None:
         """Open the rows of a match again. No rule will match them with one another."""
         self.decide([Decision(action="undo", match_id=match_id, why=why, who=who, run=run)])
 
-    def write_off(self, case_id: int, *, why: str, who: str | None = None, run: int | None = None) -> None:
-        """Close a case as money given up."""
-        self.decide([Decision(action="write_off", case_id=case_id, why=why, who=who, run=run)])
+    def write_off(
+        self, case_id: int, *, why: str, who: str | None = None, account: str | None = None, run: int | None = None
+    ) -> None:
+        """Close a case as money given up. A journal books it to `account`."""
+        self.decide([Decision(action="write_off", case_id=case_id, why=why, who=who, account=account, run=run)])
 
     def accept(self, case_id: int, *, why: str, who: str | None = None, run: int | None = None) -> None:
         """Close a case as right the way it is."""
@@ -251,7 +262,7 @@ class Store:
             transaction.stage(plan_decisions(transaction.state, seen))
             transaction.compact()
             first = transaction.commit()
-        return read_decisions(self._catalogue).filter(pl.col("decision").is_between(first, first + len(listed) - 1))
+        return read_decisions(transaction.state, first).head(len(listed))
 
     def _watch(self, name: TableName) -> pl.LazyFrame:
         tables = self.tables()

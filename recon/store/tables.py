@@ -13,8 +13,7 @@ from recon.parallel import cached
 from recon.results.config import RunConfig
 from recon.results.controls import gather_controls
 from recon.results.tables import Audit, RowsByTable, Tables
-from recon.schema import ROW_TABLES, SIDES, UNMATCHED, Dtypes, Side, Status, TableName, as_money
-from recon.store.catalogue import Catalogue
+from recon.schema import ROW_TABLES, SIDES, UNMATCHED, Dtypes, Side, Status, TableName, as_money, money
 from recon.store.controls import read_stored
 from recon.store.index import LookupKeys
 from recon.store.past import PastState, read_commits
@@ -41,7 +40,9 @@ _DECISIONS = {
     "source": pl.List(pl.String),
     "target": pl.List(pl.String),
     "run": pl.Int64(),
+    **dict.fromkeys(("account", "references", "currency"), pl.String()),
 }
+_DECIDED_MONEY = ("source_amount", "target_amount", "difference")  # Entries of format 1 lack these, and references.
 
 
 class StoreTables(Tables):
@@ -91,7 +92,7 @@ class StoreTables(Tables):
 
     @property
     def decisions(self) -> pl.DataFrame:
-        return read_decisions(self.state.catalogue).head(int(read_commits(self.state)["decisions"].tail(1).sum()))
+        return read_decisions(self.state).head(int(read_commits(self.state)["decisions"].tail(1).sum()))
 
     @property
     def controls(self) -> pl.DataFrame:
@@ -195,7 +196,10 @@ def parse_ids(state: StoreState, side: Side, texts: pl.Series) -> pl.Series:
     return ids.set(ids.cast(pl.String).ne_missing(texts), None) if len(ids) and ids.dtype != pl.Null else ids
 
 
-def read_decisions(catalogue: Catalogue) -> pl.DataFrame:
-    rows = catalogue.query("SELECT decision, entry FROM decisions ORDER BY decision")
+def read_decisions(state: StoreState, first: int = 1) -> pl.DataFrame:
+    """Return the log from the decision numbered `first` to its end, which may lie after the state's commit."""
+    rows = state.catalogue.query("SELECT decision, entry FROM decisions WHERE decision >= ? ORDER BY decision", first)
     entries = [{"decision": number, **json.loads(entry)} for number, entry in rows]
-    return pl.DataFrame([entry | {"at": datetime.fromisoformat(entry["at"])} for entry in entries], schema=_DECISIONS)
+    entries = [entry | {"at": datetime.fromisoformat(entry["at"])} for entry in entries]
+    log = pl.DataFrame(entries, schema={**_DECISIONS, **dict.fromkeys(_DECIDED_MONEY, pl.String())})
+    return log.with_columns(pl.col(_DECIDED_MONEY).cast(money(state.schema.scale)))

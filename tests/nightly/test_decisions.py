@@ -36,7 +36,19 @@ def test_a_match_by_hand_shows_its_difference_and_survives_later_runs(store):
     assert entry == {
         **{"decision": 1, "action": "match", "who": "clerk", "why": "Paid under the wrong reference"},
         **{"case_id": None, "match_id": match_id, "source": ["s3"], "target": ["t3"], "run": 1},
+        **{"references": "C, X", "currency": "EUR", "source_amount": 30, "target_amount": 29, "difference": -1},
+        "account": None,
     }
+
+
+def test_the_log_keeps_the_account_that_a_decision_names(store, capsys):
+    store.match("s3", "t3", why="Discount", account="4730")
+    command = ["decide", str(store.path), "write-off", str(case(store, "s2")), "--why", "Fee", "--account", "6855"]
+    assert main(command) == 0
+    assert capsys.readouterr().out.split()[-7:] == ["B", "EUR", "20.00", "19.00", "-1.00", "6855", "Fee"]
+    assert store.decisions.collect()["account"].to_list() == ["4730", "6855"]
+    with pytest.raises(ReconError, match="accept books nothing"):
+        recon.Decision(action="accept", case_id=1, why="Right", account="6855")
 
 
 def test_the_rest_of_a_case_is_classified_again(store):
