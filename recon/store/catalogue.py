@@ -24,7 +24,7 @@ from recon.store.migrations import FORMAT, migrate
 CATALOGUE, LOCK, DATA, INDEX = "catalogue.sqlite", "lock", "data", "index"
 
 _WAIT_FOR_WRITER_S = 2.0
-_WAIT_FOR_COMMIT_S = 60.0
+WAIT_FOR_COMMIT_S = 60.0
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,7 @@ class StoredFile:
 class Catalogue:
     def __init__(self, home: Path) -> None:
         self.home, self.path = home, home / CATALOGUE
+        self.joint: sqlite3.Connection | None = None  # Set by `commit_together`, for as long as its block lasts.
 
     def create(self) -> None:
         """Make an empty store, unless there is one."""
@@ -86,6 +87,9 @@ class Catalogue:
 
         The first writer migrates an older format. Until then, a reader migrates a copy in memory.
         """
+        if self.joint is not None:
+            yield self.joint
+            return
         if not self.path.exists():
             raise ReconError(
                 f"There is no store in {self.home}: {CATALOGUE} is missing. Check the path, or run the job."
@@ -130,7 +134,7 @@ class Catalogue:
     def _connect(self, mode: str, begin: str) -> Iterator[sqlite3.Connection]:
         uri = f"{self.path.as_uri()}?mode={mode}"
         try:
-            with closing(sqlite3.connect(uri, timeout=_WAIT_FOR_COMMIT_S, isolation_level=None, uri=True)) as db:
+            with closing(sqlite3.connect(uri, timeout=WAIT_FOR_COMMIT_S, isolation_level=None, uri=True)) as db:
                 db.execute("PRAGMA synchronous = EXTRA")
                 db.execute(begin)
                 yield db

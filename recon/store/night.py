@@ -10,7 +10,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from datetime import date
@@ -61,6 +61,7 @@ class NightOptions:
     resources: Resources = field(default_factory=Resources)
     feed_changed: bool = False
     rematch: bool = False
+    share: Callable[[Delivery], Delivery] = lambda delivery: delivery  # Lets two stores read one delivery once.
 
     def __post_init__(self) -> None:
         if not isinstance(self.watermarks, Mapping) or not all(
@@ -108,7 +109,7 @@ class _Stager:
             watermark, fill = options.watermarks.get(side), Delivery(side, only_fills=True)
             if has_new_columns(state, options.settings, side, feed):
                 fill = finder.find_fills(side, feed, watermark)
-            return dataclasses.replace(finder.find(side, feed, watermark), is_late=as_of < day), fill
+            return options.share(dataclasses.replace(finder.find(side, feed, watermark), is_late=as_of < day)), fill
 
         deliveries, fills = zip(
             *parallel_map(lambda it: find(*it), zip(SIDES, options.feeds, strict=True)), strict=True
