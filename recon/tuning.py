@@ -50,6 +50,10 @@ COMPACT_FROM_SMALL_SEGMENTS = 16
 INDEX_FILE_ROWS = 2**24  # At most 2**24, since an index entry has 24 bits for a row's place.
 LARGE_INDEX_MERGE_BYTES = 2**24  # After a merge this large, the table's other indexes wait for the next run.
 
+# Outputs.
+EXPORT_BATCH_ROWS = 100_000  # A database is sent so many rows, or keys to delete, at a time.
+OUTPUT_PART_ROWS = 2**16  # In a store's output folder, one changed match has at most so many rows written again.
+
 # Reports.
 DIAGNOSE_ALL_OPEN_UP_TO_ROWS = 200_000  # A store with more open rows has only its last days searched for gaps.
 WORKBOOK_SLICE_ROWS = 20_000

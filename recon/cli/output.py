@@ -216,8 +216,8 @@ def _list_outputs(record: RunRecord, job: Job) -> list[str]:
     lines = []
     if job.state is not None:
         lines.append(f"The store is in {job.state.path}")
-    if job.output.path is not None:
-        lines.append(f"Tables are in {redact_url(job.output.path)}")
+    if not any(alert["kind"] == "output" for alert in record.alerts):
+        lines += [f"Tables are in {redact_url(it)}" for it in (job.output.path, job.output.uri) if it is not None]
     has_report_failed = any(alert["kind"] == "report" for alert in record.alerts)
     if not has_report_failed:
         lines += [f"The report is in {redact_url(path)}" for path in job.output.reports]

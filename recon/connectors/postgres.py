@@ -36,7 +36,53 @@ class Relation:
     has_xmin: bool  # Tables note which transaction wrote each row; views and queries do not.
 
 
-class Postgres(Connector):
+class Database:
+    """Connects to a server, and words its errors without the password. `task` follows "Cannot" in those."""
+
+    def __init__(self, uri: str, task: str, application: str) -> None:
+        if not isinstance(uri, str) or not _URI.fullmatch(uri):
+            raise ReconError(
+                "uri must look like postgresql://user:password@host/database, with any @ or / in the password "
+                "written as %40 or %2F."
+            )
+        self._uri, self._task, self._application = uri, task, application
+
+    @contextmanager
+    def connect(self) -> Iterator[Any]:
+        """Give a cursor. What is done with it belongs within `translate_driver_errors`."""
+        driver, uri = _import_driver(), self._uri
+        if "connect_timeout=" not in uri:
+            uri += f"{'&' if '?' in uri.rpartition('@')[2] else '?'}connect_timeout={_CONNECT_TIMEOUT_S}"
+        try:
+            connection = driver.connect(uri, autocommit=True)
+        except driver.Error as error:
+            # Other complaints are about the URI itself, and quote it.
+            said = re.search(r"(connection to server|could not translate host).*", str(error))
+            reason = self.hide_secrets(said[0]) if said else "the uri is not valid"
+            raise ReconError(f"Cannot connect to {self._task}: {reason}. Check the uri.") from None
+        cursor = connection.cursor()
+        try:
+            with self.translate_driver_errors():
+                cursor.execute(f"SET application_name = {quote_text(self._application)}")
+                cursor.execute("SET client_encoding = 'UTF8'")  # The driver takes any text for that.
+            yield cursor
+        finally:
+            with suppress(driver.Error), connection:  # A connection that has broken may fail to close, too.
+                cursor.close()
+
+    @contextmanager
+    def translate_driver_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (_import_driver().Error, pa.ArrowException, OSError) as error:
+            reason = self.hide_secrets(first_line(error)).rpartition("ERROR:")[2].strip()
+            raise ReconError(f"Cannot {self._task}: {reason}") from None
+
+    def hide_secrets(self, text: str) -> str:
+        return hide_secrets(text, self._uri)
+
+
+class Postgres(Connector, Database):
     """The data of a `Feed`. It needs only the right to SELECT.
 
     Args:
@@ -58,20 +104,16 @@ class Postgres(Connector):
         watermark: str | None = None,
         tie_out_days: int = 0,
     ) -> None:
-        if not isinstance(uri, str) or not _URI.fullmatch(uri):
-            raise ReconError(
-                "uri must look like postgresql://user:password@host/database, with any @ or / in the password "
-                "written as %40 or %2F."
-            )
+        self.name = f"PostgreSQL table {table}" if table else "PostgreSQL query"
+        Database.__init__(self, uri, task=f"read the {self.name}", application=APPLICATION)
         if (table is None) == (query is None):
             raise ReconError("Give either table or query.")
         if not all(isinstance(option, str | None) for option in (table, query, watermark)):
             raise ReconError("table, query and watermark must be text.")
         if type(tie_out_days) is not int or tie_out_days < 0:
             raise ReconError(f"tie_out_days must be a whole number of days, from 0 up, not {tie_out_days!r}.")
-        self._uri, self._table, self._query = uri, table, query
+        self._table, self._query = table, query
         self.watermark, self.tie_out_days = watermark, tie_out_days
-        self.name = f"PostgreSQL table {table}" if table else "PostgreSQL query"
 
     def __repr__(self) -> str:
         return f"<{self.name}>"
@@ -115,40 +157,6 @@ class Postgres(Connector):
             )
         return Relation(sql, oid, types, schema, self.watermark, has_xmin=kind in ("r", "p", "m"))
 
-    @contextmanager
-    def connect(self) -> Iterator[Any]:
-        """Give a cursor. What is done with it belongs within `translate_driver_errors`."""
-        driver, uri = _import_driver(), self._uri
-        if "connect_timeout=" not in uri:
-            uri += f"{'&' if '?' in uri.rpartition('@')[2] else '?'}connect_timeout={_CONNECT_TIMEOUT_S}"
-        try:
-            connection = driver.connect(uri, autocommit=True)
-        except driver.Error as error:
-            # Other complaints are about the URI itself, and quote it.
-            said = re.search(r"(connection to server|could not translate host).*", str(error))
-            reason = self.hide_secrets(said[0]) if said else "the uri is not valid"
-            raise ReconError(f"Cannot connect to read the {self.name}: {reason}. Check the uri.") from None
-        cursor = connection.cursor()
-        try:
-            with self.translate_driver_errors():
-                cursor.execute(f"SET application_name = {quote_text(APPLICATION)}")
-                cursor.execute("SET client_encoding = 'UTF8'")  # The driver takes any text for that.
-            yield cursor
-        finally:
-            with suppress(driver.Error), connection:  # A connection that has broken may fail to close, too.
-                cursor.close()
-
-    @contextmanager
-    def translate_driver_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (_import_driver().Error, pa.ArrowException, OSError) as error:
-            reason = self.hide_secrets(first_line(error)).rpartition("ERROR:")[2].strip()
-            raise ReconError(f"Cannot read the {self.name}: {reason}") from None
-
-    def hide_secrets(self, text: str) -> str:
-        return hide_secrets(text, self._uri)
-
     @cached
     def _relation(self) -> Relation:
         with self.connect() as cursor, self.translate_driver_errors():
@@ -182,7 +190,7 @@ def build_select_list(types: dict[str, str], columns: list[str]) -> str:
 
 
 def _import_driver() -> ModuleType:
-    return require("adbc_driver_postgresql.dbapi", "postgres", "Reading from PostgreSQL")
+    return require("adbc_driver_postgresql.dbapi", "postgres", "Connecting to PostgreSQL")
 
 
 def _find_relation(cursor: Any, name: str) -> tuple[str, ...] | None:

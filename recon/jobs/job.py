@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
@@ -25,6 +25,7 @@ from recon.schema import SIDES
 from recon.scratch import remove_abandoned
 from recon.stages import timed_stage
 from recon.store.catalogue import Catalogue
+from recon.store.export import list_exports, list_match_parts
 from recon.store.night import MAX_LINES_LISTED
 from recon.store.preview import Preview, preview_run
 from recon.store.run import IncrementalRun
@@ -105,16 +106,16 @@ class Job(JobOptions):
         )
 
     def _run_once(self, feeds: Sequence[Feed]) -> RunRecord:
-        sink = self.output.sink
-        if sink is None:
-            raise ReconError("A job needs a path in [output] or in [state].")
+        sink, database = self.output.sink, self.output.database
+        if sink is None and database is None:
+            raise ReconError("A job needs a path or a uri in [output], or a path in [state].")
         record = RunRecord(fingerprint=fingerprint(feeds, self.settings))
         monitor = RunMonitor(self.alerts, record, None, self.name)
         with monitor.watch():
             monitor.start()
             remove_abandoned(self.resources.temp_dir)
             plan = Plan.from_feeds(feeds[0], feeds[1], self.settings, self.resources.temp_dir)
-            with sink.open(plan.files) as write:
+            with sink.open(plan.files) if sink else nullcontext(lambda tables: None) as write:
                 tables = execute(plan, self.resources)
                 write(tables)
                 totals = tables.totals
@@ -126,6 +127,8 @@ class Job(JobOptions):
                     record.feeds[side]["files_passed_over"] = passed_over[:MAX_LINES_LISTED]
                 record.count_work(totals.rows_by_rule(), opened=totals.rows("open"))
                 record.count_books(totals, tables.count_cases())
+                if database is not None:  # If this fails, the folder keeps its earlier tables too.
+                    database.write(list_exports(tables))
             monitor.check_controls(tables.controls)
             self._review(monitor, tables)
         return record
@@ -134,13 +137,14 @@ class Job(JobOptions):
         sink = self.output.sink
         with run.prepare(self.store.path, self.name) as prepared:
             _check_not_delivered([*(sink.files.values() if sink else ()), *self.output.reports], feeds)
-            if sink is None:
-                prepared.commit()
-            else:
-                # Writing may well fail, so it comes before the commit. A folder's files take their names after it.
-                with sink.open(prepared.inputs) as write:
-                    write(prepared.tables)
-                    prepared.commit()
+            if sink is not None:
+                sink.check_place(prepared.inputs)
+            prepared.commit()
+            tables, database = prepared.tables, self.output.database
+            if sink is not None:
+                prepared.monitor.attempt_output(lambda: sink.update(tables, list_match_parts(tables)))
+            if database is not None:
+                prepared.monitor.attempt_output(lambda: database.write(list_exports(tables)))
             self._review(prepared.monitor, prepared.tables)
         return prepared.monitor.record
 

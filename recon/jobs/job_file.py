@@ -24,6 +24,7 @@ from recon.options import build_options, check_keys, validate_options
 from recon.paths import Location, is_url, to_path
 from recon.reports.report import check_report_path
 from recon.results.parquet import DEFAULT_COMPRESSION, Compression
+from recon.results.postgres_sink import PostgresSink
 from recon.results.sinks import ParquetSink
 from recon.schema import SIDES, Side
 
@@ -33,7 +34,7 @@ RESOURCES_KEYS = ("memory_limit", "scheduler", "temp_dir")
 _TABLES = ("source", "target", "rules", "output", "state", "alerts")
 _DATABASE = ("uri", "table", "query", "tie_out_days")
 _CAN_BE_OFF = ("reference", "currency", "id", "description", "balance")  # `false` stands for None, which TOML lacks.
-_NO_PLACE = "the table [output] is missing, or its path. Only a job with a [state] can do without."
+_NO_PLACE = "the table [output] is missing, or its path or uri. Only a job with a [state] can do without."
 
 
 @dataclass(frozen=True)
@@ -44,15 +45,26 @@ class Output:
     storage_options: Mapping[str, str] | None = field(default=None, repr=False)
     report: str | Sequence[str] = ()
     compression: Compression = DEFAULT_COMPRESSION
+    uri: str | None = field(default=None, repr=False)
+    schema: str | None = None
+    prefix: str = ""
 
     def __post_init__(self) -> None:
         validate_options(self)
+        if self.database is None and (self.schema is not None or self.prefix):
+            raise ReconError("schema and prefix name the tables in a database, and there is no uri.")
+        if self.path is not None and self.path.startswith(("postgres://", "postgresql://")):
+            raise ReconError("path takes a folder or an object store. Give a database as uri.")
         for path in self.reports:
             check_report_path(path)
 
     @property
     def sink(self) -> ParquetSink | None:
         return None if self.path is None else ParquetSink(self.path, self.storage_options, self.compression)
+
+    @property
+    def database(self) -> PostgresSink | None:
+        return None if self.uri is None else PostgresSink(self.uri, self.schema, self.prefix)
 
     @property
     def reports(self) -> Sequence[str]:
@@ -108,6 +120,8 @@ def locate_results(path: Location) -> tuple[str, bool]:
         if "state" in table:
             return _locate_state(_resolve(table["state"]), file.parent.resolve()), True
         output = table.get("output")
+        if isinstance(output, dict) and "uri" in output and "path" not in output:
+            raise ReconError("its tables are only in a database. Add a path or a report to [output], and run it again.")
         if not isinstance(output, dict) or "path" not in output:
             raise ReconError(_NO_PLACE)
         return _locate(_resolve(output["path"]), file.parent.resolve()), False
@@ -141,7 +155,7 @@ def _build_job(kind: type[J], table: dict[str, Any], home: Path, name: str) -> J
     if "state" in table:
         watermarks = {side: table[side]["watermark"] for side in SIDES if "watermark" in table[side]}
         state = State(_locate_state(table["state"], home), watermarks)
-    elif output.path is None:
+    elif output.path is None and output.uri is None:
         raise ReconError(_NO_PLACE)
     if isinstance(rules := table.get("rules"), list):
         rules = rules_from_tables([_read_rates(rule, home) for rule in rules])

@@ -93,6 +93,18 @@ class RunMonitor:
         except (Exception, *LIBRARY_ERRORS) as error:
             self.alert(kind, f"The run is done, but its {kind} failed ({type(error).__name__}: {first_line(error)}).")
 
+    def attempt_output(self, write: Callable[[], object]) -> None:
+        """Write a store's output after its commit. If that fails, the next run makes up for it."""
+
+        def step() -> None:
+            try:
+                write()
+            except ReconError as error:
+                reason = str(error).rstrip(".")
+                raise ReconError(f"{reason}. The store has this run, and the next will catch up.") from None
+
+        self.attempt("output", step)
+
     def save(self) -> None:
         """Save the record as it is now.
 

@@ -142,7 +142,7 @@ class FolderTables(Tables):
         self._folder = folder
         if not folder.is_dir():
             raise ReconError(f"{folder} is not a folder. Give the output folder of a run, a store, or a job file.")
-        absent = [f"{name}.parquet" for name in TABLES if not (folder / f"{name}.parquet").is_file()]
+        absent = [f"{name}.parquet" for name in TABLES if not (folder / f"{name}.parquet").exists()]
         if absent:
             raise ReconError(f"{folder} is not the output of a run: it has no {', '.join(absent)}.")
 

@@ -16,6 +16,7 @@ from recon.options import validate_options
 from recon.parallel import parallel_map
 from recon.paths import check_apart, hide_secrets, is_url, normalize_location, redact_url
 from recon.results.parquet import CONFIG_KEY, DEFAULT_COMPRESSION, RUN_KEY, TABLE_KEY, Compression, write_parquet
+from recon.results.parts import Part, holds_only_parts, reuse_part
 from recon.results.tables import Tables
 from recon.scratch import ScratchFolder
 from recon.stages import timed_stage
@@ -32,6 +33,7 @@ _OWN_COLUMN = {
     "controls": "holds",
     "summary": "outcome",
 }
+_FILE_NAMES = [f"{name}.parquet" for name in _OWN_COLUMN]
 
 
 @dataclass(frozen=True)
@@ -58,20 +60,48 @@ class ParquetSink:
 
         In a folder, the files take their names only when the block ends well. An object store cannot wait like that.
         """
-        check_apart(list(self.files.values()), inputs)
+        self.check_place(inputs)
         if is_url(self.path):
             yield self._upload
             return
-        self._check_replaceable()
-        with publish_together(Path(self.path), [f"{name}.parquet" for name in _OWN_COLUMN]) as scratch:
+        with publish_together(Path(self.path), _FILE_NAMES) as scratch:
             yield lambda tables: self._write_folder(tables, scratch)
 
-    def _write_folder(self, tables: Tables, folder: Path) -> None:
+    def check_place(self, inputs: Iterable[str]) -> None:
+        """Raise if the output would overwrite an input or, on a local disk, anything else that is not recon's."""
+        check_apart(list(self.files.values()), inputs)
+        if not is_url(self.path):
+            with translate_write_errors(self.path):
+                _check_names_are_free(Path(self.path), _FILE_NAMES)
+            self._check_replaceable()
+
+    def update(self, tables: Tables, match_parts: Sequence[Part]) -> None:
+        """Write a store's tables to a place that has been checked. A folder gets only the parts that it lacks.
+
+        An object store cannot swap several parts at once, so there the matches are one object, like the other tables.
+        """
+        if is_url(self.path):
+            self._upload(tables)
+            return
+        with publish_together(Path(self.path), _FILE_NAMES) as scratch:
+            self._write_folder(tables, scratch, match_parts)
+
+    def _write_parts(self, parts: Sequence[Part], folder: Path) -> None:
+        folder.mkdir()
+        for part in parts:
+            path = folder / f"{part.name}.parquet"
+            if not reuse_part(Path(self.path, folder.name, path.name), path):
+                rows, metadata = part.scan(), {TABLE_KEY: folder.stem}
+                write_parquet(rows, path, rows.collect_schema(), compression=self.compression, metadata=metadata)
+
+    def _write_folder(self, tables: Tables, folder: Path, match_parts: Sequence[Part] = ()) -> None:
         def write(name: str) -> None:
             path = folder / f"{name}.parquet"
             if name == "skipped" and tables.skipped.is_empty():
                 return
-            if not (self.compression == DEFAULT_COMPRESSION and tables.copy_finished_file(name, path)):
+            if name == "matches" and match_parts:
+                self._write_parts(match_parts, path)
+            elif not (self.compression == DEFAULT_COMPRESSION and tables.copy_finished_file(name, path)):
                 self._write_table(tables, name, path)
 
         with timed_stage("write"), translate_write_errors(self.path):
@@ -119,6 +149,8 @@ class ParquetSink:
         marks: dict[str, set[str]] = {}
         damaged, lookalikes, foreign = list[str](), list[str](), list[str]()
         for name, path in self.files.items():
+            if not is_url(path) and os.path.isdir(path):  # Its parts are known by their names.
+                continue
             try:
                 keys = pl.read_parquet_metadata(path, storage_options=options)
                 marks[name] = {key for key in keys if key.startswith("recon:")}
@@ -146,10 +178,8 @@ class ParquetSink:
 @contextmanager
 def publish_together(folder: Path, names: Sequence[str]) -> Iterator[Path]:
     """Give a scratch folder, whose files `names` move into `folder` if the block ends well. Other files there stay."""
-    for name in names:
-        if (folder / name).is_dir():
-            raise ReconError(f"{folder / name} is a folder, so the output cannot take its name. Choose another place.")
     with translate_write_errors(folder):
+        _check_names_are_free(folder, names)
         is_new = not folder.exists()
         home = folder.parent if is_new else folder  # A rename must stay within one file system.
         scratch = ScratchFolder(home, is_hidden=True)
@@ -163,6 +193,16 @@ def publish_together(folder: Path, names: Sequence[str]) -> Iterator[Path]:
                 fresh.rename(folder)
             else:
                 _replace_files(fresh, folder, names)
+
+
+def _check_names_are_free(folder: Path, names: Sequence[str]) -> None:
+    """Raise if a file stands where a folder must be, or a folder that is not recon's where a file must be."""
+    nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir():
+        raise NotADirectoryError(f"{nearest} is not a folder")
+    for name in names:
+        if (folder / name).is_dir() and not (name == "matches.parquet" and holds_only_parts(folder / name)):
+            raise ReconError(f"{folder / name} is a folder, so the output cannot take its name. Choose another place.")
 
 
 def translate_write_errors(folder: Path | str) -> AbstractContextManager[None]:

@@ -1,0 +1,58 @@
+"""A table on its way to a database: its rows and, for a store's, how to find what has changed since it was sent."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import polars as pl
+
+from recon.results.tables import Tables
+
+WRITTEN_TABLES = ("matches", "exceptions", "cases", "rejected", "skipped", "controls", "summary")
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What brings a copy of a table up to date: first the keys that go, and then the rows that come."""
+
+    removed: pl.DataFrame
+    added: Iterable[pl.DataFrame]
+    rows_after: int | None = None  # How many rows the table then has, where that is known without counting.
+
+
+@dataclass(frozen=True)
+class Ages:
+    """Columns that count the days up to a store's day. A view works them out, so that no row changes overnight."""
+
+    day_table: str  # The table of one row whose `as_of` is that day.
+    since: Mapping[str, str]  # For each such column, the date column that it counts from.
+    never_negative: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Export:
+    """One table. `read` and `find_changes` do the work, so a table costs nothing until one of them is called.
+
+    The database keeps `position` with the rows. Next time, `find_changes` is given that text, and returns None if it
+    cannot tell what has changed since. The table is then sent whole.
+    """
+
+    name: str
+    schema: Mapping[str, pl.DataType]
+    read: Callable[[], Iterable[pl.DataFrame]]
+    key: Sequence[str] = ()  # The columns that name a row. None is ever null, and the last is a whole number.
+    position: str | None = None
+    find_changes: Callable[[str], Changes | None] = lambda position: None
+    ages: Ages | None = None
+
+    @classmethod
+    def from_frame(cls, name: str, rows: pl.DataFrame | pl.LazyFrame) -> "Export":
+        """Return a table that is sent whole each time."""
+        return cls(name, rows.collect_schema(), rows.lazy().collect_batches)
+
+
+def list_whole_tables(tables: Tables, prefix: str = "") -> list[Export]:
+    """Prove the tables of a one-off run, and return them with `prefix` before their names."""
+    tables.prove()
+    written = {name: tables.table_to_write(name) for name in WRITTEN_TABLES}
+    return [Export(prefix + name, schema, partial(tables.evaluate, rows)) for name, (rows, schema) in written.items()]
