@@ -1,5 +1,6 @@
 """A table as a folder of Parquet files, which Polars, Arrow, DuckDB and Spark read as they would one file."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -10,16 +11,24 @@ from pathlib import Path
 import polars as pl
 
 from recon.errors import LIBRARY_ERRORS
+from recon.schema import Side
 
 _PART_FILE = re.compile(r"(source|target)-[0-9]{12,}-[0-9a-f]{16}\.parquet")
 
 
 @dataclass(frozen=True)
 class Part:
-    """Some rows of a table. Two parts of one name have the same rows."""
+    """Some rows of a table. Two parts of one `side`, `start` and `version` have the same rows and columns."""
 
-    name: str
+    side: Side
+    start: int
+    version: bytes
     scan: Callable[[], pl.LazyFrame]
+
+    def name_file(self, compression: str) -> str:
+        """The names sort in the order of the table's rows."""
+        digest = hashlib.sha256(self.version + compression.encode()).hexdigest()
+        return f"{self.side}-{self.start:012}-{digest[:16]}.parquet"
 
 
 def holds_only_parts(folder: Path) -> bool:

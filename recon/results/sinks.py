@@ -89,7 +89,7 @@ class ParquetSink:
     def _write_parts(self, parts: Sequence[Part], folder: Path) -> None:
         folder.mkdir()
         for part in parts:
-            path = folder / f"{part.name}.parquet"
+            path = folder / part.name_file(self.compression)
             if not reuse_part(Path(self.path, folder.name, path.name), path):
                 rows, metadata = part.scan(), {TABLE_KEY: folder.stem}
                 write_parquet(rows, path, rows.collect_schema(), compression=self.compression, metadata=metadata)

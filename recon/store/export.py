@@ -6,7 +6,6 @@ the output that says how far it has got. The store remembers nothing, and so can
 """
 
 import dataclasses
-import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -64,7 +63,7 @@ def list_exports(tables: Tables, prefix: str = "") -> list[Export]:
 
 
 def list_match_parts(tables: StoreTables) -> list[Part]:
-    """Cut the matches into parts, whose names sort in the table's order. There is always at least one.
+    """Cut the matches into parts. There is always at least one.
 
     A segment's file never changes, so its name, a range of it and the tombstones there say exactly what a part holds.
     """
@@ -78,10 +77,10 @@ def list_match_parts(tables: StoreTables) -> list[Part]:
             for start in range(0, segment.rows, tuning.OUTPUT_PART_ROWS):
                 tombstones = is_removed[start : start + tuning.OUTPUT_PART_ROWS]
                 if not tombstones.all():
-                    content = columns + repr(segment.file).encode() + tombstones.tobytes()
-                    name = f"{side}-{segment.first + start:012}-{hashlib.sha256(content).hexdigest()[:16]}"
-                    parts.append(Part(name, partial(_scan_part, state, side, segment, start)))
-    return parts or [Part(f"source-{0:012}-{hashlib.sha256(columns).hexdigest()[:16]}", lambda: blank)]
+                    version = columns + repr(segment.file).encode() + tombstones.tobytes()
+                    scan = partial(_scan_part, state, side, segment, start)
+                    parts.append(Part(side, segment.first + start, version, scan))
+    return parts or [Part("source", 0, columns, lambda: blank)]
 
 
 def _scan_part(state: StoreState, side: Side, segment: Segment, start: int) -> pl.LazyFrame:

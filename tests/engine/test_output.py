@@ -17,7 +17,7 @@ SOURCE, TARGET = ledger("s1 A 10 0", "s2 B 20 0"), ledger("t1 A 10 0", "t2 B 19 
 
 
 def codecs(folder):
-    files = [pq.read_metadata(path) for path in folder.glob("*.parquet")]
+    files = [pq.read_metadata(path) for path in folder.rglob("*.parquet") if path.is_file()]
     return {file.row_group(0).column(0).compression for file in files if file.num_rows}
 
 

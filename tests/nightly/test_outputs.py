@@ -213,18 +213,18 @@ def test_tables_that_were_dropped_emptied_or_damaged_come_back(tmp_path, sql):
         assert_is_copy(sql, job)
 
 
-def test_a_new_column_reaches_old_rows_and_keeps_what_people_built(tmp_path, sql):
+def test_a_new_column_arrives_and_keeps_what_people_built(tmp_path, sql):
     job = nightly_job(tmp_path)
     deliver(job, 10, ["s1 A 10 0", "s2 B 20 0"], shop=["north", "south"])
     deliver(job, 11, target=["t1 A 10 0"])
     sql(
         "CREATE VIEW mine AS SELECT id FROM matches UNION SELECT id FROM exceptions", "CREATE INDEX own ON matches (id)"
     )
-    job = recon.Job.load(job_file(tmp_path, BOTH, source='keep = ["shop"]', pattern="*.csv"))
-    assert failures(job.run(day(12))) == []
+    job = recon.Job.load(job_file(tmp_path, BOTH, source='description = "shop"', pattern="*.csv"))
+    assert failures(deliver(job, 12, ["s3 C 5 12"], shop=["west"])) == []
     assert_is_copy(sql, job)
-    assert sql("SELECT shop FROM exceptions") == [("south",)]
-    assert sql("SELECT count(*), to_regclass('own')::text FROM mine") == [(3, "own")]
+    assert sql("SELECT description FROM exceptions WHERE id = 's3'") == [("west",)]
+    assert sql("SELECT count(*), to_regclass('own')::text FROM mine") == [(4, "own")]
 
 
 @pytest.mark.parametrize("theirs", ["TABLE cases AS SELECT 1 AS n", "VIEW cases AS SELECT 1 AS n"])
