@@ -14,10 +14,27 @@ _MAX_NAMES_LISTED = 30
 
 # What Polars, Arrow and the operating system raise over a bad file or a full disk. A panic is no `Exception`.
 LIBRARY_ERRORS = (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException, pa.ArrowException)
+# A URL that has been taken for a path may have lost a slash. A colon before digits and a slash is a port's.
+_PASSWORD = re.compile(
+    r"(\w\w:[/\\]+[^\s/\\:@]*:)(?![0-9]+[/?])\S+(?=@)"
+    r"|((?:password|passwd|pwd|secret|token|signature|\bsig|access_?key|account_?key)=)(?:'[^']*'|[^\s&;'\"]+)",
+    re.IGNORECASE,
+)
 
 
 class ReconError(Exception):
-    """Says what was found, where, and what to do about it."""
+    """Says what was found, where, and what to do about it.
+
+    A message may quote any option, and a password may have been put in the wrong one. So every message is cleaned.
+    """
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(hide_passwords(message))
+
+
+def hide_passwords(text: str) -> str:
+    """Blank out what looks like the password of a URL, or a secret in a query or a connection string."""
+    return _PASSWORD.sub(lambda found: f"{found[1] or found[2]}***", text)
 
 
 @contextmanager

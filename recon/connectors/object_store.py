@@ -3,6 +3,7 @@
 import glob
 import importlib.util
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +15,12 @@ from recon.paths import covers, hide_secrets, redact_url
 
 _S3 = ("s3://", "s3a://")
 _SCHEMES = (*_S3, "gs://", "az://", "azure://", "adl://", "abfs://", "abfss://")
+_DOWNLOAD_TIMEOUT = "1h"
+# Polars takes all options in one table. obstore takes those of the HTTP client apart, and has no use for some.
+_FOR_CLIENT = (
+    *("allow_", "connect_timeout", "default_content_type", "http1_", "http2_", "pool_", "proxy_"),
+    *("randomize_addresses", "read_timeout", "timeout", "user_agent"),
+)
 _ONLY_FOR_POLARS = ("max_retries", "retry_", "file_cache_ttl", "aws_profile", "profile")
 
 
@@ -49,9 +56,18 @@ class Prefix:
         bucket, _, self._key = rest.partition("/")
         self.url, self.root = url, f"{scheme}://{bucket}/"
         self._options = {name.lower(): value for name, value in (storage_options or {}).items()}
-        config: Any = {name: it for name, it in self._options.items() if not name.startswith(_ONLY_FOR_POLARS)}
+        config: Any = {}
+        client_options: Any = {"timeout": _DOWNLOAD_TIMEOUT}
+        for name, value in self._options.items():
+            plain_name = re.sub("^(aws|google|azure)_", "", name)
+            if plain_name.startswith(_FOR_CLIENT):
+                client_options[plain_name] = value
+            elif not name.startswith(_ONLY_FOR_POLARS):
+                config[name] = value
         with self.translate_errors():
-            self.client = obstore.store.from_url(self.root, config=config, credential_provider=self._find_credentials())
+            self.client = obstore.store.from_url(
+                self.root, config=config, client_options=client_options, credential_provider=self._find_credentials()
+            )
 
     def list_objects(self) -> list[StoredObject]:
         """Return the objects in order of name. As on a disk, a name without a wildcard must exist."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import re
 import shutil
 import time
@@ -229,3 +230,136 @@ def test_the_example_job(database, tmp_path):
     assert json.loads(done.stdout)["matched_by_rule"] == {"exact": 2}
     assert PASSWORD.encode() not in (tmp_path / "pipelines/state/postgres/catalogue.sqlite").read_bytes()
     assert command("runs", job).returncode == 0  # Reading a store needs no secret.
+
+
+def assert_tied_out(store, feed, **options):
+    """Run a night. The store must then hold just what a one-off run reads."""
+    record = store.add(feed, as_of="2026-04-01", **options)
+    once = recon.reconcile(feed, ledger("t A 1 0").drop("currency").clear())
+    named = [] if isinstance(feed, Feed) and feed.id is None else ["id"]
+    for table, columns in (("exceptions", ["reference", "amount", "date", "type"]), ("rejected", ["reason"])):
+        held, read = (sorted(getattr(it, table).select(*named, *columns).collect().rows()) for it in (store, once))
+        assert held == read
+    assert store.controls.filter(kind="tie_out").collect()["holds"].to_list() == [True]
+    return record
+
+
+FROZEN = "SELECT id, reference, amount, date, CASE WHEN id = 'a' THEN 2 ELSE 1 END AS stamp FROM entries"
+UNSEEN = {
+    "a delete": "DELETE FROM entries WHERE id = 'b'",
+    "an insert": insert("d"),
+    "a sign": "UPDATE entries SET amount = -amount WHERE id = 'b'",
+    "two amounts swapped": "UPDATE entries SET amount = 5 - amount WHERE id <> 'a'",
+    "a reference's case": "UPDATE entries SET reference = 'B' WHERE id = 'b'",
+    "another payment under an id": "UPDATE entries SET reference = 'x', amount = 9, date = '2026-03-09' WHERE id = 'b'",
+    "an amount made unreadable": "UPDATE entries SET amount = 'NaN' WHERE id = 'b'",
+    "a truncate": "TRUNCATE entries",
+}
+
+
+@pytest.mark.parametrize("version", [140000, 10**9], ids=["record hash", "text hash"])
+@pytest.mark.parametrize("change", UNSEEN)
+def test_the_tie_out_takes_in_what_the_watermark_does_not_show(database, store, monkeypatch, change, version):
+    monkeypatch.setattr(postgres_changes, "_HASHES_RECORDS_FROM_VERSION", version)
+    database(insert("a", 1), insert("b", 2), insert("c", 3))
+    feed = Postgres(database.uri, query=FROZEN, watermark="stamp")
+    assert_tied_out(store, feed)
+    database(UNSEEN[change])
+    assert assert_tied_out(store, feed).feeds["source"]["tied_out"]["differed"]
+    assert not assert_tied_out(store, feed).feeds["source"]["tied_out"]["differed"]
+
+
+def test_columns_that_swap_their_names_and_a_view_that_is_refreshed_late(database, store):
+    database(
+        insert("a"), "ALTER TABLE entries ADD other numeric DEFAULT 7", "CREATE MATERIALIZED VIEW kept AS TABLE entries"
+    )
+    table, view = Postgres(database.uri, table="entries"), Postgres(database.uri, table="kept", watermark="written_by")
+    other = recon.Store(store.path.parent / "other")
+    database(insert("b"))
+    for statements in (
+        ["SELECT 1"],
+        [
+            "REFRESH MATERIALIZED VIEW kept",
+            *(
+                f"ALTER TABLE entries RENAME {old} TO {new}"
+                for old, new in (("amount", "x"), ("other", "amount"), ("x", "other"))
+            ),
+        ],
+    ):
+        database(*statements)
+        assert_tied_out(store, table)
+        assert_tied_out(other, view)
+    assert (exceptions(store, "amount"), len(exceptions(other))) == ({"a": 7, "b": 7}, 2)
+
+
+def test_one_deleted_row_is_found_without_reading_the_table_again(database, store):
+    database("INSERT INTO entries (id, reference, amount) SELECT n, n, n FROM generate_series(1, 5000) n")
+    assert_tied_out(store, feed := Postgres(database.uri, table="entries"))
+    database("DELETE FROM entries WHERE id = '77'")
+    record = assert_tied_out(store, feed)
+    assert (record.rows_withdrawn, record.rows_read < 5, record.alerts) == (1, True, [])
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RECON_SEEDS", 4))))
+def test_random_writes_under_a_filter(database, store, seed):
+    """Lines may stand twice, fail the filter or be unreadable, and only some writes stamp them."""
+    rng, stamps = random.Random(seed), count(1)
+    database("CREATE TABLE lines (id int, reference text, amount numeric, date date, state text, stamp int)")
+    way = {"query": "SELECT * FROM lines", "watermark": "stamp"} if seed % 2 else {"table": "lines"}
+    feed = Feed(Postgres(database.uri, **way), filter="state = 'ok'", id=None if seed % 4 > 1 else "id")
+    for _ in range(7):
+        for _ in range(6):
+            id, amount = rng.randrange(12), rng.choice(["1", "1", "2", "'NaN'"])
+            stamp, state = rng.choice([0, next(stamps)]), rng.choice(["ok", "ok", "void"])
+            line = f"{id}, 'R{id % 2}', {amount}, '2026-03-01'::date, '{state}', {stamp}"
+            new = f"INSERT INTO lines SELECT {line} WHERE {id} NOT IN (SELECT id FROM lines)"
+            update = f"UPDATE lines SET (id, reference, amount, date, state, stamp) = ({line}) WHERE id = {id}"
+            copy = f"INSERT INTO lines SELECT * FROM lines WHERE id = {id} LIMIT 1"
+            database(rng.choice([new, new, new, update, update, copy, f"DELETE FROM lines WHERE id = {id}"]))
+        assert_tied_out(store, feed, memory_limit=1 if seed % 3 == 2 else None)
+
+
+def test_a_table_that_keeps_every_version_gives_the_latest(database, store):
+    database("CREATE TABLE versions AS SELECT id, reference, amount, date, 1 AS version FROM entries")
+    feed = Postgres(database.uri, table="versions", watermark="version")
+    for version in (1, 2, 3):
+        database(f"INSERT INTO versions VALUES ('a', 'A', {version}, '2026-03-01', {version})")
+        assert store.add(feed).feeds["source"]["tied_out"]["holds"]
+        assert exceptions(store, "amount") == {"a": version}
+    assert store.changes.collect()["event"].to_list() == ["added", "corrected", "corrected"]
+
+
+def test_a_job_may_tie_out_less_often_and_says_when_it_last_did(database, store):
+    database(insert("a"), insert("b"))
+    feed = Postgres(database.uri, table="entries", tie_out_days=7)
+    store.add(feed, as_of="2026-03-01")
+    database("DELETE FROM entries WHERE id = 'b'")
+    records = [store.add(feed, as_of=as_of) for as_of in ("2026-03-07", "2026-03-08")]
+    assert [(it.feeds["source"]["tied_out"]["as_of"], it.rows_withdrawn) for it in records] == [
+        ("2026-03-01", 0),
+        ("2026-03-08", 1),
+    ]
+
+
+def test_rows_that_are_purged_may_stay(database, store):
+    database(insert("a"), insert("b"))
+    store.add(feed := Feed(Postgres(database.uri, table="entries"), replaces="nothing"))
+    database("DELETE FROM entries WHERE id = 'b'")
+    assert [store.add(feed).feeds["source"]["tied_out"]["differed"] for _ in range(2)] == [True, False]
+    assert set(exceptions(store)) == {"a", "b"}
+
+
+def test_a_feed_that_cannot_be_tied_out_is_not_complete(database, store):
+    database(insert("a"))
+    record = store.add(
+        Postgres(database.uri, query="SELECT id, amount, date, random()::text AS reference FROM entries")
+    )
+    assert (record.complete, [alert["kind"] for alert in record.alerts]) == (False, ["control"])
+
+
+def test_a_database_in_another_encoding(server, store):
+    with session(f"postgresql://postgres@{server}/postgres") as execute:
+        execute("CREATE DATABASE latin ENCODING 'WIN1252' TEMPLATE template0")
+    query = "SELECT 1 AS id, 'M' || chr(220) || 'LLER' AS reference, 1 AS amount, current_date AS date"
+    store.add(Postgres(f"postgresql://postgres@{server}/latin", query=query))
+    assert exceptions(store, "reference") == {1: "MÜLLER"}

@@ -189,3 +189,64 @@ def test_reading_where_there_is_no_store_makes_none(tmp_path):
     with pytest.raises(ReconError, match="no store"):
         _ = recon.Store(tmp_path / "nowhere").exceptions
     assert not list(tmp_path.iterdir())
+
+
+def test_an_index_that_is_damaged_without_a_change_of_size_is_not_trusted_and_is_rebuilt(store):
+    night(store, 10, ["s1 A 10 0"])
+    (path,) = (store.path / "index").glob("source-open-id-*")
+    path.write_bytes(bytes(path.stat().st_size))
+    assert store.lookup("s1")["exceptions"].height == 1
+    assert night(store, 11, ["s1 A 10 0"]).rows_redelivered == 1
+    assert not path.exists()
+
+
+def test_a_damaged_data_file_is_neither_read_nor_compacted(tmp_path, monkeypatch):
+    monkeypatch.setattr(tuning, "COMPACT_FROM_SMALL_SEGMENTS", 2)
+    night(store := recon.Store(tmp_path), 10, ["s1 QZXW 10 0"], ["t1 QZXW 10 0"])
+    (path,) = (tmp_path / "data").glob("source-matched-*")
+    path.write_bytes(path.read_bytes().replace(b"QZXW", b"QZXV"))
+    night(store, 11, ["s2 B 1 0"], ["t2 B 1 0"])
+    for use in (lambda: store.matches, lambda: night(store, 12), lambda: store.backup(tmp_path.parent / "copy")):
+        with pytest.raises(ReconError, match=f"{path} is damaged"):
+            use()
+
+
+def test_a_backup_during_a_run_is_the_store_before_it_and_can_be_built_on(store, tmp_path):
+    night(store, 10, ["s1 A 10 0", "s2 B 5 0"])
+    store.write_off(exceptions(store, "case_id")["s2"], why="x")
+    with held_up(store, "t1 A 10 0"):
+        files(store, "index")[0].rename(tmp_path / "aside")  # As if the run had merged it into another.
+        assert command("backup", store.path, tmp_path / "copy").returncode == 0
+    copy = recon.Store(tmp_path / "copy")
+    assert (copy.verify(), exceptions(copy, "status")) == ([], {"s1": "open", "s2": "written_off"})
+    assert counts(night(copy, 11, target=["t1 A 10 0"]), "rows_matched", "alerts") == (2, [])
+    night(store, 12)
+    for place, complaint in ((copy.path, "exists already"), (store.path / "copy", "inside the store")):
+        with pytest.raises(ReconError, match=complaint):
+            store.backup(place)
+
+
+@pytest.mark.parametrize("arguments", ["backup state copy", "decide state accept 0 --why x"])
+def test_a_kill_during_a_backup_or_a_decision_leaves_all_of_it_or_none(tmp_path, arguments):
+    night(recon.Store(tmp_path / "job/state"), 10, ["s1 A 10 0"])
+    endings = set()
+    for folder in kill_at_each_step(tmp_path / "job", tmp_path / "copies", *arguments.split()):
+        store, has_copy = recon.Store(folder / "state"), (folder / "copy").exists()
+        is_decided = exceptions(store, "status")["s1"] == "accepted"
+        assert (store.decisions.collect().height, store.changes.collect().height) == (is_decided, 1 + is_decided)
+        assert (
+            store.verify()
+            == (recon.Store(folder / "copy") if has_copy else store.backup(folder / "copy")).verify()
+            == []
+        )
+        assert sorted(os.listdir(folder)) == ["copy", "state"]
+        endings.add(is_decided or has_copy)
+    assert endings == {False, True}
+
+
+def test_the_scratch_files_of_a_killed_run_go_at_the_next(store, tmp_path):
+    code = "import os, sys; from recon.scratch import ScratchFolder as S; s = S(sys.argv[1]); s.path; os._exit(9)"
+    subprocess.run([sys.executable, "-c", code, tmp_path / "temp"], cwd=ROOT)
+    assert len(os.listdir(tmp_path / "temp")) == 1
+    night(store, 10, ["s1 A 10 0"], temp_dir=tmp_path / "temp")
+    assert os.listdir(tmp_path / "temp") == []
