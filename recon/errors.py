@@ -15,11 +15,9 @@ _MAX_NAMES_LISTED = 30
 # What Polars, Arrow and the operating system raise over a bad file or a full disk. A panic is no `Exception`.
 LIBRARY_ERRORS = (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException, pa.ArrowException)
 # A URL that has been taken for a path may have lost a slash. A colon before digits and a slash is a port's.
-_PASSWORD = re.compile(
-    r"(\w\w:[/\\]+[^\s/\\:@]*:)(?![0-9]+[/?])\S+(?=@)"
-    r"|((?:password|passwd|pwd|secret|token|signature|\bsig|access_?key|account_?key)=)(?:'[^']*'|[^\s&;'\"]+)",
-    re.IGNORECASE,
-)
+_IN_URL = r"(\w\w:[/\\]+[^\s/\\:@]*:)(?![0-9]+[/?])\S+(?=@)"
+_SECRET_NAMES = r"password|passwd|pwd|secret|token|signature|\bsig|access_?key|account_?key"
+_SECRET = re.compile(rf"""{_IN_URL}|((?:{_SECRET_NAMES})=)(?:'[^']*'|[^\s&;'"]+)""", re.IGNORECASE)
 
 
 class ReconError(Exception):
@@ -32,9 +30,14 @@ class ReconError(Exception):
         super().__init__(hide_passwords(message))
 
 
+def has_password(text: str) -> bool:
+    """Say whether text is a URL or a connection string with a password in it."""
+    return re.search(rf"{_IN_URL}|\w+=\S+[ ;]+password=", text, re.IGNORECASE) is not None
+
+
 def hide_passwords(text: str) -> str:
     """Blank out what looks like the password of a URL, or a secret in a query or a connection string."""
-    return _PASSWORD.sub(lambda found: f"{found[1] or found[2]}***", text)
+    return _SECRET.sub(lambda found: f"{found[1] or found[2]}***", text)
 
 
 @contextmanager

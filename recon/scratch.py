@@ -19,6 +19,7 @@ from recon.parallel import cached
 from recon.paths import Location, to_path
 
 _LOCK, _OWNED = "owner.lock", "owner.started"
+_BEING_REMOVED = ".being-removed"
 
 
 def acquire_lock(path: Path, wait_s: float = 0) -> sqlite3.Connection:
@@ -83,7 +84,7 @@ def _remove(folder: Path, lock: sqlite3.Connection | None, owner: int) -> None:
     if lock is not None:
         lock.close()
     with suppress(OSError):  # Under another name, the folder takes no more files from tasks still under way.
-        folder = folder.rename(f"{folder}.old")
+        folder = folder.rename(f"{folder}{_BEING_REMOVED}")
     shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -95,9 +96,11 @@ def remove_abandoned(temp_dir: Location | None) -> None:
     """Remove the folders whose owner once held their lock, and no longer does."""
     for folder in _find_home(temp_dir).glob("*recon-*"):
         with suppress(sqlite3.Error, OSError):
-            if folder.name.startswith(("recon-", ".recon-")) and (folder / _OWNED).exists():
-                acquire_lock(folder / _LOCK).close()
+            is_own = folder.name.startswith(("recon-", ".recon-"))
+            if is_own and folder.name.endswith(_BEING_REMOVED):
                 shutil.rmtree(folder, ignore_errors=True)
+            elif is_own and (folder / _OWNED).exists():
+                _remove(folder, acquire_lock(folder / _LOCK), os.getpid())
 
 
 def save_copy(rows: pl.LazyFrame, folder: Path) -> Path:

@@ -14,7 +14,7 @@ import polars as pl
 
 from recon.connectors.postgres import Postgres
 from recon.engine.settings import Settings
-from recon.errors import ReconError, first_line
+from recon.errors import ReconError, first_line, has_password
 from recon.execution.budget import Resources
 from recon.feeds.feed import Feed
 from recon.jobs.rate_files import read_rates
@@ -33,6 +33,7 @@ SETTINGS_KEYS = ("by", "compare", "scale", "interning")
 RESOURCES_KEYS = ("memory_limit", "scheduler", "temp_dir")
 _TABLES = ("source", "target", "rules", "output", "state", "alerts")
 _DATABASE = ("uri", "table", "query", "tie_out_days")
+_MAY_HAVE_PASSWORD = ("uri", "query", "storage_options", "notify", "scheduler")
 _CAN_BE_OFF = ("reference", "currency", "id", "description", "balance")  # `false` stands for None, which TOML lacks.
 _NO_PLACE = "the table [output] is missing, or its path or uri. Only a job with a [state] can do without."
 
@@ -124,7 +125,7 @@ def locate_results(path: Location) -> tuple[str, bool]:
             raise ReconError("its tables are only in a database. Add a path or a report to [output], and run it again.")
         if not isinstance(output, dict) or "path" not in output:
             raise ReconError(_NO_PLACE)
-        return _locate(_resolve(output["path"]), file.parent.resolve()), False
+        return _locate(_resolve(output["path"], "path"), file.parent.resolve()), False
 
 
 @contextmanager
@@ -223,16 +224,23 @@ def _locate(path: object, home: Path) -> str:
     return path if is_url(path) else os.path.normpath(home / to_path(path))
 
 
-def _resolve(value: Any) -> Any:
-    """Read each `${NAME}` from the environment, and make each `{ sql = "..." }` an expression."""
+def _resolve(value: Any, key: str = "") -> Any:
+    """Read each `${NAME}` from the environment, and make each `{ sql = "..." }` an expression.
+
+    Most options end up in messages, records or the names of files. So only those that are meant for a password may
+    have one.
+    """
     if isinstance(value, str):
-        return re.sub(r"\$\{(\w+)\}", _read_variable, value)
+        text = re.sub(r"\$\{(\w+)\}", _read_variable, value)
+        if has_password(text) and key not in _MAY_HAVE_PASSWORD and not (key == "path" and is_url(text)):
+            raise ReconError(f"{key or 'an option'} seems to have a password in it. A database goes under uri.")
+        return text
     if isinstance(value, list):
-        return [_resolve(item) for item in value]
+        return [_resolve(item, key) for item in value]
     if not isinstance(value, dict):
         return value
     if value.keys() != {"sql"}:
-        return {key: _resolve(item) for key, item in value.items()}
+        return {name: _resolve(item, key if key == "storage_options" else name) for name, item in value.items()}
     try:
         return pl.sql_expr(str(_resolve(value["sql"])))
     except pl.exceptions.PolarsError as error:

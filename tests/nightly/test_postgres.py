@@ -10,6 +10,7 @@ from datetime import date
 from decimal import Decimal
 from itertools import count
 
+import polars as pl
 import pytest
 
 import recon
@@ -236,7 +237,7 @@ def assert_tied_out(store, feed, **options):
     """Run a night. The store must then hold just what a one-off run reads."""
     record = store.add(feed, as_of="2026-04-01", **options)
     once = recon.reconcile(feed, ledger("t A 1 0").drop("currency").clear())
-    named = [] if isinstance(feed, Feed) and feed.id is None else ["id"]
+    named = [] if isinstance(feed, Feed) and feed.id is None else [pl.col("id").cast(pl.String)]
     for table, columns in (("exceptions", ["reference", "amount", "date", "type"]), ("rejected", ["reason"])):
         held, read = (sorted(getattr(it, table).select(*named, *columns).collect().rows()) for it in (store, once))
         assert held == read

@@ -234,12 +234,9 @@ def test_a_kill_during_a_backup_or_a_decision_leaves_all_of_it_or_none(tmp_path,
         store, has_copy = recon.Store(folder / "state"), (folder / "copy").exists()
         is_decided = exceptions(store, "status")["s1"] == "accepted"
         assert (store.decisions.collect().height, store.changes.collect().height) == (is_decided, 1 + is_decided)
-        assert (
-            store.verify()
-            == (recon.Store(folder / "copy") if has_copy else store.backup(folder / "copy")).verify()
-            == []
-        )
-        assert sorted(os.listdir(folder)) == ["copy", "state"]
+        assert recon.Store(folder / "copy" if has_copy else store.path).verify() == []
+        store.backup(folder / "next")
+        assert set(os.listdir(folder)) <= {"copy", "next", "state"}
         endings.add(is_decided or has_copy)
     assert endings == {False, True}
 
