@@ -41,6 +41,7 @@ def scan_row_changes(state: StoreState, first_commit: int) -> pl.LazyFrame:
 def _scan_side(state: StoreState, side: Side, first_commit: int) -> pl.LazyFrame:
     schema = state.schema.output()
     dtypes = {**schema.columns("matches"), **schema.columns("exceptions"), "status": pl.String(), "origin": pl.String()}
+    dtypes |= state.schema.findings
     described = [name for name in ("description",) if name in dtypes]
     labels, compared = ["id", *schema.by, "origin"], [*_CONTENT, *described, *_PLACE]
     labels = [name for name in labels if name not in compared]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -51,6 +51,7 @@ def check_compatible(
         needed, other = _list_further_columns(settings, side, feeds[side]), schema.rows[OTHER_SIDE[side]]
         dtypes = {name: it for name, it in _delivered_dtypes(readers[side]).items() if name in ("description", *needed)}
         if side in filled:
+            _check_still_delivered(needed, schema.rows[side], readers[side])
             before = _list_stored_columns(state, side)
             late = {
                 *state.metadata.late_columns(side),
@@ -67,6 +68,8 @@ def check_compatible(
             schema = schema.with_new_side(side, {name: other.get(name, pl.String()) for name in names})
         if side in read_as and feeds[side] is not None:
             read_as[side]["columns"] = sorted(needed)
+    schema.check_kept_names()
+    settings.check_conditions(*schema.rows.values())
     return dataclasses.replace(state.metadata, read_as=read_as, schema=schema)
 
 
@@ -79,7 +82,7 @@ def has_new_columns(state: StoreState, settings: Settings, side: Side, feed: Fee
 def describe_unknown_columns(before: StoreState, after: StoreState, settings: Settings) -> Iterator[str]:
     """Word an alert for each column that the rules have begun to need, and that some undecided rows lack."""
     for side in SIDES:
-        has_new_rules = before.metadata.rules != after.metadata.rules
+        has_new_rules = not before.metadata.matches_like(after.metadata)
         needed = settings.extra_columns(side) if has_new_rules and before.count_rows(side, UNDECIDED) else {}
         for name in needed.keys() & after.schema.rows[side].keys() - _list_stored_columns(before, side):
             is_unknown = pl.selectors.by_name(name).is_null() & (pl.col("row") < before.metadata.next_row[side])
@@ -106,6 +109,14 @@ def check_debits(side: Side, record: RunRecord, done: Sequence[RunRecord]) -> No
             f"{usual.pop()}. If they are refunds, set debit_sign = {sign}; if the feed now writes payments that way, "
             f"{-sign}. If it has files of both kinds, run once with --feed-changed."
         )
+
+
+def _check_still_delivered(needed: Mapping[str, object], stored: Collection[str], readers: Sequence[Reader]) -> None:
+    """Refuse a delivery that lacks a column which a side need not have, but has had. A `where` would skip its rows."""
+    for name in needed.keys() & set(stored):
+        for reader in readers:
+            if name not in reader.fields:
+                raise ReconError(f"{reader.where} has no column {needed[name]!r}, which earlier deliveries had.")
 
 
 def _check_options(before: Mapping[str, Any] | None, side: Side, reader: Reader) -> dict[str, Any]:

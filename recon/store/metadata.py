@@ -25,6 +25,7 @@ _STORED = {
     "revisit": "cases_to_retry",
     "meaning": "read_as",
     "rules": "rules",
+    "compare": "compare",
     "setups": "feeds",
     "watermarks": "cursors",
     "last_heard": "last_delivery_days",
@@ -42,6 +43,7 @@ class Metadata:
     cases_to_retry: Sequence[int] = ()  # A decision or a new rate has left these for the rules to try again.
     read_as: Mapping[str, Any] = field(default_factory=dict)  # The options under which the stored rows were read.
     rules: Sequence[Mapping[str, Any]] = ()  # Those of the last run, as tables, without their rates.
+    compare: Sequence[Sequence[str]] = ()  # The fields that it compared, as each side has them.
     feeds: Mapping[Side, Mapping[str, Any]] = field(default_factory=dict)  # Each side's stored `FeedConfig`.
     cursors: Mapping[Side, Any] = field(default_factory=dict)  # How far each feed has been read.
     last_delivery_days: Mapping[Side, str] = field(default_factory=dict)  # When each side last brought rows.
@@ -55,9 +57,10 @@ class Metadata:
         stored = json.loads(text)
         rows = {side: dict(frames[f"{side} columns"].schema) for side in SIDES}
         evidence = dict(frames["evidence"].drop("row").schema)
+        findings = dict(frames["findings"].schema) if "findings" in frames else {}
         return cls(
             **{name: stored[key] for key, name in _STORED.items() if key in stored},
-            schema=StoreSchema(stored["meaning"]["scale"], stored["meaning"]["by"], rows, evidence),
+            schema=StoreSchema(stored["meaning"]["scale"], stored["meaning"]["by"], rows, evidence, findings),
             blocked_pairs=frames["apart"],
             rates=frames.get("rates", pl.DataFrame(schema=RATES)),
             controls={name: frame for name, frame in frames.items() if name.startswith("controls/")},
@@ -67,6 +70,8 @@ class Metadata:
         """Return the JSON, and the frames by their names. Dtypes are stored as frames without rows."""
         frames = {f"{side} columns": pl.DataFrame(schema=self.schema.rows[side]) for side in SIDES}
         frames["evidence"] = pl.DataFrame(schema={"row": pl.Int64, **self.schema.evidence})
+        if self.schema.findings:
+            frames["findings"] = pl.DataFrame(schema=self.schema.findings)
         frames["apart"] = self.blocked_pairs
         if self.rates.height:
             frames["rates"] = self.rates
@@ -85,6 +90,10 @@ class Metadata:
             for number, rule in enumerate(self.rules)
         ]
         return RunConfig(rules=rules, feeds={side: FeedConfig.from_stored(self.feeds.get(side, {})) for side in SIDES})
+
+    def matches_like(self, other: "Metadata") -> bool:
+        """Say whether both have the same rules, and compare the same fields."""
+        return list(self.rules) == list(other.rules) and list(self.compare) == list(other.compare)
 
     def has_ids(self, side: Side) -> bool:
         """Say whether a side's feed names its rows. If not, they are known by their content."""

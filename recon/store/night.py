@@ -124,7 +124,7 @@ class _Stager:
                 files=[file for delivery in deliveries for file in delivery.inbox.restamped],
             )
         )
-        has_new_rules = metadata.rules != list(state.metadata.rules) or any(fill.readers for fill in fills)
+        has_new_rules = not metadata.matches_like(state.metadata) or any(fill.readers for fill in fills)
         has_earlier_day = state.metadata.as_of is not None and day < state.metadata.day
         return Night(options.settings, deliveries, has_new_rules, has_earlier_day), list(fills)
 

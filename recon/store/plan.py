@@ -47,11 +47,12 @@ def note_rules(state: StoreState, settings: Settings) -> Metadata:
     metadata = dataclasses.replace(
         state.metadata,
         rules=rules_without_rates(settings.rules),
+        compare=[[str(it.source), str(it.target)] for it in settings.compare],
         rates=pl.concat([pl.DataFrame(schema=RATES), *rates]).unique(maintain_order=True),
     )
     # A rate counts from its day on, so one that came, went or changed concerns only source rows that late.
     changed = pl.concat([state.metadata.rates, metadata.rates]).unique(keep="none")["date"].fill_null(str(date.min))
-    if changed.is_empty() or metadata.rules != list(state.metadata.rules):
+    if changed.is_empty() or not metadata.matches_like(state.metadata):
         return metadata
     concerned = state.read("source", UNDECIDED, col("date") >= date.fromisoformat(str(changed.min())), ["case_id"])
     return dataclasses.replace(metadata, cases_to_retry=[*metadata.cases_to_retry, *concerned["case_id"]])

@@ -95,10 +95,14 @@ def _run_engine(
     result = classify(matching, History([affected.history[side] for side in SIDES], rejected))
     with timed_stage("store"):
         legs = result.table("matches", ["side", "row", "match_id", "rule", "difference", *schema.evidence], coded=True)
+        # A store keeps the columns of every rule that it has had, and today's may not fill them all.
+        findings, filled = state.schema.case_columns(), schema.columns("exceptions")
         leftovers = result.table(
-            "exceptions", ["side", "row", "key", "date", *settings.by, *state.schema.case_columns()]
+            "exceptions", ["side", "row", "key", "date", *settings.by, *(name for name in findings if name in filled)]
         )
-        leftovers = leftovers.with_columns(col("counterpart_id").cast(pl.String))
+        leftovers = leftovers.with_columns(
+            (col(name) if name in filled else pl.lit(None)).cast(dtype).alias(name) for name, dtype in findings.items()
+        )
         return legs.collect(), leftovers.collect().with_columns(
             result.last_pending_day(settings.rules).alias(PENDING_UNTIL)
         )

@@ -104,11 +104,12 @@ def _read_as_killed(text: str) -> RunRecord:
 def records_to_frame(records: list[RunRecord], scale: int) -> pl.DataFrame:
     """Return one row for each run. The fields whose keys vary from run to run are JSON text."""
     amounts = ("source", "target", "unmatched_source", "unmatched_target", "difference")
+    types = [*TYPES, *(name for record in records for name in record.exceptions_by_type)]
     dtypes: Dtypes = {
         "run": pl.Int64(),
         "started_at": pl.Datetime("us", "UTC"),
         **dict.fromkeys(("as_of", "as_of_given"), pl.Date()),
-        "exceptions_by_type": pl.Struct(dict.fromkeys(TYPES, pl.Int64)),
+        "exceptions_by_type": pl.Struct(dict.fromkeys(types, pl.Int64)),
         "amounts": pl.List(pl.Struct({"currency": pl.String, **dict.fromkeys(amounts, money(scale))})),
         "alerts": pl.List(pl.Struct({"kind": pl.String, "message": pl.String})),
         **dict.fromkeys(("duration_s", "max_duration_s", "exceptions_average", "exceptions_threshold"), pl.Float64()),

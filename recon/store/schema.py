@@ -66,6 +66,7 @@ class StoreSchema:
     by: Sequence[str] = ()
     rows: Mapping[Side, Dtypes] = field(default_factory=lambda: dict.fromkeys(SIDES, FIELDS))  # As they are read.
     evidence: Dtypes = field(default_factory=dict)  # The further columns of matches, of every rule that has been run.
+    findings: Dtypes = field(default_factory=dict)  # What `compare` and fees have ever added to `case_columns`.
 
     def output(self, settings: Settings | None = None) -> OutputSchema:
         """Return the schema of the engine's tables for these rows."""
@@ -94,7 +95,8 @@ class StoreSchema:
     def case_columns(self) -> Dtypes:
         """Return the columns that hold what classification says of a row."""
         columns = {"type": TYPE, "case_type": TYPE, "case_id": pl.Int64(), "counterpart_id": pl.String()}
-        return {**columns, "days_apart": pl.Int32(), "difference": money(self.scale), "note": pl.String()}
+        columns |= {"days_apart": pl.Int32(), "difference": money(self.scale), "note": pl.String()}
+        return columns | self.findings
 
     def scope(self, side: Side) -> list[str]:
         """Return the `by` columns, within which an id names one row."""
@@ -112,8 +114,26 @@ class StoreSchema:
         if reserved := _RESERVED.intersection(settings.by):
             name = min(reserved)
             raise ReconError(f"by cannot use a column named {name!r}: a store's tables have one. Rename it.")
-        evidence = self.evidence | OutputSchema(settings, pl.Null(), {}).evidence
-        return dataclasses.replace(self, scale=settings.scale, by=list(settings.by), evidence=evidence)
+        output, usual = OutputSchema(settings, pl.Null(), {}), StoreSchema(settings.scale).case_columns()
+        given = output.columns("exceptions")
+        findings = {
+            name: given[name] for name in ("type", "case_type", "overcharge") if given.get(name) != usual.get(name)
+        }
+        return dataclasses.replace(
+            self,
+            scale=settings.scale,
+            by=list(settings.by),
+            evidence=self.evidence | output.evidence,
+            findings=self.findings | findings,
+        )
+
+    def check_kept_names(self) -> None:
+        if reserved := _RESERVED.intersection(self.output().kept):
+            name = min(reserved)
+            raise ReconError(
+                f"keep cannot use a column named {name!r}: a store's tables have one. "
+                f'Give it another name, as in {{ "own_{name}" = "{name}" }}.'
+            )
 
     def with_columns(self, side: Side, columns: Dtypes) -> "StoreSchema":
         return dataclasses.replace(self, rows={**self.rows, side: columns})

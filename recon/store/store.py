@@ -9,6 +9,7 @@ from numbers import Integral
 import polars as pl
 
 from recon.connectors.small_tables import read_table
+from recon.engine.columns import ColumnOption
 from recon.engine.settings import Settings
 from recon.errors import ReconError
 from recon.execution.budget import Resources
@@ -161,7 +162,8 @@ class Store:
         *,
         as_of: date | str | None = None,
         rules: Sequence[Rule] | str | None = None,
-        by: Sequence[str] | str | None = None,
+        by: Sequence[ColumnOption] | ColumnOption | None = None,
+        compare: Sequence[ColumnOption] | ColumnOption | None = None,
         scale: int = 4,
         watermark: str | Mapping[Side, str] | None = None,
         alerts: Alerts | None = None,
@@ -182,7 +184,7 @@ class Store:
         self._check_is_present()
         run = IncrementalRun(
             feeds=[None if side is None else as_feed(side) for side in (source, target)],
-            settings=Settings.from_options(rules, by, scale),
+            settings=Settings.from_options(rules, by, scale, compare=compare),
             watermarks=dict.fromkeys(SIDES, watermark) if isinstance(watermark, str) else watermark or {},
             as_of=as_of,
             alerts=alerts or Alerts(),

@@ -13,7 +13,7 @@ from recon.parallel import cached
 from recon.results.config import RunConfig
 from recon.results.controls import gather_controls
 from recon.results.tables import Audit, RowsByTable, Tables
-from recon.schema import ROW_TABLES, SIDES, UNMATCHED, Dtypes, Side, Status, TableName, as_money, money
+from recon.schema import KEPT, ROW_TABLES, SIDES, UNMATCHED, Dtypes, Side, Status, TableName, as_money, money
 from recon.store.controls import read_stored
 from recon.store.index import LookupKeys
 from recon.store.past import PastState, read_commits
@@ -161,7 +161,13 @@ class StoreTables(Tables):
             return {**schema.columns("matches"), **self.state.schema.evidence, **_TRACE}
         if name == "exceptions":
             age = {"status": pl.String(), "first_seen": pl.Date(), "age_days": pl.Int32()}
-            return {**schema.columns("exceptions"), **age, **_TRACE, "days_outstanding": pl.Int32()}
+            return {
+                **schema.columns("exceptions"),
+                **self.state.schema.findings,
+                **age,
+                **_TRACE,
+                "days_outstanding": pl.Int32(),
+            }
         if name == "rejected":
             return {**schema.columns("rejected"), **_TRACE}
         was_in = {"match_id": pl.Int64(), "rule": pl.String(), "case_id": pl.Int64()}
@@ -178,6 +184,7 @@ class StoreTables(Tables):
         columns, presented = self._columns(name), []
         for side, entries in parts:
             values = {column: pl.selectors.by_name(column).as_expr() for column in entries.collect_schema()}
+            values |= {name.removeprefix(KEPT): it for name, it in values.items() if name.startswith(KEPT)}
             values |= {"side": pl.lit(side), "amount": as_money(pl.col("amount"), self.state.schema.scale)}
             if "first_seen" in values:
                 values["age_days"] = (pl.lit(self.as_of) - pl.col("first_seen")).dt.total_days().clip(0)

@@ -224,3 +224,13 @@ def test_a_job_file_takes_them_all(tmp_path):
         ("s1", "paid"),
         ("t1", None),
     ]
+
+
+def test_rules_without_a_key_heed_them_too():
+    names = ["Alder Mills 4711", "Birch Freight 5822", "Cedar Foods 6933"]
+    source = ledger("s1 _ 101 0", "s2 _ 202 0", "s3 _ 303 0", description=names, cost=[1, 2, 3], shop=["x", "x", "y"])
+    target = ledger("t1 _ 100 1", "t2 _ 200 1", "t3 _ 300 1", description=names, shop=["x"] * 3)
+    rule = Similar(fee=col("cost"), where={"source": "cost > 1"}, min_score=0.5)
+    result = recon.reconcile(source, target, rules=[rule], compare="shop")
+    assert set(matches(result)) == {"s2+t2"}
+    assert (exceptions(result)["s1"], exceptions(result)["s3"]) == ("missing_in_target", "field_mismatch")
