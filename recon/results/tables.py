@@ -97,6 +97,14 @@ class Tables(ABC):
         """Return the `owner` and the latest `comment` of each `case_id` to which people have given one."""
         return pl.DataFrame(schema=ANNOTATIONS)
 
+    def list_new_cases(self) -> pl.Series | None:
+        """Return the ids of the cases that a store's last run opened."""
+        return None
+
+    def withdrawn(self) -> pl.LazyFrame | None:
+        """Return the rows that have left a store, as they last were, the latest first."""
+        return None
+
     @property
     def skipped(self) -> pl.DataFrame:
         """The lines of a one-off run's files that are not rows."""

@@ -80,6 +80,12 @@ class Store:
         return self._watch("exceptions")
 
     @property
+    def cases(self) -> pl.LazyFrame:
+        """One row for each case, of any status, with the rows and the money on each side."""
+        tables = self.tables()
+        return self._looks.watch(tables.case_table(), tables.state.metadata.run)
+
+    @property
     def matches(self) -> pl.LazyFrame:
         """One row for each leg of a match."""
         return self._watch("matches")

@@ -16,7 +16,7 @@ from recon.results.tables import Audit, RowsByTable, Tables
 from recon.schema import KEPT, ROW_TABLES, SIDES, UNMATCHED, Dtypes, Side, Status, TableName, as_money, money
 from recon.store.controls import read_stored
 from recon.store.index import LookupKeys
-from recon.store.past import PastState, read_commits
+from recon.store.past import PastState, load_past, read_commits
 from recon.store.run_log import RunLog, records_to_frame
 from recon.store.schema import WITHDRAWN
 from recon.store.state import StoreState
@@ -93,6 +93,21 @@ class StoreTables(Tables):
     @property
     def decisions(self) -> pl.DataFrame:
         return read_decisions(self.state).head(int(read_commits(self.state)["decisions"].tail(1).sum()))
+
+    def list_new_cases(self) -> pl.Series | None:
+        """Return the ids of the cases with an open row that was not open before the last run."""
+        commits = read_commits(self.state).with_columns(before=pl.col("commit").shift())
+        last_run = commits.filter("is_run", pl.col("commit") > 0).tail(1)
+        if last_run.is_empty():  # The store has not run since its log began.
+            return None
+        rows = self.exceptions(["side", "row", "case_id"])
+        if (before := last_run["before"].item()) is not None:
+            earlier = StoreTables(load_past(self.state.catalogue, before))
+            rows = rows.join(earlier.exceptions(["side", "row"]), on=["side", "row"], how="anti")
+        return rows.collect()["case_id"].unique()
+
+    def withdrawn(self) -> pl.LazyFrame:
+        return self.history().filter("is_withdrawn").sort("replaced_in", descending=True, maintain_order=True)
 
     @property
     def controls(self) -> pl.DataFrame:
