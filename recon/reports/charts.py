@@ -54,7 +54,7 @@ def chart_new_exceptions(runs: Sequence[Run]) -> Chart:
     unit = 10 ** math.floor(math.log10(highest / 4))
     step = next(size * unit for size in (1, 2, 5, 10) if size * unit * 4 >= highest)
     ticks = [step * number for number in range(math.ceil(highest / step) + 1)]
-    return _lay_out("New exceptions", runs, "exceptions_new", "exceptions_threshold", ticks, lambda n: n / ticks[-1])
+    return _lay_out("Rows opened", runs, "exceptions_new", "exceptions_threshold", ticks, lambda n: n / ticks[-1])
 
 
 def chart_durations(runs: Sequence[Run]) -> Chart:

@@ -16,14 +16,14 @@ from recon.reports.diagnose import diagnose
 from recon.reports.findings import Finding
 from recon.results.controls import count_controls, describe_completeness, describe_failures
 from recon.results.tables import Tables
-from recon.schema import SIDES
+from recon.schema import SIDES, UNDECIDED
 
 # Each band but the last has the greatest age that it takes.
-_AGE_BANDS = {"Up to 3 days": 3, "4 to 7 days": 7, "8 to 30 days": 30, "31 to 90 days": 90, "Over 90 days": None}
+AGE_BANDS = {"Up to 3 days": 3, "4 to 7 days": 7, "8 to 30 days": 30, "31 to 90 days": 90, "Over 90 days": None}
 # Each status of a row has a heading in the table of rows, and another in the table of money.
 _HEADINGS = {
     "matched": ("Matched", "Absorbed in matches"),
-    "open": ("Unmatched", "In open cases"),
+    "open": ("Unmatched", "Open cases, net"),
     "pending": ("Pending", "Pending"),
     "written_off": ("Written off", "Written off"),
     "accepted": ("Accepted", "Accepted"),
@@ -53,6 +53,7 @@ class Overview:
     controls: pl.DataFrame  # Those that failed come first. Files are named without their folders.
     findings: Sequence[Finding]
     cases: pl.DataFrame  # It has one row for each open case, the largest first.
+    case_parts: pl.DataFrame  # It has one row for each open case and each of its currencies.
     by_type: pl.DataFrame  # These are the open cases' totals by type and currency.
     by_age: pl.DataFrame | None  # These are the same by age, if the rows have one.
     notes: list[str]  # They say what is left out already.
@@ -60,6 +61,10 @@ class Overview:
     @property
     def control_failure(self) -> str | None:
         return describe_failures(self.controls)
+
+    @property
+    def is_reconciled(self) -> bool:
+        return not self.tables.totals.rows(*UNDECIDED, "rejected")
 
     @property
     def completeness(self) -> str:
@@ -84,7 +89,10 @@ def build_overview(tables: Tables, findings: Sequence[Finding] | None = None) ->
             "holds", maintain_order=True
         ),
         findings=findings,
-        cases=parts.filter("is_largest").drop("is_largest", "source", "target"),
+        cases=parts.select("case_id", "case_type", "currency", "size").unique(
+            "case_id", keep="first", maintain_order=True
+        ),
+        case_parts=parts,
         by_type=_add_up_cases(parts, col("case_type")),
         by_age=_add_up_cases(parts, _age_band()) if tables.has_statuses else None,
         notes=notes,
@@ -138,39 +146,50 @@ def _move_partners_to_open_cases(totals: pl.DataFrame, partners: pl.DataFrame) -
     return pl.concat([totals, *entries], how="diagonal").with_columns(difference=signed_amount())
 
 
-def _split_cases_by_currency(tables: Tables) -> pl.DataFrame:
-    """Give one row for each open case and currency, the largest first.
+def add_up_by_currency(rows: pl.LazyFrame, group: str, *further: pl.Expr) -> pl.LazyFrame:
+    """Give one row for each currency of each case or match. `size` is the money on its larger side, whatever the signs.
 
-    Its `size` is the money on its larger side, whatever the signs. A case in several currencies is counted once, where
-    `is_largest` is true.
-
-        source rows    target rows   currency   source   target   size   is_largest
-        100, -30 EUR   60 EUR        EUR        70       60       130    true
-        10 EUR         11 USD        USD        0        11       11     true
-                                     EUR        10       0        10     false
+    source rows    target rows   currency   source   target   difference   source_gross   target_gross   size
+    100, -30 EUR   60 EUR        EUR        70       60       -10          130            60             130
+    10 EUR         11 USD        EUR        10       0        -10          10             0              10
+                                 USD        0        11       11           0              11             11
     """
-    ages = ["age_days"] if tables.has_statuses else []
-    rows = tables.cases(["case_id", "case_type", "currency", "side", "amount", "difference", *ages])
-    source, target = (pl.when(col("side") == side).then("amount").otherwise(0) for side in SIDES)
-    rows = rows.with_columns(source=source, target=target, gross_source=source.abs(), gross_target=target.abs())
-    parts = rows.group_by("case_id", "currency").agg(
-        col("case_type").first(),
-        col("source", "target", "gross_source", "gross_target", "difference").sum(),
-        *(col(name).max() for name in ages),
+    amounts: dict[str, pl.Expr] = {side: pl.when(col("side") == side).then("amount").otherwise(0) for side in SIDES}
+    figures = {**amounts, **{f"{side}_gross": amount.abs() for side, amount in amounts.items()}}
+    rows = rows.with_columns(amount.alias(f"recon_{name}") for name, amount in figures.items())
+    parts = rows.group_by(group, "currency").agg(
+        *further, *(col(f"recon_{name}").sum().alias(name) for name in figures)
     )
-    parts = parts.with_columns(size=pl.max_horizontal("gross_source", "gross_target"))
-    parts = parts.drop("gross_source", "gross_target")
-    largest_first = parts.sort("size", "case_id", "currency", descending=[True, False, False]).collect()
-    return largest_first.with_columns(is_largest=col("case_id").is_first_distinct())
+    return parts.with_columns(
+        difference=col("target") - col("source"), size=pl.max_horizontal("source_gross", "target_gross")
+    )
+
+
+def name_age_column(tables: Tables) -> str | None:
+    """Rows age from their own date. The output of an earlier release has only the days since they were first seen."""
+    if not tables.has_statuses:
+        return None
+    return "days_outstanding" if "days_outstanding" in tables.table("exceptions").collect_schema() else "age_days"
+
+
+def _split_cases_by_currency(tables: Tables) -> pl.DataFrame:
+    """Give one row for each open case and currency, the largest first. A case has the age of its oldest row."""
+    ages = list(filter(None, [name_age_column(tables)]))
+    rows = tables.cases(["case_id", "case_type", "currency", "side", "amount", *ages])
+    parts = add_up_by_currency(rows, "case_id", col("case_type").first(), *(col(it).max().alias("age") for it in ages))
+    if ages:
+        parts = parts.with_columns(col("age").max().over("case_id"))
+    return parts.sort("size", "case_id", "currency", descending=[True, False, False]).collect()
 
 
 def _age_band() -> pl.Expr:
-    bands_passed = pl.sum_horizontal(col("age_days") > days for days in _AGE_BANDS.values() if days)
-    return bands_passed.replace_strict(dict(enumerate(_AGE_BANDS)), return_dtype=pl.Enum(list(_AGE_BANDS))).alias("age")
+    bands_passed = pl.sum_horizontal(col("age") > days for days in AGE_BANDS.values() if days)
+    return bands_passed.replace_strict(dict(enumerate(AGE_BANDS)), return_dtype=pl.Enum(list(AGE_BANDS))).alias("age")
 
 
 def _add_up_cases(parts: pl.DataFrame, group: pl.Expr) -> pl.DataFrame:
+    """A case in several currencies counts under each of them, since each has some of its money."""
     totals = parts.group_by(group, "currency").agg(
-        col("is_largest").sum().alias("cases"), col("source", "target", "size", "difference").sum()
+        pl.len().alias("cases"), col("source", "target", "size", "difference").sum()
     )
     return totals.sort(totals.columns[:2])

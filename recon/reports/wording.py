@@ -1,5 +1,7 @@
 """Puts recon's names and the log of decisions into the words that reports and explanations share."""
 
+from collections.abc import Mapping
+
 import polars as pl
 from polars import col
 
@@ -21,6 +23,40 @@ NOTE_MEANINGS = {  # The other notes speak for themselves.
     "limit_reached": "Too many candidates to search",
     "ambiguous": "Several candidates fit",
 }
+RULE_WORDS = {  # These are the names that recon gives. A user's own names are shown as they are.
+    "series": "Recurring payments",
+    "exact": "Exact match",
+    "date_window": "Dates a few days apart",
+    "sum": "Parts that add up",
+    "cited": "Number quoted in the text",
+    "named": "Name found in the text",
+    "cited_sum": "Parts, by a quoted number",
+    "named_sum": "Parts, by a name",
+    "unnamed_sum": "Parts, by amount and date",
+    "manual": "By hand",
+}
+ACTION_WORDS = {
+    "match": "Matched by hand",
+    "undo": "Match undone",
+    "write_off": "Written off",
+    "accept": "Accepted",
+    "reopen": "Reopened",
+    "assign": "Assigned",
+    "note": "Noted",
+}
+CONTROL_WORDS = {
+    "total": "Stated total",
+    "count": "Stated number of rows",
+    "opening_closing": "Opening and closing balance",
+    "continuity": "Follows the statement before",
+    "tie_out": "Agrees with the database",
+    "not_empty": "Has rows",
+}
+
+
+def put_in_words(name: str, words: Mapping[str, str]) -> str:
+    """Return the words for a name. One without any is spaced out, and keeps its capitals: `ACH_fee` is "ACH fee"."""
+    return words.get(name) or name[:1].upper() + name[1:].replace("_", " ")
 
 
 def flatten_decisions(decisions: pl.DataFrame) -> pl.DataFrame:

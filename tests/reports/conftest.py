@@ -33,11 +33,12 @@ def page_of(browser, tmp_path):
     page, faults, path = browser.new_page(offline=True), [], tmp_path / "report.html"
     page.on("pageerror", lambda error: faults.append(error))
     page.on("console", lambda message: faults.append(message.text))
-    page.on("request", lambda request: request.url == path.as_uri() or faults.append(request.url))
+    page.on("request", lambda request: request.url.split("#")[0] == path.as_uri() or faults.append(request.url))
 
-    def show(what):
+    def show(what, view=""):
         recon.report(what, path)
-        page.goto(path.as_uri())
+        page.goto("about:blank")  # Otherwise a new view of the same address would not load the file again.
+        page.goto(path.as_uri() + view)
         return page
 
     yield show

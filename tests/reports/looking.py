@@ -9,9 +9,14 @@ def lines(page, selector):
     return [" ".join(text.split()) for text in texts(page, f"{selector} tr:has(td)")]
 
 
-def listed(page):
+def listed(page, table="#list"):
     """The first id of each case shown."""
-    return page.locator("#list tbody").evaluate_all("all => all.map(body => body.querySelector('.id').innerText)")
+    return page.locator(f"{table} tbody").evaluate_all("all => all.map(body => body.querySelector('.id').innerText)")
+
+
+def search(page, query):
+    page.fill("#search", query)
+    return listed(page)
 
 
 def column(sheet, name):

@@ -31,14 +31,26 @@ def store(tmp_path_factory):
 
 def test_the_page_has_ageing_decisions_and_all_of_the_difference(page_of, store):
     page = page_of(store)
-    assert texts(page, ".tile .value")[::2] == ["Holds", "2"]
-    assert texts(page, "#balance th")[4:] == ["Absorbed in matches", "In open cases", "Pending", "Written off"]
+    assert lines(page, "#open-money") == ["EUR Open 2 540.00 0.00", "EUR Pending 1 7.00 0.00"]
+    assert texts(page, "#balance th")[4:] == ["Absorbed in matches", "Open cases, net", "Pending", "Written off"]
     assert lines(page, "#balance") == ["EUR 729.00 179.00 -550.00 -2.00 -540.00 -7.00 -1.00"]
-    assert lines(page, "#ageing")[:2] == ["4 to 7 days 1 40.00 -40.00", "31 to 90 days 1 500.00 -500.00"]
+    assert lines(page, "#ageing")[:2] == ["8 to 30 days 1 40.00 -40.00", "31 to 90 days 1 500.00 -500.00"]
     assert listed(page) == ["old", "new"]
-    assert "40 days old" in lines(page, "#list")[0]
-    assert "write_off =treasury <b>bank fee</b>" in lines(page, "#decisions")[1]
-    assert "1 pending, 2 written off" in page.inner_text("footer")
+    assert "50 days old" in lines(page, "#list")[0]
+    match, write_off = lines(page, "#decisions")
+    assert match.endswith("treasury H1, H2 Ids: hand, t3 EUR 70.00 68.00 -2.00 mistyped reference")
+    assert write_off.endswith("Written off case #4 =treasury FEE Ids: fee, t2 EUR 100.00 99.00 -1.00 <b>bank fee</b>")
+    assert texts(page, "#verdict li")[1:] == ["1 pending row, for which a partner may still come", "2 rows written off"]
+
+
+def test_the_cases_have_every_status(store):
+    cases = store.cases.select("references", "status", "difference", "age_days", "days_outstanding").collect()
+    assert sorted(cases.rows()) == [
+        ("FEE", "written_off", -1, 40, 50),
+        ("NEW", "open", -40, 5, 20),
+        ("OLD", "open", -500, 40, 50),
+        ("YOUNG", "pending", -7, 0, 0),
+    ]
 
 
 def test_an_open_case_is_shown_whole_while_its_partner_is_pending(page_of, book_of, tmp_path):
@@ -47,7 +59,7 @@ def test_an_open_case_is_shown_whole_while_its_partner_is_pending(page_of, book_
     page, book = page_of(store), book_of(store)
     assert lines(page, "#balance") == ["EUR 13.00 9.00 -4.00 0.00 -1.00 -3.00"]
     assert lines(page, "#open-cases-by-type")[-1] == "Total 1 10.00 -1.00"
-    assert texts(page, "#list .id") == values(book["Exceptions"], "id") == ["s", "t"]
+    assert texts(page, "#list td.id") == values(book["Exceptions"], "id") == ["s", "t"]
     assert values(book["Pending and closed"], "id") == ["p"]
 
 
@@ -106,7 +118,7 @@ def test_the_tables_that_a_nightly_job_writes_report_as_its_store_does(page_of, 
     recon.Job.load(tmp_path / "job.toml").run(as_of=day(10))
     for name in ("state", "out"):
         page = page_of(tmp_path / name)
-        assert (texts(page, ".tile .value")[0], listed(page)) == ("Holds", ["old"])
+        assert (texts(page, ".tile .value")[1], listed(page)) == ("Yes", ["old"])
         assert lines(page, "#balance") == ["EUR 13.00 1.00 -12.00 0.00 -5.00 -7.00"]
         assert "Pending" in str(recon.explain(tmp_path / name, "young"))
 
