@@ -78,7 +78,7 @@ def build_list(overview: Overview, max_bytes: int) -> PageList:
 def _collect_items(overview: Overview) -> Iterator[_Items]:
     """Yield the items of each status, in the order in which they get room."""
     tables, totals = overview.tables, overview.tables.totals
-    yield _collect_cases(tables, _choose_open_cases(overview))
+    yield _collect_cases(tables, _choose_open_cases(overview), tables.list_new_cases())
     if totals.rows("rejected"):
         yield _collect_single_rows(tables.table("rejected"), "rejected")
     for status in ("written_off", "accepted", "pending"):
@@ -113,12 +113,12 @@ def _choose_open_cases(overview: Overview) -> pl.Series:
     return first["case_id"].unique(maintain_order=True).head(MAX_CASES)
 
 
-def _collect_cases(tables: Tables, ids: pl.Series) -> _Items:
+def _collect_cases(tables: Tables, ids: pl.Series, new_ids: pl.Series | None = None) -> _Items:
     rows = tables.exceptions(statuses=UNMATCHED).filter(col("case_id").is_in(ids.implode())).collect()
     cases = summarize_cases(rows.lazy(), [], tables.has_statuses, tables.annotations()).collect()
     cases = ids.to_frame().join(cases, on="case_id", maintain_order="left")
-    if (new := tables.list_new_cases()) is not None:
-        cases = cases.with_columns(is_new=col("case_id").is_in(new.implode()))
+    if new_ids is not None:
+        cases = cases.with_columns(is_new=col("case_id").is_in(new_ids.implode()))
     cases = _add_decisions(cases, tables, "case_id")
     number = col("case_id").alias(_NUMBER)
     return _Items(cases.with_columns(number, number="case_id"), rows.with_columns(number))

@@ -197,18 +197,19 @@ def _tabulate_decisions(decisions: pl.DataFrame | None, notes: list[str]) -> Tab
         notes.append(f"A reason longer than {MAX_REASON_CHARACTERS:,} characters is cut, and ends in “…”.")
     action = col("action").replace({name: put_in_words(name, ACTION_WORDS) for name in set(latest["action"])})
     subject = pl.coalesce(pl.format("match #{}", "match_id"), pl.format("case #{}", "case_id"))
-    ids = pl.concat_list(*SIDES).list.join(", ")
+    ids = "Ids: " + clip(pl.concat_list(*SIDES).list.join(", "))
+    account = "Account: " + clip(col("account"))
     shown = latest.select(
         col("decision").cast(pl.String).alias("No."),
         col("at").dt.strftime("%F %R").alias("When (UTC)"),
         Decision=pl.concat_str(action, subject, separator="\n", ignore_nulls=True),
         By=clip(col("who")),
-        Reference=pl.concat_str(clip(col("references")), "Ids: " + clip(ids), separator="\n", ignore_nulls=True),
+        Reference=pl.concat_str(clip(col("references")), ids, separator="\n", ignore_nulls=True),
         Currency=clip(col("currency")),
         Source="source_amount",
         Target="target_amount",
         Difference="difference",
-        Reason=clip(col("why"), MAX_REASON_CHARACTERS),
+        Reason=pl.concat_str(clip(col("why"), MAX_REASON_CHARACTERS), account, separator="\n", ignore_nulls=True),
     )
     return Table.of(shown, ["No.", "When (UTC)", "Decision"])
 

@@ -25,7 +25,7 @@ def store(tmp_path_factory):
     store.add(ledger("young YOUNG 7 50"), as_of=day(50))
     fee = store.exceptions.filter(id="fee").collect()["case_id"].item()
     store.write_off(fee, why="<b>bank fee</b>", who="=treasury")
-    store.match("hand", "t3", why="mistyped reference", who="treasury")
+    store.match("hand", "t3", why="mistyped reference", who="treasury", account="4730")
     return store
 
 
@@ -38,7 +38,7 @@ def test_the_page_has_ageing_decisions_and_all_of_the_difference(page_of, store)
     assert listed(page) == ["old", "new"]
     assert "50 days old" in lines(page, "#list")[0]
     match, write_off = lines(page, "#decisions")
-    assert match.endswith("treasury H1, H2 Ids: hand, t3 EUR 70.00 68.00 -2.00 mistyped reference")
+    assert match.endswith("treasury H1, H2 Ids: hand, t3 EUR 70.00 68.00 -2.00 mistyped reference Account: 4730")
     assert write_off.endswith("Written off case #4 =treasury FEE Ids: fee, t2 EUR 100.00 99.00 -1.00 <b>bank fee</b>")
     assert texts(page, "#verdict li")[1:] == ["1 pending row, for which a partner may still come", "2 rows written off"]
 
