@@ -69,7 +69,7 @@ def summarize_cases(
         first_date=col("date").min(),
         last_date=col("date").max(),
         references=col("reference").first(),
-        recon_is_mixed=(col("currency").n_unique() > 1) | (col("key").n_unique() > 1),
+        recon_is_mixed=pl.any_horizontal(col(name).ne_missing(col(name).first()).any() for name in ("currency", "key")),
     )
     # Joining text is slow, so it is done only for the few cases that have several currencies or keys.
     mixed = exceptions.join(cases.filter("recon_is_mixed"), on="case_id", how="semi", maintain_order="left")

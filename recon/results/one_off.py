@@ -87,6 +87,10 @@ class MemoryTables(RunTables):
     def table(self, name: TableName, columns: Sequence[str] | None = None) -> pl.LazyFrame:
         return self._result.table(name, columns)
 
+    def case_table(self) -> pl.LazyFrame:
+        """A sink would stream the query, which takes three times as long for rows that are in memory already."""
+        return super().case_table().collect(engine="in-memory").lazy()
+
     def table_to_write(self, name: str) -> tuple[pl.LazyFrame, Mapping[str, pl.DataType]]:
         if name not in ROW_TABLES:
             return super().table_to_write(name)
