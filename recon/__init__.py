@@ -3,7 +3,7 @@
 Importing recon runs no Polars query and starts no thread, so a process may still fork afterwards.
 """
 
-from recon.api import classify, diagnose, explain, reconcile, report
+from recon.api import balances, classify, diagnose, explain, journal, reconcile, report
 from recon.connectors.postgres import Postgres
 from recon.errors import ReconError
 from recon.feeds.feed import Feed
@@ -46,9 +46,11 @@ __all__ = [
     "Store",
     "Subset",
     "__version__",
+    "balances",
     "classify",
     "diagnose",
     "explain",
+    "journal",
     "reconcile",
     "report",
 ]

@@ -1,6 +1,7 @@
 """The public calls: `reconcile` and `classify`, and `report`, `explain` and `diagnose` for working the exceptions.
 
-The last three take a `Result`, a `Store`, or the path of an output folder, a store or a job file.
+Those three, and `balances` and `journal` for a period's end, take a `Result`, a `Store`, or the path of an output
+folder, a store or a job file.
 """
 
 import os
@@ -8,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import date
 
 import polars as pl
 
@@ -31,10 +33,13 @@ from recon.reports.explain import Explanation
 from recon.reports.explain import explain as explain_tables
 from recon.reports.findings import Finding
 from recon.reports.report import Report, write_report
+from recon.results.balances import Statement, find_last_day
+from recon.results.journal import build_journal
 from recon.results.one_off import FolderTables
 from recon.results.result import Result
 from recon.results.tables import Tables
 from recon.schema import SIDES, TAGS, Side
+from recon.store.days import parse_day
 from recon.store.store import Store
 
 
@@ -161,6 +166,33 @@ def diagnose(what: object) -> list[Finding]:
     """Return the causes that many breaks share, each with its count and the setting that mends it."""
     with open_tables(what) as tables:
         return diagnose_tables(tables)
+
+
+def balances(what: object, through: date | str | None = None) -> pl.LazyFrame:
+    """Return the reconciliation statement at the end of a day, with one row for each `by` scope and currency.
+
+        target_balance + in_transit + outstanding = source_balance + unbooked + absorbed + unexplained
+
+    Args:
+        through: Only rows dated up to this day count. By default it is a store's day, or else the last row's.
+    """
+    day = None if through is None else parse_day(through, "through")
+    with open_tables(what) as tables:
+        return Statement.of(tables, day or find_last_day(tables)).balances().lazy()
+
+
+def journal(what: object, through: date | str | None = None, *, bank_account: str | None = None) -> pl.LazyFrame:
+    """Return balanced entries for the write-offs and the differences in matches, from the close before up to a day.
+
+    Args:
+        through: As for `balances`.
+        bank_account: The bank's account in the general ledger. By default it is the `by` scope, or else `bank`.
+    """
+    day = None if through is None else parse_day(through, "through")
+    if not isinstance(bank_account, str | None):
+        raise ReconError(f"bank_account must be text, not {bank_account!r}.")
+    with open_tables(what) as tables:
+        return build_journal(tables, day or find_last_day(tables), bank_account).lazy()
 
 
 @contextmanager

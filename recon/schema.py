@@ -36,6 +36,10 @@ VALID: tuple[Status, ...] = ("matched", *UNMATCHED)
 CURRENT: tuple[Status, ...] = (*VALID, "rejected")
 STATUSES: tuple[Status, ...] = (*CURRENT, "replaced")
 
+MANUAL = "manual"  # The rule of a match that a person has made.
+BOOKED = "booked_difference"  # The rule of a match that the books have completed, by booking its difference.
+FIXED_RULES = (MANUAL, BOOKED)  # Their matches rest on a person's word, so no rule decides them again.
+
 TableName = Literal["matches", "exceptions", "rejected", "summary"]
 ROW_TABLES: tuple[TableName, ...] = ("matches", "exceptions", "rejected")
 TABLES: tuple[TableName, ...] = (*ROW_TABLES, "summary")

@@ -4,7 +4,7 @@ import argparse
 import signal
 from collections.abc import Sequence
 
-from recon.cli import commands, store_commands
+from recon.cli import commands, period_commands, store_commands
 from recon.cli.output import EXIT_FAILED, configure_streams, print_error
 from recon.errors import ReconError
 from recon.version import __version__
@@ -40,6 +40,21 @@ _COMMANDS = {
         "Match rows by hand, undo a match, write off, accept or reopen a case; or show the log.",
         store_commands.add_decide_arguments,
         store_commands.decide,
+    ),
+    "balances": (
+        "Show the reconciliation statement: from the bank's balance to the books', for each account.",
+        period_commands.add_balances_arguments,
+        period_commands.print_balances,
+    ),
+    "journal": (
+        "Give the entries for write-offs and absorbed differences, as CSV.",
+        period_commands.add_journal_arguments,
+        period_commands.write_journal,
+    ),
+    "close": (
+        "Fix a store's balances and matches through a day, or reopen that period.",
+        period_commands.add_close_arguments,
+        period_commands.close_period,
     ),
     "runs": (
         "Show the records of a store's runs.",

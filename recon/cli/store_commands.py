@@ -9,6 +9,7 @@ from recon.display import escape_controls, format_count
 from recon.jobs.job import Job, open_store
 from recon.schema import SIDES
 from recon.store.decisions import Decision
+from recon.store.periods import describe_late_changes
 
 # The actions that concern one match or one case, each with the field of Decision that names it, and its help.
 _ACTIONS_BY_NUMBER = {
@@ -156,4 +157,8 @@ def verify_store(options: argparse.Namespace) -> int:
         return EXIT_FAILED
     rows = int(store.summary.collect()["rows"].sum())
     print(f"The proof holds over {format_count(rows, 'row')}, and every file is sound.")
+    for period in store.periods:
+        print(f"The close through {period.through} holds. Its digest is {period.digest}.")
+    if store.periods and (changes := store.tables().changes_since(store.periods[-1])).height:
+        print(escape_controls(describe_late_changes(changes, store.periods[-1].through)))
     return EXIT_DONE

@@ -19,7 +19,7 @@ from recon.matching.series import Series
 from recon.matching.similar import Similar, SimilarGroup
 from recon.matching.subset import Subset
 from recon.options import build_options, check_keys
-from recon.schema import ALL_TYPES, SET_ASIDE
+from recon.schema import ALL_TYPES, FIXED_RULES, SET_ASIDE
 
 DEFAULT_RULES: tuple[Rule, ...] = (
     Series(days=3, name="series"),
@@ -71,7 +71,7 @@ def rules_from(rules: Sequence[Rule] | str | None) -> tuple[Rule, ...]:
         for number, rule in enumerate(rules, 1)
     ]
     # Rule names and types share the `outcome` column of the summary.
-    taken: set[str | None] = {*ALL_TYPES, *SET_ASIDE, "rejected", "filtered", "manual"}
+    taken: set[str | None] = {*ALL_TYPES, *SET_ASIDE, "rejected", "filtered", *FIXED_RULES}
     for rule in named:
         if rule.name in taken:
             raise ReconError(f"The name {rule.name!r} is taken, by another rule or by an outcome. Choose another.")

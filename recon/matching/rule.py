@@ -92,6 +92,7 @@ class Rule(ABC):
         link: Puts the rows into one case instead of matching them.
         where: Limits the rows that the rule sees: an expression or SQL text, which holds for each side that has its
             columns, or a table with one for `source`, for `target` or for each.
+        account: The account of the general ledger to which `recon.journal` books what its matches differ by.
     """
 
     # Job files and stores call a rule by its kind, and its options by the names of its fields. Neither may change.
@@ -103,6 +104,7 @@ class Rule(ABC):
     on: On | Sequence[On] | None = None
     link: bool = False
     where: Where | None = None
+    account: str | None = None
 
     def __post_init__(self) -> None:
         validate_options(self)

@@ -17,7 +17,7 @@ from recon.matching.reversal import Reversal
 from recon.matching.rule import Rule
 from recon.reports.wording import TYPE_MEANINGS, flatten_decisions
 from recon.results.tables import RowsByTable, Tables
-from recon.schema import OTHER_SIDE, SIDES, TYPES
+from recon.schema import BOOKED, MANUAL, OTHER_SIDE, SIDES, TYPES
 
 MAX_ITEMS = 10  # This many cases are explained, and as many matches.
 MAX_ROWS_PRINTED = 30
@@ -178,7 +178,7 @@ def _explain_match(rules: Sequence[Rule], rows: pl.DataFrame) -> Item:
         position = names.index(name)
         verdicts = {str(rule.name): _ask_why_not(rule, rows) for rule in rules[:position]}
         verdicts[name] = f"matched: {rules[position]!r}"[:200]
-    maker = "by hand" if name == "manual" else f"by the rule {name}"
+    maker = {MANUAL: "by hand", BOOKED: "when the source booked its difference"}.get(name, f"by the rule {name}")
     headline = f"Match {id}: made {maker}.{_describe_difference(rows)}"
     return Item(kind="match", id=id, outcome=name, headline=headline, rows=rows, rules=verdicts)
 

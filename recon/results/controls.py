@@ -1,8 +1,9 @@
 """The controls that look across a side's files, and the words for all controls."""
 
 import itertools
+import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from decimal import Decimal
 from typing import Any
@@ -11,7 +12,7 @@ import polars as pl
 from polars import col
 
 from recon.display import format_count, format_value
-from recon.schema import SIDE, SIDES, Side, control_columns
+from recon.schema import SIDE, SIDES, Dtypes, Side, control_columns
 
 Statement = dict[str, Any]  # A row of `balance_columns`.
 Check = tuple[Statement, str | None, Decimal, Decimal]  # Whose it is, its currency, what is stated and what is found.
@@ -55,6 +56,26 @@ def list_opening_balances(balances: pl.DataFrame) -> pl.DataFrame:
     rows = given + [it for it in firsts if not any(_covers(each, it) for each in given)]
     found = pl.DataFrame(rows, balances.schema)
     return found.select("account", "currency", *by, date="first_day", amount="opening")
+
+
+def list_closing_balances(balances: pl.DataFrame, through: date) -> pl.DataFrame:
+    """Return each account's last closing balance up to a day. It is null for an account that has none to go on from."""
+    rows = []
+    for statements in _sort_by_account(balances):
+        ended = [it for it in statements if (it["last_day"] or date.max) <= through]
+        last, later = (ended or statements)[-1], statements[len(ended) :]
+        is_final = last["basis"] == "statement" or not any(_overlap(last, it) for it in later)
+        rows.append(last if ended and is_final and last["basis"] != "guess" else last | {"closing": None})
+    by = [name for name in balances.columns if name.startswith("by ")]
+    return pl.DataFrame(rows, balances.schema).select("account", "currency", *by, date="last_day", amount="closing")
+
+
+def balances_to_json(balances: Mapping[Side, pl.DataFrame | None]) -> str:
+    return json.dumps({side: it.cast(pl.String).to_dicts() for side, it in balances.items() if it is not None})
+
+
+def balances_from_json(text: str, side: Side, columns: Dtypes) -> pl.DataFrame:
+    return pl.DataFrame(json.loads(text).get(side, []), dict.fromkeys(columns, pl.String)).cast(pl.Schema(columns))
 
 
 def _list_given(balances: pl.DataFrame) -> list[Statement]:

@@ -17,10 +17,10 @@ from recon.feeds.reader import FeedRows
 from recon.parallel import cached
 from recon.results.cases import ANNOTATIONS
 from recon.results.config import RunConfig
-from recon.results.controls import fail_as_empty, gather_controls
-from recon.results.parquet import CONFIG_KEY
+from recon.results.controls import balances_from_json, fail_as_empty, gather_controls
+from recon.results.parquet import BALANCES_KEY, CONFIG_KEY
 from recon.results.tables import Tables
-from recon.schema import ROW_TABLES, SIDE, SIDES, TABLES, Side, Status, TableName, make_group_id
+from recon.schema import ROW_TABLES, SIDE, SIDES, TABLES, Side, Status, TableName, balance_columns, make_group_id
 from recon.scratch import ScratchFolder, scan_own_files
 
 _STATUS_OF: dict[TableName, Status] = {"matches": "matched", "exceptions": "open", "rejected": "rejected"}
@@ -175,6 +175,11 @@ class FolderTables(Tables):
     def controls(self) -> pl.DataFrame:
         path = self._folder / "controls.parquet"
         return scan_own_files(path).collect() if path.is_file() else super().controls
+
+    def stated_balances(self, side: Side) -> pl.DataFrame | None:
+        path = self._folder / "controls.parquet"
+        text = pl.read_parquet_metadata(path).get(BALANCES_KEY) if path.is_file() else None
+        return None if text is None else balances_from_json(text, side, balance_columns(self.scale, self.by))
 
     def annotations(self) -> pl.DataFrame:
         path = self._folder / "cases.parquet"

@@ -15,9 +15,19 @@ from recon.errors import LIBRARY_ERRORS, ReconError, first_line, translate_error
 from recon.options import validate_options
 from recon.parallel import parallel_map
 from recon.paths import check_apart, hide_secrets, is_url, normalize_location, redact_url
-from recon.results.parquet import CONFIG_KEY, DEFAULT_COMPRESSION, RUN_KEY, TABLE_KEY, Compression, write_parquet
+from recon.results.controls import balances_to_json
+from recon.results.parquet import (
+    BALANCES_KEY,
+    CONFIG_KEY,
+    DEFAULT_COMPRESSION,
+    RUN_KEY,
+    TABLE_KEY,
+    Compression,
+    write_parquet,
+)
 from recon.results.parts import Part, holds_only_parts, reuse_part
 from recon.results.tables import Tables
+from recon.schema import SIDES
 from recon.scratch import ScratchFolder
 from recon.stages import timed_stage
 
@@ -130,6 +140,8 @@ class ParquetSink:
         metadata = {TABLE_KEY: name, **(marks or {})}
         if name == "summary" and tables.config is not None:
             metadata[CONFIG_KEY] = tables.config.to_json()
+        if name == "controls":
+            metadata[BALANCES_KEY] = balances_to_json({side: tables.stated_balances(side) for side in SIDES})
         rows, schema = tables.table_to_write(name)
         write_parquet(
             rows, path, schema, compression=self.compression, metadata=metadata, storage_options=self.storage_options

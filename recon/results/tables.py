@@ -25,6 +25,7 @@ from recon.parallel import cached, parallel_map
 from recon.results.cases import ANNOTATIONS, list_row_columns, summarize_cases
 from recon.results.config import FeedConfig, RunConfig
 from recon.results.controls import list_opening_balances
+from recon.results.periods import ClosedPeriod
 from recon.schema import (
     ROW_TABLES,
     SIDE,
@@ -92,6 +93,19 @@ class Tables(ABC):
     def decisions(self) -> pl.DataFrame | None:
         """A store's log of decisions."""
         return None
+
+    @property
+    def periods(self) -> Sequence[ClosedPeriod]:
+        """A store's closed periods, the earliest first."""
+        return ()
+
+    def at_close(self, period: ClosedPeriod) -> "Tables":
+        """Return the tables as they stood when one of their periods was closed."""
+        raise NotImplementedError
+
+    def changes_since(self, period: ClosedPeriod) -> pl.DataFrame:
+        """Return the rows of a closed period, or an earlier one, that are not as they were at its close."""
+        raise NotImplementedError
 
     def annotations(self) -> pl.DataFrame:
         """Return the `owner` and the latest `comment` of each `case_id` to which people have given one."""
@@ -226,6 +240,15 @@ class Tables(ABC):
             return rows if "open" in statuses else rows.clear()
         rows = self.table("exceptions").filter(col("status").is_in(statuses))
         return rows if columns is None else rows.select(columns)
+
+    def unmatched(self, statuses: Sequence[Status], after: date | None = None) -> pl.LazyFrame:
+        """Return the unmatched rows of some statuses: all of them, or those dated after a day."""
+        rows = self.exceptions(statuses=statuses)
+        return rows if after is None else rows.filter(col("date") > after)
+
+    def matches_after(self, day: date, columns: Sequence[str]) -> pl.LazyFrame:
+        """Return the legs that are dated after a day. `columns` must include `date`."""
+        return self.table("matches", columns).filter(col("date") > day)
 
     def undecided(self, columns: Sequence[str] | None = None) -> pl.LazyFrame:
         """Return the rows that could still be matched."""

@@ -17,7 +17,7 @@ from recon.parallel import parallel_map
 from recon.schema import DECIDED, SIDES, UNDECIDED, Side
 from recon.store.index import LookupKeys
 from recon.store.ranges import Ranges
-from recon.store.schema import MANUAL, StoredTable
+from recon.store.schema import StoredTable
 from recon.store.segments import IS_BEYOND_REACH
 from recon.store.state import StoreState
 
@@ -129,7 +129,7 @@ class _Search:
         first_days = rows["date"].fill_null(self._state.metadata.day).to_physical() - reach
         keys = LookupKeys(rows["key"], first_days)
         self._asked.setdefault("key", []).append(keys.values)
-        is_provisional = (col("rule") != MANUAL) & ~col(IS_BEYOND_REACH).fill_null(False)
+        is_provisional = self._state.metadata.is_provisional & ~col(IS_BEYOND_REACH).fill_null(False)
         if self._request.mode != "run":
             is_provisional &= col("rule").cast(pl.String).is_in([rule.name for rule in self._settings.rules])
 
@@ -153,6 +153,7 @@ class _Search:
         days, window = dates.drop_nulls().unique().to_physical().to_numpy(), widest_window(rules)
         if rules and len(days):
             is_theirs = col("rule").cast(pl.String).is_in([rule.name for rule in rules])
+            is_theirs &= self._state.metadata.is_provisional
             near = ("date", Ranges.of(days - window, days + window))
             for side in SIDES:
                 self._add(side, self._state.search(side, ["matched"], is_theirs, near))

@@ -28,6 +28,7 @@ from recon.schema import CURRENT, Side
 from recon.store.catalogue import DATA, INDEX, Catalogue, StoredFile, is_stored_name, sync
 from recon.store.changeset import KEPT_SINCE, Changeset, DeliveredFile, Entries
 from recon.store.files import FileWriter
+from recon.store.row_checksum import count_row_checksum
 from recon.store.schema import PAST_STATUS, SINCE, UNTIL, StoredTable
 from recon.store.segments import ADDRESS, SegmentedTable
 from recon.store.state import StoreState, conform_entries
@@ -73,6 +74,9 @@ class Transaction:
     def repair(self) -> None:
         """Write anew the index files that are missing, known to be damaged, or made with another hash."""
         self._change_tables(self._writer.repair)
+        if self.state.totals.row_checksum is None:
+            totals = dataclasses.replace(self.state.totals, row_checksum=count_row_checksum(self.state.scan))
+            self.state = dataclasses.replace(self.state, totals=totals)
 
     def merge_indexes(self) -> None:
         self._change_tables(self._writer.merge_indexes)

@@ -17,13 +17,13 @@ from recon.engine.settings import Settings
 from recon.errors import ReconError
 from recon.options import build_options, validate_options
 from recon.results.cases import summarize_cases
-from recon.schema import DECIDED, SIDE, SIDES, UNDECIDED, Status, as_money
+from recon.schema import DECIDED, MANUAL, SIDE, SIDES, UNDECIDED, Status, as_money
 from recon.store.affected import BySide, RematchRequest
 from recon.store.changeset import Changeset, Entries
 from recon.store.index import LookupKeys
 from recon.store.metadata import Metadata
 from recon.store.rematch import rematch
-from recon.store.schema import CASE_RUN, MANUAL
+from recon.store.schema import CASE_RUN
 from recon.store.state import StoreState
 from recon.store.tables import parse_ids
 
@@ -279,7 +279,7 @@ class _AlikeDecisions:
         found = found.sort(_NUMBER).drop(_NUMBER).with_columns(pl.selectors.decimal().cast(pl.String))
         made = {"action": self.action, "at": datetime.now(UTC).isoformat(), "run": self.state.metadata.run}
         return [
-            {**made, "who": decision.who or _login_name(), "why": decision.why, "account": decision.account, **its_rows}
+            {**made, "who": decision.who or login_name(), "why": decision.why, "account": decision.account, **its_rows}
             for decision, its_rows in zip(self.decisions.values(), found.to_dicts(), strict=True)
         ]
 
@@ -322,7 +322,7 @@ def _both_sides(rows: BySide, *columns: str | pl.Expr) -> pl.DataFrame:
     return pl.concat([rows[side].select(*columns).with_columns(side=pl.lit(side, SIDE)) for side in SIDES])
 
 
-def _login_name() -> str:
+def login_name() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):

@@ -10,7 +10,8 @@ from typing import Any
 import polars as pl
 
 from recon.results.config import FeedConfig, RunConfig
-from recon.schema import SIDE, SIDES, Side, make_group_id
+from recon.results.periods import ClosedPeriod
+from recon.schema import FIXED_RULES, SIDE, SIDES, Side, make_group_id
 from recon.store.schema import StoreSchema
 
 BLOCKED_PAIRS = {"side": SIDE, "row": pl.Int64(), "group": pl.Int64()}
@@ -50,6 +51,7 @@ class Metadata:
     schema: StoreSchema = field(default_factory=StoreSchema)
     blocked_pairs: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=BLOCKED_PAIRS))  # Undone matches.
     rates: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=RATES))  # By the number of their rule.
+    periods: Sequence[ClosedPeriod] = ()  # Those that are closed, the earliest first.
     controls: Mapping[str, pl.DataFrame] = field(default_factory=dict)  # By their stored names. See `controls.py`.
 
     @classmethod
@@ -61,6 +63,7 @@ class Metadata:
         return cls(
             **{name: stored[key] for key, name in _STORED.items() if key in stored},
             schema=StoreSchema(stored["meaning"]["scale"], stored["meaning"]["by"], rows, evidence, findings),
+            periods=[ClosedPeriod.from_stored(it) for it in stored.get("periods", ())],
             blocked_pairs=frames["apart"],
             rates=frames.get("rates", pl.DataFrame(schema=RATES)),
             controls={name: frame for name, frame in frames.items() if name.startswith("controls/")},
@@ -76,7 +79,23 @@ class Metadata:
         if self.rates.height:
             frames["rates"] = self.rates
         frames |= self.controls
-        return json.dumps({key: getattr(self, name) for key, name in _STORED.items()}).encode(), frames
+        stored = {key: getattr(self, name) for key, name in _STORED.items()}
+        if self.periods:
+            stored["periods"] = [it.to_stored() for it in self.periods]
+        return json.dumps(stored).encode(), frames
+
+    @property
+    def is_closed_leg(self) -> pl.Expr:
+        """Mark the entries that are dated in a closed period, and are still in the match that they were closed in."""
+        if not self.periods:
+            return pl.lit(False)
+        last = self.periods[-1]
+        return pl.col("match_id").is_not_null() & (pl.col("date") <= last.through) & (pl.col("run") <= last.run)
+
+    @property
+    def is_provisional(self) -> pl.Expr:
+        """Mark the legs that the rules may decide again. One such leg brings its whole match with it."""
+        return ~pl.col("rule").is_in(FIXED_RULES) & ~self.is_closed_leg
 
     @property
     def day(self) -> date:

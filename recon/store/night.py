@@ -34,6 +34,7 @@ from recon.scratch import ScratchFolder, remove_abandoned
 from recon.stages import timed_stage
 from recon.store import tie_out
 from recon.store.affected import RematchRequest
+from recon.store.bookings import plan_bookings
 from recon.store.bulk import TYPICAL_ROW_BYTES, stage_in_partitions
 from recon.store.changeset import Changeset
 from recon.store.commit import Transaction
@@ -43,7 +44,6 @@ from recon.store.days import choose_day
 from recon.store.delivery import Delivery, DeliveryFinder
 from recon.store.plan import Night, note_rules, plan_changes
 from recon.store.rematch import rematch
-from recon.store.schema import MANUAL
 
 MAX_LINES_LISTED = 20
 _VERSION_COUNTS = ("rows_new", "rows_corrected", "rows_redelivered", "rows_outdated", "rows_rejected", "rows_withdrawn")
@@ -87,6 +87,9 @@ def stage_night(transaction: Transaction, options: NightOptions, record: RunReco
         deliveries = [stager.tie_out(delivery) for delivery in night.deliveries]
         if options.rematch:
             stager.rematch_all()
+        with timed_stage("store"):
+            if (cleared := plan_bookings(transaction.before, transaction.state)) is not None:
+                transaction.stage(cleared)
         stager.close(deliveries, record)
     return [path for delivery in deliveries for path in delivery.inbox.paths.values()]
 
@@ -165,7 +168,7 @@ class _Stager:
         elif peak_bytes(size) > budget.max_pass:
             passes = budget.count_partitions(size)
         for number in range(passes):
-            is_due = (col("rule") != MANUAL) & (col("key").hash() % passes == number)
+            is_due = state.metadata.is_provisional & (col("key").hash() % passes == number)
             matches = [state.read(side, ["matched"], is_due, ["match_id"])["match_id"].unique() for side in SIDES]
             request = RematchRequest(matches=matches, everything=number == 0)
             self._transaction.stage(rematch(self._transaction.state, settings, request))

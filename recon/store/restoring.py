@@ -5,12 +5,12 @@ import dataclasses
 import polars as pl
 from polars import col
 
-from recon.schema import DECIDED, SIDE, SIDES, VALID, Side
+from recon.schema import DECIDED, FIXED_RULES, SIDE, SIDES, VALID, Side
 from recon.store.affected import BySide, RematchRequest
 from recon.store.changeset import Changeset, split_by_status
 from recon.store.index import LookupKeys
 from recon.store.ranges import Ranges
-from recon.store.schema import MANUAL, PAST_STATUS, SINCE, UNTIL, WITHDRAWN
+from recon.store.schema import PAST_STATUS, SINCE, UNTIL, WITHDRAWN
 from recon.store.state import StoreState
 from recon.store.verdicts import DECISIVE
 from recon.store.versions import is_decided
@@ -63,7 +63,7 @@ def _find_ended_decisions(state: StoreState, returned: BySide) -> BySide:
         last = history.drop_nulls(WITHDRAWN).sort(SINCE).unique("row", keep="last")
         withdrawals.append(last.select(col(SINCE).alias(UNTIL), "match_id", "case_id"))
     groups = pl.concat(withdrawals)
-    was_decided = col(PAST_STATUS).is_in(DECIDED) | col("rule").eq_missing(MANUAL)
+    was_decided = col(PAST_STATUS).is_in(DECIDED) | col("rule").is_in(FIXED_RULES).fill_null(False)
     return {
         side: state.search(side, ["past"], was_decided, (UNTIL, Ranges.of(groups[UNTIL])))
         .join(groups, on=_DECISION, how="semi", nulls_equal=True)

@@ -17,6 +17,7 @@ from recon.store.commit import Transaction, open_transaction
 from recon.store.compatibility import check_debits, describe_unknown_columns
 from recon.store.days import parse_day
 from recon.store.night import NightOptions, stage_night
+from recon.store.periods import describe_changes_to_closed
 from recon.store.rematch import count_grace_days
 from recon.store.run_log import RunLog
 from recon.store.tables import StoreTables
@@ -89,4 +90,6 @@ class IncrementalRun(NightOptions):
         monitor.check_silence(transaction.state.metadata.last_delivery_days)
         for message in describe_unknown_columns(transaction.before, transaction.state, self.settings):
             monitor.alert("columns", message)
+        for message in describe_changes_to_closed(transaction.before, transaction.state):
+            monitor.alert("closed", message)
         return inputs

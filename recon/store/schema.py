@@ -18,7 +18,6 @@ from recon.schema import CURRENCY, CURRENT, REJECTION, SIDES, STATUSES, TYPE, Dt
 
 StoredTable = Status | Literal["unused", "past"]
 STORED_TABLES: tuple[StoredTable, ...] = (*STATUSES, "unused", "past")
-MANUAL = "manual"  # The rule of a match that a person has made.
 
 # The names of columns in stored files. They must never change.
 VERSION = "_version"  # The feed's watermark as an integer, which orders the versions of a row.

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -92,6 +93,11 @@ class Segment:
         self.file.check(home)
         path, stored = home / self.file.name, stored_dtypes(schema)
         return pl.scan_parquet(path, schema=stored, missing_columns="insert", extra_columns="ignore", glob=False)
+
+
+def to_days(day: date) -> int:
+    """Return a day as the bounds of `date` hold it."""
+    return (day - date(1970, 1, 1)).days
 
 
 def describe_bounds(entries: pl.DataFrame) -> str:

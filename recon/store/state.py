@@ -5,6 +5,7 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 import polars as pl
 
@@ -84,6 +85,19 @@ class StoreState:
                 it: dataclasses.replace(table, schema=metadata.schema.columns(*it)) for it, table in tables.items()
             }
         return dataclasses.replace(self, metadata=metadata, tables=tables, planned=self.planned.then(changes))
+
+    def narrow(self, column: str, least: int | None = None, greatest: int | None = None) -> Self:
+        """Leave out the segments that have no value of a bounded column within some limits. This is only for `scan`."""
+
+        def overlaps(segment: Segment) -> bool:
+            low, high = segment.bounds_of(column)
+            return (least is None or least <= high) and (greatest is None or low <= greatest)
+
+        tables = {
+            place: dataclasses.replace(table, segments=list(filter(overlaps, table.segments)))
+            for place, table in self.tables.items()
+        }
+        return dataclasses.replace(self, tables=tables)
 
     @property
     def schema(self) -> StoreSchema:

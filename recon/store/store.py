@@ -1,7 +1,8 @@
 """`recon.Store`: what nightly runs have built up, to read, to add to and to decide on."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
 from numbers import Integral
@@ -19,15 +20,17 @@ from recon.monitoring.alerts import Alerts
 from recon.monitoring.record import RunRecord
 from recon.paths import to_path
 from recon.references import normalize_references
+from recon.results.periods import ClosedPeriod
 from recon.schema import SIDES, Side, TableName
 from recon.store.backup import back_up
 from recon.store.catalogue import CATALOGUE, Catalogue
 from recon.store.changes import scan_changes
-from recon.store.commit import open_transaction
+from recon.store.commit import Transaction, open_transaction
 from recon.store.days import parse_day
 from recon.store.decisions import Decision, parse_decisions, plan_decisions
 from recon.store.looks import Looks
 from recon.store.past import PastState, find_commit, load_past
+from recon.store.periods import Signature, check_matches_stand, find_edited_inputs, plan_close, plan_reopening
 from recon.store.run import IncrementalRun
 from recon.store.run_log import RunLog
 from recon.store.state import StoreState
@@ -132,6 +135,11 @@ class Store:
         return self.tables().decisions.lazy()
 
     @property
+    def periods(self) -> list[ClosedPeriod]:
+        """The periods that are closed, the earliest first."""
+        return list(self.tables().periods)
+
+    @property
     def as_of(self) -> date:
         """The last run's day, which `status` and `age_days` are for."""
         return self.tables().as_of
@@ -153,7 +161,8 @@ class Store:
     def verify(self) -> list[str]:
         """Read every file and count every row. Returns what is wrong: nothing, for a sound store."""
         with self._catalogue.translate_errors():
-            return find_faults(self.tables().state)
+            state = self.tables().state
+            return [*find_faults(state), *find_edited_inputs(state)]
 
     def backup(self, folder: str | os.PathLike[str]) -> "Store":
         """Copy the store into a new folder, also while a run is going, and return the copy. It has passed `verify`."""
@@ -258,19 +267,53 @@ class Store:
             raise ReconError("decisions must be a list of recon.Decision, a DataFrame, or the path of a file.")
         if not listed:
             raise ReconError("There is no decision to make: no row has an action.")
+        with self._change() as transaction:
+            runs = looks.find_runs(listed) if run is None else [run] * len(listed)
+            seen = [replace(it, run=last) if it.run is None else it for it, last in zip(listed, runs, strict=True)]
+            changes = plan_decisions(transaction.state, seen)
+            check_matches_stand(transaction.state, changes)
+            transaction.stage(changes)
+            transaction.compact()
+            first = transaction.commit()
+        return read_decisions(transaction.state, first).head(len(listed))
+
+    def close(
+        self, through: date | str, *, who: str | None = None, approved_by: str | None = None, why: str = "Period end"
+    ) -> ClosedPeriod:
+        """Fix the balances and the matches up to a day. Whatever changes there later counts in the next open period.
+
+        Args:
+            through: The period's last day.
+            who: The person who has prepared it; by default, the user's login name.
+            approved_by: The person who has approved it, who must be someone else.
+        """
+        day = parse_day(through or "", "through")
+        with self._change() as transaction:
+            transaction.stage(plan_close(transaction.state, day, Signature(who, approved_by, why)))
+            transaction.commit()
+        return transaction.state.metadata.periods[-1]
+
+    def reopen_period(
+        self, through: date | str, *, why: str, who: str | None = None, approved_by: str | None = None
+    ) -> None:
+        """Open the last closed period again. Its close stays in the log, with its figures."""
+        day = parse_day(through or "", "through")
+        with self._change() as transaction:
+            transaction.stage(plan_reopening(transaction.state, day, Signature(who, approved_by, why)))
+            transaction.commit()
+
+    @contextmanager
+    def _change(self) -> Iterator[Transaction]:
+        """Lock the store for a decision."""
+        self._check_is_present()
         self._catalogue.query("SELECT 1")  # Where there is no store, say so before making a lock file.
         with (
             self._catalogue.lock(),
             open_transaction(self._catalogue) as transaction,
             self._catalogue.translate_errors(),
         ):
-            runs = looks.find_runs(listed) if run is None else [run] * len(listed)
-            seen = [replace(it, run=last) if it.run is None else it for it, last in zip(listed, runs, strict=True)]
             transaction.repair()
-            transaction.stage(plan_decisions(transaction.state, seen))
-            transaction.compact()
-            first = transaction.commit()
-        return read_decisions(transaction.state, first).head(len(listed))
+            yield transaction
 
     def _watch(self, name: TableName) -> pl.LazyFrame:
         tables = self.tables()

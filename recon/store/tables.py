@@ -12,13 +12,16 @@ from recon.monitoring.record import RunRecord
 from recon.parallel import cached
 from recon.results.config import RunConfig
 from recon.results.controls import gather_controls
+from recon.results.periods import ClosedPeriod
 from recon.results.tables import Audit, RowsByTable, Tables
 from recon.schema import KEPT, ROW_TABLES, SIDES, UNMATCHED, Dtypes, Side, Status, TableName, as_money, money
 from recon.store.controls import read_stored
 from recon.store.index import LookupKeys
+from recon.store.late_changes import find_late_changes
 from recon.store.past import PastState, load_past, read_commits
 from recon.store.run_log import RunLog, records_to_frame
 from recon.store.schema import WITHDRAWN
+from recon.store.segments import to_days
 from recon.store.state import StoreState
 
 _STATUSES_OF: dict[str, Sequence[Status]] = {
@@ -128,6 +131,33 @@ class StoreTables(Tables):
     @property
     def has_statuses(self) -> bool:
         return True
+
+    @property
+    def periods(self) -> Sequence[ClosedPeriod]:
+        return self.state.metadata.periods
+
+    def at_close(self, period: ClosedPeriod) -> "StoreTables":
+        if period.commit == self.state.metadata.commit:
+            return self
+        return StoreTables(load_past(self.state.catalogue, period.commit))
+
+    def changes_since(self, period: ClosedPeriod) -> pl.DataFrame:
+        return find_late_changes(self.state, period.through, period.commit)
+
+    def unmatched(self, statuses: Sequence[Status], after: date | None = None) -> pl.LazyFrame:
+        return self._scan_after("exceptions", statuses, after)
+
+    def matches_after(self, day: date, columns: Sequence[str]) -> pl.LazyFrame:
+        return self._scan_after("matches", ["matched"], day).select(columns)
+
+    def _scan_after(self, name: str, statuses: Sequence[Status], day: date | None) -> pl.LazyFrame:
+        """Open only the tables of these statuses, and of those only the segments that reach beyond the day."""
+        state = self.state if day is None else self.state.narrow("date", to_days(day) + 1)
+        places = [(side, status) for side in SIDES for status in statuses if state.may_have(side, status)]
+        scans = [(side, state.scan(side, it).with_columns(status=pl.lit(it))) for side, it in places]
+        return self._present(
+            name, [(side, it if day is None else it.filter(pl.col("date") > day)) for side, it in scans]
+        )
 
     def prove(self) -> None:
         self.state.check_files()

@@ -16,6 +16,7 @@ from recon.errors import ReconError
 from recon.parallel import parallel_map
 from recon.schema import CURRENT, SIDE, SIDES, Dtypes, Side
 from recon.store.changeset import Changeset
+from recon.store.row_checksum import update_row_checksum
 from recon.store.schema import DIGEST, StoredTable, StoreSchema
 
 # Each line of a database is one entry in one of these tables.
@@ -29,6 +30,7 @@ class RunningTotals:
     placed: Mapping[Side, Totals] = field(default_factory=dict)
     received: Mapping[Side, Totals] = field(default_factory=dict)
     checksums: Mapping[Side, Checksum] = field(default_factory=dict)  # Of the entries that came from a database.
+    row_checksum: int | None = 0  # See `row_checksum.py`. Format 1 kept none, and the next run works it out.
 
     @classmethod
     def from_stored(cls, frames: Mapping[str, pl.DataFrame], schema: StoreSchema) -> "RunningTotals":
@@ -42,7 +44,8 @@ class RunningTotals:
                 frame = frames[f"{side} delivered"].with_columns(**labels, difference=0)
                 received[side] = Totals.from_frame(frame, _received_columns(schema))
         lines = frames["checksums"].rows() if "checksums" in frames else []
-        return cls(placed, received, {side: Checksum(count, int(total)) for side, count, total in lines})
+        checksums = {side: Checksum(count, int(total)) for side, count, total in lines}
+        return cls(placed, received, checksums, frames["row checksum"].item() if "row checksum" in frames else None)
 
     def to_stored(self) -> dict[str, pl.DataFrame]:
         """Return the frames by their stored names, which must never change, and nor must their columns."""
@@ -55,6 +58,8 @@ class RunningTotals:
             lines = [(side, it.lines, Decimal(it.total)) for side, it in sorted(self.checksums.items())]
             columns = {"side": pl.String(), "lines": pl.Int64(), "total": pl.Decimal(38, 0)}
             frames["checksums"] = pl.DataFrame(lines, columns, orient="row")
+        if self.row_checksum is not None:
+            frames["row checksum"] = pl.DataFrame({"sum": [self.row_checksum]}, {"sum": pl.UInt64})
         return frames
 
     def after(self, changes: Changeset, schema: StoreSchema) -> "RunningTotals":
@@ -77,8 +82,12 @@ class RunningTotals:
         for (side, status, rows), sign in moves:
             if status in TIED_OUT and DIGEST in rows and rows[DIGEST].count():
                 checksums[side] = checksums.get(side, Checksum()).plus(Checksum.of(rows[DIGEST]), sign)
+        row_checksum = None if self.row_checksum is None else update_row_checksum(self.row_checksum, changes)
         return RunningTotals(
-            _add(self.placed, counted[: len(placed)]), _add(self.received, counted[len(placed) :]), checksums
+            _add(self.placed, counted[: len(placed)]),
+            _add(self.received, counted[len(placed) :]),
+            checksums,
+            row_checksum,
         )
 
     def combine(self, schema: StoreSchema) -> Totals:

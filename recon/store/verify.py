@@ -8,6 +8,7 @@ from recon.parallel import parallel_map
 from recon.schema import SIDES, VALID, Side
 from recon.store.catalogue import forget_checksums
 from recon.store.past import PastState
+from recon.store.periods import find_broken_closes
 from recon.store.state import StoreState
 from recon.store.tables import StoreTables
 from recon.store.tie_out import sum_digests
@@ -27,6 +28,7 @@ def find_faults(state: StoreState) -> list[str]:
         failures = [
             stored.audit().failure or stored.audit_rows().failure,
             *(find(state, side) for find in (_find_doubled_row, _find_wrong_checksum) for side in SIDES),
+            *find_broken_closes(state),
         ]
         faults += filter(None, failures)
 

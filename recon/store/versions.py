@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import polars as pl
 from polars import col
 
-from recon.schema import DECIDED, STATUSES, UNDECIDED, VALID, Side
+from recon.schema import DECIDED, FIXED_RULES, STATUSES, UNDECIDED, VALID, Side
 from recon.store.changeset import Changeset, Counts, Entries, Receipt, refresh, split_by_status
 from recon.store.delivery import Delivery
 from recon.store.identity import is_filtered, number_equal_lines, reject
 from recon.store.index import LookupKeys
-from recon.store.schema import DIGEST, IDENTITY, MANUAL, NTH, VERSION, VOIDED_BY, WITHDRAWN
+from recon.store.schema import DIGEST, IDENTITY, NTH, VERSION, VOIDED_BY, WITHDRAWN
 from recon.store.state import StoreState
 from recon.store.verdicts import (
     CONFLICT,
@@ -28,7 +28,8 @@ from recon.store.verdicts import (
     was_replaced,
 )
 
-is_decided = col("status").is_in(DECIDED) | col("rule").eq_missing(MANUAL)  # A person has put the entry where it is.
+# A person has put the entry where it is.
+is_decided = col("status").is_in(DECIDED) | col("rule").is_in(FIXED_RULES).fill_null(False)
 
 _REFUSED = ("unreadable", "reused", "conflict")
 _is_witness = col("row") < 0
@@ -168,7 +169,9 @@ class _Outcome:
 
         # A decision rests on a row's reference, amount and date. While those stay, the row stays where a person put it.
         is_reworded = pl.all_horizontal(col(name).eq_missing(col(f"recon_known_{name}")) for name in DECISIVE)
-        staying = replaced.filter(is_decided).join(corrected.filter(is_reworded), on="row", how="semi")
+        staying = replaced.filter(is_decided | self.state.metadata.is_closed_leg).join(
+            corrected.filter(is_reworded), on="row", how="semi"
+        )
         reworded = staying.drop(name for name in columns if name != "row").join(corrected.select(columns), on="row")
         changes = Changeset(
             added=[Entries(side, "replaced", replaced.with_columns(replaced_in=run)), *split_by_status(side, reworded)],

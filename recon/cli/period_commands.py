@@ -1,0 +1,102 @@
+"""The commands of a period's end: balances, journal and close. Each returns its exit code."""
+
+import argparse
+from datetime import date
+
+import polars as pl
+from polars import col
+
+from recon.api import journal, open_tables
+from recon.cli.output import EXIT_DONE
+from recon.cli.store_commands import add_store_argument
+from recon.display import escape_controls, format_count, format_table
+from recon.errors import ReconError
+from recon.jobs.job import open_store
+from recon.paths import is_url, to_path
+from recon.reports.statement import FIGURE_NAMES, describe_period, list_doubts, name_line
+from recon.results.balances import Statement, find_last_day
+from recon.results.sinks import publish_together, translate_write_errors
+
+_RESULTS_HELP = "a store, an output folder, or a job file that has been run"
+
+
+def _add_through_flag(parser: argparse.ArgumentParser, required: bool = False) -> None:
+    purpose = "the period's last day" + ("" if required else " (default: a store's day, or the last row's)")
+    parser.add_argument("--through", metavar="DATE", type=date.fromisoformat, required=required, help=purpose)
+
+
+def add_balances_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help=_RESULTS_HELP)
+    _add_through_flag(parser)
+
+
+def print_balances(options: argparse.Namespace) -> int:
+    print(_format_statement(options.path, options.through))
+    return EXIT_DONE
+
+
+def _format_statement(what: object, through: date | None) -> str:
+    """Lay out the figures, with a line for each account, under the state of the period and above any doubts."""
+    with open_tables(what) as tables:
+        statement = Statement.of(tables, through or find_last_day(tables))
+        lines = [[name_line(it), *(it[name] for name in FIGURE_NAMES)] for it in statement.figures.to_dicts()]
+        heading, doubts = describe_period(tables, statement.through), list_doubts(statement)
+    table = format_table(["Account", *FIGURE_NAMES.values()], lines)
+    return "\n\n".join([escape_controls(heading), table, *map(escape_controls, doubts)])
+
+
+def add_journal_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help=_RESULTS_HELP)
+    _add_through_flag(parser)
+    parser.add_argument("--bank-account", metavar="NAME", help="the bank's account in the general ledger")
+    parser.add_argument("-o", "--out", metavar="FILE", help="a .csv file (default: print it)")
+
+
+def write_journal(options: argparse.Namespace) -> int:
+    if options.out is not None and (is_url(options.out) or not options.out.lower().endswith(".csv")):
+        options.parser.error("--out must be a local file that ends in .csv")
+    lines = _prepare_for_csv(
+        journal(options.path, through=options.through, bank_account=options.bank_account).collect()
+    )
+    if options.out is None:
+        print(lines.write_csv(), end="")
+        return EXIT_DONE
+    file = to_path(options.out)
+    if file.exists() and not file.read_bytes().startswith(lines.clear().write_csv().encode()):
+        raise ReconError(f"{file} exists already, and is not a journal. Choose another name.")
+    with publish_together(file.parent, [file.name]) as scratch, translate_write_errors(file.parent):
+        lines.write_csv(scratch / file.name)
+    print(escape_controls(f"The journal is in {file}. It has {format_count(lines.height, 'line')}."))
+    return EXIT_DONE
+
+
+def _prepare_for_csv(lines: pl.DataFrame) -> pl.DataFrame:
+    """Write money in cents where that is exact, and keep a spreadsheet from taking users' text for a formula."""
+    money = pl.selectors.decimal()
+    in_cents = lines.with_columns(money.cast(pl.Decimal(38, 2)))
+    if (in_cents["amount"] == lines["amount"]).all():
+        lines = in_cents
+    return lines.with_columns(col(pl.String).str.replace(r"^[=+\-@\t\r]", "'$0"))
+
+
+def add_close_arguments(parser: argparse.ArgumentParser) -> None:
+    add_store_argument(parser)
+    _add_through_flag(parser, required=True)
+    parser.add_argument("--who", metavar="NAME", help="who has prepared it; by default, your login name")
+    parser.add_argument("--approved-by", metavar="NAME", help="who has approved it")
+    parser.add_argument("--why", metavar="TEXT", help="the reason, for the log")
+    parser.add_argument("--reopen", action="store_true", help="open that period again; needs --why")
+
+
+def close_period(options: argparse.Namespace) -> int:
+    if options.reopen and options.why is None:
+        options.parser.error("--reopen needs --why")
+    store = open_store(options.job)
+    signature = {name: it for name in ("who", "approved_by", "why") if (it := getattr(options, name)) is not None}
+    if options.reopen:
+        store.reopen_period(options.through, **signature)
+        print(f"The period through {options.through} is open again. Its close stays in the log of decisions.")
+    else:
+        store.close(options.through, **signature)
+        print(_format_statement(store, options.through))
+    return EXIT_DONE

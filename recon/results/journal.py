@@ -1,0 +1,108 @@
+"""The journal: balanced entries that bring the books into line with what matches and write-offs have absorbed.
+
+    date         reference   account        debit   credit
+    2026-03-31   RECON-C15   6800 Fees      12.50
+    2026-03-31   RECON-C15   bank                   12.50
+
+A period's journal has what is absorbed at its end, less what was at the close before. So no entry is given twice, and
+a write-off that is taken back after its close is reversed.
+"""
+
+from datetime import date, timedelta
+
+import polars as pl
+from polars import col
+
+from recon.engine.differences import signed_amount
+from recon.results.balances import GROUP, Statement
+from recon.results.periods import find_period_before
+from recon.results.tables import Tables
+from recon.schema import money
+
+DEFAULT_ACCOUNT = "suspense"  # For a difference whose rule or decision names no account.
+CITATION = r"(?i)\bRECON[- ]?([MC])(\d{1,18})\b"  # An entry's reference, as the books may give it back.
+
+_MAX_REFERENCES = 3
+
+
+def build_journal(tables: Tables, through: date, bank_account: str | None = None) -> pl.DataFrame:
+    """Return two lines for each entry: one on the account that takes the difference, and one on the bank's."""
+    statement = Statement.of(tables, through)
+    entries = list_entries(statement, tables)
+    scopes = [col(name).cast(pl.String) for name in statement.labels[:-1]]
+    scope = pl.concat_str(scopes, separator=" ", ignore_nulls=True).replace("", None) if scopes else pl.lit(None)
+    number = pl.coalesce(pl.format("M{}", "match_id"), pl.format("C{}", "case_id"))
+    entries = entries.with_row_index("entry", 1).with_columns(
+        col("entry").cast(pl.Int64), scope=scope.cast(pl.String), reference="RECON-" + number
+    )
+    on_bank = entries.with_columns(account=pl.coalesce(pl.lit(bank_account, pl.String), "scope", pl.lit("bank")))
+    lines = pl.concat([entries.with_columns(-col("amount")), on_bank]).sort("entry", col("amount") < 0)
+    zero = pl.lit(0).cast(money(tables.scale))
+    return lines.select(
+        col("entry", "date", "reference", "account"),
+        pl.max_horizontal("amount", zero).alias("debit"),
+        pl.max_horizontal(-col("amount"), zero).alias("credit"),
+        col("amount", "currency", "description", "scope", "match_id", "case_id"),
+    )
+
+
+def list_entries(statement: Statement, tables: Tables) -> pl.DataFrame:
+    """Return one line for each entry of a statement's period, with the `amount` that the bank's account is to gain."""
+    entries = list_absorbed(statement)
+    before = find_period_before(tables.periods, statement.through)
+    if before is not None:
+        earlier = Statement(tables.at_close(before), before.through)
+        posted, same = list_absorbed(earlier), [*GROUP, "currency", "amount"]
+        taken_back = posted.join(entries, on=same, how="anti", nulls_equal=True)
+        reversals = _drop_booked(taken_back, statement.tables).with_columns(
+            -col("amount"), description="Reversal of: " + col("description")
+        )
+        entries = pl.concat([reversals, entries.join(posted, on=same, how="anti", nulls_equal=True)])
+        entries = entries.with_columns(col("date").clip(before.through + timedelta(1)))
+    return entries.drop("rows").sort("date", *GROUP, "currency", maintain_order=True)
+
+
+def list_absorbed(statement: Statement) -> pl.DataFrame:
+    """Return what each match and write-off has absorbed in each currency, with its account and its `rows`."""
+    rows = statement.absorbing_rows().sort("side", "row")
+    references = col("reference").drop_nulls().unique(maintain_order=True).head(_MAX_REFERENCES).str.join(", ")
+    groups = rows.with_columns(date=col("date").max().over(GROUP)).group_by(*GROUP, *statement.labels)
+    absorbed = groups.agg(
+        col("date", "rule").first(),
+        amount=signed_amount().sum(),
+        references=references,
+        rows=pl.struct("side", "row", col("id").cast(pl.String)),
+    ).filter(col("amount") != 0)
+
+    tables, decisions = statement.tables, statement.tables.decisions
+    if decisions is None:
+        decided = absorbed.clear().select(*GROUP, account=pl.lit(None, pl.String), why=pl.lit(None, pl.String))
+    else:
+        decided = decisions.filter(col("action").is_in(["match", "write_off"])).unique(GROUP, keep="last")
+    absorbed = absorbed.join(decided.select(*GROUP, "account", "why"), on=GROUP, how="left", nulls_equal=True)
+    accounts = {rule["name"]: rule.get("account") for rule in (tables.config.rules if tables.config else ())}
+    of_rule = col("rule").replace_strict(accounts, default=None, return_dtype=pl.String) if accounts else pl.lit(None)
+    what = pl.coalesce(
+        pl.format("Difference in match {} ({})", "match_id", "rule"), pl.format("Write-off of case {}", "case_id")
+    )
+    return absorbed.select(
+        col(*GROUP, *statement.labels, "date", "amount", "rows"),
+        account=pl.coalesce("account", of_rule, pl.lit(DEFAULT_ACCOUNT)),
+        description=pl.concat_str(what, col("references").replace("", None), "why", separator=": ", ignore_nulls=True),
+    )
+
+
+def _drop_booked(entries: pl.DataFrame, tables: Tables) -> pl.DataFrame:
+    """Leave out the entries that have been posted and have cleared, since those must not be reversed.
+
+    The rows of such an entry are now in a match with a further row of the source, which has the entry's amount.
+    """
+    entries = entries.with_row_index("number")
+    own = entries.select("number", "rows").explode("rows").unnest("rows")
+    if own.is_empty():
+        return entries.drop("number")
+    matched = tables.find_rows("id", own["id"].unique())["matches"].select("side", "row", "match_id")
+    now = own.join(matched, on=["side", "row"]).select("number", "match_id").unique()
+    legs = tables.find_rows("match_id", now["match_id"].unique())["matches"].filter(side="source")
+    further = now.join(legs, on="match_id").join(own, on=["number", "side", "row"], how="anti")
+    return entries.join(further, on=["number", "currency", "amount"], how="anti", nulls_equal=True).drop("number")

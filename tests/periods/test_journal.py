@@ -1,0 +1,102 @@
+"""Journals, and what happens when the books post them."""
+
+import io
+from decimal import Decimal
+
+import polars as pl
+import pytest
+
+import recon
+from tests.ledgers import command, exceptions, ledger, matches
+from tests.nightly.nights import night
+from tests.periods.books import APRIL, MARCH, entries, figures
+
+RULES = [recon.Pair(days=3, name="pair"), recon.Pair(days=3, tolerance=3, name="near", account="Card fees")]
+
+
+@pytest.fixture
+def store(tmp_path):
+    """A card payment that came short, and a fee that is written off."""
+    store = recon.Store(tmp_path / "state")
+    night(store, 31, ["L1 A 100 10"], ["B1 A 97 11", "B2 FEE -12.5 20"], rules=RULES)
+    store.write_off(exceptions(store, "case_id")["B2"], why="Monthly fee", account="Bank charges")
+    return store
+
+
+def post(store, through, on_day):
+    """Return the ledger's lines for a journal's entries."""
+    lines = recon.journal(store, through).filter(account="bank").collect()
+    return [f"J{it['entry']} {it['reference']} {it['amount']} {on_day}" for it in lines.to_dicts()]
+
+
+def test_entries_balance_and_go_to_the_account_that_was_named(store):
+    fee = Decimal("12.5")
+    assert entries(store) == [("Card fees", 3), ("bank", -3), ("Bank charges", fee), ("bank", -fee)]
+    assert entries(store, "2026-03-15") == [("Card fees", 3), ("bank", -3)]
+    night(store, 32, ["L3 C 20 25"], ["B3 D 25 25"], rules=RULES)
+    store.match("L3", "B3", why="Overpaid")
+    assert entries(store)[4:] == [("bank", 5), ("suspense", -5)]
+
+
+@pytest.mark.parametrize("is_closed", [False, True])
+def test_a_journal_that_is_posted_clears(store, is_closed):
+    if is_closed:
+        store.close(MARCH)
+    record = night(store, 33, post(store, MARCH, 33), rules=RULES)
+    assert matches(store) == {"B1+J1+L1": "booked_difference", "B2+J2": "booked_difference"}
+    assert (record.exceptions_new, record.cases_open, record.needs_attention) == (0, 0, False)
+    assert figures(store, APRIL) == {"target_balance": Decimal("84.5"), "source_balance": Decimal("84.5")}
+    assert (entries(store, APRIL), len(entries(store)), store.verify()) == ([], 4 if is_closed else 0, [])
+    night(store, 46, ["L9 Z 1 46"], rules=RULES, rematch=True)
+    assert len(matches(store)) == 2
+
+
+def test_a_fee_that_is_booked_under_the_banks_reference_clears_once(store):
+    night(store, 45, ["J1 fee -12.5 33", "J2 fee -12.5 34", "J3 RENT -12.5 33"], rules=RULES)
+    assert matches(store) == {"B1+L1": "near", "B2+J1": "booked_difference"}
+    assert (set(exceptions(store)), store.verify()) == ({"J2", "J3"}, [])
+
+
+def test_a_booking_needs_the_amount_and_the_scope(tmp_path):
+    store = recon.Store(tmp_path)
+    night(store, 31, ledger("L1 A 100 1", account=["a"]), ledger("B1 A 98 1", account=["a"]), by="account")
+    store.write_off(exceptions(store, "case_id")["L1"], why="Short")
+    night(store, 40, ledger("J1 A -2 33", "J2 A 2 33", "J3 A -2 33 USD", account=["b", "a", "a"]), by="account")
+    assert matches(store) == {}
+    night(store, 41, ledger("J4 A -2 34", account=["a"]), by="account")
+    assert (matches(store), store.verify()) == ({"B1+J4+L1": "booked_difference"}, [])
+
+
+def test_a_booking_may_name_its_entry_in_its_text(tmp_path):
+    store, rules = recon.Store(tmp_path), [recon.Pair()]
+    bank = ledger("B1 _ -5 1", "B2 _ -6 1", "B3 _ -7 1", description=["Fee", "Charge", "Interest"])
+    night(store, 31, ledger("L1 A 1 1", description=["Sale"]), bank, rules=rules)
+    cases = exceptions(store, "case_id")
+    store.decide([recon.Decision(action="write_off", case_id=cases[id], why="Fee") for id in bank["id"]])
+    texts = [f"Per recon-c{cases['B1']}", "CHARGE", "Postage"]
+    night(store, 40, ledger("J1 JE-1 -5 33", "J2 _ -6 33", "J3 _ -7 33", description=texts), rules=rules)
+    assert set(matches(store)) == {"B1+J1", "B2+J2"}
+
+
+def test_no_entry_is_given_twice_and_one_that_is_taken_back_is_reversed(store):
+    store.close(MARCH)
+    march = entries(store)
+    assert entries(store, APRIL) == []
+    store.reopen(exceptions(store, "case_id")["B2"], why="The bank will refund it")
+    assert entries(store, APRIL) == [("bank", Decimal("12.5")), ("Bank charges", Decimal("-12.5"))]
+    assert str(recon.journal(store, APRIL).collect()["date"][0]) == "2026-04-01"
+    assert entries(store) == march
+
+
+def test_the_command_writes_csv_in_which_text_stays_text(store, tmp_path):
+    done = command("journal", store.path, "--through", MARCH, "--bank-account", "=1+1")
+    lines = pl.read_csv(io.StringIO(done.stdout), infer_schema=False)
+    assert lines["account", "debit", "credit"].rows()[2:] == [
+        ("Bank charges", "12.50", "0.00"),
+        ("'=1+1", "0.00", "12.50"),
+    ]
+    books = tmp_path / "books.csv"
+    books.write_text("id,amount\n")
+    assert "is not a journal" in command("journal", store.path, "-o", books).stderr
+    assert command("journal", store.path, "-o", tmp_path / "journal.csv").returncode == 0
+    assert pl.read_csv(tmp_path / "journal.csv").height == 4
