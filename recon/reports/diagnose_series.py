@@ -34,7 +34,7 @@ def find_shifted_series(breaks: Breaks) -> Iterator[Finding]:
 
     # Keys are worked out only for the few legs that have a suspect's amount.
     stored = ["side", "row", "date", *timeline[1:]]
-    legs = tables.table("matches", [*stored, "reference", "match_id"])
+    legs = tables.scan_series(suspects["key"], MIN_BREAKS).select(*stored, "reference", "match_id")
     legs = legs.filter(col("amount").is_in(suspects["amount"].implode())).with_columns(tables.key()).drop("reference")
     rows = pl.concat([legs, tables.undecided([*stored, "key"])], how="diagonal")
     rows = rows.join(suspects.lazy(), on=timeline, how="semi", nulls_equal=True)

@@ -295,6 +295,10 @@ class Tables(ABC):
         found["rejected"] = found["rejected"].unique(["side", "row"])
         return {name: rows.sort("side", "row") for name, rows in found.items()}
 
+    def scan_series(self, keys: pl.Series, min_legs: int) -> pl.LazyFrame:
+        """Return the matches, or a part of them that has the keys with at least so many legs on the source's side."""
+        return self.table("matches")
+
     def find_rows(self, column: str, values: pl.Series) -> RowsByTable:
         """Return the rows whose `key`, `match_id`, `case_id` or `id` as text is one of the values."""
         found = {}

@@ -106,8 +106,10 @@ class LookupKeys:
 
     @cached
     def first_day_by_prefix(self) -> pl.DataFrame:
-        days = pl.DataFrame({"prefix": _hash_prefixes(self.values), "first_day": self.first_days})
-        return days.group_by("prefix").min()
+        return self.with_prefixes().select("prefix", first_day=self.first_days).group_by("prefix").min()
+
+    def with_prefixes(self) -> pl.DataFrame:
+        return pl.DataFrame([self.values, pl.Series("prefix", _hash_prefixes(self.values))])
 
     @cached
     def _sorted_prefixes(self) -> IndexEntries:

@@ -138,13 +138,9 @@ class SegmentedTable:
         In a table of matches, a busy key that has a first day gives only its entries from that day on, and its newest
         few. Those among them that are older are marked `IS_BEYOND_REACH`.
         """
-        if not self.segments or not len(keys.values):
+        wanted, first_days = self._find_hits(keys), None
+        if wanted is None:
             return self._blank(columns)
-        index_files = self.index_files_of(keys.column)
-        hits = parallel_map(lambda index: keys.find_hits(self.read_index(index), index.first), index_files)
-        if not any(it.height for it in hits):
-            return self._blank(columns)
-        wanted, first_days = pl.concat(hits), None
         if keys.first_days is not None and "match_id" in self.indexed:
             wanted, first_days = self._limit_busy_keys(wanted, keys)
         entries = self._take(wanted["address"].sort().to_numpy(), columns)
@@ -153,6 +149,13 @@ class SegmentedTable:
             return entries
         first_day = pl.col(ADDRESS).replace_strict(*first_days, default=None)
         return entries.with_columns((pl.col("date").to_physical() < first_day).alias(IS_BEYOND_REACH))
+
+    def count_hits(self, keys: LookupKeys) -> pl.DataFrame:
+        """Return each value that may have entries, with at most how many, as `hits`. Only the index is read."""
+        hits = self._find_hits(keys)
+        if hits is None:
+            return keys.values.clear().to_frame().with_columns(hits=pl.lit(0, pl.UInt32))
+        return keys.with_prefixes().join(hits["prefix"].value_counts(name="hits"), on="prefix").drop("prefix")
 
     def search(self, condition: pl.Expr, within: tuple[str, Ranges] | None = None) -> pl.DataFrame:
         """Return the entries that meet a condition, and have their value of a bounded column `within` some ranges.
@@ -192,6 +195,11 @@ class SegmentedTable:
 
     def segments_in(self, index: IndexFile) -> list[Segment]:
         return [segment for segment in self.segments if index.first <= segment.first < index.end]
+
+    def _find_hits(self, keys: LookupKeys) -> pl.DataFrame | None:
+        index_files = self.index_files_of(keys.column) if self.segments and len(keys.values) else []
+        hits = parallel_map(lambda index: keys.find_hits(self.read_index(index), index.first), index_files)
+        return pl.concat(hits) if any(it.height for it in hits) else None
 
     def _limit_busy_keys(self, hits: pl.DataFrame, keys: LookupKeys) -> tuple[pl.DataFrame, pl.DataFrame | None]:
         """Drop the hits of busy keys in segments that end too early. Also return each other such hit's first day."""

@@ -21,7 +21,7 @@ from recon.store.late_changes import find_late_changes
 from recon.store.past import PastState, load_past, read_commits
 from recon.store.run_log import RunLog, records_to_frame
 from recon.store.schema import WITHDRAWN
-from recon.store.segments import to_days
+from recon.store.segments import MAX_ENTRIES_OF_QUIET_KEY, to_days
 from recon.store.state import StoreState
 
 _STATUSES_OF: dict[str, Sequence[Status]] = {
@@ -183,6 +183,12 @@ class StoreTables(Tables):
         keys = {side: self._ids(side, values) if column == "id" else LookupKeys(values.alias(column)) for side in SIDES}
         names = [name for name in ROW_TABLES if column == "key" or column in self._columns(name)]
         return {name: self._find(name, keys) for name in names}
+
+    def scan_series(self, keys: pl.Series, min_legs: int) -> pl.LazyFrame:
+        """The index tells how many legs a key has, without reading any. Busy keys are left out, to bound the work."""
+        legs = self.state.tables["source", "matched"].count_hits(LookupKeys(keys.drop_nulls().unique()))
+        series = legs.filter(pl.col("hits").is_between(min_legs, MAX_ENTRIES_OF_QUIET_KEY))["key"]
+        return self._find("matches", dict.fromkeys(SIDES, LookupKeys(series))).lazy()
 
     def _ids(self, side: Side, texts: pl.Series) -> LookupKeys:
         return LookupKeys(parse_ids(self.state, side, texts).alias("id"))
