@@ -48,6 +48,7 @@ SEGMENT_ROW_GROUP_ROWS = 2**14  # The least that can be read from a segment, and
 SMALL_SEGMENT_ROWS = 50_000
 COMPACT_FROM_SMALL_SEGMENTS = 16
 INDEX_FILE_ROWS = 2**24  # At most 2**24, since an index entry has 24 bits for a row's place.
+INDEX_BLOCK_ROWS = 2**17  # An index file is checked and searched so many entries at a time.
 LARGE_INDEX_MERGE_BYTES = 2**24  # After a merge this large, the table's other indexes wait for the next run.
 
 # Outputs.

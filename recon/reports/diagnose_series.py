@@ -36,7 +36,10 @@ def find_shifted_series(breaks: Breaks) -> Iterator[Finding]:
     stored = ["side", "row", "date", *timeline[1:]]
     legs = tables.scan_series(suspects["key"], MIN_BREAKS).select(*stored, "reference", "match_id")
     legs = legs.filter(col("amount").is_in(suspects["amount"].implode())).with_columns(tables.key()).drop("reference")
-    rows = pl.concat([legs, tables.undecided([*stored, "key"])], how="diagonal")
+    found = legs.join(suspects.lazy(), on=timeline, how="semi", nulls_equal=True).collect()
+    if found.height < 2 * MIN_BREAKS:
+        return
+    rows = pl.concat([found.lazy(), tables.undecided([*stored, "key"])], how="diagonal")
     rows = rows.join(suspects.lazy(), on=timeline, how="semi", nulls_equal=True)
 
     moved = _list_moved_pairs(rows, timeline).filter(pl.len().over(timeline) >= MIN_BREAKS).collect()

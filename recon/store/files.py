@@ -79,7 +79,7 @@ class FileWriter:
         """Work out again what follows from the entries: bounds that are missing, and indexes that are of no use."""
 
         def rebuild(index: IndexFile) -> IndexFile:
-            return self._write_index(table, index.column, index.first, index.end, table.read_index(index))
+            return self._write_index(table, index.column, index.first, index.end, table.derive_index(index))
 
         def bound(segment: Segment) -> Segment:
             bounded = table.scan([segment]).select(pl.selectors.by_name(BOUNDED, require_all=False))
@@ -114,7 +114,7 @@ class FileWriter:
     ) -> IndexFile:
         stem = f"{INDEX}/{table.name}-{column}-{first}"
         file = self._write_file(table, stem, "u64", lambda it: it.write_bytes(entries.data))
-        return IndexFile(file, column, first, end, name_hasher())
+        return IndexFile(file, column, first, end, name_hasher(), is_sound=[True])
 
     def _write_file(self, table: SegmentedTable, stem: str, suffix: str, write: Callable[[Path], object]) -> StoredFile:
         """Write a file, and wait until it is safely on disk."""

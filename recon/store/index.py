@@ -8,9 +8,11 @@ A hash only proposes entries; their real values decide. 600,000 values against 1
 """
 
 import functools
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -37,19 +39,40 @@ class IndexFile:
     first: int
     end: int
     hasher: str
-    faults: list[str] = field(default_factory=list, compare=False)
+    # This is empty until the file's bytes have been held against its checksum. It then says whether they were right.
+    is_sound: list[bool] = field(default_factory=list, compare=False)
 
     def is_usable(self, home: Path, thorough: bool = False) -> bool:
-        """Only a `thorough` look checks the file's bytes, but any later look knows what it has found."""
-        if self.hasher != name_hasher() or self.faults or self.file.find_fault(home):
+        """Only a `thorough` look or a search checks the file's bytes, but any later look knows what was found."""
+        if self.hasher != name_hasher() or self.file.find_fault(home):
             return False
-        self.faults.extend(filter(None, [self.file.find_fault(home, thorough)]))
-        return not self.faults
+        if thorough and not self.is_sound:
+            self.is_sound.append(self.file.find_fault(home, thorough) is None)
+        return all(self.is_sound)
 
     def read(self, home: Path) -> IndexEntries:
         if not self.file.size:
             return np.empty(0, np.uint64)
         return np.asarray(np.memmap(home / self.file.name, np.uint64, mode="r"))
+
+    def search(self, home: Path, keys: "LookupKeys") -> IndexEntries | None:
+        """Return the index entries that may have one of the values, or None if the file is of no use.
+
+        The first search checks the file as it goes. Each block is then in the processor's cache when it is searched,
+        which pays for the check.
+        """
+        if not self.is_usable(home):
+            return None
+        if self.is_sound:
+            return keys.find_entries(self.read(home))
+        found, checksum, block = [np.empty(0, np.uint64)], 0, np.empty(tuning.INDEX_BLOCK_ROWS, np.uint64)
+        with open(home / self.file.name, "rb") as file:
+            while length := file.readinto(block.data):
+                entries = block[: length // block.itemsize]
+                checksum = zlib.crc32(entries.data, checksum)
+                found.append(keys.find_entries(entries))
+        self.is_sound.append(checksum == self.file.checksum)
+        return np.concatenate(found) if all(self.is_sound) else None
 
 
 @functools.cache
@@ -130,15 +153,34 @@ class LookupKeys:
         suspects = self.values.filter(pl.Series(_hash_prefixes(self.values)).is_in(pl.Series(repeated).implode()))
         return suspects.filter(suspects.is_duplicated())
 
-    def find_hits(self, entries: IndexEntries, first_address: int) -> pl.DataFrame:
-        """Return the `prefix` and `address` of each entry that may have a value. The shorter list is walked."""
-        prefixes = self._distinct_prefixes
+    @cached
+    def bounds(self) -> tuple[Any, Any]:
+        return self.values.min(), self.values.max()
+
+    def within(self, least: Any, greatest: Any) -> "LookupKeys":
+        """Return those of the values that lie between two others, unless that leaves most of them."""
+        if least <= self.bounds[0] and self.bounds[1] <= greatest:
+            return self
+        values = self.values.filter((self.values >= least) & (self.values <= greatest))
+        return LookupKeys(values) if 2 * len(values) < len(self.values) else self
+
+    def find_entries(self, entries: IndexEntries) -> IndexEntries:
+        """Return those of some sorted index entries that may have one of the values. The shorter list is walked."""
+        if not len(entries):
+            return entries
+        start = np.searchsorted(self._distinct_prefixes, entries[0] & ~_PLACE)
+        prefixes = self._distinct_prefixes[start : np.searchsorted(self._distinct_prefixes, entries[-1], side="right")]
         if len(entries) < len(prefixes):
             theirs = entries & ~_PLACE
-            found = entries[prefixes.take(np.searchsorted(prefixes, theirs), mode="clip") == theirs]
-        else:
-            first = np.searchsorted(entries, prefixes)
-            hits = np.flatnonzero((entries.take(first, mode="clip") ^ prefixes) <= _PLACE)
-            first, end = first[hits], np.searchsorted(entries, prefixes[hits] | _PLACE, side="right")
-            found = entries[ranges(first, end - first)]
-        return pl.DataFrame({"prefix": found & ~_PLACE, "address": (found & _PLACE).view(np.int64) + first_address})
+            return entries[prefixes.take(np.searchsorted(prefixes, theirs), mode="clip") == theirs]
+        first = np.searchsorted(entries, prefixes)
+        hits = np.flatnonzero((entries.take(first, mode="clip") ^ prefixes) <= _PLACE)
+        if not len(hits):
+            return np.empty(0, np.uint64)
+        first, end = first[hits], np.searchsorted(entries, prefixes[hits] | _PLACE, side="right")
+        return entries[ranges(first, np.maximum(end - first, 0))]  # A damaged block may be out of order.
+
+
+def split_entries(entries: IndexEntries, first_address: int) -> pl.DataFrame:
+    """Return the `prefix` and the `address` of each index entry."""
+    return pl.DataFrame({"prefix": entries & ~_PLACE, "address": (entries & _PLACE).view(np.int64) + first_address})

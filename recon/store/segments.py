@@ -11,27 +11,30 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from recon import tuning
 from recon.batch.arrays import Ints, Mask, release_buffers, run_starts
-from recon.parallel import parallel_map
+from recon.parallel import cached, parallel_map
 from recon.schema import Dtypes
 from recon.store.catalogue import StoredFile
-from recon.store.index import IndexEntries, IndexFile, LookupKeys, build_index_entries
+from recon.store.index import IndexEntries, IndexFile, LookupKeys, build_index_entries, split_entries
 from recon.store.ranges import Ranges
 from recon.store.schema import SINCE, UNTIL
 
 ADDRESS = "recon_address"
 IS_BEYOND_REACH = "recon_is_beyond_reach"
-BOUNDED = ("row", "date", SINCE, UNTIL)  # The catalogue knows each segment's least and greatest value of these.
+# The catalogue knows each segment's least and greatest value of these.
+BOUNDED = ("row", "date", "id", "key", "match_id", "case_id", SINCE, UNTIL)
 
 # A key with more entries than this in one table is busy, and a night reads only its recent ones.
 MAX_ENTRIES_OF_QUIET_KEY = 200
 
 _NO_BOUND = 2**62
+_MAX_BOUND_CHARACTERS = 100
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,12 @@ class Segment:
         return self.first + self.rows
 
     def bounds_of(self, column: str) -> tuple[int, int]:
-        return json.loads(self.bounds or "{}").get(column, (-_NO_BOUND, _NO_BOUND))
+        """Return the bounds of a column of whole numbers or dates."""
+        return self.known_bounds.get(column, (-_NO_BOUND, _NO_BOUND))
+
+    @cached
+    def known_bounds(self) -> dict[str, Any]:
+        return json.loads(self.bounds or "{}")
 
     def is_removed(self) -> Mask:
         if self.tombstones is None:
@@ -64,11 +72,11 @@ class Segment:
         return dataclasses.replace(self, live=live, tombstones=zlib.compress(np.packbits(is_removed).tobytes(), 1))
 
     def scan(self, home: Path, schema: Dtypes) -> pl.LazyFrame:
-        """Return the live entries, with their addresses."""
+        """Return the live entries as they are stored, with their addresses."""
         entries = self._scan_file(home, schema).with_row_index(ADDRESS)
         if self.tombstones is not None:
             entries = entries.filter(pl.lit(pl.Series(~self.is_removed())).gather(pl.col(ADDRESS)))
-        return entries.select(*_cast_to(schema), pl.col(ADDRESS).cast(pl.Int64) + self.first)
+        return entries.with_columns(pl.col(ADDRESS).cast(pl.Int64) + self.first)
 
     def take(self, home: Path, schema: Dtypes, addresses: Ints) -> pl.DataFrame | None:
         """Return those of the entries at ascending addresses that are live. Only their row groups are read."""
@@ -102,8 +110,16 @@ def to_days(day: date) -> int:
 
 def describe_bounds(entries: pl.DataFrame) -> str:
     """Return, as JSON, the least and greatest value of each column by which a search may skip the segment."""
-    values = {name: entries[name].to_physical() for name in BOUNDED if name in entries}
-    return json.dumps({name: [it.min(), it.max()] for name, it in values.items() if not it.has_nulls()})
+    columns = [entries[name] for name in BOUNDED if name in entries]
+    ordered = [it.to_physical() for it in columns if it.dtype.is_integer() or it.dtype in (pl.Date, pl.String)]
+    bounds = {it.name: [it.min(), it.max()] for it in ordered if it.count()}
+    return json.dumps({name: it for name, it in bounds.items() if len(str(it)) < 2 * _MAX_BOUND_CHARACTERS})
+
+
+def _join_bounds(segments: Sequence[Segment], column: str) -> tuple[Any, Any] | None:
+    bounds = [segment.known_bounds.get(column) for segment in segments]
+    known = [it for it in bounds if it is not None]
+    return (min(it[0] for it in known), max(it[1] for it in known)) if known and len(known) == len(bounds) else None
 
 
 @dataclass(frozen=True)
@@ -130,7 +146,7 @@ class SegmentedTable:
         """Return the live entries, of all segments or of some."""
         chosen = self.segments if segments is None else segments
         scans = parallel_map(lambda segment: segment.scan(self.home, self.schema), chosen)
-        return pl.concat(scans) if scans else self._blank(None).lazy()
+        return pl.concat(scans).select(*_cast_to(self.schema), ADDRESS) if scans else self._blank(None).lazy()
 
     def find(self, keys: LookupKeys, columns: Sequence[str] | None = None) -> pl.DataFrame:
         """Return the entries that have one of the values, with all columns or those named.
@@ -164,7 +180,7 @@ class SegmentedTable:
         """
 
         def search_segment(segment: Segment) -> pl.DataFrame | None:
-            found = segment.scan(self.home, self.schema).filter(condition)
+            found = self.scan([segment]).filter(condition)
             if within is None:
                 return segment.take(self.home, self.schema, found.select(ADDRESS).collect()[ADDRESS].to_numpy())
             values, addresses = found.select(pl.col(within[0]).to_physical(), ADDRESS).drop_nulls().collect()
@@ -179,11 +195,8 @@ class SegmentedTable:
         segments = (changed.get(segment.first, segment) for segment in self.segments)
         return dataclasses.replace(self, segments=[segment for segment in segments if segment.live])
 
-    def read_index(self, index: IndexFile) -> IndexEntries:
-        """Read an index file or, failing that, work it out from the entries. A reader is then slow, but never wrong."""
-        with suppress(FileNotFoundError):  # A writer may have just merged it into another.
-            if index.is_usable(self.home, thorough=True):
-                return index.read(self.home)
+    def derive_index(self, index: IndexFile) -> IndexEntries:
+        """Work out from the entries what an index file should hold. That is slow, but never wrong."""
         entries = self.scan(self.segments_in(index)).select(index.column, ADDRESS).collect()
         return build_index_entries(entries[index.column], entries[ADDRESS].to_numpy() - index.first)
 
@@ -197,8 +210,29 @@ class SegmentedTable:
         return [segment for segment in self.segments if index.first <= segment.first < index.end]
 
     def _find_hits(self, keys: LookupKeys) -> pl.DataFrame | None:
-        index_files = self.index_files_of(keys.column) if self.segments and len(keys.values) else []
-        hits = parallel_map(lambda index: keys.find_hits(self.read_index(index), index.first), index_files)
+        """Return the `prefix` and `address` of each entry that may have a value, or None if none may.
+
+        Ids and references are often serial. Most new ones then lie beyond all that are stored, and need no search.
+        """
+        if not self.segments or not len(keys.values):
+            return None
+        bounds = _join_bounds(self.segments, keys.column)
+        near = keys if bounds is None else keys.within(*bounds)
+
+        def may_have_values(index: IndexFile) -> bool:
+            segments = self.segments_in(index)
+            bounds = _join_bounds(segments, keys.column)
+            return bool(segments) and (bounds is None or (bounds[0] <= near.bounds[1] and near.bounds[0] <= bounds[1]))
+
+        def search(index: IndexFile) -> pl.DataFrame:
+            found = None
+            with suppress(FileNotFoundError):  # A writer may have just merged it into another.
+                found = index.search(self.home, near)
+            return split_entries(near.find_entries(self.derive_index(index)) if found is None else found, index.first)
+
+        hits = parallel_map(
+            search, filter(may_have_values, self.index_files_of(keys.column) if len(near.values) else ())
+        )
         return pl.concat(hits) if any(it.height for it in hits) else None
 
     def _limit_busy_keys(self, hits: pl.DataFrame, keys: LookupKeys) -> tuple[pl.DataFrame, pl.DataFrame | None]:

@@ -53,6 +53,7 @@ class StoreTables(Tables):
 
     def __init__(self, state: StoreState) -> None:
         self.state = state
+        self._scans: dict[str, pl.LazyFrame] = {}  # A scan of many segments takes a while to put together.
 
     def table(self, name: TableName, columns: Sequence[str] | None = None) -> pl.LazyFrame:
         rows = self.summary.lazy() if name == "summary" else self._scan(name)
@@ -199,6 +200,11 @@ class StoreTables(Tables):
         return self._present(name, entries).collect()
 
     def _scan(self, name: str) -> pl.LazyFrame:
+        if name not in self._scans:
+            self._scans[name] = self._build_scan(name)
+        return self._scans[name]
+
+    def _build_scan(self, name: str) -> pl.LazyFrame:
         self.state.check_files()
         tables = [
             (side, status) for side in SIDES for status in _STATUSES_OF[name] if self.state.may_have(side, status)
