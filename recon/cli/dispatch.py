@@ -37,7 +37,7 @@ _COMMANDS = {
         commands.print_explanation,
     ),
     "decide": (
-        "Match rows by hand, undo a match, write off, accept or reopen a case; or show the log.",
+        "Match rows by hand, close or annotate cases, apply a filled-in workbook, or show the log.",
         store_commands.add_decide_arguments,
         store_commands.decide,
     ),

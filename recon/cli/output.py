@@ -246,7 +246,7 @@ def format_runs(records: Sequence[RunRecord]) -> str:
 def format_decisions(entries: pl.DataFrame) -> str:
     """Lay out entries of a store's log of decisions as a table."""
     header = ["Decision", "At (UTC)", "Who", "Action", "Case id", "Match id", "Source", "Target", "References"]
-    header += ["Currency", "Source amount", "Target amount", "Difference", "Account", "Why"]
+    header += ["Currency", "Source amount", "Target amount", "Difference", "Account", "Owner", "Why"]
     rows = [
         [
             entry["decision"],
@@ -259,6 +259,7 @@ def format_decisions(entries: pl.DataFrame) -> str:
             _format_ids(entry["target"]),
             *(entry[name] for name in ("references", "currency", "source_amount", "target_amount", "difference")),
             entry["account"],
+            entry["owner"],
             entry["why"],
         ]
         for entry in entries.iter_rows(named=True)

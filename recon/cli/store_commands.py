@@ -2,10 +2,11 @@
 
 import argparse
 import json
+import sys
 from datetime import date
 
 from recon.cli.output import EXIT_DONE, EXIT_FAILED, format_decisions, format_runs, print_error, show_progress
-from recon.display import escape_controls, format_count
+from recon.display import escape_controls, format_count, format_value
 from recon.jobs.job import Job, open_store
 from recon.schema import SIDES
 from recon.store.decisions import Decision
@@ -18,7 +19,7 @@ _ACTIONS_BY_NUMBER = {
     "accept": ("case_id", "close a case as right the way it is"),
     "reopen": ("case_id", "open a case that was written off or accepted"),
 }
-_DECISION_FIELDS = ("why", "who", "account", "run", "case_id", "match_id", "source", "target")
+_DECISION_FIELDS = ("why", "who", "account", "owner", "run", "case_id", "match_id", "source", "target")
 
 
 def add_store_argument(parser: argparse.ArgumentParser) -> None:
@@ -83,6 +84,7 @@ def add_decide_arguments(parser: argparse.ArgumentParser) -> None:
         match.add_argument(f"--{side}", metavar="ID", nargs="+", action="extend", default=[], help=f"the {side}'s rows")
     _add_decision_flags(match)
     match.add_argument("--account", metavar="NAME", help="where a journal books the difference")
+    match.add_argument("--confirm", action="store_true", help="match them even if they do not balance")
 
     for name, (field, purpose) in _ACTIONS_BY_NUMBER.items():
         # The log and files of decisions spell write-off with an underscore, so that spelling works here too.
@@ -93,8 +95,20 @@ def add_decide_arguments(parser: argparse.ArgumentParser) -> None:
         if name == "write_off":
             action.add_argument("--account", metavar="NAME", help="where a journal books it")
 
-    from_file = actions.add_parser("from", help="make the decisions in a CSV or Parquet file")
+    note = actions.add_parser("note", help="put a note on a case")
+    note.add_argument("case_id", metavar="CASE_ID", type=number)
+    note.add_argument("--why", metavar="TEXT", required=True, help="the note")
+    _add_who_flag(note)
+
+    assign = actions.add_parser("assign", help="give a case an owner")
+    assign.add_argument("case_id", metavar="CASE_ID", type=number)
+    assign.add_argument("--owner", metavar="NAME", required=True, help="who is to work it; '' for nobody")
+    assign.add_argument("--why", metavar="TEXT", default="", help="the reason, for the log")
+    _add_who_flag(assign)
+
+    from_file = actions.add_parser("from", help="make the decisions in a report's workbook, or a CSV or Parquet file")
     from_file.add_argument("file", metavar="FILE")
+    _add_who_flag(from_file)
     _add_run_flag(from_file)
 
     actions.add_parser("log", help="show the decisions made")
@@ -102,8 +116,12 @@ def add_decide_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _add_decision_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--why", metavar="TEXT", required=True, help="the reason, for the log")
-    parser.add_argument("--who", metavar="NAME", help="by default, your login name")
+    _add_who_flag(parser)
     _add_run_flag(parser)
+
+
+def _add_who_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--who", metavar="NAME", help="by default, your login name")
 
 
 def _add_run_flag(parser: argparse.ArgumentParser) -> None:
@@ -119,13 +137,22 @@ def decide(options: argparse.Namespace) -> int:
     """Make one decision or a file of them, and print their entries in the log. The action `log` prints them all."""
     store = open_store(options.job)
     if options.action == "log":
-        entries = store.decisions.collect()
-    elif options.action == "from":
-        entries = store.decide(options.file, run=options.run)
+        print(format_decisions(store.decisions.collect()))
+        return EXIT_DONE
+    # A person at a terminal must confirm a match that does not balance. A script cannot be asked, and is only told.
+    confirm = getattr(options, "confirm", False) or not (sys.stdin and sys.stdin.isatty())
+    if options.action == "from":
+        entries = store.decide(options.file, run=options.run, who=options.who, confirm=confirm)
     else:
         fields = {name: getattr(options, name) for name in _DECISION_FIELDS if hasattr(options, name)}
-        entries = store.decide([Decision(action=options.action.replace("-", "_"), **fields)])
+        entries = store.decide([Decision(action=options.action.replace("-", "_"), confirm=confirm, **fields)])
     print(format_decisions(entries))
+    for entry in entries.filter(action="match").iter_rows(named=True):
+        if entry["difference"] is None:
+            print_error(f"Match {entry['match_id']} is between currencies: {entry['currency']}.")
+        elif entry["difference"]:
+            money = f"{format_value(entry['difference'])} {entry['currency'] or ''}".rstrip()
+            print_error(f"Match {entry['match_id']} does not balance: the target less the source is {money}.")
     return EXIT_DONE
 
 

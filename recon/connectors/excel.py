@@ -1,8 +1,9 @@
 """Reads one sheet of a workbook, with each cell as the text that was typed into it."""
 
 import contextlib
+import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,13 +11,14 @@ import polars as pl
 
 from recon.connectors.base import Chunk, FileGroup, ReadOptions
 from recon.connectors.footers import Lines, skip_other_lines
-from recon.connectors.headers import MAX_TITLE_LINES, HeaderFinder, Score, find_header, name_columns
+from recon.connectors.headers import MAX_TITLE_LINES, HeaderFinder, Score, find_header, fold_name, name_columns
 from recon.connectors.workbook_parts import check_workbook
 from recon.errors import ReconError, first_line, require, suggest_names
 from recon.parsing.amounts import number_text, spell_unambiguously
 from recon.parsing.words import UNCALCULATED
 from recon.schema import SKIPPED
 
+ERROR_CELL = "#ERROR"  # What a cell such as #N/A reads as.
 _DATE_CELL = r"^[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]+)?$"
 
 
@@ -81,11 +83,41 @@ class Workbook(FileGroup):
             cells = numbers.fill_null(text)
             # A cell such as #N/A must not pass for a blank, which could count as zero.
             if error_rows[position] and name not in ids | references:
-                cells = cells.scatter(error_rows[position], "#ERROR")
+                cells = cells.scatter(error_rows[position], ERROR_CELL)
             if name in ids:
                 cells = cells.replace(UNCALCULATED, None)
             columns.append(_respell_dates(cells, options.date_format if name in dates else None).alias(name))
         return pl.DataFrame([*columns, *pl.DataFrame(batch).get_columns()[len(names) :]])
+
+
+def read_named_sheets(
+    path: str, usual: re.Pattern[str], keys: Sequence[str], wanted: Sequence[str]
+) -> pl.DataFrame | None:
+    """Return the `wanted` columns of a table that recon wrote and people have edited, or None if it is not there.
+
+    The table is on the sheets with the `usual` names or, if those are gone, on any. Its header is the first line that
+    has all the `keys`. Cells come as text, and each line has its `recon_sheet` and `recon_line`.
+    """
+    with _open(path) as book:
+        tables = []
+        for sheet in [name for name in book.sheet_names if usual.fullmatch(name)] or book.sheet_names:
+            batch, errors = _load(book, sheet, "string").to_arrow_with_errors()
+            cells = pl.DataFrame(batch)
+            lines = ([fold_name(it or "") for it in line] for line in cells.head(MAX_TITLE_LINES + 1).iter_rows())
+            index, header = next(((n, it) for n, it in enumerate(lines) if set(keys) <= set(it)), (0, []))
+            if repeated := [name for name in wanted if header.count(name) > 1]:
+                raise ReconError(f"{path}: sheet {sheet!r} has two columns named {repeated[0]!r}. Rename one.")
+            columns = {
+                header.index(name): cells[:, header.index(name)].alias(name) for name in wanted if name in header
+            }
+            for error in errors.errors if errors else ():
+                row, position = error.offset_position
+                if position in columns:
+                    columns[position] = columns[position].scatter(row, ERROR_CELL)
+            if columns:
+                table = pl.DataFrame(list(columns.values())).with_row_index("recon_line", 1)
+                tables.append(table.slice(index + 1).with_columns(recon_sheet=pl.lit(sheet)))
+    return pl.concat(tables, how="diagonal") if tables else None
 
 
 def _choose_sheet(path: str, options: ReadOptions) -> _Sheet:

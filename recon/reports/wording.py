@@ -66,5 +66,5 @@ def flatten_decisions(decisions: pl.DataFrame) -> pl.DataFrame:
         col("at").dt.replace_time_zone(None).dt.truncate("1s").alias("at_utc"),
         col("action", "who", "why", "case_id", "match_id"),
         col("source", "target").list.join(", "),
-        col("references", "currency", "source_amount", "target_amount", "difference", "account"),
+        col("references", "currency", "source_amount", "target_amount", "difference", "account", "owner"),
     )

@@ -8,6 +8,7 @@ import polars as pl
 from polars import col
 
 from recon.schema import CURRENT, DECIDED, SIDE, SIDES, Side, as_money
+from recon.store.decisions import ANNOTATING
 from recon.store.past import read_commits
 from recon.store.schema import PAST_STATUS, SINCE, UNTIL, StoredTable
 from recon.store.state import StoreState
@@ -22,7 +23,8 @@ def scan_changes(state: StoreState, decisions: pl.DataFrame) -> pl.LazyFrame:
         recon_first=pl.when(~col("is_run")).then(col("decisions").shift(fill_value=0) + 1)
     )
     # Decisions that were made together share a commit. A row belongs to the one that names its match or case.
-    made = decisions.join_asof(commits.drop_nulls("recon_first"), left_on="decision", right_on="recon_first")
+    made = decisions.filter(~col("action").is_in(ANNOTATING))
+    made = made.join_asof(commits.drop_nulls("recon_first"), left_on="decision", right_on="recon_first")
     made = made.group_by("commit", recon_group=pl.coalesce("match_id", "case_id")).agg(col("decision").max())
     group = pl.coalesce("match_id", "match_id_before", "case_id", "case_id_before")
     lines = scan_row_changes(state, 1).join(commits.lazy(), on="commit").with_columns(recon_group=group)

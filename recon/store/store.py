@@ -3,13 +3,11 @@
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from datetime import date
 from numbers import Integral
 
 import polars as pl
 
-from recon.connectors.small_tables import read_table
 from recon.engine.columns import ColumnOption
 from recon.engine.settings import Settings
 from recon.errors import ReconError
@@ -27,7 +25,9 @@ from recon.store.catalogue import CATALOGUE, Catalogue
 from recon.store.changes import scan_changes
 from recon.store.commit import Transaction, open_transaction
 from recon.store.days import parse_day
-from recon.store.decisions import Decision, parse_decisions, plan_decisions
+from recon.store.deciding import plan_decisions
+from recon.store.decision_files import parse_decisions, read_decision_file
+from recon.store.decisions import Decision, DecisionList
 from recon.store.looks import Looks
 from recon.store.past import PastState, find_commit, load_past
 from recon.store.periods import Signature, check_matches_stand, find_edited_inputs, plan_close, plan_reopening
@@ -84,7 +84,7 @@ class Store:
 
     @property
     def cases(self) -> pl.LazyFrame:
-        """One row for each case, of any status, with the rows and the money on each side."""
+        """One row for each case, of any status, with its `owner` and its latest note as `comment`."""
         tables = self.tables()
         return self._looks.watch(tables.case_table(), tables.state.metadata.run)
 
@@ -248,34 +248,54 @@ class Store:
         """Open a case that was written off or accepted."""
         self.decide([Decision(action="reopen", case_id=case_id, why=why, who=who, run=run)])
 
+    def note(self, case_id: int, why: str, *, who: str | None = None) -> None:
+        """Put a note on a case. The latest is its `comment` in `cases`, and the log keeps them all."""
+        self.decide([Decision(action="note", case_id=case_id, why=why, who=who)])
+
+    def assign(self, case_id: int, owner: str | None, *, why: str = "", who: str | None = None) -> None:
+        """Give a case an owner or, with None, leave it with nobody."""
+        self.decide([Decision(action="assign", case_id=case_id, owner=owner or "", why=why, who=who)])
+
     def decide(
-        self, decisions: Sequence[Decision] | pl.DataFrame | str | os.PathLike[str], *, run: int | None = None
+        self,
+        decisions: Sequence[Decision] | pl.DataFrame | str | os.PathLike[str],
+        *,
+        run: int | None = None,
+        who: str | None = None,
+        confirm: bool | None = None,
     ) -> pl.DataFrame:
-        """Make several decisions, all or none, from a CSV or Parquet file or a frame. Returns their log entries.
+        """Make several decisions, all or none, from a report's workbook, another file or a frame.
+
+        Returns their log entries. The options are for the decisions that do not give their own. See `Decision`.
 
         Args:
-            run: The last run seen, for decisions that name none. By default it is the one as of which their rows
-                were last collected through this object; for a file, which may be older, it is unknown. See `Decision`.
+            run: The last run seen. By default it is the one as of which the rows were last collected through this
+                object; for a file, which may be older, it is unknown.
         """
         self._check_is_present()
         looks = self._looks
         if isinstance(decisions, str | os.PathLike):
-            decisions = read_table(to_path(decisions), "decisions", ["action"], list(Decision.__dataclass_fields__))
-            looks = Looks()
-        listed = parse_decisions(decisions) if isinstance(decisions, pl.DataFrame) else decisions
-        if not isinstance(listed, Collection) or not all(isinstance(it, Decision) for it in listed):
+            decisions, looks = read_decision_file(to_path(decisions)), Looks()
+        is_list = isinstance(decisions, Collection) and not isinstance(decisions, pl.DataFrame)
+        if not (all(isinstance(it, Decision) for it in decisions) if is_list else isinstance(decisions, pl.DataFrame)):
             raise ReconError("decisions must be a list of recon.Decision, a DataFrame, or the path of a file.")
-        if not listed:
-            raise ReconError("There is no decision to make: no row has an action.")
         with self._change() as transaction:
-            runs = looks.find_runs(listed) if run is None else [run] * len(listed)
-            seen = [replace(it, run=last) if it.run is None else it for it, last in zip(listed, runs, strict=True)]
-            changes = plan_decisions(transaction.state, seen)
-            check_matches_stand(transaction.state, changes)
+            state = transaction.state
+            listed = (
+                parse_decisions(state, decisions) if isinstance(decisions, pl.DataFrame) else DecisionList.of(decisions)
+            )
+            knows_looks = run is None and listed.names_rows_by == "id"
+            runs = looks.find_runs(listed.decisions) if knows_looks else [run] * len(listed.decisions)
+            listed.decisions = [
+                it.with_defaults(run=last, who=who, confirm=confirm)
+                for it, last in zip(listed.decisions, runs, strict=True)
+            ]
+            changes = plan_decisions(state, listed)
+            check_matches_stand(state, changes)
             transaction.stage(changes)
             transaction.compact()
             first = transaction.commit()
-        return read_decisions(transaction.state, first).head(len(listed))
+        return read_decisions(transaction.state, first).head(len(listed.decisions))
 
     def close(
         self, through: date | str, *, who: str | None = None, approved_by: str | None = None, why: str = "Period end"

@@ -16,6 +16,7 @@ from recon.results.periods import ClosedPeriod
 from recon.results.tables import Audit, RowsByTable, Tables
 from recon.schema import KEPT, ROW_TABLES, SIDES, UNMATCHED, Dtypes, Side, Status, TableName, as_money, money
 from recon.store.controls import read_stored
+from recon.store.decisions import ANNOTATING
 from recon.store.index import LookupKeys
 from recon.store.late_changes import find_late_changes
 from recon.store.past import PastState, load_past, read_commits
@@ -43,7 +44,7 @@ _DECISIONS = {
     "source": pl.List(pl.String),
     "target": pl.List(pl.String),
     "run": pl.Int64(),
-    **dict.fromkeys(("account", "references", "currency"), pl.String()),
+    **dict.fromkeys(("account", "owner", "references", "currency"), pl.String()),
 }
 _DECIDED_MONEY = ("source_amount", "target_amount", "difference")  # Entries of format 1 lack these, and references.
 
@@ -112,6 +113,12 @@ class StoreTables(Tables):
 
     def withdrawn(self) -> pl.LazyFrame:
         return self.history().filter("is_withdrawn").sort("replaced_in", descending=True, maintain_order=True)
+
+    def annotations(self) -> pl.DataFrame:
+        log = self.decisions.filter(pl.col("action").is_in(ANNOTATING))
+        return log.group_by("case_id").agg(
+            pl.col("owner").filter(action="assign").last(), comment=pl.col("why").filter(action="note").last()
+        )
 
     @property
     def controls(self) -> pl.DataFrame:

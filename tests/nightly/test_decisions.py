@@ -37,7 +37,7 @@ def test_a_match_by_hand_shows_its_difference_and_survives_later_runs(store):
         **{"decision": 1, "action": "match", "who": "clerk", "why": "Paid under the wrong reference"},
         **{"case_id": None, "match_id": match_id, "source": ["s3"], "target": ["t3"], "run": 1},
         **{"references": "C, X", "currency": "EUR", "source_amount": 30, "target_amount": 29, "difference": -1},
-        "account": None,
+        **{"account": None, "owner": None},
     }
 
 
@@ -212,3 +212,74 @@ def test_ids_may_come_from_numpy(tmp_path):
     store.match(np.int64(1), np.array([7]), why="Same payment")
     store.write_off(store.exceptions.collect()["case_id"].to_numpy()[0], why="Too small to chase")
     assert (matches(store), exceptions(store, "status")) == ({"1+7": "manual"}, {2: "written_off"})
+
+
+def annotations(store):
+    return {it: rest for it, *rest in store.cases.select("case_id", "owner", "comment").collect().rows() if any(rest)}
+
+
+def test_notes_and_owners_stay_with_a_case_and_move_no_row(store):
+    number, changes = case(store, "s2"), store.changes.collect()
+    store.assign(number, "treasury")
+    store.note(number, "Asked the bank")
+    assert main(["decide", str(store.path), "note", f"#{number}", "--why", "Asked again"]) == 0
+    assert store.changes.collect().equals(changes)
+    night(store, 11, target=["t2 B 18 0"])
+    assert annotations(store) == {number: ["treasury", "Asked again"]}
+    assert annotations(store.at(run=1)) == {}
+    assert main(["decide", str(store.path), "assign", str(number), "--owner", ""]) == 0
+    store.write_off(number, why="Fee")
+    assert annotations(store) == {number: [None, "Asked again"]}
+    with pytest.raises(ReconError, match="Case 999 is not a case"):
+        store.note(999, "Lost")
+
+
+def test_a_row_changes_by_the_decision_that_moved_it_and_not_by_a_note_made_with_it(store):
+    number = case(store, "s2")
+    store.decide([recon.Decision(action=action, case_id=number, why="Fee") for action in ("write_off", "note")])
+    assert store.changes.filter(event="written_off").collect()["decision"].to_list() == [1, 1]
+
+
+def test_every_faulty_line_of_a_file_is_named(store, tmp_path):
+    lines = [
+        f"accept,{case(store, 's2')},,,",
+        ",,,,",
+        "accept,777,,,x",
+        "match,,s3,t3,x",
+        "match,,s1,t3,x",
+        "shred,1,,,x",
+    ]
+    (path := tmp_path / "decisions.csv").write_text("\n".join(["action,case_id,source,target,why", *lines]))
+    with pytest.raises(ReconError) as refusal:
+        store.decide(path)
+    head, *faults = str(refusal.value).splitlines()
+    assert head == "Nothing was decided, since 4 lines are wrong or stale."
+    for fault, words in zip(faults, ["needs a reason", "Case 777", "'s1' is not an open", "'shred'"], strict=True):
+        assert words in fault
+    assert store.decisions.collect().is_empty()
+
+
+def test_an_exports_bank_account_is_not_taken_for_the_journals(store, tmp_path):
+    scoped = recon.Store(tmp_path / "scoped")
+    night(scoped, 9, ledger("s1 A 1 0", account=["main"]), by="account")
+    for each, account in ((scoped, {}), (store, {"account": pl.lit("6855")})):
+        export = each.cases.head(1).with_columns(action=pl.lit("write_off"), why=pl.lit("Fee"), **account)
+        assert each.decide(export.collect())["account"].to_list() == ["6855" if account else None]
+
+
+def test_a_person_at_a_terminal_must_confirm_a_difference_and_a_script_is_told_of_it(store, capsys, monkeypatch):
+    def match(source, target, *flags):
+        code = main(["decide", str(store.path), "match", "--source", source, "--target", target, "--why", "x", *flags])
+        return code, "does not balance: the target less the source is -1.00 EUR" in capsys.readouterr().err
+
+    assert match("s2", "t2") == (0, True)
+    monkeypatch.setattr("sys.stdin.isatty", lambda: True)
+    assert match("s3", "t3") == (1, True)
+    assert match("s3", "t3", "--confirm") == (0, True)
+
+
+def test_a_file_with_a_column_confirm_must_confirm_each_difference(store):
+    lines = pl.DataFrame({"action": "match", "source": ["s2", "s3"], "target": ["t2", "t3"], "why": "Discount"})
+    with pytest.raises(ReconError, match=r"^Decision 2: The match does not balance"):
+        store.decide(lines.with_columns(confirm=pl.Series(["Yes", None])))
+    assert store.decide(lines.with_columns(confirm=True))["difference"].to_list() == [-1, -1]

@@ -1,0 +1,60 @@
+"""Lays out a store's open cases as a sheet for people to fill in. `store/case_sheet.py` reads it back."""
+
+import polars as pl
+from polars import col
+
+from recon.column_text import format_as_text
+from recon.reports.sheets import Block
+from recon.results.cases import name_scope_column, summarize_cases
+from recon.schema import SIDES
+from recon.store.case_sheet import BETWEEN_IDS, CHOICES, COLUMNS_READ, INPUTS, make_stamps
+from recon.store.tables import StoreTables
+
+MAX_IDS_SHOWN = 20  # Of one side of a case. The sheet of exceptions has them all.
+
+HOW_TO_DECIDE = [
+    "On the sheet Cases, fill in the columns with yellow headings. You may sort, filter, and add columns.",
+    "Save the workbook, and run: recon decide STORE from FILE.xlsx",
+    "All lines are applied, also those that a filter hides. If any is wrong or stale, none is, and each is named.",
+]
+_HINTS = {
+    "action": "Match the case with its partner, write it off, or accept it as right.",
+    "partner": "For a match: the id of a row, or #14 for all of case 14. Put | between several.",
+    "account": "Where the journal books a write-off, or the difference of a match.",
+    "owner": "Who is to work the case.",
+    "note": "The reason for the action. Without an action, a note on the case.",
+    "confirm": "Yes, to make a match that does not balance.",
+}
+_FIRST = ("references", "currency", "source_amount", "target_amount", "difference", "first_date")
+_LATER = ("comment", "days_outstanding", "source_ids", "target_ids")
+
+
+def lay_out_cases(tables: StoreTables, order: pl.Series, notes: list[str]) -> Block:
+    """Return a line for each of the open cases, which `order` lists. What has to be left out is added to `notes`."""
+    rows = tables.undecided().sort("side", "row").collect()
+    own = rows.filter(col("case_id").is_in(order.implode()))
+    cases = summarize_cases(own.lazy(), tables.by, True, tables.annotations()).collect()
+    scopes = [name_scope_column(name) for name in tables.by if name != "currency"]
+    added = [_describe_rows(own, tables.description_column), make_stamps(tables, own, cases["case_id", "owner"])]
+    # A scope such as `account` must not pass for one of the sheet's own columns.
+    taken = {*COLUMNS_READ, *(name for frame in added for name in frame.columns)}
+    renamed = {name: f"by {name}" if name.strip().lower() in taken else name for name in scopes}
+    lines = order.to_frame()
+    for frame in (cases.rename(renamed), *added):
+        lines = lines.join(frame, on="case_id", how="left", maintain_order="left")
+    lines = lines.with_columns(pl.lit(None, pl.String).alias(name) for name in INPUTS if name != "owner")
+    columns = ["case_id", "case_type", *_FIRST, *INPUTS, *_LATER, *renamed.values()]
+    lines = lines[[*columns, *tables.description_column, "stamp"]]
+    return Block(lines, inputs={name: (_HINTS[name], CHOICES.get(name, ())) for name in INPUTS})
+
+
+def _describe_rows(rows: pl.DataFrame, description: list[str]) -> pl.DataFrame:
+    """List each case's ids by side, beside the first description that it has."""
+    rows = rows.select("case_id", "side", format_as_text("id", rows.schema["id"]), *description)
+    cases = rows.group_by("case_id").agg(col(name).drop_nulls().first() for name in description)
+    for side in SIDES:
+        ids = rows.filter(side=side).group_by("case_id").agg("id")
+        ending = pl.when(col("id").list.len() > MAX_IDS_SHOWN).then(pl.lit(f"{BETWEEN_IDS}…")).otherwise(pl.lit(""))
+        listed = col("id").list.head(MAX_IDS_SHOWN).list.join(BETWEEN_IDS) + ending
+        cases = cases.join(ids.select("case_id", listed.alias(f"{side}_ids")), on="case_id", how="left")
+    return cases
