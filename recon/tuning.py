@@ -40,6 +40,7 @@ DRAW_CHUNK_ROWS = 125_000  # A query of unknown size is read at least so many ro
 STREAM_RESULT_FROM_ROWS = 100_000  # For fewer rows, starting Polars' streaming engine takes longer than the work.
 MIN_STEP_BYTES = 32 * 10**6  # Smaller steps would save nothing beside the memory of Python and its libraries.
 OUTPUT_ROW_GROUP_ROWS = 50_000  # A sink queues several row groups, so each must be small.
+CASE_SLICE_ROWS = 131_072  # So many unmatched rows are grouped into cases at a time.
 TOTALS_ROWS_AT_A_TIME = 500_000  # The totals of partitions are added up whenever they pass this many rows.
 
 # Stores.

@@ -1,10 +1,13 @@
 """The table of cases: the one query that turns unmatched rows into a row for each case."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
+import numpy as np
 import polars as pl
 from polars import col
 
+from recon import tuning
+from recon.batch.arrays import run_starts, sort_order
 from recon.schema import SIDES, UNMATCHED, Dtypes, Side
 
 MAX_REFERENCES = 5  # A case that has more ends its list with "…".
@@ -86,6 +89,19 @@ def summarize_cases(
         values[name] = pl.when(col("recon_has_mixed_side").ne_missing(True)).then(name)
     columns = case_columns(schema, by)
     return cases.select(values.get(name, pl.lit(None)).cast(dtype).alias(name) for name, dtype in columns.items())
+
+
+def summarize_cases_by_slice(exceptions: pl.DataFrame, by: list[str]) -> Iterator[pl.DataFrame]:
+    """Yield the cases of a one-off run in parts. Where little has matched, all at once would pass the memory limit."""
+    if exceptions.height <= tuning.CASE_SLICE_ROWS:
+        yield summarize_cases(exceptions.lazy(), by).collect(engine="in-memory")
+        return
+    ids = exceptions["case_id"].to_numpy()
+    order = sort_order(ids & 1, ids >> 1)  # An id tells the side and the row with which its case starts.
+    starts = np.flatnonzero(run_starts(ids.take(order)))
+    cuts = starts[run_starts(starts // tuning.CASE_SLICE_ROWS)]
+    for positions in np.split(order, cuts[1:]):
+        yield summarize_cases(exceptions[positions].lazy(), by).collect(engine="in-memory")
 
 
 def _describe_mixed_cases(rows: pl.LazyFrame) -> pl.LazyFrame:

@@ -14,8 +14,9 @@ from recon.engine.tables import EngineResult
 from recon.engine.totals import Totals
 from recon.errors import ReconError
 from recon.feeds.reader import FeedRows
+from recon.lazy import stream_frames
 from recon.parallel import cached
-from recon.results.cases import ANNOTATIONS
+from recon.results.cases import ANNOTATIONS, case_columns, list_row_columns, summarize_cases_by_slice
 from recon.results.config import RunConfig
 from recon.results.controls import balances_from_json, fail_as_empty, gather_controls
 from recon.results.parquet import BALANCES_KEY, CONFIG_KEY
@@ -87,11 +88,11 @@ class MemoryTables(RunTables):
     def table(self, name: TableName, columns: Sequence[str] | None = None) -> pl.LazyFrame:
         return self._result.table(name, columns)
 
-    def case_table(self) -> pl.LazyFrame:
-        """A sink would stream the query, which takes three times as long for rows that are in memory already."""
-        return super().case_table().collect(engine="in-memory").lazy()
-
     def table_to_write(self, name: str) -> tuple[pl.LazyFrame, Mapping[str, pl.DataType]]:
+        if name == "cases":
+            rows = self.table("exceptions", list_row_columns(self.by)).collect(engine="in-memory")
+            columns = case_columns(rows.schema, self.by)
+            return stream_frames(columns, summarize_cases_by_slice(rows, self.by)), columns
         if name not in ROW_TABLES:
             return super().table_to_write(name)
         return self._result.table(name, coded=True), self._result.schema.columns(name)
