@@ -131,7 +131,7 @@ class RunMonitor:
     def check_controls(self, controls: pl.DataFrame, earlier: pl.DataFrame | None = None) -> None:
         """Note the controls, and alert if any has failed. Those that had failed `earlier` have had their alert."""
         self.record.count_controls(controls)
-        if earlier is not None:
+        if earlier is not None and earlier.height:  # Before its first run, a store does not know its scale.
             controls = controls.join(earlier, on=controls.columns, how="anti", nulls_equal=True, maintain_order="left")
         if failure := describe_failures(controls):
             self.record.control_failure = failure

@@ -180,3 +180,9 @@ def test_a_print_of_too_many_cases_says_what_it_leaves_out(page_of):
     }""")
     assert printed[0] == 5000
     assert printed[1].startswith("Only the first 5,000 are printed. The other 3 are left out")
+
+
+@pytest.mark.parametrize(("scale", "shown"), [(0, "7"), (18, "7.00")])
+def test_a_store_of_any_scale_is_listed(page_of, store, scale, shown):
+    store.add(ledger("a A 7 0"), ledger("b B -2 0"), scale=scale, as_of=day(10))
+    assert f"a A 2026-03-01 {shown} EUR" in lines(page_of(store), "#list")[0]
