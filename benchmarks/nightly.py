@@ -5,7 +5,8 @@
 
 History is built night by night, and no exception ever closes. With `--home` it is kept, and built on next time.
 `--against CHECKOUT` runs the same long nights with the recon in another checkout, on a store of its own. Ids and
-references are serial, unless `--scrambled` makes them random, which leaves a store no index to skip. Exits 1 when a target is missed.
+references are serial, unless `--scrambled` makes them random, which leaves a store no index to skip.
+Exits 1 when a target is missed.
 """
 
 import argparse
@@ -149,9 +150,7 @@ def main() -> int:
         medians = [statistics.median(run.seconds for run in its) for its in runs.values()]
         for (folder, its), median in zip(runs.items(), medians, strict=True):
             peak, each = max(run.peak_bytes for run in its), " ".join(f"{run.seconds:.2f}" for run in its)
-            print(
-                f"{folder.name}, over {before[folder]:>11,} rows: median {median:.2f} s ({each}), peak {peak / 1e9:.2f} GB"
-            )
+            print(f"{folder.name}, {before[folder]:,} rows: median {median:.2f} s ({each}), peak {peak / 1e9:.2f} GB")
             is_met &= peak <= MOST_BYTES and all(run.is_done for run in its)
         if options.history:
             print(f"long against short: {medians[1] / medians[0]:.2f}x (target: at most {MOST_SLOWDOWN})")

@@ -48,6 +48,11 @@ class ChangedFile:
         return label_origin(self.now.origin)
 
     @property
+    def is_only_touched(self) -> bool:
+        """Whether it has the bytes that it had. It then has no news, though the job may read it otherwise now."""
+        return self.before is not None and not self.is_edited
+
+    @property
     def is_edited(self) -> bool:
         return self.before is not None and self.before.checksum != self.now.checksum
 

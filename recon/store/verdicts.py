@@ -141,7 +141,7 @@ class Judge:
         nothing shows that it has really come back. An old file delivered again does not show that. These do:
 
         - a watermark greater than the stored version's;
-        - that the row was withdrawn only because it was missing;
+        - that the row was withdrawn only because it was missing, unless an old snapshot has merely been touched;
         - unless the stored version comes too: a new export, a frame that is not late, or an edit of the file that last
           had a say on the row.
         """
@@ -152,7 +152,10 @@ class Judge:
         by_age = versions.fill_null(-(2**63))
         is_behind &= ~_is_other_payment(lines, lambda name: col(name).max_by(by_age).over(self.same_row))
         is_behind |= (_version < _known_version).fill_null(False) & ~col("recon_is_reused")
-        has_come_back = (_version > _known_version).fill_null(False) | known_state.eq_missing("missing")
+        superseded = self.delivery.inbox.changed if self.delivery.replaces in ("dates", "all") else ()
+        touched = [file.label for file in superseded if file.is_only_touched]
+        is_touched = col("origin").cast(pl.String).is_in(touched).fill_null(self.delivery.is_late)
+        has_come_back = (_version > _known_version).fill_null(False) | (known_state.eq_missing("missing") & ~is_touched)
         has_come_back |= (is_same_file | self._is_fresh) & ~is_stored.any().over(self.same_row)
         return is_behind | (was_replaced & ~is_stored & rejected_row.is_null() & ~has_come_back)
 

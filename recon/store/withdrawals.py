@@ -98,12 +98,15 @@ def plan_withdrawals(
     files, lost = _compare_files(state, delivery, contents, held)
     if delivery.replaces != "file":
         lost = lost.filter(~_is_valid)
+    # An old snapshot that has merely been touched does not replace the newer ones.
+    touched = [file.label for file in delivery.inbox.changed if file.is_only_touched]
     if delivery.covers is not None:
         lost = state.search(side, TIED_OUT, delivery.covers, lacking)
-    elif delivery.replaces == "all":
+    elif delivery.replaces == "all" and not 0 < len(touched) == len(delivery.inbox.changed):
         lost = state.search(side, CURRENT, within=lacking)
     elif delivery.replaces == "dates":
-        lost = pl.concat([lost, _search_days(state, delivery, contents.days, lacking[1])], how="diagonal").unique("row")
+        days = contents.days.filter(~col("origin").cast(pl.String).is_in(touched).fill_null(False))
+        lost = pl.concat([lost, _search_days(state, delivery, days, lacking[1])], how="diagonal").unique("row")
 
     unused = Changeset(removed=[Entries(side, "unused", lost.filter(status="unused"))], files=files)
     gone = withdraw(state, side, lost.filter(_is_valid))

@@ -5,7 +5,9 @@ import os
 import random
 import re
 import shutil
+import sqlite3
 import time
+from contextlib import closing
 from datetime import date
 from decimal import Decimal
 from itertools import count
@@ -364,3 +366,14 @@ def test_a_database_in_another_encoding(server, store):
     query = "SELECT 1 AS id, 'M' || chr(220) || 'LLER' AS reference, 1 AS amount, current_date AS date"
     store.add(Postgres(f"postgresql://postgres@{server}/latin", query=query))
     assert exceptions(store, "reference") == {1: "MÜLLER"}
+
+
+def test_rows_that_format_1_read_without_digests_are_tied_out_by_the_first_run(database, store):
+    store.add(ledger("a a 10 0", "deleted x 1 0").drop("currency"))
+    with closing(sqlite3.connect(store.path / "catalogue.sqlite", isolation_level=None)) as db:
+        facts = json.loads(db.execute("SELECT value FROM facts WHERE name = 'facts'").fetchone()[0])
+        facts["watermarks"]["source"] = {"transaction": 1, "of": "format 1"}
+        db.execute("UPDATE facts SET value = ? WHERE name = 'facts'", [json.dumps(facts).encode()])
+    database(insert("a"), insert("void", 0))
+    record = assert_tied_out(store, Feed(Postgres(database.uri, table="entries"), filter="amount <> '0'"))
+    assert counts(record, "rows_redelivered", "rows_withdrawn") == (1, 1)

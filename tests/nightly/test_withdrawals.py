@@ -105,6 +105,8 @@ def test_what_a_new_file_replaces(bank, run, replaces, left):
     run(replaces=replaces)
     export(bank / "2.csv", "b B 1 1", "e E 1 3")
     assert [run(replaces=replaces) for _ in range(2)] == [left] * 2
+    os.utime(bank / "1.csv", (0, 0))
+    assert run(replaces=replaces) == left
 
 
 def test_a_frame_replaces_the_dates_of_its_own_scopes_only(store):
