@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Generic, Self, TypeVar, overload
 
+import numpy as np
 import polars as pl
 
 from recon import tuning
@@ -52,7 +53,7 @@ def parallel_map(step: Callable[[T], U], items: Iterable[T], rows: int | None = 
 
 def prefetch(step: Callable[[T], U], items: Iterable[T], threads: int) -> Iterator[U]:
     """Yield `step` of every item, in order. While the caller uses one result, threads make the next ones."""
-    with ThreadPoolExecutor(threads, "recon-prefetch") as pool:
+    with start_threads(threads) as pool:
         coming: deque[Future[U]] = deque()
         for item in items:
             coming.append(pool.submit(contextvars.copy_context().run, step, item))
@@ -62,9 +63,15 @@ def prefetch(step: Callable[[T], U], items: Iterable[T], threads: int) -> Iterat
             yield coming.popleft().result()
 
 
+def start_threads(count: int) -> ThreadPoolExecutor:
+    # Polars loads NumPy when it first meets an array, and fails if two threads make it do that at once.
+    pl.Series(np.zeros(1))
+    return ThreadPoolExecutor(count, thread_name_prefix="recon")
+
+
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(pl.thread_pool_size(), thread_name_prefix="recon")
+    return start_threads(pl.thread_pool_size())
 
 
 class cached(Generic[T]):

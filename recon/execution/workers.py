@@ -4,7 +4,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, as_completed
+from concurrent.futures import CancelledError, Executor, Future, as_completed
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from recon.errors import ReconError, first_line, require, translate_errors
 from recon.execution.budget import Resources
+from recon.parallel import start_threads
 from recon.stages import collect_stage_times, log
 from recon.version import __version__
 
@@ -45,7 +46,7 @@ class Workers:
                 return _collect(self.executor.submit(_attempt_elsewhere, it, self.folder, _versions()) for it in tasks)
         # This thread only waits, so that it can take a signal at once.
         given_up = threading.Event()
-        with ThreadPoolExecutor(slots, "recon-task") as threads:
+        with start_threads(slots) as threads:
             try:
                 results = _collect(threads.submit(_attempt, task, self.folder, given_up) for task in tasks)
             finally:

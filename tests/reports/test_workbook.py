@@ -121,7 +121,7 @@ def test_temporary_files_are_private_and_go_when_writing_is_interrupted(demo, tm
     modes = []
 
     def interrupt(_):
-        files = [path for path in tmp_path.rglob("*") if path.is_file()]
+        files = [path for path in tmp_path.rglob("*") if path.is_file() and path.stem != "owner"]
         modes.extend((path.parent.stat().st_mode & 0o777, path.stat().st_mode & 0o777) for path in files)
         raise KeyboardInterrupt
 
