@@ -18,6 +18,7 @@ import polars as pl
 import recon
 
 FIRST_DAY = date(2026, 1, 5)
+SCORE_BANDS = [0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 0.95, 0.99, 0.999]
 SYLLABLES = [a + b + c for a in "bcdfghklmnprstvw" for b in "aeiou" for c in ("", "n", "r", "l", "st")]
 TRADES = ["Logistics", "Foods", "Systems", "Trading", "Partners", "Energy", "Media", "Holdings", "Supply", "Dental"]
 PURPOSES = ["Service fee", "Monthly rent", "Hardware order", "Consulting", "Subscription", "Freight", "Repairs"]
@@ -266,14 +267,43 @@ def describe(counts: Counter) -> str:
     return f"precision {precision:.2%}, recall {recall:.2%}, precision of matches {of_matches:.2%}"
 
 
+def judge_scores(books) -> pl.DataFrame:
+    """Return the `score` of each source row's likeliest partner, were no rule run, and whether it `is_right`."""
+    best = recon.suggest(recon.reconcile(*books, rules=[]), top=1).filter(side="source").collect()
+    truth = list_true_pairs(books)
+    return best.select("score", is_right=pl.Series([pair in truth for pair in best["id", "candidate_id"].rows()]))
+
+
+def calibrate(judged: pl.DataFrame) -> pl.DataFrame:
+    """For each band of scores, hold the mean score against the share of pairs that are right."""
+    band = pl.lit(pl.Series(SCORE_BANDS)).gather(
+        pl.lit(pl.Series(SCORE_BANDS)).search_sorted(pl.col("score"), "right") - 1
+    )
+    bands = judged.with_columns(score_from=band).group_by("score_from")
+    return bands.agg(pairs=pl.len(), mean_score=pl.mean("score"), right=pl.mean("is_right")).sort("score_from")
+
+
+def count_suggestions(books, result) -> Counter:
+    """Count the open rows that have an open true partner, and those for which one is among the top three."""
+    is_open = set(result.exceptions.select("side", "id").collect().rows())
+    truth = {(one, other) for one, other in list_true_pairs(books) if {("source", one), ("target", other)} <= is_open}
+    wanted = {("source", one, other) for one, other in truth} | {("target", other, one) for one, other in truth}
+    hits = wanted & set(recon.suggest(result).select("side", "id", "candidate_id").collect().rows())
+    return Counter(open=len({row[:2] for row in wanted}), suggested=len({row[:2] for row in hits}))
+
+
 def main(first: int = 0, last: int = 40) -> None:
-    pooled = Counter()
+    pooled, judged = Counter(), []
     for seed in range(first, last):
         books = labelled_books(seed)
-        counts = count_pairs(books, recon.reconcile(*books, rules="narrative"))
+        result = recon.reconcile(*books, rules="narrative")
+        counts = count_pairs(books, result) + count_suggestions(books, result)
         print(f"firm {seed}, {counts['true']} pairs: {describe(counts)}")
         pooled += counts
+        judged.append(judge_scores(books))
     print(f"pooled, {pooled['true']} pairs: {describe(pooled)}")
+    print(f"A true partner is in the top three for {pooled['suggested'] / pooled['open']:.1%} of the open rows.")
+    print(calibrate(pl.concat(judged)))
 
 
 if __name__ == "__main__":

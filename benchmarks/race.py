@@ -73,6 +73,12 @@ def against_the_defaults(folder, rules=None, change=None, workload=workloads.boo
     return [run(saved(frames, folder / "hard"), rules=rules), run(saved(workloads.books(1_000_000), folder / "plain"))]
 
 
+def narrative_growth(folder):
+    """The rival is the same preset on a fifth of the payments."""
+    sizes = {"large": 5_000_000, "small": 1_000_000}
+    return [run(saved(workloads.narratives(size), folder / name), rules="narrative") for name, size in sizes.items()]
+
+
 ONE_REFERENCE = [pl.lit("RENT").alias("reference")]
 ONE_AMOUNT = [*ONE_REFERENCE, pl.lit(10).alias("amount"), pl.col("id").hash().cast(pl.String)]
 A_YEAR = [*ONE_REFERENCE, pl.col("date") + pl.duration(days=pl.col("id").hash() % 365)]
@@ -105,7 +111,8 @@ RACES = {
     "hot key, one amount, text ids": (partial(against_the_defaults, change=ONE_AMOUNT), 1 / 5),
     "hot key, days=365": (partial(against_the_defaults, change=A_YEAR, rules=[Pair(days=365)]), 1 / 5),
     **{f"rule: {name}": (partial(against_the_defaults, rules=[rule]), 1 / 2) for name, rule in RULES.items()},
-    "narrative preset": (partial(against_the_defaults, rules="narrative", workload=workloads.narratives), 1 / 20),
+    "narrative preset": (partial(against_the_defaults, rules="narrative", workload=workloads.narratives), 1 / 15),
+    "narrative preset, 5 times the rows": (narrative_growth, 1 / 5.6),
 }
 
 

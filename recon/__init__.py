@@ -3,7 +3,7 @@
 Importing recon runs no Polars query and starts no thread, so a process may still fork afterwards.
 """
 
-from recon.api import balances, classify, diagnose, explain, journal, reconcile, report
+from recon.api import balances, classify, diagnose, explain, journal, reconcile, report, suggest
 from recon.connectors.postgres import Postgres
 from recon.errors import ReconError
 from recon.feeds.feed import Feed
@@ -53,4 +53,5 @@ __all__ = [
     "journal",
     "reconcile",
     "report",
+    "suggest",
 ]

@@ -1,7 +1,7 @@
-"""The public calls: `reconcile` and `classify`, and `report`, `explain` and `diagnose` for working the exceptions.
+"""The public calls: `reconcile` and `classify`, and those for working the exceptions.
 
-Those three, and `balances` and `journal` for a period's end, take a `Result`, a `Store`, or the path of an output
-folder, a store or a job file.
+`report`, `explain`, `suggest` and `diagnose`, and `balances` and `journal` for a period's end, take a `Result`, a
+`Store`, or the path of an output folder, a store or a job file.
 """
 
 import os
@@ -33,6 +33,7 @@ from recon.reports.explain import Explanation
 from recon.reports.explain import explain as explain_tables
 from recon.reports.findings import Finding
 from recon.reports.report import Report, write_report
+from recon.reports.suggest import suggest as suggest_partners
 from recon.results.balances import Statement, find_last_day
 from recon.results.journal import build_journal
 from recon.results.one_off import FolderTables
@@ -157,9 +158,15 @@ def report(what: object, path: str | os.PathLike[str]) -> Report:
 
 
 def explain(what: object, reference_or_id: str | int) -> Explanation:
-    """Return the rows concerned, what each rule made of them, the phase that typed them, and the nearest candidates."""
+    """Return the rows of a reference, id, amount or name, what the rules made of them, and their likeliest partners."""
     with open_tables(what) as tables:
         return explain_tables(tables, reference_or_id)
+
+
+def suggest(what: object, top: int = 3) -> pl.LazyFrame:
+    """Return the likeliest partners of each open row, with a probability and reasons, whatever the rules were."""
+    with open_tables(what) as tables:
+        return suggest_partners(tables, top).lazy()
 
 
 def diagnose(what: object) -> list[Finding]:

@@ -150,7 +150,7 @@ def add_explain_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "reference_or_id",
         metavar="REFERENCE_OR_ID",
-        help="a reference in any spelling, a row's id, or '#12' for case 12",
+        help="a reference in any spelling, a row's id, '#12' for case 12, an amount, or part of a name",
     )
 
 

@@ -14,7 +14,7 @@ from recon.schema import TAGS, Side
 _RESERVED = frozenset(
     """side id row reference key amount credit debit date description match_id rule difference score overcharge
     exchange_difference type case_type case_id counterpart_id days_apart note column value reason outcome rows
-    number_weight name_weight date_weight amount_weight
+    reasons number_weight name_weight date_weight amount_weight
     """.split()  # noqa: SIM905
 )
 

@@ -13,6 +13,7 @@ from recon.engine.cases import Cases
 from recon.engine.differences import place_differences
 from recon.engine.settings import OutputSchema
 from recon.engine.totals import Totals
+from recon.matching.narrative.learnt import Learnt
 from recon.matching.rule import Rule
 from recon.parallel import cached, parallel_map
 from recon.schema import CURRENCY, KEPT, SIDE, SIDES, TableName, as_money
@@ -34,6 +35,10 @@ class EngineResult:
     @property
     def rows(self) -> int:
         return self._arrays.valid_rows
+
+    @property
+    def learnt(self) -> Learnt | None:
+        return next(iter(self._arrays.learnt), None)
 
     def table(self, name: TableName, columns: Sequence[str] | None = None, coded: bool = False) -> pl.LazyFrame:
         """Return a table, with all its columns or those named. With `coded`, text of few values stays as codes."""

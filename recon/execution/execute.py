@@ -87,10 +87,10 @@ def execute(plan: Plan, resources: Resources, kept: Sequence[Sequence[str]] = ((
                 with timed_stage("partition"):
                     spilled = spill_feeds(strategy.readers, strategy.sizes, kept, schema, budget, workers)
                 reading.close()
-                files, totals = run_partitions(spilled, schema, budget, workers)
+                files, totals, learnt = run_partitions(spilled, schema, budget, workers)
         on_failure.pop_all()  # The files now live as long as the tables do.
     inputs = RunInputs(plan.config, spilled.feeds, spilled.snapshots, schema.settings.scale)
-    return PartitionedTables(inputs, files, totals, scratch)
+    return PartitionedTables(inputs, files, totals, learnt, scratch)
 
 
 def open_reader(

@@ -36,6 +36,7 @@ from recon.execution.spill import Partition, hash_partition, read_in_chunks, spl
 from recon.execution.workers import Workers, stop_if_cancelled
 from recon.feeds.reader import FeedRows, Reader
 from recon.lazy import stream_frames
+from recon.matching.narrative.learnt import Learnt
 from recon.parallel import prefetch
 from recon.results.cases import case_columns, summarize_cases
 from recon.results.parquet import TABLE_KEY, write_parquet
@@ -71,6 +72,7 @@ class _PassResult(NamedTuple):
     tables: Mapping[str, Sequence[SpillBlock]]
     totals: Sequence[SpillBlock]
     postponed: Sequence[SpillBlock]
+    learnt: Learnt | None
 
 
 def spill_feeds(
@@ -135,8 +137,8 @@ def _spill_split(
 
 def run_partitions(
     spilled: SpilledFeeds, schema: OutputSchema, budget: Budget, workers: Workers
-) -> tuple[dict[str, Path], Totals]:
-    """Run the engine on every partition, and return the Parquet files of the row tables and cases, with the totals."""
+) -> tuple[dict[str, Path], Totals, Learnt | None]:
+    """Run every partition. Return the files of the row tables and cases, the totals and what was learnt."""
     shared = (schema, spilled.chunk_ends, workers.folder)
     results: list[_PassResult] = []
     with timed_stage("match"):
@@ -158,7 +160,7 @@ def run_partitions(
             )
         files = dict(zip(_FILES, workers.run(tasks, budget.worker_slots), strict=True))
         remove_blocks(workers.folder)
-    return files, totals
+    return files, totals, results[-1].learnt  # Rules that learn cross keys, and so run in the last pass.
 
 
 def _run_keyed_pass(partition: Partition, schema: OutputSchema, ends: ChunkEnds, folder: Path) -> _PassResult:
@@ -192,7 +194,9 @@ def _spill_results(result: EngineResult, ends: ChunkEnds, folder: Path) -> _Pass
     cases = summarize_cases(result.table("exceptions"), list(result.schema.by))
     first_row = {"side": (pl.col("case_id") % 2).cast(pl.UInt8).cat.to(SIDE), "row": pl.col("case_id") // 2}
     tables["cases"] = spill(cases.with_columns(**first_row).collect(engine="in-memory"))
-    return _PassResult(tables, write_blocks(result.totals.frame, [result.totals.frame.height], folder), [])
+    return _PassResult(
+        tables, write_blocks(result.totals.frame, [result.totals.frame.height], folder), [], result.learnt
+    )
 
 
 def _columns_of_file(schema: OutputSchema, name: str) -> Dtypes:

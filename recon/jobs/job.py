@@ -127,6 +127,7 @@ class Job(JobOptions):
                     record.feeds[side]["files_passed_over"] = passed_over[:MAX_LINES_LISTED]
                 record.count_work(totals.rows_by_rule(), opened=totals.rows("open"))
                 record.count_books(totals, tables.count_cases())
+                record.learnt = list(tables.learnt.sentences) if tables.learnt else []
                 if database is not None:  # If this fails, the folder keeps its earlier tables too.
                     database.write(list_exports(tables))
             monitor.check_controls(tables.controls)

@@ -10,8 +10,8 @@ read `pair.py`.
 | `Series`   | `equal_amounts.py`, both nearest first and oldest first                                    |
 | `Group`    | A sort by day and a sum, in `group.py` itself                                              |
 | `Reversal` | `equal_amounts.py`, with the negative rows playing the targets                             |
-| `Similar`  | `token_index.py` for rows with like text, `mutual_best.py` to choose, `scoring.py` to rate |
-| `Subset`   | `token_index.py` or a key for the rows to choose from, then sums in `subset.py` itself     |
+| `Similar`  | The model in `narrative/`, through `scoring.py`. So does `SimilarGroup`                    |
+| `Subset`   | A key or shared text for the rows to choose from, sums in `subset.py`, the model to score  |
 
 The options are in `window.py` (days), `calendars.py`, `amounts.py` (tolerance, fee, rates) and `keys.py` (`on`).
 `presets.py` has the built-in lists of rules, and writes rules as tables.

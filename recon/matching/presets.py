@@ -15,6 +15,7 @@ from recon.matching.keys import Key
 from recon.matching.pair import Pair
 from recon.matching.reversal import Reversal
 from recon.matching.rule import Rule
+from recon.matching.scoring import YEAR_DAYS
 from recon.matching.series import Series
 from recon.matching.similar import Similar, SimilarGroup
 from recon.matching.subset import Subset
@@ -30,8 +31,8 @@ DEFAULT_RULES: tuple[Rule, ...] = (
 
 _UP_TO_LAST_DIGIT = r"^(?:.*\d|.+)"  # A reversal often has its original's reference, with letters added.
 
-_MATCHES: dict[str, Any] = {"days": 365, "min_score": 0.95}
-_LINKS: dict[str, Any] = {"days": 365, "min_score": 0.9, "tolerance": "any", "link": True}
+_MATCHES: dict[str, Any] = {"days": YEAR_DAYS, "min_score": 0.95}
+_LINKS: dict[str, Any] = {"days": YEAR_DAYS, "min_score": 0.9, "tolerance": "any", "link": True}
 
 # One model decides for all the scored rules, whose names say what each match rests on. Rows whose amounts differ are
 # only linked, so no money is absorbed.
@@ -44,7 +45,7 @@ NARRATIVE_RULES: tuple[Rule, ...] = (
     Similar(name="amount_and_date", **_MATCHES),
     Reversal(on=Key(source_pattern=_UP_TO_LAST_DIGIT, target_pattern=_UP_TO_LAST_DIGIT), name="reversal"),
     Similar(name="replacement", **_MATCHES),
-    SimilarGroup(days=365, min_score=0.995, name="unnamed_sum"),
+    SimilarGroup(days=YEAR_DAYS, min_score=0.995, name="unnamed_sum"),
     Similar(name="near_amount", **_LINKS),
     SimilarGroup(name="near_sum", **_LINKS),
 )

@@ -18,6 +18,7 @@ from recon.matching.narrative.books import Books
 from recon.matching.narrative.compare import Pairs
 from recon.matching.narrative.compete import probability_of
 from recon.matching.narrative.habits import Expectations
+from recon.matching.narrative.learnt import Learnt, count_usual_days
 from recon.matching.narrative.model import Model, Verdicts
 from recon.matching.narrative.proposals import Proposals
 from recon.matching.rule import Matches, Rule
@@ -26,6 +27,7 @@ from recon.schema import WEIGHTS
 
 Shared = Literal["digits", "text", "nothing"]
 
+YEAR_DAYS = 365
 MIN_LEAD = 2.5  # Whatever `min_score` is, a match must be so many times as likely as all its rivals together.
 _MIN_PROBABILITY_IN_A_TIE = 0.02
 
@@ -65,6 +67,18 @@ class ScoredRule(Rule):
     def evidence(self) -> tuple[str, ...]:
         return ("score", *WEIGHTS)
 
+    def last_partner_day(self, day: Ints, is_target: bool, learnt: Learnt | None = None) -> Ints:
+        """A window of a year leaves the lag to the model. A row then waits as long as these books' rows usually do."""
+        last_day = super().last_partner_day(day, is_target)
+        if self.window.seen_from(is_target).latest < YEAR_DAYS:
+            return last_day
+        return np.minimum(last_day, day + count_usual_days(learnt, is_target))
+
+    def last_pending_day(self, unmatched: Batch) -> Ints:
+        learnt = next(iter(unmatched.arrays.learnt), None)
+        as_source, as_target = (self.last_partner_day(unmatched.day, side, learnt) for side in (False, True))
+        return np.where(unmatched.is_target, as_target, as_source)
+
     def _fit(self, unmatched: Batch, fee: Fee | None = None, tolerance: Tolerance | None = None) -> _Fitted:
         """Return the run's model, fitting it to these rows if no rule before has expected the same of them."""
         lag = min(max(0, self.window.earliest), self.window.latest)
@@ -73,7 +87,7 @@ class ScoredRule(Rule):
         if key not in arrays.rule_cache:
             model = Model.fit(Books.read(unmatched, fee), expected)
             arrays.rule_cache[key] = _Fitted(model, np.ones(len(model.books), bool), model.contested)
-            arrays.learnt[:] = arrays.learnt or [model.habits]
+            arrays.learnt[:] = arrays.learnt or [Learnt.of(model)]
         fitted: _Fitted = arrays.rule_cache[key]
 
         # Rows that another kind of rule has taken are rivals no more, which may decide a tie.
@@ -135,7 +149,8 @@ def list_matches(books: Books, verdicts: Verdicts) -> Matches:
     is_further = position != first_leg
     values = [verdicts.outcome.probability, weights.number, weights.name, weights.date, weights.amount]
     evidence = {
-        name: it.take(contest.proposal[is_further]) for name, it in zip(("score", *WEIGHTS), values, strict=True)
+        name: it.take(contest.proposal[is_further]).astype(np.float32)
+        for name, it in zip(("score", *WEIGHTS), values, strict=True)
     }
     return Matches(first_leg[is_further], position[is_further], evidence)
 

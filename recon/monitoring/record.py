@@ -61,6 +61,7 @@ class RunRecord:
     watermarks_before: dict[str, Any] = field(default_factory=dict)
     watermarks_after: dict[str, Any] = field(default_factory=dict)
     stages_s: dict[str, float] = field(default_factory=dict)
+    learnt: list[str] = field(default_factory=list)  # What the rules learnt about the books, in sentences.
     diagnoses: list[dict[str, Any]] = field(default_factory=list)
     alerts: list[dict[str, Any]] = field(default_factory=list)
     max_duration_s: float | None = None

@@ -1,10 +1,12 @@
 """Says what became of a reference or a row, and why, by putting the rules' own questions to its rows again."""
 
+import re
 import textwrap
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 from datetime import date
-from typing import Any, Literal
+from decimal import Decimal
+from typing import Literal
 
 import polars as pl
 from polars import col
@@ -15,27 +17,22 @@ from recon.errors import ReconError
 from recon.matching.presets import rules_from_tables
 from recon.matching.reversal import Reversal
 from recon.matching.rule import Rule
+from recon.reports.candidates import Candidates, find_candidates
 from recon.reports.wording import TYPE_MEANINGS, flatten_decisions
 from recon.results.tables import RowsByTable, Tables
-from recon.schema import BOOKED, MANUAL, OTHER_SIDE, SIDES, TYPES
+from recon.schema import BOOKED, MANUAL, OTHER_SIDE, SIDES, TYPES, WEIGHTS
 
 MAX_ITEMS = 10  # This many cases are explained, and as many matches.
 MAX_ROWS_PRINTED = 30
-MAX_CANDIDATES = 5
 MAX_CANDIDATE_SEARCHES = 3  # Each search reads all the open rows.
 _MAX_HINTS = 5
-_MAX_KEYLESS_ROWS = 1000  # A placeholder such as N/A may be the reference of millions.
-
-# A candidate's distance is counted in percent of the amount. These are what other differences weigh in that unit.
-_DAY_DISTANCE = 0.2
-_SIGN_DISTANCE = 2.0
-_SCOPE_DISTANCE = 5.0
-_REFERENCE_DISTANCE = 20.0
-_MAX_DISTANCE = 40.0
-_MIN_CITED_CHARACTERS = 4  # A shorter key turns up inside others by chance.
+_MAX_ROWS_FOUND = 1000  # A placeholder such as N/A, an amount or a name may be that of millions.
+_MIN_NAME_LETTERS = 2
+_AMOUNT = re.compile(r"[-+]?(\d{1,3}(,\d{3}){1,6}|\d{1,19})(\.\d{1,18})?")
 
 _FIRST_COLUMNS = ("side", "id", "reference", "date", "amount", "currency")
 _SAID_ELSEWHERE = {"key", "match_id", "rule", "case_id", "case_type", "counterpart_id", "days_apart", "difference"}
+_SAID_ELSEWHERE |= set(WEIGHTS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,16 +46,23 @@ class Item:
     rows: pl.DataFrame
     rules: dict[str, str] = field(default_factory=dict)  # Each rule's verdict on the rows is here, in order.
     phases: list[str] = field(default_factory=list)  # These phases of the cascade typed the rows.
-    candidates: pl.DataFrame | None = None  # These are the nearest open rows, with how each `differs`.
+    candidates: pl.DataFrame | None = None  # These are the likeliest open rows, with `score`, `reasons` and weights.
+    weights: dict[str, float] = field(default_factory=dict)  # In bits: the evidence that its rows belong together.
 
     def __str__(self) -> str:
         parts = [_format_rows(self.rows)]
         if self.rules:
             parts.append(format_table(["Rule", "Verdict"], list(self.rules.items())))
+        if self.weights:
+            parts.append(
+                format_table(["Evidence", "Weight", "Says"], [_describe_weight(*it) for it in self.weights.items()])
+            )
         if self.phases:
             parts.append("\n".join(self.phases))
         if self.candidates is not None and self.candidates.height:
-            parts.append(f"Nearest open rows\n{_format_rows(self.candidates)}")
+            parts.append(
+                f"Likeliest open rows\n{_format_rows(self.candidates, _SAID_ELSEWHERE - set(WEIGHTS) | {'differs'})}"
+            )
         elif self.candidates is not None:
             parts.append("No open row is near.")
         return _format_section(self.headline, parts)
@@ -86,7 +90,7 @@ class Explanation:
 
 
 def explain(tables: Tables, sought: str | int) -> Explanation:
-    """Explain a reference in any spelling, a row's id, or `#` and a case's id."""
+    """Explain a reference in any spelling, a row's id, `#` and a case's id, an amount, or part of a name."""
     if isinstance(sought, bool) or not isinstance(sought, str | int):
         raise ReconError(f"Give a reference or an id, as text or a whole number, not {sought!r}.")
     text = str(sought).encode(errors="replace").decode()  # A shell can pass bytes that are no text.
@@ -98,7 +102,7 @@ def explain(tables: Tables, sought: str | int) -> Explanation:
 
     items = []
     for number, rows in enumerate(cases):
-        candidates = _find_candidates(tables, rows) if number < MAX_CANDIDATE_SEARCHES else None
+        candidates = find_candidates(tables, rows) if number < MAX_CANDIDATE_SEARCHES else None
         items.append(_explain_case(tables, rules, rows, legs, candidates))
     items += [_explain_match(rules, rows) for rows in matches]
     rejected = found["rejected"]
@@ -120,7 +124,11 @@ def _find_rows(tables: Tables, text: str) -> RowsByTable:
     if _is_empty(found):
         found = _find_cases(tables, text)
     if _is_empty(found):
-        raise ReconError(f"No row has the reference or id {text!r}.{_suggest_references(tables, keys)}")
+        found = _find_by_amount_or_name(tables, text.strip())
+    if _is_empty(found):
+        raise ReconError(
+            f"No row has the reference or id {text!r}, nor such an amount or name.{_suggest_references(tables, keys)}"
+        )
     return found
 
 
@@ -133,9 +141,26 @@ def _find_cases(tables: Tables, text: str) -> RowsByTable:
     is_meant = col("reference") == text
     if text.startswith("#"):
         is_meant |= col("case_id").cast(pl.String) == text[1:]
-    meant = tables.table("exceptions", ["reference", "case_id"]).filter(is_meant).head(_MAX_KEYLESS_ROWS).collect()
+    meant = tables.table("exceptions", ["reference", "case_id"]).filter(is_meant).head(_MAX_ROWS_FOUND).collect()
     rows = tables.table("exceptions").filter(col("case_id").is_in(meant["case_id"].implode())).collect()
     return tables.lookup(rows["key"].drop_nulls().unique().to_list(), []) | {"exceptions": rows}
+
+
+def _find_by_amount_or_name(tables: Tables, text: str) -> RowsByTable:
+    """Find the matches and cases that have a row of this amount, of either sign, or with this in any of its text."""
+    found = tables.lookup([], [])
+    for name, group in (("matches", "match_id"), ("exceptions", "case_id")):
+        rows = tables.table(name)  # type: ignore[arg-type]
+        if _AMOUNT.fullmatch(text):
+            is_meant = col("amount").abs() == abs(Decimal(text.replace(",", "")))
+        elif sum(map(str.isalpha, text)) >= _MIN_NAME_LETTERS:
+            texts = pl.selectors.string().exclude("id", "currency", "key", "rule", "note", "counterpart_id", "status")
+            is_meant = pl.any_horizontal(texts.str.to_lowercase().str.contains(text.lower(), literal=True))
+        else:
+            break
+        groups = rows.filter(is_meant).select(group).head(_MAX_ROWS_FOUND).collect()[group]
+        found[name] = tables.find_rows(group, groups.unique())[name]
+    return found
 
 
 def _suggest_references(tables: Tables, keys: list[str]) -> str:
@@ -180,12 +205,15 @@ def _explain_match(rules: Sequence[Rule], rows: pl.DataFrame) -> Item:
         verdicts[name] = f"matched: {rules[position]!r}"[:200]
     maker = {MANUAL: "by hand", BOOKED: "when the source booked its difference"}.get(name, f"by the rule {name}")
     headline = f"Match {id}: made {maker}.{_describe_difference(rows)}"
-    return Item(kind="match", id=id, outcome=name, headline=headline, rows=rows, rules=verdicts)
+    return Item(
+        kind="match", id=id, outcome=name, headline=headline, rows=rows, rules=verdicts, weights=_list_weights(rows)
+    )
 
 
 def _explain_case(
-    tables: Tables, rules: Sequence[Rule], rows: pl.DataFrame, legs: pl.DataFrame, candidates: pl.DataFrame | None
+    tables: Tables, rules: Sequence[Rule], rows: pl.DataFrame, legs: pl.DataFrame, found: Candidates | None
 ) -> Item:
+    candidates = None if found is None else found.others
     id, case_type = rows["case_id"][0], rows["case_type"][0]
     status = _describe_status(rows) if tables.has_statuses else ""
     headline = f"Case {id}: {case_type}.{status}{_describe_difference(rows)}"
@@ -203,8 +231,20 @@ def _explain_case(
         rows=rows,
         rules={str(rule.name): _judge_case(rule, rows, candidates, tables.by) for rule in rules},
         phases=[_describe_phase(name) for name in types],
-        candidates=None if candidates is None else _add_how_each_differs(candidates, rows, tables.by),
+        candidates=candidates,
+        weights={} if found is None else _list_weights(found.partner),
     )
+
+
+def _list_weights(rows: pl.DataFrame) -> dict[str, float]:
+    has_weights = set(WEIGHTS) <= set(rows.columns) and rows[WEIGHTS[0]].count()
+    return {name.removesuffix("_weight"): rows[name][0] for name in WEIGHTS} if has_weights else {}
+
+
+def _describe_weight(evidence: str, bits: float) -> tuple[str, str, str]:
+    times = 2 ** abs(bits)
+    says = f"{float(f'{times:.2g}'):,.{int(times < 10)}f} times {'likelier' if bits > 0 else 'less likely'}"
+    return evidence, f"{bits:+.1f}", says if bits else "nothing"
 
 
 def _describe_phase(name: str) -> str:
@@ -232,7 +272,8 @@ def _judge_case(rule: Rule, rows: pl.DataFrame, candidates: pl.DataFrame | None,
     for name in by:
         if not nearest[name].equals(rows[name].head(1)):
             return f"{against}: {name} differs"
-    return f"{against}: {_ask_why_not(rule, pl.concat([rows, nearest], how='diagonal'))}"
+    both = pl.concat([rows, nearest.select(pl.selectors.by_name(rows.columns, require_all=False))], how="diagonal")
+    return f"{against}: {_ask_why_not(rule, both)}"
 
 
 def _ask_why_not(rule: Rule, rows: pl.DataFrame) -> str:
@@ -255,81 +296,6 @@ def _describe_status(case: pl.DataFrame) -> str:
     if "pending" in statuses:
         return " Pending: a partner may still come."
     return f" {format_label(statuses.pop())}."
-
-
-# Candidates.
-
-
-def _find_candidates(tables: Tables, case: pl.DataFrame) -> pl.DataFrame:
-    """Find the open rows of other cases that come nearest to being the partner of this case's largest row.
-
-    Against INV-1234 for 100.00, rows of the other side lie at these distances, and count up to 40:
-
-        reference      amount    days apart   distance
-        PAY-INV-1234   98.50     0            1.5
-        INV-1234       700.00    10           21 + 2: no gap in amounts weighs more than 21
-        INV-1243       100.00    1            20 + 0.2
-        Y              -100.00   0            20 + 2
-        X              700.00    0            20 + 21, which is too far
-    """
-    ours, scope = _find_largest_row(case), ["currency", *tables.by]
-    columns = ["side", "id", "row", "reference", "key", "date", "amount", *scope, "case_id", *tables.description_column]
-    others = tables.undecided(columns).filter(
-        col("side") == OTHER_SIDE[ours["side"][0]], col("case_id") != ours["case_id"][0]
-    )
-
-    our_amount, their_amount = float(ours["amount"][0]), col("amount").cast(pl.Float64)
-    percent_apart = (their_amount.abs() - abs(our_amount)).abs() * 100 / (abs(our_amount) or 1)
-    days_apart = (col("date").to_physical().cast(pl.Int64) - ours["date"].to_physical()[0]).abs()
-    is_in_other_scope = pl.any_horizontal(col(name).ne_missing(pl.lit(ours[name]).first()) for name in scope)
-    distance = (
-        percent_apart.clip(upper_bound=_REFERENCE_DISTANCE + 1)
-        + (days_apart * _DAY_DISTANCE).clip(upper_bound=_MAX_DISTANCE / 3)
-        + pl.when(their_amount * our_amount < 0).then(_SIGN_DISTANCE).otherwise(0)
-        + pl.when(_is_related(ours["key"][0])).then(0).otherwise(_REFERENCE_DISTANCE)
-        + pl.when(is_in_other_scope).then(_SCOPE_DISTANCE).otherwise(0)
-    )
-    near = others.with_columns(recon_distance=distance).filter(col("recon_distance") <= _MAX_DISTANCE)
-    order = ["recon_distance", "row"]
-    return near.bottom_k(MAX_CANDIDATES, by=order).sort(order).drop("recon_distance").collect()
-
-
-def _find_largest_row(case: pl.DataFrame) -> pl.DataFrame:
-    return case.sort(col("amount").abs(), descending=True, maintain_order=True).head(1)
-
-
-def _is_related(our_key: str | None) -> pl.Expr:
-    """Say whether a row's key is ours, holds ours, or is held in ours."""
-    key = col("key")
-    if our_key is None or len(our_key) < _MIN_CITED_CHARACTERS:
-        return (key == pl.lit(our_key, pl.String)).fill_null(False)
-    is_cited = pl.lit(our_key).str.contains(key, literal=True) & (key.str.len_bytes() >= _MIN_CITED_CHARACTERS)
-    return (key.str.contains(our_key, literal=True) | is_cited).fill_null(False)
-
-
-def _add_how_each_differs(candidates: pl.DataFrame, case: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
-    scope = ["currency", *by]
-    both = pl.concat([rows.select("key", "amount", "date", *scope) for rows in (_find_largest_row(case), candidates)])
-    ours, *theirs = _spell_dates(both.with_columns(col("date").to_physical())).to_dicts()
-    differs = [_describe_how_row_differs(row, ours, scope) for row in theirs]
-    name = "recon_differs" if "differs" in by else "differs"
-    return candidates.with_columns(pl.Series(name, differs, pl.String))
-
-
-def _describe_how_row_differs(theirs: dict[str, Any], ours: dict[str, Any], scope: list[str]) -> str:
-    ways = []
-    if ours["key"] is None or theirs["key"] != ours["key"]:
-        ways.append("reference")
-    ways += [name for name in scope if theirs[name] != ours[name]]
-    gap = theirs["amount"] - ours["amount"]
-    if gap and theirs["amount"] == -ours["amount"]:
-        ways.append("sign")
-    elif gap:
-        ways.append(f"amount {'+' if gap > 0 else ''}{format_value(gap)}")
-    days = theirs["date"] - ours["date"]
-    if days:
-        ways.append(f"{format_count(abs(days), 'day')} {'later' if days > 0 else 'earlier'}")
-    return ", ".join(ways)
 
 
 # Text.

@@ -1,5 +1,6 @@
 """The tables of a one-off run: in memory, in the files of a partitioned run, or in an output folder."""
 
+import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,11 +16,12 @@ from recon.engine.totals import Totals
 from recon.errors import ReconError
 from recon.feeds.reader import FeedRows
 from recon.lazy import stream_frames
+from recon.matching.narrative.learnt import Learnt
 from recon.parallel import cached
 from recon.results.cases import ANNOTATIONS, case_columns, list_row_columns, summarize_cases_by_slice
 from recon.results.config import RunConfig
 from recon.results.controls import balances_from_json, fail_as_empty, gather_controls
-from recon.results.parquet import BALANCES_KEY, CONFIG_KEY
+from recon.results.parquet import BALANCES_KEY, CONFIG_KEY, LEARNT_KEY
 from recon.results.tables import Tables
 from recon.schema import ROW_TABLES, SIDE, SIDES, TABLES, Side, Status, TableName, balance_columns, make_group_id
 from recon.scratch import ScratchFolder, scan_own_files
@@ -85,6 +87,10 @@ class MemoryTables(RunTables):
     def totals(self) -> Totals:
         return self._result.totals
 
+    @property
+    def learnt(self) -> Learnt | None:
+        return self._result.learnt
+
     def table(self, name: TableName, columns: Sequence[str] | None = None) -> pl.LazyFrame:
         return self._result.table(name, columns)
 
@@ -104,13 +110,24 @@ class MemoryTables(RunTables):
 class PartitionedTables(RunTables):
     """The Parquet files that a partitioned run has put together. They live as long as this object does."""
 
-    def __init__(self, inputs: RunInputs, files: Mapping[str, Path], totals: Totals, scratch: ScratchFolder) -> None:
+    def __init__(
+        self,
+        inputs: RunInputs,
+        files: Mapping[str, Path],
+        totals: Totals,
+        learnt: Learnt | None,
+        scratch: ScratchFolder,
+    ) -> None:
         super().__init__(inputs)
-        self._files, self._totals, self._scratch = files, totals, scratch
+        self._files, self._totals, self._learnt, self._scratch = files, totals, learnt, scratch
 
     @property
     def totals(self) -> Totals:
         return self._totals
+
+    @property
+    def learnt(self) -> Learnt | None:
+        return self._learnt
 
     def table(self, name: TableName, columns: Sequence[str] | None = None) -> pl.LazyFrame:
         rows = self.summary.lazy() if name == "summary" else scan_own_files(self._files[name])
@@ -171,6 +188,11 @@ class FolderTables(Tables):
     def _stored_config(self) -> RunConfig | None:
         text = pl.read_parquet_metadata(self._folder / "summary.parquet").get(CONFIG_KEY)
         return None if text is None else RunConfig.from_json(text)  # Another program may have rewritten the file.
+
+    @property
+    def learnt(self) -> Learnt | None:
+        text = pl.read_parquet_metadata(self._folder / "summary.parquet").get(LEARNT_KEY)
+        return None if text is None else Learnt.from_stored(json.loads(text))
 
     @property
     def controls(self) -> pl.DataFrame:

@@ -17,6 +17,7 @@ DEFAULT_COMPRESSION: Compression = "snappy"  # Every reader of Parquet knows it.
 # Keys in the metadata of output files. They must never change.
 TABLE_KEY = "recon:table"  # The table's name, by which recon knows a file for its own.
 CONFIG_KEY = "recon:setup"  # In the summary: the `RunConfig`.
+LEARNT_KEY = "recon:learnt"  # In the summary: what the rules learnt, if any of them does.
 BALANCES_KEY = "recon:balances"  # In the controls: where each side's statements start and end, as JSON.
 RUN_KEY = "recon:run"  # In an object store, where files are replaced one by one, this tells runs apart.
 

@@ -1,6 +1,7 @@
 """The one way out: writes `Tables` to a folder or an object store, whole or not at all."""
 
 import functools
+import json
 import operator
 import os
 import uuid
@@ -20,6 +21,7 @@ from recon.results.parquet import (
     BALANCES_KEY,
     CONFIG_KEY,
     DEFAULT_COMPRESSION,
+    LEARNT_KEY,
     RUN_KEY,
     TABLE_KEY,
     Compression,
@@ -140,6 +142,8 @@ class ParquetSink:
         metadata = {TABLE_KEY: name, **(marks or {})}
         if name == "summary" and tables.config is not None:
             metadata[CONFIG_KEY] = tables.config.to_json()
+        if name == "summary" and tables.learnt is not None:
+            metadata[LEARNT_KEY] = json.dumps(tables.learnt.to_stored())
         if name == "controls":
             metadata[BALANCES_KEY] = balances_to_json({side: tables.stated_balances(side) for side in SIDES})
         rows, schema = tables.table_to_write(name)

@@ -21,6 +21,7 @@ from recon.column_text import format_as_text
 from recon.engine.differences import check_match_differences
 from recon.engine.totals import Totals
 from recon.errors import ReconError
+from recon.matching.narrative.learnt import Learnt
 from recon.parallel import cached, parallel_map
 from recon.results.cases import ANNOTATIONS, list_row_columns, summarize_cases
 from recon.results.config import FeedConfig, RunConfig
@@ -78,6 +79,11 @@ class Tables(ABC):
         """How the run was set up, or None where its files no longer say."""
 
     # What only some kinds have.
+
+    @property
+    def learnt(self) -> Learnt | None:
+        """What the rules learnt about the books, if any of them does."""
+        return None
 
     @property
     def as_of(self) -> date | None:

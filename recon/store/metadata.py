@@ -31,6 +31,7 @@ _STORED = {
     "watermarks": "cursors",
     "last_heard": "last_delivery_days",
     "commit": "commit",
+    "learnt": "learnt",
 }
 
 
@@ -48,6 +49,7 @@ class Metadata:
     feeds: Mapping[Side, Mapping[str, Any]] = field(default_factory=dict)  # Each side's stored `FeedConfig`.
     cursors: Mapping[Side, Any] = field(default_factory=dict)  # How far each feed has been read.
     last_delivery_days: Mapping[Side, str] = field(default_factory=dict)  # When each side last brought rows.
+    learnt: Mapping[str, Any] | None = None  # What the rules last learnt about the books: a stored `Learnt`.
     schema: StoreSchema = field(default_factory=StoreSchema)
     blocked_pairs: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=BLOCKED_PAIRS))  # Undone matches.
     rates: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=RATES))  # By the number of their rule.

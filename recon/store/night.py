@@ -198,6 +198,7 @@ class _Stager:
         record.watermarks_after = dict(cursors.items())
         record.count_work(dict(sorted(counts.matched_by_rule.items())), counts.opened, counts.closed)
         record.count_books(state.totals.combine(state.schema), metadata.cases_open)
+        record.learnt = list(metadata.learnt["sentences"]) if metadata.learnt else []
 
 
 def _describe_delivery(delivery: Delivery, rows: FeedRows) -> dict[str, object]:

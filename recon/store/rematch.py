@@ -12,6 +12,8 @@ from recon.batch.arrays import filter_rows
 from recon.batch.row_arrays import EngineInput
 from recon.engine.run import History, classify, match
 from recon.engine.settings import Settings
+from recon.matching.narrative.learnt import Learnt
+from recon.matching.scoring import ScoredRule
 from recon.parallel import parallel_map
 from recon.schema import SIDES, UNDECIDED, Side
 from recon.stages import timed_stage
@@ -35,7 +37,7 @@ def rematch(state: StoreState, settings: Settings, request: RematchRequest) -> C
         rows = {side: _gather_rows(state, side, before[side], request) for side in SIDES}
     if not any(frame.height for frame in (*rows.values(), *before.values())):
         return Changeset()
-    legs, leftovers = _run_engine(state, running, rows, affected)
+    legs, leftovers, learnt = _run_engine(state, running, rows, affected)
 
     with timed_stage("store"):
         legs, metadata = carry_match_ids(state.metadata, legs, before, request.new_from)
@@ -50,6 +52,8 @@ def rematch(state: StoreState, settings: Settings, request: RematchRequest) -> C
         counts = Counts(Counter(), Counter(), open_now.height - still_open, len(open_before) - still_open)
         cases_open = metadata.cases_open + open_now["case_id"].n_unique() - open_before.n_unique()
         metadata = dataclasses.replace(metadata, cases_open=cases_open)
+        if learnt is not None:
+            metadata = dataclasses.replace(metadata, learnt=learnt.to_stored())
         if request.mode == "decision":
             to_retry = sorted({*metadata.cases_to_retry, *leftovers["case_id"].to_list()})
             metadata = dataclasses.replace(metadata, cases_to_retry=to_retry)
@@ -62,10 +66,16 @@ def is_waiting(day: date) -> pl.Expr:
     return ((col(PENDING_UNTIL) >= day) & (days_ahead <= MAX_DAYS_AHEAD)).fill_null(False)
 
 
-def count_grace_days(settings: Settings, day: date) -> int:
+def count_grace_days(settings: Settings, day: date, learnt: Learnt | None) -> int:
     """Return for how many days after it a lone row of that day is pending, on the side that waits longer."""
     days = pl.Series([day]).to_physical().to_numpy()
-    last_days = [rule.last_partner_day(days, is_target) for rule in settings.rules for is_target in (False, True)]
+    last_days = [
+        rule.last_partner_day(days, is_target, learnt)
+        if isinstance(rule, ScoredRule)
+        else rule.last_partner_day(days, is_target)
+        for rule in settings.rules
+        for is_target in (False, True)
+    ]
     return int((np.maximum.reduce([days - 1, *last_days]) - days)[0])
 
 
@@ -84,8 +94,8 @@ def _gather_rows(state: StoreState, side: Side, before: pl.DataFrame, request: R
 
 def _run_engine(
     state: StoreState, settings: Settings, rows: BySide, affected: Affected
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Return the legs of the matches, and the rows left over."""
+) -> tuple[pl.DataFrame, pl.DataFrame, Learnt | None]:
+    """Return the legs of the matches, the rows left over, and what the rules learnt."""
     schema = state.schema.output(settings)
     matching = match(EngineInput([rows[side] for side in SIDES], blocked_pairs=state.metadata.blocked_pairs), schema)
     with timed_stage("look up"):
@@ -103,9 +113,8 @@ def _run_engine(
         leftovers = leftovers.with_columns(
             (col(name) if name in filled else pl.lit(None)).cast(dtype).alias(name) for name, dtype in findings.items()
         )
-        return legs.collect(), leftovers.collect().with_columns(
-            result.last_pending_day(settings.rules).alias(PENDING_UNTIL)
-        )
+        pending_until = result.last_pending_day(settings.rules).alias(PENDING_UNTIL)
+        return legs.collect(), leftovers.collect().with_columns(pending_until), result.learnt
 
 
 def _choose_status(metadata: Metadata, request: RematchRequest) -> pl.Expr:

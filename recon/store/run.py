@@ -86,7 +86,8 @@ class IncrementalRun(NightOptions):
                 check_debits(side, monitor.record, done)
         monitor.check_controls(StoreTables(transaction.state).controls, StoreTables(transaction.before).controls)
         monitor.check_withdrawals(done)
-        monitor.check_exceptions(done, lambda day: count_grace_days(self.settings, day))
+        learnt = StoreTables(transaction.state).learnt
+        monitor.check_exceptions(done, lambda day: count_grace_days(self.settings, day, learnt))
         monitor.check_silence(transaction.state.metadata.last_delivery_days)
         for message in describe_unknown_columns(transaction.before, transaction.state, self.settings):
             monitor.alert("columns", message)

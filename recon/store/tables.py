@@ -8,6 +8,7 @@ import polars as pl
 
 from recon.engine.totals import Totals
 from recon.errors import ReconError
+from recon.matching.narrative.learnt import Learnt
 from recon.monitoring.record import RunRecord
 from recon.parallel import cached
 from recon.results.config import RunConfig
@@ -79,6 +80,11 @@ class StoreTables(Tables):
     @property
     def config(self) -> RunConfig:
         return self.state.metadata.config
+
+    @property
+    def learnt(self) -> Learnt | None:
+        stored = self.state.metadata.learnt
+        return None if stored is None else Learnt.from_stored(stored)
 
     @property
     def as_of(self) -> date:

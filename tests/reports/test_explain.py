@@ -51,9 +51,9 @@ def test_the_nearest_candidates_and_how_they_differ():
     result = recon.reconcile(source, ledger(*lines, account=["a", "a", "a", "b", "a"]), by="account")
     assert recon.explain(result, "s").accounts[0].candidates.select("id", "differs").rows() == [
         ("cited", "reference, amount -1.50"),
-        ("other", "account"),
         ("typo", "reference, 1 day later"),
         ("minus", "reference, sign"),
+        ("other", "account"),
     ]
 
 

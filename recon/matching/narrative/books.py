@@ -1,5 +1,6 @@
 """The rows that the model works on, with all that can be known of each before it is compared with another."""
 
+import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,8 +13,8 @@ from recon.batch.batch import Batch
 from recon.batch.row_arrays import RowArrays
 from recon.matching.amounts import Fee
 from recon.matching.narrative.chance import AmountChances, estimate_day_chances
-from recon.matching.narrative.text import Numbers, Text, UInt64s, mix, read_text
-from recon.matching.narrative.vocabulary import CountedNumbers, Floats, Sides, Words
+from recon.matching.narrative.text import ROW_BITS, Numbers, UInt64s, concat_numbers, mix, read_text
+from recon.matching.narrative.vocabulary import CountedNumbers, Floats, Sides, SliceTokens, Words
 from recon.parallel import cached, parallel_map
 
 
@@ -42,6 +43,7 @@ class Books:
     numbers: CountedNumbers
     has_name: Mask
     wording: UInt64s
+    lead: Ints
     amount_chances: AmountChances
     day_chance: Floats
     undone: Ints | None  # By row: the number of the undone match that it was last in, or -1.
@@ -56,24 +58,12 @@ class Books:
         if fee:
             amount[: sides.source_rows] = fee.deduct_from(amount[: sides.source_rows], arrays.scale)
 
-        def read_slice(start: int) -> Text:
-            rows = slice(start, start + tuning.TOKEN_SLICE_ROWS)
-            return read_text(texts[position[rows]], start, day[rows], sides.scope[rows])
-
-        parts = parallel_map(read_slice, range(0, len(position), tuning.TOKEN_SLICE_ROWS))
-        every_number = Numbers(*map(np.concatenate, zip(*(part.numbers for part in parts), strict=True)))
-        numbers, accounts = CountedNumbers.count(every_number, sides)
-        has_name = np.concatenate([part.has_name for part in parts])
-        wording = np.concatenate([part.wording for part in parts])
-        entries = np.concatenate([accounts, *(part.entries for part in parts)])
-        del parts, every_number
-        words = Words.count(entries, sides)
-        del entries
-        chances = AmountChances.estimate(amount, words.tokens[:, 0], sides, arrays.scale)
+        read = _read_texts(texts, position, day, sides, _list_keys(arrays, position))
+        del texts
+        position = position.astype(np.int32)
+        chances = AmountChances.estimate(amount, read[0].tokens[:, 0], sides, arrays.scale)
         day_chance, undone = estimate_day_chances(day, sides.source_rows), _find_undone(arrays, position)
-        return cls(
-            position, sides, amount, day, arrays.scale, words, numbers, has_name, wording, chances, day_chance, undone
-        )
+        return cls(position, sides, amount, day, arrays.scale, *read, chances, day_chance, undone)
 
     def __len__(self) -> int:
         return len(self.position)
@@ -110,17 +100,40 @@ class Books:
     @cached
     def alike(self) -> Alike:
         numbers, content = self.numbers, self.wording + mix(self.scope)
-        is_cited = numbers.others > 0
+        is_cited = numbers.is_found
         np.add.at(content, numbers.all.row[is_cited], mix(numbers.all.digits[is_cited]))
         # Rows of one side, day and amount are neighbours already.
         is_start = run_starts(np.arange(len(self)) >= self.source_rows, self.day, self.amount)
         rows, crowded = np.arange(len(self), dtype=np.int32), np.flatnonzero(in_long_run(is_start))
+        content[crowded] += mix(self.words.tokens[crowded]).sum(axis=1)  # Those include the numbers of accounts.
         rows[crowded] = crowded.take(sort_order(run_numbers(is_start).take(crowded), content.take(crowded) >> 34))
         is_start |= run_starts(content.take(rows))
         first, place, count = (np.empty(len(self), np.int32) for _ in range(3))
         first[rows], place[rows] = run_firsts(is_start), np.arange(len(self))
         count[rows] = np.bincount(run_numbers(is_start)).take(run_numbers(is_start))
         return Alike(rows, first, place - first, count)
+
+
+def _read_texts(
+    texts: pl.DataFrame, position: Ints, day: Ints, sides: Sides, keys: Numbers
+) -> tuple[Words, CountedNumbers, Mask, UInt64s, Ints]:
+    """Read the text in slices of one side each. Return the fields of `Books` from `words` to `lead`."""
+    has_name, wording, lead = np.empty(len(day), bool), np.empty(len(day), np.uint64), np.empty(len(day), np.int32)
+
+    def read_slice(rows: slice) -> tuple[SliceTokens, Numbers]:
+        text = read_text(texts[position[rows]], rows.start, day[rows], sides.scope[rows])
+        has_name[rows], wording[rows], lead[rows] = text.has_name, text.wording, text.lead
+        return SliceTokens.of(text.entries, rows.start), text.numbers
+
+    step = tuning.TOKEN_SLICE_ROWS
+    cuts = [*range(0, sides.source_rows, step), *range(sides.source_rows, len(day), step), len(day)]
+    tokens, found = zip(*parallel_map(read_slice, itertools.starmap(slice, itertools.pairwise(cuts))), strict=True)
+    every_number = concat_numbers(*found, keys)
+    del found
+    numbers, accounts = CountedNumbers.count(every_number, sides)
+    by_slice = np.split(accounts, np.searchsorted(accounts & (2**ROW_BITS - 1), cuts[1:-1]))
+    slices = [[part, SliceTokens.of(more, part.first_row)] for part, more in zip(tokens, by_slice, strict=True)]
+    return Words.count(slices, sides), numbers, has_name, wording, lead
 
 
 def _list_texts(arrays: RowArrays) -> pl.DataFrame:
@@ -130,6 +143,17 @@ def _list_texts(arrays: RowArrays) -> pl.DataFrame:
         for frame in arrays.input.valid
     ]
     return pl.concat([side.cast(pl.String) for side in sides], rechunk=True)
+
+
+def _list_keys(arrays: RowArrays, position: Ints) -> Numbers:
+    """A key that both sides have counts as a number does, even if it has no digits."""
+    if not all(frame["key"].count() for frame in arrays.input.valid):
+        position = position[:0]
+    keys = arrays.series("key").gather(position)
+    source_rows = int(np.count_nonzero(position < arrays.source_rows))
+    sources, targets = keys[:source_rows], keys[source_rows:]
+    is_shared = pl.concat([sources.is_in(targets.implode()), targets.is_in(sources.implode())]).fill_null(False)
+    return Numbers.of_codes(np.flatnonzero(is_shared.to_numpy()), keys.filter(is_shared).hash().to_numpy())
 
 
 def _order_rows(arrays: RowArrays, position: Ints, texts: pl.DataFrame) -> Ints:

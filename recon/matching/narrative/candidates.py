@@ -23,6 +23,7 @@ from recon.matching.narrative.text import UInt64s, mix
 from recon.parallel import parallel_map
 
 _TOKENS_LOOKED_UP = 3
+_MAX_ROWS_OF_A_DAY = 200  # On a busier day, an amount that is merely near says nothing without text.
 _MAX_SLIPS_TO_LOOK_UP = 8  # In a fuller series, too many numbers are a slip away for that to lead anywhere.
 _MIN_DIGITS_TO_LOOK_UP = 5
 
@@ -40,16 +41,18 @@ class Lookup(NamedTuple):
 def find_evident_pairs(books: Books) -> tuple[Ints, Ints]:
     """Find the rows that share their amount and a number, or else a rare word token, with each other and no third."""
     numbers, words = books.numbers, books.words
-    is_found = numbers.others > 0
-    by_number = _find_only_partners(books, numbers.all.row[is_found], numbers.key[is_found])
-    row, place = np.nonzero(words.is_name.take(words.tokens[:, :_TOKENS_LOOKED_UP]) & ~numbers.is_cited[:, None])
-    by_name = _find_only_partners(books, row, words.tokens[row, place])
+    is_found = numbers.is_found
+    uncited = np.flatnonzero(~numbers.is_cited)
+    tokens = words.tokens[uncited, :_TOKENS_LOOKED_UP]
+    line, place = np.nonzero(words.is_name.take(tokens))
+    keys = [(numbers.all.row[is_found], numbers.key[is_found]), (uncited.take(line), tokens[line, place])]
+    by_number, by_name = parallel_map(lambda it: _find_only_partners(books, *it), keys, rows=len(books))
     partner = np.where(numbers.is_cited, by_number, by_name)
     source = np.flatnonzero(partner[: books.source_rows] >= 0)
     source = source[partner.take(partner.take(source)) == source]
     target = partner.take(source)
     is_equal = (books.amount.take(source) == books.amount.take(target)) & _may_meet(books, source, target)
-    return source[is_equal], target[is_equal]
+    return source[is_equal].astype(np.int32), target[is_equal].astype(np.int32)
 
 
 def _find_only_partners(books: Books, row: Ints, key: Ints) -> Ints:
@@ -83,7 +86,7 @@ def find_candidates(books: Books, rows: Ints, lag: int, deductions: list[Deducti
         Lookup(rows, scope + amount, due, 3),
         Lookup(row, token, due, 3, looks),
         Lookup(row, token, books.amount, 3, looks),
-        Lookup(rows, scope, books.amount, 2),
+        Lookup(rows, scope, books.amount, 2, _count_rows_of_day(books, rows) <= _MAX_ROWS_OF_A_DAY),
     ]
     for deduction in deductions:
         net = np.concatenate([deduction.apply(books.amount[: books.source_rows]), books.amount[books.source_rows :]])
@@ -96,15 +99,20 @@ def find_pool_candidates(books: Books, rows: Ints, lag: int, reach: int) -> tupl
     due = _due_days(books, lag)
     row, token, looks = _list_tokens(books, rows)
     # On a busier day, a sum of rows that share nothing but their day would be found by chance.
-    day = mix(books.scope.take(rows)) + due.take(rows).view(np.uint64)
-    _, same_day, rows_of_day = np.unique(day, return_inverse=True, return_counts=True)
-    is_quiet = rows_of_day.take(same_day) <= 4 * reach
+    is_quiet = _count_rows_of_day(books, rows) <= 3 * reach
     lookups = [
         _look_up_numbers(books, rows, due),
         Lookup(row, token, due, reach, looks),
         Lookup(rows, mix(books.scope.take(rows)), due, reach, is_quiet),
     ]
     return _look_up(books, lookups)
+
+
+def _count_rows_of_day(books: Books, rows: Ints) -> Ints:
+    """Count, for each of the rows, those of them that have its side, scope and day."""
+    day = mix(2 * books.scope.take(rows) + (rows >= books.source_rows)) + books.day.take(rows).view(np.uint64)
+    _, same_day, count = np.unique(day, return_inverse=True, return_counts=True)
+    return count.take(same_day)
 
 
 def _due_days(books: Books, lag: int) -> Ints:
@@ -140,7 +148,7 @@ def _look_up_numbers(books: Books, rows: Ints, due: Ints) -> Lookup:
     keys.append(digits.take(long) >> 8)
     varied = np.concatenate([shortened, long, long, long])
     row = numbers.all.row.take(np.concatenate([index, varied]))
-    looks = np.concatenate([np.ones(len(index), bool), numbers.others.take(varied) == 0])
+    looks = np.concatenate([np.ones(len(index), bool), ~numbers.is_found.take(varied)])
     return Lookup(row, np.concatenate(keys) + mix(books.scope.take(row)), due, 6, looks)
 
 

@@ -1,11 +1,14 @@
 """Estimates how likely an unrelated row is to have a row's amount or day. An agreement is weighed against that."""
 
+import operator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from recon.batch.arrays import Ints, run_numbers, run_starts, sort_order
 from recon.matching.narrative.vocabulary import UNSEEN_ROWS, Floats, Sides
+from recon.parallel import parallel_map
 
 # In books that are too small to show it, about 0.25% of all amounts lie in a range 1% wide around a usual one.
 _USUAL_DENSITY = 0.25
@@ -30,17 +33,22 @@ class AmountChances(NamedTuple):
         size = np.maximum(np.abs(amount), 1).astype(np.float32)
         band = (np.log(size) / _BAND_WIDTH).astype(np.int32) + 2
         band = np.where(amount < 0, -band, band)
-        step = _estimate_steps(amount, scale)
+        steps: list[Callable[[], Floats]] = [
+            lambda: _count_company(sides.scope, band, amount),
+            lambda: _count_company(party, band, amount),
+            lambda: _estimate_steps(amount, scale),
+        ]
+        *company, step = parallel_map(operator.call, steps, rows=len(amount))
         equal, density = np.empty((2, 2, len(amount)), np.float32)
         usual: Floats | float = _USUAL_DENSITY
-        for line, (group, unseen) in enumerate(((sides.scope, UNSEEN_ROWS), (party, _UNSEEN_ROWS_OF_A_PARTY))):
-            rows, near, same = _count_company(group, band, amount)
+        for line, unseen in enumerate((UNSEEN_ROWS, _UNSEEN_ROWS_OF_A_PARTY)):
             # The row itself and its partner are no evidence of what other rows are like.
-            rows, near, same = (np.maximum(count - np.float32(2), 0) for count in (rows, near, same))
+            rows, near, same = np.maximum(company[line] - np.float32(2), 0)
             usual = (near / np.float32(3 * _BAND_WIDTH) + unseen * usual) / (rows + unseen)
             density[line] = usual / size
             equal[line] = np.minimum(density[line] * step + same / (rows + unseen), 1)
-        return cls(np.maximum.accumulate(equal), np.maximum.accumulate(density))
+        equal[1], density[1] = np.maximum(*equal), np.maximum(*density)
+        return cls(equal, density)
 
 
 def _count_company(group: Ints, band: Ints, amount: Ints) -> Floats:

@@ -86,7 +86,9 @@ def _compare_names(books: Books, source: Ints, target: Ints) -> tuple[Ints, Ints
     ours, theirs, is_shared = ours.take(sharing, axis=1), theirs.take(sharing, axis=1), is_shared.take(sharing, axis=1)
     our_bits = words.bits.take(ours)
     share = (our_bits * is_shared).sum(axis=0) / np.minimum(our_bits.sum(axis=0), words.bits.take(theirs).sum(axis=0))
-    token[sharing] = np.where(is_shared, ours, np.iinfo(np.int32).max).min(axis=0)
+    # Tokens are numbered by rarity. A payment word counts only where nothing else is shared.
+    rank = ours + (words.is_payment_word.take(ours) * np.int32(2**30))
+    token[sharing] = np.where(is_shared, rank, np.iinfo(np.int32).max).min(axis=0) % 2**30
     # A payment word or a trade in common does not make up for names that differ.
     rarest = np.minimum(our_bits[0], words.bits.take(theirs[0]))
     is_telling = (share > 1 / 3) | (words.bits.take(token[sharing]) > rarest - _MIN_BITS_RARER)

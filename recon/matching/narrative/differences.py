@@ -9,7 +9,7 @@ import numpy as np
 from recon.batch.arrays import Ints, Mask
 from recon.matching.amounts import Tolerance
 from recon.matching.narrative.compete import Doubles, sum_by
-from recon.matching.narrative.histogram import Smoothed
+from recon.matching.narrative.histogram import Recurring, Smoothed
 from recon.matching.narrative.text import mix
 from recon.matching.narrative.vocabulary import Floats
 
@@ -26,29 +26,6 @@ _ASSUMED_PAIRS = 5
 _ASSUMED_EQUAL, _ASSUMED_FLIPPED, _ASSUMED_ROUND, _ASSUMED_TOLERATED = 0.85, 0.002, 0.003, 0.5
 
 
-class Recurring(NamedTuple):
-    """Values in order, each with how often it was seen."""
-
-    values: Ints
-    counts: Doubles
-
-    @classmethod
-    def of(cls, values: Ints, probability: Doubles) -> "Recurring":
-        distinct, index = np.unique(np.append(values, 0), return_inverse=True)
-        counts = np.bincount(index, np.append(probability, 0))
-        recurs = (counts > 1) | (distinct == 0)
-        return cls(distinct[recurs], counts[recurs])
-
-    def list_commonest(self) -> list[tuple[int, float]]:
-        commonest = np.argsort(-self.counts, kind="stable")[:_MAX_DEDUCTIONS]
-        return list(zip(self.values.take(commonest).tolist(), self.counts.take(commonest).tolist(), strict=True))
-
-    def look_up(self, values: Ints) -> Doubles:
-        place = np.minimum(np.searchsorted(self.values, values), len(self.values) - 1)
-        counts: Doubles = self.counts.take(place) * (self.values.take(place) == values)
-        return counts
-
-
 class Deduction(NamedTuple):
     """A rate and a sum of money, such as 2.9% and 0.30, by which targets keep falling short."""
 
@@ -57,12 +34,12 @@ class Deduction(NamedTuple):
 
     def apply(self, amount: Ints) -> Ints:
         """Return about what is left of the amounts, which is near enough to look for it."""
-        return (amount * (1 - self.rate / RATE_STEPS) - np.sign(amount) * self.fixed).astype(np.int64)
+        return _limit(amount * (1 - self.rate / RATE_STEPS) - np.sign(amount) * float(self.fixed))
 
     def undo(self, left: Ints) -> Ints:
         """Return about what the amounts were before."""
         share_left = max(1 - self.rate / RATE_STEPS, 0.01)
-        return ((left + np.sign(left) * self.fixed) / share_left).astype(np.int64)
+        return _limit((left + np.sign(left) * float(self.fixed)) / share_left)
 
 
 class _Gaps(NamedTuple):
@@ -116,9 +93,11 @@ class Differences:
 
     def list_deductions(self) -> list[tuple[Deduction, float]]:
         """List the few commonest deductions, each with how often it was seen."""
-        found = [(Deduction(0, fee), count) for fee, count in self.fees.list_commonest()]
-        found += [(Deduction(rate, 0), count) for rate, count in self.rates.list_commonest()]
-        found += [(Deduction(rate, self.fixed), count) for rate, count in self.rates_after_fee.list_commonest()]
+        found = [(Deduction(0, fee), count) for fee, count in self.fees.list_commonest(_MAX_DEDUCTIONS)]
+        found += [(Deduction(rate, 0), count) for rate, count in self.rates.list_commonest(_MAX_DEDUCTIONS)]
+        found += [
+            (Deduction(rate, self.fixed), count) for rate, count in self.rates_after_fee.list_commonest(_MAX_DEDUCTIONS)
+        ]
         least = max(_MIN_REPEATS, self.unequal / 10)
         return sorted((it for it in found if it[1] >= least), key=lambda it: -it[1])[:_MAX_DEDUCTIONS]
 
@@ -168,7 +147,13 @@ def _tell_apart(source: Ints, target: Ints) -> tuple[Mask, Mask, Mask]:
 
 
 def _find_shortfall(source: Ints, target: Ints) -> Ints:
+    source, target = _limit(source), _limit(target)
     return np.where(source < 0, target - source, source - target)
+
+
+def _limit(amount: Ints | Doubles) -> Ints:
+    """Hold amounts to a size whose differences cannot wrap. They only weigh evidence, and never decide a balance."""
+    return np.clip(amount, -(2**61), 2**61).astype(np.int64)
 
 
 def _find_rate(shortfall: Ints, whole: Doubles, scale: int) -> Ints:
@@ -188,7 +173,9 @@ def _find_fixed_part(source: Ints, target: Ints, scale: int) -> int:
     rate = np.rint(slope * RATE_STEPS)
     fixed = np.rint((shortfall[:half] - rate * whole[:half] / RATE_STEPS) / _cent(scale))
     lines, count = np.unique(
-        np.column_stack([rate, fixed])[(rate > 0) & (np.abs(fixed) < 1e4)], axis=0, return_counts=True
+        np.column_stack([rate, fixed])[(rate > 0) & (np.abs(fixed) < min(10_000, 2**60 // _cent(scale)))],
+        axis=0,
+        return_counts=True,
     )
     return int(lines[count.argmax(), 1]) * _cent(scale) if count.max(initial=0) > 1 else 0
 

@@ -6,19 +6,21 @@
 | A set of the 8 likeliest, all tied to it by text, that comes near   | The same, with a deduction           |
 | Up to 24 rows tied to it by text, one after another, that add up    | A month's invoices                   |
 | All rows that share a number with it, whatever they add up to       | A remittance advice; part payments   |
-| All rows of one day, or of one day and name, that add up to it      | A day's takings; a payroll           |
+| Those rows, with the further ones that make up the rest             | A list of invoices that is cut short |
+| All rows of one day, or of one day and text, that make it or nearly | A day's takings, less a fee          |
 
 Among many sets, one will add up by chance. So a set pays, in its `choice`, for all that could have been picked instead.
 """
 
 import functools
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from recon import tuning
-from recon.batch.arrays import Ints, Mask, ranges, run_firsts, run_numbers, run_starts, sort_order
+from recon.batch.arrays import Ints, Mask, ranges, run_firsts, run_starts, sort_order
 from recon.matching.narrative.books import Books
 from recon.matching.narrative.candidates import find_pool_candidates
 from recon.matching.narrative.compare import Name, Number, Pairs
@@ -26,7 +28,8 @@ from recon.matching.narrative.compete import Doubles
 from recon.matching.narrative.differences import Deduction
 from recon.matching.narrative.habits import Habits
 from recon.matching.narrative.proposals import Proposals
-from recon.matching.narrative.text import mix
+from recon.matching.narrative.vocabulary import Floats
+from recon.matching.range_search import Boxes, Points, RangeSearch
 from recon.parallel import parallel_map
 
 MAX_POOL_ROWS = 12
@@ -34,6 +37,7 @@ MAX_RUN_ROWS = 24
 MAX_GROUP_ROWS = 10_000
 _MAX_NEAR_POOL_ROWS = 8
 _MAX_SETS_PER_HUB = 8
+_MAX_DAYS_OFF = 10  # So far from the usual lag, a day's total is looked for.
 _MAX_NEAR_SHARE = 0.05
 _MIN_MEMBER_BITS = -9.0  # A row that is less likely than this to be a member, before amounts, is left out of the pool.
 _OTHER_SIGN_BITS = 3.0
@@ -48,6 +52,7 @@ class _Members(NamedTuple):
     hub: Ints
     row: Ints
     bits: Doubles  # The evidence of number, name and date.
+    number_bits: Doubles  # The first part of that.
     number: Ints
     is_tied: Mask  # It shares a number or a name with the hub.
 
@@ -61,21 +66,43 @@ class _Sets(NamedTuple):
     members: Ints  # Of all sets, end to end.
     choice: Doubles
 
+    @classmethod
+    def concat(cls, parts: list["_Sets"]) -> "_Sets":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
 
 def propose_groups(books: Books, habits: Habits, is_free: Mask, partner: Ints) -> Proposals:
     """Propose groups of the free rows. A row that has a likely `partner` joins no other row's group."""
     rows = np.flatnonzero(is_free & (books.amount != 0) & (np.abs(books.amount) <= _MAX_AMOUNT))
     members = _list_members(books, habits, rows, partner)
     alone = np.log2(habits.count_alone(books, members.row))
+    deductions = [deduction for deduction, _ in habits.differences.list_deductions()]
     sets = [
-        *_search_pools(books, members, alone, [deduction for deduction, _ in habits.differences.list_deductions()]),
-        _gather_cited(members, alone, Number.SAME),
-        _gather_cited(members, alone, Number.SLIP),
+        *_search_pools(books, members, alone, deductions, books.amount),
+        *_complete_cited(books, members, alone),
+        *(_gather(members.select(members.number >= least)) for least in (Number.SAME, Number.SLIP)),
         *_search_runs(books, members.select(members.is_tied)),
-        *_gather_days(books, rows[partner.take(rows) < 0]),
+        *_gather_days(books, rows[partner.take(rows) < 0], habits.tally.find_lag(0.5)),
     ]
-    found = _Sets(*map(np.concatenate, zip(*sets, strict=True)))
-    return drop_repeats(Proposals.of_groups(books, *found))
+    groups = drop_repeats(Proposals.of_groups(books, *_Sets.concat(sets)))
+    return replace(groups, choice=groups.choice + _count_gains(books, habits, groups))
+
+
+def _count_gains(books: Books, habits: Habits, groups: Proposals) -> Floats:
+    """Return the bits that a group gains by giving a partner to further rows that the hub cites or names.
+
+    A party's unpaid invoices come in clusters, so a name gains only a little.
+    """
+    pairs = groups.pairs
+    member = pairs.source + pairs.target - groups.spread(groups.hub)
+    bits = np.sum(habits.weigh_pairs(books, pairs, np.zeros(len(pairs)), is_member=True), axis=0)
+    limit = np.where(pairs.shares_digits, np.inf, _MAX_GAIN_BY_NAME * _is_tied(books, pairs))
+    gain = np.clip(bits - np.log2(habits.count_alone(books, member)), 0, limit)
+    return (np.add.reduceat(gain, groups.starts) - np.maximum.reduceat(gain, groups.starts)).astype(np.float32)
+
+
+def _is_tied(books: Books, pairs: Pairs) -> Mask:
+    return pairs.shares_digits | ((pairs.name >= Name.PARTLY) & books.words.is_name.take(pairs.token))
 
 
 def drop_repeats(proposals: Proposals) -> Proposals:
@@ -88,12 +115,13 @@ def drop_repeats(proposals: Proposals) -> Proposals:
 def _list_members(books: Books, habits: Habits, rows: Ints, partner: Ints) -> _Members:
     """List each hub's possible members, the likeliest first."""
     pairs = Pairs.compare(books, *find_pool_candidates(books, rows, habits.tally.find_lag(0.5), MAX_POOL_ROWS))
-    bits = np.sum(habits.weigh_pairs(books, pairs, np.zeros(len(pairs))), axis=0)
+    by_number, by_name, by_date = habits.weigh_pairs(books, pairs, np.zeros(len(pairs)), is_member=True)
+    bits = by_number + by_name + by_date
     is_opposite = (books.amount.take(pairs.source) < 0) != (books.amount.take(pairs.target) < 0)
     bits -= _OTHER_SIGN_BITS * is_opposite
-    is_tied = pairs.shares_digits | ((pairs.name >= Name.PARTLY) & books.words.is_name.take(pairs.token))
+    is_tied = _is_tied(books, pairs)
     hub, row = np.concatenate([pairs.source, pairs.target]), np.concatenate([pairs.target, pairs.source])
-    members = _Members(hub, row, *(np.tile(column, 2) for column in (bits, pairs.number, is_tied)))
+    members = _Members(hub, row, *(np.tile(column, 2) for column in (bits, by_number, pairs.number, is_tied)))
 
     is_likely = members.bits - np.log2(habits.count_alone(books, row)) > _MIN_MEMBER_BITS
     # A row that is larger than the hub needs a credit note to make up for it, which only its text can make likely.
@@ -102,7 +130,9 @@ def _list_members(books: Books, habits: Habits, rows: Ints, partner: Ints) -> _M
     return members.select(sort_order(members.hub, np.rint(members.bits * -64).astype(np.int64)))
 
 
-def _search_pools(books: Books, members: _Members, alone: Doubles, deductions: list[Deduction]) -> list[_Sets]:
+def _search_pools(
+    books: Books, members: _Members, alone: Doubles, deductions: list[Deduction], totals: Ints, min_rows: int = 2
+) -> list[_Sets]:
     """Pools of one size have the same sets, so they are searched together, as the columns of a matrix."""
     starts = np.flatnonzero(run_starts(members.hub))
     pool_size = np.minimum(np.diff(starts, append=len(members.hub)), MAX_POOL_ROWS)
@@ -118,18 +148,15 @@ def _search_pools(books: Books, members: _Members, alone: Doubles, deductions: l
         size, pools = task
         index = starts.take(pools) + np.arange(size)[:, None]
         pool, hub = members.select(index), members.hub.take(index[0])
-        total, is_source = books.amount.take(hub), hub < books.source_rows
+        total, is_source = totals.take(hub), hub < books.source_rows
         near = [np.where(is_source, it.apply(total), it.undo(total)) for it in deductions]
-        chosen, column = _find_sums(books.amount.take(pool.row), total, near, pool.is_tied)
+        chosen, column = _find_sums(books.amount.take(pool.row), total, near, pool.is_tied, min_rows)
         is_in = (chosen[:, None] >> np.arange(size) & 1).astype(bool)
         pool, count = members.select(index.T.take(column, axis=0)), is_in.sum(axis=1)
 
         ways = _sum_products(odds.take(index), unlisted.take(pools))
         summed = (pool.bits * is_in).sum(axis=1)
-        gain = (pool.bits - alone.take(index[0]).take(column)[:, None]).clip(0) * (is_in & pool.is_tied)
-        gain = np.where(pool.number >= Number.SLIP, gain, np.minimum(gain, _MAX_GAIN_BY_NAME))
         choice = np.log2(ways[1, column] / ways[count, column]) + summed - summed / count
-        choice += gain.sum(axis=1) - gain.max(axis=1)
         # A row and its reversal would fit into any sum.
         amounts = np.where(is_in, books.amount.take(pool.row), 0)
         cancels = ((amounts[:, :, None] == -amounts[:, None, :]) & is_in[:, :, None]).any(axis=(1, 2))
@@ -139,13 +166,13 @@ def _search_pools(books: Books, members: _Members, alone: Doubles, deductions: l
         return _Sets(hub.take(column[kept]), count[kept], pool.row[kept][is_in[kept]], choice[kept])
 
     tasks = []
-    for size in range(2, MAX_POOL_ROWS + 1):
+    for size in range(min_rows, MAX_POOL_ROWS + 1):
         pools, step = np.flatnonzero(pool_size == size), max(tuning.SUBSET_SUMS_AT_A_TIME >> size, 16)
         tasks += [(size, pools[start : start + step]) for start in range(0, len(pools), step)]
     return parallel_map(search, tasks, rows=len(books))
 
 
-def _find_sums(amounts: Ints, total: Ints, near: list[Ints], is_tied: Mask) -> tuple[Ints, Ints]:
+def _find_sums(amounts: Ints, total: Ints, near: list[Ints], is_tied: Mask, min_rows: int) -> tuple[Ints, Ints]:
     """Find the sets that make each column's total, and those that come nearest to it or to the totals `near` it.
 
     Returns each set, as a bit for each line of `amounts`, beside its column.
@@ -163,7 +190,7 @@ def _find_sums(amounts: Ints, total: Ints, near: list[Ints], is_tied: Mask) -> t
         least = distance.min(axis=0)
         found.append(np.flatnonzero((distance == least) & (least < _MAX_NEAR_SHARE * np.abs(total))))
     chosen, column = np.divmod(np.unique(np.concatenate(found)), len(total))
-    is_group = np.bitwise_count(chosen) > 1
+    is_group = np.bitwise_count(chosen) >= min_rows
     return chosen[is_group], column[is_group]
 
 
@@ -198,46 +225,65 @@ def _search_runs(books: Books, members: _Members) -> list[_Sets]:
     return found
 
 
-def _gather_cited(members: _Members, alone: Doubles, least: Number) -> _Sets:
-    """Take all rows that share a number with the hub. Each further one that is cited makes the group likelier."""
-    is_cited = (members.number >= least) & (members.number != Number.SAME_SHORT)
-    hub, row, bits = (column[is_cited] for column in members[:3])
-    starts, gain = np.flatnonzero(run_starts(hub)), (bits - alone[is_cited]).clip(0)
-    size = np.diff(starts, append=len(hub))
-    choice = np.add.reduceat(gain, starts) - np.maximum.reduceat(gain, starts) + np.log2(size)
-    is_group = (size > 1) & (size <= MAX_GROUP_ROWS)
-    return _Sets(hub.take(starts)[is_group], size[is_group], row[np.repeat(is_group, size)], choice[is_group])
+def _gather(members: _Members, min_rows: int = 2) -> _Sets:
+    """Take all of each hub's members together."""
+    starts = np.flatnonzero(run_starts(members.hub))
+    size = np.diff(starts, append=len(members.hub))
+    is_group = (size >= min_rows) & (size <= MAX_GROUP_ROWS)
+    row = members.row[np.repeat(is_group, size)]
+    return _Sets(members.hub.take(starts[is_group]), size[is_group], row, np.log2(size[is_group]))
 
 
-def _gather_days(books: Books, rows: Ints) -> list[_Sets]:
-    """Total each side's rows by day, and by day and word token, and look each total up among the other side's rows."""
+def _complete_cited(books: Books, members: _Members, alone: Doubles) -> list[_Sets]:
+    """Find the rows that make up what the cited ones lack, as when the bank has cut a long list of invoices short."""
+    is_cited = members.number == Number.SAME
+    cited = _gather(members.select(is_cited))
+    starts, place = np.cumsum(cited.size) - cited.size, np.full(len(books), -1)
+    place[cited.hub] = np.arange(len(cited.hub))
+    lacking = books.amount.copy()
+    lacking[cited.hub] -= np.add.reduceat(books.amount.take(cited.members), starts)
+    is_left = ~is_cited & (place.take(members.hub) >= 0) & (lacking.take(members.hub) != 0)
+
+    def complete(rest: _Sets) -> _Sets:
+        own = place.take(rest.hub)
+        size, first = cited.size.take(own), cited.members.take(ranges(starts.take(own), cited.size.take(own)))
+        rows = np.insert(rest.members, np.repeat(np.cumsum(rest.size) - rest.size, size), first)
+        return _Sets(rest.hub, size + rest.size, rows, rest.choice)
+
+    left = members.select(is_left)
+    left = left._replace(bits=left.bits - left.number_bits.clip(max=0))  # One cut explains why none of them is cited.
+    return [complete(it) for it in _search_pools(books, left, alone[is_left], [], lacking, 1)]
+
+
+def _gather_days(books: Books, rows: Ints, lag: int) -> list[_Sets]:
+    """Total each side's rows by day, and by day and text, and look each total up among the other side's rows."""
     line, place = np.nonzero(books.words.tokens.take(rows, axis=0))
-    wordings: list[tuple[Ints, Ints | Mask]] = [
-        (rows, np.zeros(len(rows), np.int64)),
-        (rows, books.amount.take(rows) < 0),
-        (rows, books.wording.take(rows) >> 40),
-        (rows.take(line), books.words.tokens[rows.take(line), place]),
+    keys: list[tuple[Ints, Ints | Mask, float]] = [
+        (rows, np.zeros(len(rows), np.int64), 0),
+        (rows, books.amount.take(rows) < 0, 0),
+        (rows, books.wording.take(rows) >> 40, _MAX_NEAR_SHARE),
+        (rows.take(line), books.words.tokens[rows.take(line), place], 0),
     ]
+    hubs = Points(
+        [2 * books.scope.take(rows) + (rows >= books.source_rows)], books.day.take(rows), books.amount.take(rows)
+    )
 
-    def make_keys(row: Ints, amount: Ints, is_target: Mask) -> Ints:
-        return mix(mix(amount) + (2 * books.scope.take(row) + is_target).astype(np.uint64))
-
-    hub_keys = make_keys(rows, books.amount.take(rows), rows >= books.source_rows)
-    order = np.argsort(hub_keys, kind="stable")
-    hubs, hub_keys = rows.take(order), hub_keys.take(order)
-
-    def gather(row: Ints, key: Ints | Mask) -> _Sets:
+    def gather(row: Ints, key: Ints | Mask, leeway: float) -> _Sets:
         columns: list[Ints | Mask] = [row >= books.source_rows, books.scope.take(row), books.day.take(row), key]
         order = sort_order(*columns)
-        row, is_start = row.take(order), run_starts(*(column.take(order) for column in columns))
-        starts, size = np.flatnonzero(is_start), np.bincount(run_numbers(is_start))
-        total, is_group = np.add.reduceat(books.amount.take(row), starts), (size > 2) & (size <= MAX_GROUP_ROWS)
-        starts, size = starts[is_group], size[is_group]
-        sought = make_keys(row.take(starts), total[is_group], row.take(starts) < books.source_rows)
-        first = np.searchsorted(hub_keys, sought)
-        count = np.searchsorted(hub_keys, sought, "right") - first
-        count[count > _MAX_SETS_PER_HUB] = 0
-        starts, size = np.repeat(starts, count), np.repeat(size, count)
-        return _Sets(hubs.take(ranges(first, count)), size, row.take(ranges(starts, size)), np.zeros(len(size)))
+        row, starts = row.take(order), np.flatnonzero(run_starts(*(column.take(order) for column in columns)))
+        total, size = np.add.reduceat(books.amount.take(row), starts), np.diff(starts, append=len(row))
+        is_group = (size > 2) & (size <= MAX_GROUP_ROWS)
+        starts, size, total, first = starts[is_group], size[is_group], total[is_group], row.take(starts[is_group])
 
-    return [gather(*wording) for wording in wordings]
+        is_source, reach = first < books.source_rows, (np.abs(total) * leeway).astype(np.int64)
+        due = books.day.take(first) + np.where(is_source, lag, -lag)
+        days = due - _MAX_DAYS_OFF, due + _MAX_DAYS_OFF
+        boxes = Boxes([2 * books.scope.take(first) + is_source], *days, total - reach, total + reach)
+        search = RangeSearch.locate(hubs, boxes, _MAX_DAYS_OFF)
+        box, hub = search.list_points(search.count() <= 4 * _MAX_SETS_PER_HUB)
+        starts, size = starts.take(box), size.take(box)
+        # There are fewer such days to choose from than rows.
+        return _Sets(rows.take(hub), size, row.take(ranges(starts, size)), np.log2(size))
+
+    return parallel_map(lambda it: gather(*it), keys, rows=len(rows))

@@ -13,15 +13,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from recon import tuning
 from recon.batch.arrays import Ints, Mask
 from recon.matching.amounts import Tolerance
+from recon.matching.narrative.aliases import Aliases
 from recon.matching.narrative.books import Books
 from recon.matching.narrative.compare import Name, Number, Pairs
 from recon.matching.narrative.compete import Doubles, sum_by
 from recon.matching.narrative.differences import Differences
 from recon.matching.narrative.histogram import Smoothed
 from recon.matching.narrative.proposals import Proposals
-from recon.parallel import cached
+from recon.parallel import cached, parallel_map
 
 MAX_LAG_DAYS = 400  # Longer lags are counted as this one.
 LARGE_GROUP = 9  # Groups of so many members or more are counted together.
@@ -30,6 +32,7 @@ _VETOED_BITS = -4.0  # The most that a vetoed proposal can weigh.
 _ASSUMED_PAIRS = 4
 _ASSUMED_NAMES = np.array([0, 0, 0.1, 0.05, 0.15, 0.7])  # By `Name`, among the rows that could share a name.
 _NAME_ELSEWHERE_BITS = -2.0
+_MIN_NUMBER_BITS_IN_A_GROUP = -4.0  # A payment seldom has room to cite all that it pays.
 _MIN_SHARE_ALONE = 0.02
 
 # Numbers or names that differ are a veto, unless they differ in more than this share of the other pairs.
@@ -37,6 +40,7 @@ _MAX_SHARE_OF_OTHER_NUMBERS = 0.25
 _MAX_SHARE_OF_OTHER_NAMES = 0.15
 _MAX_SHARE_OF_STRANGERS = 0.01
 _MIN_PAIRS_FOR_A_HABIT = 3.5
+_MIN_PAIRS_OF_AN_ALIAS = 1.8
 
 
 class Expectations(NamedTuple):
@@ -75,6 +79,14 @@ class Tally:
         return int(np.searchsorted(counted, share * counted[-1])) - MAX_LAG_DAYS if counted[-1] > 0 else 0
 
 
+class Known(NamedTuple):
+    """The evident pairs, as far as learning needs them."""
+
+    tally: Tally
+    pairs: int
+    unnamed: Pairs  # Those that share no name.
+
+
 class Weights(NamedTuple):
     """The evidence on each proposal, in bits. For a group, number, name and date are the means over its members."""
 
@@ -102,56 +114,72 @@ class Weights(NamedTuple):
 class Habits:
     tally: Tally
     differences: Differences
+    aliases: Aliases
     sizes: Doubles  # Proposals by whether their hub is a source, and by their number of members.
     alone: Doubles  # By side: the rows without a partner.
     expected: Expectations
 
     @classmethod
     def assume(cls, books: Books, tally: Tally, equal: int, expected: Expectations) -> "Habits":
-        """Start from the evident pairs, and from the guess that half of the other rows have a partner too."""
+        """Start from the evident pairs, and from the guess that most of the other rows have a partner too."""
         rows, nothing = books.sides.rows_in_scope.sum(axis=1), np.zeros(0, np.int64)
         sizes = np.zeros((2, LARGE_GROUP + 1))
-        sizes[0, 1] = (rows.min() + equal) / 2
+        sizes[0, 1] = equal + 0.7 * (rows.min() - equal)
         differences = Differences.count(nothing, nothing, np.zeros(0), books.scale, min(equal, 20))
-        return cls(tally, differences, sizes, _limit_alone(rows - sizes[0, 1], rows), expected)
+        aliases = Aliases.of(books, Pairs.compare(books, nothing, nothing), np.zeros(0))
+        return cls(tally, differences, aliases, sizes, _limit_alone(rows - sizes[0, 1], rows), expected)
 
-    def relearn(self, books: Books, proposals: Proposals, probability: Doubles, known: Tally, equal: int) -> "Habits":
-        """Count the proposals, on top of what is `known`. That includes so many pairs of `equal` amounts."""
-        tally = known + Tally.count(books, proposals.pairs, proposals.spread(probability))
+    def relearn(self, books: Books, proposals: Proposals, probability: Doubles, known: Known) -> "Habits":
+        """Count the proposals, on top of what is known."""
+        equal, by_pair = known.pairs, proposals.spread(probability)
+        tally = known.tally + Tally.count(books, proposals.pairs, by_pair)
+        unnamed = Pairs.concat(known.unnamed, proposals.pairs), np.append(np.ones(len(known.unnamed)), by_pair)
         totals = proposals.source_total, proposals.target_total
         differences = Differences.count(*totals, probability, books.scale, equal)
         sizes = sum_by(_size_cells(books, proposals), probability, 2 * LARGE_GROUP + 2).reshape(2, -1)
         sizes[0, 1] += equal
         rows, is_source = books.sides.rows_in_scope.sum(axis=1), proposals.hub < books.source_rows
         taken = [probability @ np.where(is_hub, 1, proposals.size) + equal for is_hub in (is_source, ~is_source)]
-        return Habits(tally, differences, sizes, _limit_alone(rows - taken, rows), self.expected)
+        return Habits(
+            tally, differences, Aliases.of(books, *unnamed), sizes, _limit_alone(rows - taken, rows), self.expected
+        )
 
     def weigh(self, books: Books, proposals: Proposals, own: Doubles | None = None) -> Weights:
         """`own` is the probability at which each proposal is in the counts."""
-        own = np.zeros(len(proposals)) if own is None else own
-        pairs, own_by_pair = proposals.pairs, proposals.spread(own)
-        number, name, date = map(proposals.average, self.weigh_pairs(books, pairs, own_by_pair))
-
-        chances, names_party = books.amount_chances, proposals.has_all(pairs.name >= Name.PARTLY)
-        line = names_party * len(books)
-        equal, density = (values.ravel().take(line + proposals.hub) for values in chances)
-        totals = proposals.source_total, proposals.target_total
+        counted = np.zeros(len(proposals)) if own is None else own
         # Rivals for a hub often differ from it by about as much, so all of the hub's part in the counts is left out.
-        is_unequal = ~proposals.is_balanced
-        of_hub = np.bincount(proposals.hub, own * is_unequal).take(proposals.hub)
-        amount = self.differences.weigh(
-            *totals, np.where(is_unequal, of_hub, own), equal, density, self.expected.tolerance
+        unequal, of_hub = np.flatnonzero(~proposals.is_balanced), counted.copy()
+        of_hub[unequal] = np.bincount(proposals.hub[unequal], counted[unequal]).take(proposals.hub[unequal])
+
+        def weigh_slice(start: int) -> Weights:
+            part = slice(start, start + tuning.PAIR_SLICE_PAIRS)
+            return self._weigh(books, proposals.cut(part), counted[part], of_hub[part])
+
+        parts = parallel_map(weigh_slice, range(0, max(len(proposals), 1), tuning.PAIR_SLICE_PAIRS))
+        return Weights(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _weigh(self, books: Books, proposals: Proposals, own: Doubles, own_difference: Doubles) -> Weights:
+        pairs, own_by_pair = proposals.pairs, proposals.spread(own)
+        is_member = proposals.spread(proposals.size > 1)
+        number, name, date = map(proposals.average, self.weigh_pairs(books, pairs, own_by_pair, is_member))
+        place = proposals.has_all(pairs.name >= Name.PARTLY) * len(books) + proposals.hub
+        equal, density = (lines.ravel().take(place) for lines in books.amount_chances)
+        totals = proposals.source_total, proposals.target_total
+        amount = self.differences.weigh(*totals, own_difference, equal, density, self.expected.tolerance)
+        base = self._weigh_sizes(books, proposals.hub, proposals.size) + proposals.choice
+        return Weights(
+            number, name, date, amount, base, proposals.has_all(self._find_vetoes(books, pairs, own_by_pair))
         )
 
-        base = self.weigh_sizes(books, proposals.hub, proposals.size) + proposals.choice
-        return Weights(number, name, date, amount, base, proposals.has_all(self._find_vetoes(pairs, own_by_pair)))
-
-    def weigh_pairs(self, books: Books, pairs: Pairs, own: Doubles) -> tuple[Doubles, Doubles, Doubles]:
+    def weigh_pairs(
+        self, books: Books, pairs: Pairs, own: Doubles, is_member: Mask | bool
+    ) -> tuple[Doubles, Doubles, Doubles]:
         """Return the weights of number, name and date."""
         number, name = self._weigh_numbers(books, pairs, own), self._weigh_names(books, pairs, own)
+        number = np.where(is_member, np.maximum(number, _MIN_NUMBER_BITS_IN_A_GROUP), number)
         return number, name, self._weigh_lags(books, pairs, own)
 
-    def weigh_sizes(self, books: Books, hub: Ints, size: Ints) -> Doubles:
+    def _weigh_sizes(self, books: Books, hub: Ints, size: Ints) -> Doubles:
         """Return the odds that a hub goes with one given choice of so many rows, before any evidence."""
         members = np.arange(LARGE_GROUP + 1)
         # Groups of one size speak for those of other sizes, of which the larger are rarer.
@@ -205,6 +233,10 @@ class Habits:
         at, names_a_party = np.flatnonzero(pairs.name < Name.OTHERS), books.words.names_a_party
         points_elsewhere = names_a_party.take(pairs.source[at]) | names_a_party.take(pairs.target[at])
         bits[at] = points_elsewhere * _NAME_ELSEWHERE_BITS / (1 + counts[: Name.OTHERS].sum() / _ASSUMED_PAIRS)
+
+        at = np.flatnonzero(pairs.name <= Name.OTHERS)
+        by_alias, seen = self.aliases.weigh(books, pairs.select(at), own[at])
+        bits[at] = np.where(seen >= _MIN_PAIRS_OF_AN_ALIAS, np.maximum(bits[at], -1), bits[at]) + by_alias
         return bits
 
     def _weigh_lags(self, books: Books, pairs: Pairs, own: Doubles) -> Doubles:
@@ -213,7 +245,9 @@ class Habits:
         trust = min(max(count - 1, 0) / 2, 1)  # A single pair, or the rivals for a single row, show no habit.
         seen, count = trust * self._smoothed_lags.without_own(place, own), trust * np.maximum(count - own, 0)
         share = (seen + assumed * _assume_lags(self.expected.lag).take(place)) / (count + assumed)
-        chance = np.sqrt(books.day_chance.take(pairs.source) * books.day_chance.take(pairs.target))
+        # Where one side is bunched, as rents on the 1st are, its day sets the other's and is no coincidence.
+        chances = books.day_chance.take(pairs.source), books.day_chance.take(pairs.target)
+        chance = np.maximum(np.minimum(*chances), np.sqrt(np.multiply(*chances)) / 4)
         bits: Doubles = np.log2(share / chance)
         return bits
 
@@ -221,7 +255,7 @@ class Habits:
     def _smoothed_lags(self) -> Smoothed:
         return Smoothed.of(self.tally.lags)
 
-    def _find_vetoes(self, pairs: Pairs, own: Doubles) -> Mask:
+    def _find_vetoes(self, books: Books, pairs: Pairs, own: Doubles) -> Mask:
         """Mark the pairs whose numbers or parties differ, in books where those nearly always agree.
 
         An equal amount outweighs almost anything, so the counts take a decoy for a true pair with an odd number. The
@@ -240,6 +274,9 @@ class Habits:
         for name, share in ((Name.OTHERS, _MAX_SHARE_OF_OTHER_NAMES), (Name.STRANGERS, _MAX_SHARE_OF_STRANGERS)):
             is_rare = names[name] - own < max(share * agreeing, 0.5)
             is_other_party |= (pairs.name == name) & is_rare
+        at = np.flatnonzero(is_other_party)
+        by_alias, seen = self.aliases.weigh(books, pairs.select(at), own[at])
+        is_other_party[at] = (seen < _MIN_PAIRS_OF_AN_ALIAS) | (by_alias < 1)
         is_vetoed: Mask = (is_other_number & ~are_own_numbers) | (is_other_party & ~pairs.shares_digits)
         return is_vetoed
 

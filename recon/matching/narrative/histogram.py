@@ -1,4 +1,4 @@
-"""Histograms that are smoothed as much as their own counts call for."""
+"""Counts of values: smoothed where near values are alike, and exact where only the same value counts."""
 
 import functools
 from typing import NamedTuple
@@ -38,6 +38,29 @@ class Smoothed(NamedTuple):
     def without_own(self, place: Ints, own: Doubles | float) -> Doubles:
         """Return the counts at some bins, less what each asker has put there itself."""
         return np.maximum(self.counts.take(place) - own * self.kept, 0)
+
+
+class Recurring(NamedTuple):
+    """The values that were seen more than once, in order, each with how often."""
+
+    values: Ints
+    counts: Doubles
+
+    @classmethod
+    def of(cls, values: Ints, probability: Doubles) -> "Recurring":
+        distinct, index = np.unique(np.append(values, 0), return_inverse=True)
+        counts = np.bincount(index, np.append(probability, 0))
+        recurs = (counts > 1) | (distinct == 0)
+        return cls(distinct[recurs], counts[recurs])
+
+    def list_commonest(self, count: int) -> list[tuple[int, float]]:
+        commonest = np.argsort(-self.counts, kind="stable")[:count]
+        return list(zip(self.values.take(commonest).tolist(), self.counts.take(commonest).tolist(), strict=True))
+
+    def look_up(self, values: Ints) -> Doubles:
+        place = np.minimum(np.searchsorted(self.values, values), len(self.values) - 1)
+        counts: Doubles = self.counts.take(place) * (self.values.take(place) == values)
+        return counts
 
 
 @functools.cache

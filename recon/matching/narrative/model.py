@@ -10,12 +10,16 @@ from recon.matching.narrative.candidates import find_candidates, find_evident_pa
 from recon.matching.narrative.compare import Name, Number
 from recon.matching.narrative.compete import Doubles, Outcome, probability_of
 from recon.matching.narrative.groups import drop_repeats, propose_groups
-from recon.matching.narrative.habits import Expectations, Habits, Tally, Weights
+from recon.matching.narrative.habits import Expectations, Habits, Known, Tally, Weights
 from recon.matching.narrative.proposals import Proposals
 
 _MIN_EVIDENT_BITS = 12.0
 _MIN_BITS_TO_COMPETE = -8.0
 _MIN_BITS_TO_KEEP = -14.0  # A proposal this weak is not weighed again as the habits change.
+_MIN_PAIRS_TO_SKIP_A_PASS = 50_000  # So many evident pairs show the lags and the words well enough on their own.
+_MAX_ROUNDS = 8
+_STEADY_SHARE = 0.05
+_MAX_PROPOSALS_TO_GO_ON = 200_000
 _SURE = 0.98
 _LATER_CLAIM_BITS = 8.0
 _MAX_DAYS_TO_A_DUPLICATE = 20  # A later one may be the next month's payment.
@@ -42,6 +46,7 @@ class Verdicts:
 class Model:
     books: Books
     habits: Habits
+    known: Tally  # Of the evident pairs.
     evident: Verdicts  # Pairs that have no rival.
     contested: Verdicts
 
@@ -58,15 +63,16 @@ class Model:
         fit = _Fit(books, evident, earlier, expected)
 
         rows = np.flatnonzero(is_open)
-        fit.learn(fit.propose_pairs(rows), rounds=2)
+        has_habits = len(evident) >= _MIN_PAIRS_TO_SKIP_A_PASS
+        if not has_habits:
+            fit.learn(fit.propose_pairs(rows), rounds=2)
         fit.drop_noise()
-        every_pair = fit.propose_pairs(rows)
-        fit.learn(every_pair, rounds=1)
+        fit.learn(fit.propose_pairs(rows), rounds=1 + has_habits)
         for _ in range(2):
             pairs = fit.proposals.select(fit.proposals.size == 1)
-            fit.learn(Proposals.concat(pairs, fit.propose_groups(is_open)), rounds=2)
+            fit.learn(Proposals.concat(pairs, fit.propose_groups(is_open)), rounds=2 - has_habits)
         if keep_all:
-            fit.learn(Proposals.concat(every_pair, fit.proposals.select(fit.proposals.size > 1)), rounds=0)
+            fit.learn(Proposals.concat(fit.propose_pairs(rows), fit.proposals.select(fit.proposals.size > 1)), rounds=0)
 
         books, habits = fit.books, fit.habits
         weights = habits.weigh(books, evident, np.ones(len(evident)))
@@ -74,7 +80,7 @@ class Model:
         contested = fit.weigh()
         is_kept = (contested.total > _MIN_BITS_TO_COMPETE) | keep_all
         verdicts = Verdicts.reach(fit.proposals.select(is_kept), contested.select(is_kept))
-        return cls(books, habits, Verdicts(evident, weights, unrivalled), verdicts)
+        return cls(books, habits, fit.known.tally, Verdicts(evident, weights, unrivalled), verdicts)
 
 
 def _settle_evident_pairs(books: Books, expected: Expectations, earlier: Tally, min_bits: float) -> Proposals:
@@ -92,8 +98,9 @@ class _Fit:
 
     def __init__(self, books: Books, evident: Proposals, earlier: Tally, expected: Expectations) -> None:
         self.books, self.evident, self.has_groups = books, evident, False
-        self.known = earlier + Tally.count(books, evident.pairs, np.ones(len(evident)))
-        self.habits = Habits.assume(books, self.known, len(evident), expected)
+        tally = earlier + Tally.count(books, evident.pairs, np.ones(len(evident)))
+        self.known = Known(tally, len(evident), evident.pairs.select(evident.pairs.name <= Name.OTHERS))
+        self.habits = Habits.assume(books, tally, len(evident), expected)
         self.proposals, self.probability = evident.select(np.zeros(len(evident), bool)), np.zeros(0)
 
     @property
@@ -105,8 +112,10 @@ class _Fit:
         return Proposals.of_pairs(self.books, *find_candidates(self.books, rows, self.usual_lag, deductions))
 
     def learn(self, proposals: Proposals, rounds: int) -> None:
+        """Go at least so many rounds, and on while the number of rows without a partner still moves."""
         self.proposals, self.probability = proposals, self._carry_over(proposals)
-        for _ in range(rounds):
+        for done in range(1, _MAX_ROUNDS + 1 if rounds else 0):
+            before = self.habits.alone
             total = self.weigh().total
             is_kept = total > _MIN_BITS_TO_KEEP
             self.proposals = proposals = self.proposals.select(is_kept)
@@ -116,9 +125,12 @@ class _Fit:
                 competes &= proposals.differs_by_under(0.25)
             rivals = proposals.select(competes)
             probability = rivals.contest.decide(total[competes]).probability
-            self.habits = self.habits.relearn(self.books, rivals, probability, self.known, len(self.evident))
+            self.habits = self.habits.relearn(self.books, rivals, probability, self.known)
             self.probability = np.zeros(len(proposals))
             self.probability[competes] = probability
+            is_steady = np.abs(np.log(self.habits.alone / before)).max() < _STEADY_SHARE
+            if done >= rounds and (is_steady or len(proposals) > _MAX_PROPOSALS_TO_GO_ON):
+                break
 
     def weigh(self) -> Weights:
         weights = self.habits.weigh(self.books, self.proposals, self.probability)

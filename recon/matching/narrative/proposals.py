@@ -34,7 +34,10 @@ class Proposals:
         """`members` holds the members of all groups, end to end."""
         hubs = np.repeat(hub, size)
         pairs = Pairs.compare(books, np.minimum(hubs, members), np.maximum(hubs, members))
-        total, own = np.add.reduceat(books.amount.take(members), np.cumsum(size) - size), books.amount.take(hub)
+        starts = np.cumsum(size) - size
+        # A hub that cites some of its members has numbers that differ from the others', and that says nothing.
+        pairs.number[np.repeat(np.logical_or.reduceat(pairs.shares_digits, starts), size) & ~pairs.shares_digits] = 0
+        total, own = np.add.reduceat(books.amount.take(members), starts), books.amount.take(hub)
         is_source = hub < books.source_rows
         totals = np.where(is_source, own, total), np.where(is_source, total, own)
         return cls(pairs, size, hub, *totals, choice.astype(np.float32))
@@ -48,6 +51,12 @@ class Proposals:
         which = np.flatnonzero(is_kept)
         pairs = self.pairs.select(np.flatnonzero(self.spread(is_kept)))
         return Proposals(pairs, *(column.take(which) for column in self._columns))  # type: ignore[arg-type]
+
+    def cut(self, part: slice) -> "Proposals":
+        size = self.size[part]
+        first = int(self.starts[part.start]) if len(size) else 0
+        pairs = self.pairs.select(slice(first, first + int(size.sum())))
+        return Proposals(pairs, *(column[part] for column in self._columns))  # type: ignore[arg-type]
 
     def __len__(self) -> int:
         return len(self.size)
@@ -89,7 +98,7 @@ class Proposals:
 
     def has_all(self, is_true: Mask) -> Mask:
         """Mark the proposals whose pairs are all marked."""
-        return np.logical_and.reduceat(is_true, self.starts)
+        return is_true if len(self.pairs) == len(self) else np.logical_and.reduceat(is_true, self.starts)
 
     def lies_within(self, is_wanted: Mask) -> Mask:
         """Mark the proposals whose rows are all marked."""

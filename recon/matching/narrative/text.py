@@ -9,6 +9,7 @@ A **word token** is a short piece of the letters. For `Müller Bäckerei, Shop 1
 | The last 5 letters of a word of 7 or more            | KEREI                         |
 | 8 letters from the start of a word on, across words  | MULLERBA, BACKEREI            |
 | 12 letters, likewise                                 | MULLERBACKER, BACKEREISHOP    |
+| The first 4 letters of two words, in either order    | MULL+BACK, BACK+SHOP          |
 | One or two digits, with the word before them         | SHOP 12                       |
 
 So names still share tokens when they are cut short, run together, reordered or misspelt. No token ever exists as a
@@ -31,7 +32,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from recon.batch.arrays import Ints, Mask
+from recon.batch.arrays import Ints, Mask, run_starts
 
 Bytes = NDArray[np.uint8]
 UInt64s = NDArray[np.uint64]
@@ -70,6 +71,11 @@ class Numbers(NamedTuple):
     label: NDArray[np.uint16]  # The first two letters of the word just before it, or 0.
     place: NDArray[np.int8]  # ALONE, IN_CHAIN or WHOLE_CHAIN.
 
+    @classmethod
+    def of_codes(cls, row: Ints, hashes: UInt64s) -> "Numbers":
+        nothing = np.zeros(len(row), np.int8)
+        return cls(row.astype(np.int32), hashes, nothing, nothing.astype(np.uint16), nothing)
+
     def select(self, which: Ints | Mask) -> "Numbers":
         return Numbers(*(column[which] for column in self))  # type: ignore[arg-type]
 
@@ -84,6 +90,7 @@ class Text(NamedTuple):
     numbers: Numbers
     has_name: Mask  # For each row, whether it has a word that is no payment word.
     wording: UInt64s  # For each row, a hash of all its words.
+    lead: Ints  # For each row, a hash of its first word that is no payment word, or else of all its words.
 
 
 class _Runs(NamedTuple):
@@ -109,19 +116,26 @@ def read_text(texts: pl.DataFrame, first_row: int, day: Ints, scope: Ints) -> Te
 
     label = _find_labels(words, spelling, digit_runs)
     numbers, short = _read_numbers(symbols[is_digit], digit_runs, label, day)
-    numbers = _concat_numbers(numbers, _read_codes(symbols, digit_runs, row_of_byte))
+    numbers = concat_numbers(numbers, _read_codes(symbols, digit_runs, row_of_byte))
 
+    is_name = ~is_payment_word & (words.length >= 3)
     salt = mix(scope.astype(np.uint64))
     tail = (is_payment_word.astype(np.uint64) << ROW_BITS) | (words.row + first_row).astype(np.uint64)
     word_salt = salt.take(words.row)
-    parts = [(hash_token(token + word_salt) | tail)[has] for token, has in _cut_words(symbols, words, spelling)]
+    parts = [
+        (hash_token(token + word_salt) | tail)[has] for token, has in _cut_words(symbols, words, spelling, is_name)
+    ]
     short_row = digit_runs.row.take(short.run)
     parts.append(hash_token(short.token + salt.take(short_row)) | (short_row + first_row).astype(np.uint64))
 
     has_name, wording = np.zeros(texts.height, bool), np.zeros(texts.height, np.uint64)
-    has_name[words.row[~is_payment_word & (words.length >= 3)]] = True
+    has_name[words.row[is_name]] = True
     np.add.at(wording, words.row, mix(spelling))
-    return Text(np.concatenate(parts), numbers._replace(row=numbers.row + first_row), has_name, wording)
+    np.add.at(wording, short_row, mix(short.token))
+    lead, first_name = wording.copy(), np.flatnonzero(is_name)[run_starts(words.row[is_name])]
+    lead[words.row.take(first_name)] = mix(spelling.take(first_name))
+    numbers = numbers._replace(row=numbers.row + first_row)
+    return Text(np.concatenate(parts), numbers, has_name, wording, (lead >> 33).astype(np.int32))
 
 
 def mix(values: NDArray[Any]) -> UInt64s:
@@ -164,7 +178,7 @@ def _to_symbols(texts: pl.DataFrame) -> tuple[Bytes, Ints]:
     return upper * is_kept.view(np.uint8), row_of_byte
 
 
-def _cut_words(symbols: Bytes, words: _Runs, spelling: UInt64s) -> list[tuple[UInt64s, Mask]]:
+def _cut_words(symbols: Bytes, words: _Runs, spelling: UInt64s, is_name: Mask) -> list[tuple[UInt64s, Mask]]:
     """Return each kind of token that starts at a word, and which words have one."""
     # With all else squeezed out, a token can run on into the next word. It must not run on into the next row.
     eight_letters = _view_eight_bytes(_pad(symbols[symbols >= ord("A")]), "<u8")
@@ -173,13 +187,17 @@ def _cut_words(symbols: Bytes, words: _Runs, spelling: UInt64s) -> list[tuple[UI
     first_eight = eight_letters[start]
     first_twelve = first_eight + mix(eight_letters[start + 8] & _LOW_BYTES[4])
     first_four, consonants = spelling & _LOW_BYTES[4], _drop_vowels(spelling)
-    is_word = words.length >= 3
+    name = np.flatnonzero(is_name)
+    is_followed = words.row.take(name[:-1]) == words.row.take(name[1:])
+    with_next, has_next, stirred = np.zeros_like(spelling), np.zeros_like(is_name), mix(first_four.take(name))
+    with_next[name[:-1]], has_next[name[:-1]] = stirred[:-1] + stirred[1:], is_followed
     return [
-        (first_four, is_word),
-        (consonants, (consonants > _LOW_BYTES[3]) & (consonants != first_four)),
-        (eight_letters[np.maximum(start + words.length - 5, 0)] & _LOW_BYTES[5], words.length >= 7),
-        (first_eight, is_word & (letters_left >= 8)),
-        (first_twelve, is_word & (letters_left >= 12)),
+        (first_four, words.length >= 3),
+        (with_next, has_next),
+        (consonants, is_name & (consonants > _LOW_BYTES[3]) & (consonants != first_four)),
+        (eight_letters[np.maximum(start + words.length - 5, 0)] & _LOW_BYTES[5], is_name & (words.length >= 7)),
+        (first_eight, is_name & (letters_left >= 8)),
+        (first_twelve, is_name & (letters_left >= 12)),
     ]
 
 
@@ -215,6 +233,9 @@ def _read_numbers(digits: Bytes, runs: _Runs, label: UInt64s, day: Ints) -> tupl
     """Read the runs, the chains, and the neighbours within longer chains. `digits` has the runs end to end."""
     starts_chain = np.ones(len(runs.start), bool)
     starts_chain[1:] = runs.start[1:] - runs.start[:-1] - runs.length[:-1] > 1
+    ends = np.cumsum(runs.length)
+    in_date = _find_dates(_pack_digits(digits, ends, runs.length), runs.length, starts_chain)
+    starts_chain |= in_date | np.roll(in_date, 1)
     chain_start = np.flatnonzero(starts_chain)
     chain_runs = np.diff(chain_start, append=len(starts_chain))
     runs_in_chain = np.repeat(chain_runs, chain_runs)
@@ -225,16 +246,17 @@ def _read_numbers(digits: Bytes, runs: _Runs, label: UInt64s, day: Ints) -> tupl
     last = np.concatenate([every_run, (chain_start + chain_runs - 1)[whole], second])
     place = np.concatenate([runs_in_chain > 1, np.full(whole.sum(), WHOLE_CHAIN), np.full(len(second), IN_CHAIN)])
 
-    ends = np.cumsum(runs.length)
     end = ends.take(last)
     written = end - (ends - runs.length).take(first)
     value, row = _pack_digits(digits, end, written), runs.row.take(first)
 
-    is_date = np.repeat(_is_date(runs.length, chain_start, chain_runs), chain_runs).take(first)
-    is_number = (written >= _MIN_DIGITS) & (value > 0) & ~is_date & ~_is_period(value, day.take(row))
+    is_date = (in_date | np.repeat(_is_short_date(runs.length, chain_start, chain_runs), chain_runs)).take(first)
+    is_number = (
+        (written >= _MIN_DIGITS) & (value > 0) & ~is_date & ~((first == last) & _is_period(value, day.take(row)))
+    )
     length = np.searchsorted(_POWERS_OF_16, value, "right").astype(np.int8)
     numbers = Numbers(row, value, length, label.take(first).astype(np.uint16), place.astype(np.int8))
-    short = np.flatnonzero((runs.length < _MIN_DIGITS) & (runs_in_chain == 1) & (label > 0))
+    short = np.flatnonzero((runs.length < _MIN_DIGITS) & (runs_in_chain == 1) & (label > 0) & ~in_date)
     return numbers.select(is_number), _ShortNumbers(short, label.take(short) + mix(value.take(short) + 1))
 
 
@@ -253,11 +275,20 @@ def _pack_digits(digits: Bytes, end: Ints, count: Ints) -> UInt64s:
     return squeeze(0, count - 8) << np.uint64(32) | squeeze(8, count)
 
 
-def _is_date(run_length: Ints, chain_start: Ints, chain_runs: Ints) -> Mask:
-    """Mark the chains that are written like 2026-03-01, 1/3/2026 or 01.03.26, or like 03/01."""
-    first, second, third = (run_length.take(chain_start + place, mode="clip") for place in range(3))
-    has_year = ((first == 4) & (third <= 2)) | ((first <= 2) & ((third == 2) | (third == 4)))
-    return (second <= 2) & (((chain_runs == 3) & has_year) | ((chain_runs == 2) & (first <= 2)))
+def _find_dates(value: UInt64s, length: Ints, starts_chain: Mask) -> Mask:
+    """Mark the runs that are part of a date like 2026-03-01 or 1/3/2026, wherever in a chain that stands."""
+    is_year, is_short = (length == 4) & (value >> 8 == 0x20), length <= 2
+    is_first = (is_year[:-2] & is_short[2:]) | (is_short[:-2] & is_year[2:])
+    first = np.flatnonzero(is_first & is_short[1:-1] & ~starts_chain[1:-1] & ~starts_chain[2:])
+    in_date = np.zeros(len(length), bool)
+    in_date[first] = in_date[first + 1] = in_date[first + 2] = True
+    return in_date
+
+
+def _is_short_date(run_length: Ints, chain_start: Ints, chain_runs: Ints) -> Mask:
+    """Mark the whole chains that are written like 01.03.26 or 03/01."""
+    is_short_date: Mask = (np.maximum.reduceat(run_length, chain_start) <= 2) & (chain_runs <= 3)
+    return is_short_date
 
 
 def _is_period(digits: UInt64s, day: Ints) -> Mask:
@@ -281,13 +312,13 @@ def _read_codes(symbols: Bytes, digit_runs: _Runs, row_of_byte: Ints) -> Numbers
     start, length = words.start.take(word), words.length.take(word)
     last_eight = _view_eight_bytes(_pad(symbols), "<u8")[start + np.maximum(length - 8, 0)]
     code = mix(last_eight & _LOW_BYTES.take(np.minimum(length, 8)))
-    nothing = np.zeros(len(word), np.int8)
-    return Numbers(words.row.take(word), code, nothing, nothing.astype(np.uint16), nothing)
+    return Numbers.of_codes(words.row.take(word), code)
 
 
-def _concat_numbers(*parts: Numbers) -> Numbers:
+def concat_numbers(*parts: Numbers) -> Numbers:
     numbers = Numbers(*map(np.concatenate, zip(*parts, strict=True)))
-    return numbers.select(np.argsort(numbers.row, kind="stable"))
+    is_in_order = (numbers.row[1:] >= numbers.row[:-1]).all()
+    return numbers if is_in_order else numbers.select(np.argsort(numbers.row, kind="stable"))
 
 
 def _is_in_range(data: Bytes, first: str, count: int) -> Mask:
