@@ -28,7 +28,7 @@ from recon.schema import WEIGHTS
 Shared = Literal["digits", "text", "nothing"]
 
 YEAR_DAYS = 365
-MIN_LEAD = 2.5  # Whatever `min_score` is, a match must be so many times as likely as all its rivals together.
+MIN_LEAD = 2.3  # Whatever `min_score` is, a match must be so many times as likely as all its rivals together.
 _MIN_PROBABILITY_IN_A_TIE = 0.02
 
 
@@ -135,6 +135,7 @@ class ScoredRule(Rule):
             return contest.add_up(has_row.take(contest.row)) > 0
 
         is_open = (verdicts.outcome.probability >= _MIN_PROBABILITY_IN_A_TIE) & ~touch(is_likely)
+        is_open &= (verdicts.weights.total > 0) | fits
         is_held_back = is_open & fits & (probability_of(verdicts.weights.total) >= min(float(self.min_score), 0.8))
         is_held_back &= ~verdicts.weights.is_vetoed
         return contest.row[(is_open & touch(is_held_back)).take(contest.proposal)]

@@ -146,14 +146,14 @@ def _list_texts(arrays: RowArrays) -> pl.DataFrame:
 
 
 def _list_keys(arrays: RowArrays, position: Ints) -> Numbers:
-    """A key that both sides have counts as a number does, even if it has no digits."""
+    """A key that both sides have counts as a short number does, even if it has no digits."""
     if not all(frame["key"].count() for frame in arrays.input.valid):
         position = position[:0]
     keys = arrays.series("key").gather(position)
     source_rows = int(np.count_nonzero(position < arrays.source_rows))
     sources, targets = keys[:source_rows], keys[source_rows:]
     is_shared = pl.concat([sources.is_in(targets.implode()), targets.is_in(sources.implode())]).fill_null(False)
-    return Numbers.of_codes(np.flatnonzero(is_shared.to_numpy()), keys.filter(is_shared).hash().to_numpy())
+    return Numbers.of_codes(np.flatnonzero(is_shared.to_numpy()), keys.filter(is_shared).hash().to_numpy(), length=-1)
 
 
 def _order_rows(arrays: RowArrays, position: Ints, texts: pl.DataFrame) -> Ints:

@@ -21,7 +21,7 @@ class Number(IntEnum):
     OTHER = 2  # CHQ 1041 and CHECK 1377.
     NEXT = 3  # 1041 and 1042: one of the last two digits differs, which may be a slip or the next cheque.
     SLIP = 4  # 58213 and 52813, 5823, 59213 or 8213.
-    SAME_SHORT = 5  # Up to three digits.
+    SAME_SHORT = 5  # Up to three digits, or only the key.
     SAME = 6
 
 
@@ -110,7 +110,7 @@ def _compare_numbers(numbers: CountedNumbers, source: Ints, target: Ints) -> tup
     every = numbers.all
     is_same = numbers.key.take(ours) == numbers.key.take(theirs)
     same_pair, same = pair[is_same], ours[is_same]
-    is_short = (every.length.take(same) > 0) & (every.length.take(same) < _MIN_LONG_DIGITS)
+    is_short = (every.length.take(same) != 0) & (every.length.take(same) < _MIN_LONG_DIGITS)
     np.maximum.at(relation, same_pair, (Number.SAME - is_short).astype(np.int8))
     np.maximum.at(bits, same_pair, numbers.bits.take(same))
 

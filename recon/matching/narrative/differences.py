@@ -101,24 +101,20 @@ class Differences:
         least = max(_MIN_REPEATS, self.unequal / 10)
         return sorted((it for it in found if it[1] >= least), key=lambda it: -it[1])[:_MAX_DEDUCTIONS]
 
-    def weigh(
-        self, source: Ints, target: Ints, own: Doubles, equal: Floats, density: Floats, tolerance: Tolerance | None
-    ) -> Doubles:
+    def weigh(self, source: Ints, target: Ints, equal: Floats, density: Floats, tolerance: Tolerance | None) -> Doubles:
         """Return the bits that two amounts say. `equal` and `density` are the chances of an unrelated row."""
         pairs = self.equal + self.flipped + self.unequal
         assumed = _ASSUMED_PAIRS + pairs / 200
         is_equal, _, is_unequal = _tell_apart(source, target)
-        seen = np.maximum(np.where(is_equal, self.equal, self.flipped) - own, 0)
+        seen = np.maximum(np.where(is_equal, self.equal, self.flipped) - 1, 0)
         odds = (seen + assumed * np.where(is_equal, _ASSUMED_EQUAL, _ASSUMED_FLIPPED)) / equal
 
         at = np.flatnonzero(is_unequal)
-        source, target, own_here = source.take(at), target.take(at), own.take(at)
+        source, target = source.take(at), target.take(at)
         gaps = _Gaps.measure(source, target, self.scale, self.fixed)
         usual_money, usual_shares = _assume_differences(self.scale)
         # Each difference was counted both as money and as a share, and so counts half as either.
-        near = (
-            self.money.without_own(gaps.money_bin, own_here) + self.shares.without_own(gaps.share_bin, own_here)
-        ) / 2
+        near = (self.money.less_one(gaps.money_bin) + self.shares.less_one(gaps.share_bin)) / 2
         near += assumed * (usual_money.take(gaps.money_bin) + usual_shares.take(gaps.share_bin))
         near /= np.maximum(np.abs(gaps.shortfall), 1) * np.log(2) / _BINS_PER_DOUBLING
         if tolerance:
@@ -129,7 +125,7 @@ class Differences:
         again = np.max([kind.look_up(values) for kind, values in kinds], axis=0)
         again = np.maximum(again - 1.2, 0) + _ASSUMED_PAIRS * _ASSUMED_ROUND * self._is_round(gaps)
         odds[at] = np.maximum(near / density.take(at), again / equal.take(at))
-        bits: Doubles = np.log2(odds / (np.maximum(pairs - own, 0) + assumed))
+        bits: Doubles = np.log2(odds / (max(pairs - 1, 0) + assumed))
         return bits
 
     def _is_round(self, gaps: _Gaps) -> Mask:

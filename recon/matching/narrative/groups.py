@@ -121,9 +121,10 @@ def _list_members(books: Books, habits: Habits, rows: Ints, partner: Ints) -> _M
     bits -= _OTHER_SIGN_BITS * is_opposite
     is_tied = _is_tied(books, pairs)
     hub, row = np.concatenate([pairs.source, pairs.target]), np.concatenate([pairs.target, pairs.source])
-    members = _Members(hub, row, *(np.tile(column, 2) for column in (bits, by_number, pairs.number, is_tied)))
+    members = _Members(hub, row, np.tile(bits, 2), np.tile(by_number, 2), np.tile(pairs.number, 2), np.tile(is_tied, 2))
 
-    is_likely = members.bits - np.log2(habits.count_alone(books, row)) > _MIN_MEMBER_BITS
+    uncut = members.bits - members.number_bits.clip(max=0)  # The hub's list of numbers may have been cut short.
+    is_likely = uncut - np.log2(habits.count_alone(books, row)) > _MIN_MEMBER_BITS
     # A row that is larger than the hub needs a credit note to make up for it, which only its text can make likely.
     fits = members.is_tied | (np.abs(books.amount.take(row)) < np.abs(books.amount.take(hub)))
     members = members.select(is_likely & fits & ((partner.take(row) < 0) | (partner.take(row) == hub)))

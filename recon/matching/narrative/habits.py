@@ -147,25 +147,22 @@ class Habits:
     def weigh(self, books: Books, proposals: Proposals, own: Doubles | None = None) -> Weights:
         """`own` is the probability at which each proposal is in the counts."""
         counted = np.zeros(len(proposals)) if own is None else own
-        # Rivals for a hub often differ from it by about as much, so all of the hub's part in the counts is left out.
-        unequal, of_hub = np.flatnonzero(~proposals.is_balanced), counted.copy()
-        of_hub[unequal] = np.bincount(proposals.hub[unequal], counted[unequal]).take(proposals.hub[unequal])
 
         def weigh_slice(start: int) -> Weights:
             part = slice(start, start + tuning.PAIR_SLICE_PAIRS)
-            return self._weigh(books, proposals.cut(part), counted[part], of_hub[part])
+            return self._weigh(books, proposals.cut(part), counted[part])
 
         parts = parallel_map(weigh_slice, range(0, max(len(proposals), 1), tuning.PAIR_SLICE_PAIRS))
         return Weights(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _weigh(self, books: Books, proposals: Proposals, own: Doubles, own_difference: Doubles) -> Weights:
+    def _weigh(self, books: Books, proposals: Proposals, own: Doubles) -> Weights:
         pairs, own_by_pair = proposals.pairs, proposals.spread(own)
         is_member = proposals.spread(proposals.size > 1)
         number, name, date = map(proposals.average, self.weigh_pairs(books, pairs, own_by_pair, is_member))
         place = proposals.has_all(pairs.name >= Name.PARTLY) * len(books) + proposals.hub
         equal, density = (lines.ravel().take(place) for lines in books.amount_chances)
         totals = proposals.source_total, proposals.target_total
-        amount = self.differences.weigh(*totals, own_difference, equal, density, self.expected.tolerance)
+        amount = self.differences.weigh(*totals, equal, density, self.expected.tolerance)
         base = self._weigh_sizes(books, proposals.hub, proposals.size) + proposals.choice
         return Weights(
             number, name, date, amount, base, proposals.has_all(self._find_vetoes(books, pairs, own_by_pair))
@@ -175,9 +172,9 @@ class Habits:
         self, books: Books, pairs: Pairs, own: Doubles, is_member: Mask | bool
     ) -> tuple[Doubles, Doubles, Doubles]:
         """Return the weights of number, name and date."""
-        number, name = self._weigh_numbers(books, pairs, own), self._weigh_names(books, pairs, own)
+        number, name = self._weigh_numbers(books, pairs), self._weigh_names(books, pairs, own)
         number = np.where(is_member, np.maximum(number, _MIN_NUMBER_BITS_IN_A_GROUP), number)
-        return number, name, self._weigh_lags(books, pairs, own)
+        return number, name, self._weigh_lags(books, pairs)
 
     def _weigh_sizes(self, books: Books, hub: Ints, size: Ints) -> Doubles:
         """Return the odds that a hub goes with one given choice of so many rows, before any evidence."""
@@ -194,7 +191,7 @@ class Habits:
         """Return how many rows of each row's side and scope have no partner."""
         return self.alone.take(row >= books.source_rows) * books.scope_share.take(books.scope.take(row))
 
-    def _weigh_numbers(self, books: Books, pairs: Pairs, own: Doubles) -> Doubles:
+    def _weigh_numbers(self, books: Books, pairs: Pairs) -> Doubles:
         counts, cell = self.tally.numbers, _number_cells(books, pairs)
         level = counts.sum(axis=(1, 2))
         same, unrelated = level[Number.SAME_SHORT :].sum(), level[: Number.SAME_SHORT].sum()
@@ -203,7 +200,7 @@ class Habits:
         bits = np.zeros(len(pairs))
         for is_cited, count in zip((cell & 2 > 0, cell & 1 > 0), astray, strict=True):
             at = np.flatnonzero(is_cited & (pairs.number < Number.SAME_SHORT))
-            bits[at] = np.minimum(bits[at], _log_share(count, count + same, own[at], 0.1))
+            bits[at] = np.minimum(bits[at], _log_share(count, count + same, 0.1))
 
         compared = level[Number.SLIP :].sum()
         shares = {  # How often each relation was seen, among how many pairs, and the share that is assumed.
@@ -216,9 +213,9 @@ class Habits:
         }
         for relation, (count, among, assumed) in shares.items():
             at = np.flatnonzero(pairs.number == relation)
-            share = _log_share(count, among, own[at], assumed)
+            share = _log_share(count, among, assumed)
             if relation >= Number.NEXT:
-                floor = _log_share(*shares[Number.OTHER][:2], 0, 0.05) if relation == Number.NEXT else 0
+                floor = _log_share(*shares[Number.OTHER][:2], 0.05) if relation == Number.NEXT else 0
                 bits[at] += np.maximum(share + pairs.number_bits[at], floor)
             else:
                 bits[at] = np.minimum(bits[at], share)
@@ -227,8 +224,8 @@ class Habits:
     def _weigh_names(self, books: Books, pairs: Pairs, own: Doubles) -> Doubles:
         counts = self.tally.names
         could_share, assumed = counts[Name.OTHERS :].sum(), np.maximum(_ASSUMED_NAMES, 1e-9).take(pairs.name)
-        bits = _log_share(counts.take(pairs.name), could_share, own, assumed) + books.words.bits.take(pairs.token)
-        bits = np.maximum(bits, _log_share(counts[Name.OTHERS], could_share, own * (pairs.name == Name.OTHERS), 0.1))
+        bits = _log_share(counts.take(pairs.name), could_share, assumed) + books.words.bits.take(pairs.token)
+        bits = np.maximum(bits, _log_share(counts[Name.OTHERS], could_share, 0.1))
         # A row that names a party of the other side is taken to belong there, until many pairs have shown otherwise.
         at, names_a_party = np.flatnonzero(pairs.name < Name.OTHERS), books.words.names_a_party
         points_elsewhere = names_a_party.take(pairs.source[at]) | names_a_party.take(pairs.target[at])
@@ -239,11 +236,11 @@ class Habits:
         bits[at] = np.where(seen >= _MIN_PAIRS_OF_AN_ALIAS, np.maximum(bits[at], -1), bits[at]) + by_alias
         return bits
 
-    def _weigh_lags(self, books: Books, pairs: Pairs, own: Doubles) -> Doubles:
+    def _weigh_lags(self, books: Books, pairs: Pairs) -> Doubles:
         place, count = _lag_bins(books, pairs), self.tally.lags.sum()
         assumed = _ASSUMED_PAIRS + count / 100
         trust = min(max(count - 1, 0) / 2, 1)  # A single pair, or the rivals for a single row, show no habit.
-        seen, count = trust * self._smoothed_lags.without_own(place, own), trust * np.maximum(count - own, 0)
+        seen, count = trust * self._smoothed_lags.less_one(place), trust * max(count - 1, 0)
         share = (seen + assumed * _assume_lags(self.expected.lag).take(place)) / (count + assumed)
         # Where one side is bunched, as rents on the 1st are, its day sets the other's and is no coincidence.
         chances = books.day_chance.take(pairs.source), books.day_chance.take(pairs.target)
@@ -281,10 +278,10 @@ class Habits:
         return is_vetoed
 
 
-def _log_share(count: Doubles | float, among: float, own: Doubles | float, assumed: Doubles | float) -> Doubles:
-    """Return log2 of a share, counted without the asker and with a few pairs at the `assumed` share."""
-    seen = np.maximum(count - own, 0) + _ASSUMED_PAIRS * assumed
-    return np.log2(seen / (np.maximum(among - own, 0) + _ASSUMED_PAIRS))
+def _log_share(count: Doubles | float, among: float, assumed: Doubles | float) -> Doubles:
+    """Return log2 of a share, counted without one pair, the asker or its rival, and with a few `assumed` ones."""
+    seen = np.maximum(count - 1, 0) + _ASSUMED_PAIRS * assumed
+    return np.log2(seen / (max(among - 1, 0) + _ASSUMED_PAIRS))
 
 
 def _assume_lags(usual: int) -> Doubles:
@@ -296,7 +293,7 @@ def _assume_lags(usual: int) -> Doubles:
 
 def _limit_alone(alone: Doubles, rows: Ints) -> Doubles:
     """Never be so sure that every row has a partner that the last ones are paired for want of others."""
-    return np.maximum(alone, _MIN_SHARE_ALONE * rows) + 0.5
+    return np.maximum(alone, _MIN_SHARE_ALONE * rows) + np.minimum(0.4 + rows / 10, 1.5)
 
 
 def _lag_bins(books: Books, pairs: Pairs) -> Ints:

@@ -35,9 +35,9 @@ class Smoothed(NamedTuple):
             blend /= blend.sum()
         return cls(blend @ blurred, float(blend @ kernels[:, reach]))
 
-    def without_own(self, place: Ints, own: Doubles | float) -> Doubles:
-        """Return the counts at some bins, less what each asker has put there itself."""
-        return np.maximum(self.counts.take(place) - own * self.kept, 0)
+    def less_one(self, place: Ints) -> Doubles:
+        """Return the counts at some bins, less one: the asker itself, or a rival for its rows that is much like it."""
+        return np.maximum(self.counts.take(place) - self.kept, 0)
 
 
 class Recurring(NamedTuple):

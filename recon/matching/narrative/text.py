@@ -67,14 +67,14 @@ class Numbers(NamedTuple):
 
     row: Ints
     digits: UInt64s  # A digit to four bits, so that 4711 is 0x4711. A code is held as its hash.
-    length: NDArray[np.int8]  # Without leading zeros. A code has 0.
+    length: NDArray[np.int8]  # Without leading zeros. A code has 0, and a key -1.
     label: NDArray[np.uint16]  # The first two letters of the word just before it, or 0.
     place: NDArray[np.int8]  # ALONE, IN_CHAIN or WHOLE_CHAIN.
 
     @classmethod
-    def of_codes(cls, row: Ints, hashes: UInt64s) -> "Numbers":
+    def of_codes(cls, row: Ints, hashes: UInt64s, length: int = 0) -> "Numbers":
         nothing = np.zeros(len(row), np.int8)
-        return cls(row.astype(np.int32), hashes, nothing, nothing.astype(np.uint16), nothing)
+        return cls(row.astype(np.int32), hashes, nothing + np.int8(length), nothing.astype(np.uint16), nothing)
 
     def select(self, which: Ints | Mask) -> "Numbers":
         return Numbers(*(column[which] for column in self))  # type: ignore[arg-type]
