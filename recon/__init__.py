@@ -3,10 +3,13 @@
 Importing recon runs no Polars query and starts no thread, so a process may still fork afterwards.
 """
 
-from recon.api import balances, classify, diagnose, explain, journal, reconcile, report, suggest
+from recon.api import balances, classify, diagnose, explain, follow, journal, reconcile, report, suggest
 from recon.connectors.postgres import Postgres
 from recon.errors import ReconError
 from recon.feeds.feed import Feed
+from recon.flows.flow import Flow, FlowLeg
+from recon.flows.one_off import FlowResult
+from recon.flows.store import FlowStore
 from recon.jobs.job import Job
 from recon.matching.amounts import Fee
 from recon.matching.calendars import Calendar
@@ -32,6 +35,10 @@ __all__ = [
     "Decision",
     "Fee",
     "Feed",
+    "Flow",
+    "FlowLeg",
+    "FlowResult",
+    "FlowStore",
     "Group",
     "Job",
     "Key",
@@ -50,6 +57,7 @@ __all__ = [
     "classify",
     "diagnose",
     "explain",
+    "follow",
     "journal",
     "reconcile",
     "report",

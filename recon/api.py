@@ -23,6 +23,12 @@ from recon.errors import ReconError, translate_errors
 from recon.execution.budget import Resources
 from recon.execution.execute import Plan, check_currencies, execute, open_reader
 from recon.feeds.reader import Reader
+from recon.flows.explain import FlowExplanation, explain_flow
+from recon.flows.flow import Flow
+from recon.flows.one_off import FlowPlan, FlowResult
+from recon.flows.report import write_flow_report
+from recon.flows.store import FlowStore
+from recon.flows.tables import FlowFolder, FlowTables
 from recon.jobs.job_file import is_job_file, locate_results
 from recon.lazy import defer_query
 from recon.matching.rule import Rule
@@ -90,6 +96,19 @@ def reconcile(
     return Result(lambda: execute(plan, resources, kept), plan.schema, schemas, plan.files)
 
 
+def follow(
+    flow: Flow,
+    *,
+    memory_limit: str | int | None = None,
+    executor: Executor | None = None,
+    temp_dir: str | os.PathLike[str] | None = None,
+) -> FlowResult:
+    """Reconcile each leg of a flow, and trace its first feed's money. The options are those of `reconcile`."""
+    if not isinstance(flow, Flow):
+        raise ReconError(f"flow must be a recon.Flow, not a {type(flow).__name__}.")
+    return FlowResult(FlowPlan(flow, Resources(memory_limit=memory_limit, executor=executor, temp_dir=temp_dir)))
+
+
 def classify(
     source: object,
     target: object,
@@ -153,13 +172,15 @@ def _read_valid_rows(reader: Reader) -> pl.DataFrame:
 
 def report(what: object, path: str | os.PathLike[str]) -> Report:
     """Write a self-contained page or an Excel workbook, as `path` ends in `.html` or `.xlsx`."""
-    with open_tables(what) as tables:
-        return write_report(tables, path)
+    with open_results(what) as tables:
+        return write_flow_report(tables, path) if isinstance(tables, FlowTables) else write_report(tables, path)
 
 
-def explain(what: object, reference_or_id: str | int) -> Explanation:
+def explain(what: object, reference_or_id: str | int) -> Explanation | FlowExplanation:
     """Return the rows of a reference, id, amount or name, what the rules made of them, and their likeliest partners."""
-    with open_tables(what) as tables:
+    with open_results(what) as tables:
+        if isinstance(tables, FlowTables):
+            return explain_flow(tables, reference_or_id)
         return explain_tables(tables, reference_or_id)
 
 
@@ -204,6 +225,16 @@ def journal(what: object, through: date | str | None = None, *, bank_account: st
 
 @contextmanager
 def open_tables(what: object) -> Iterator[Tables]:
+    """Give the tables of one reconciliation, as `open_results` does."""
+    with open_results(what) as tables:
+        if isinstance(tables, FlowTables):
+            legs = ", ".join(tables.legs)
+            raise ReconError(f"This concerns one leg of a flow. Give it, or its folder, or name it with --leg: {legs}.")
+        yield tables
+
+
+@contextmanager
+def open_results(what: object) -> Iterator[Tables | FlowTables]:
     """Give the tables of whatever a caller has. Within the block, a table that cannot be read gives a clear error."""
     where = f" in {what}" if isinstance(what, str | os.PathLike) else ""
     advice = "Restore the files, or run the job again."
@@ -211,8 +242,8 @@ def open_tables(what: object) -> Iterator[Tables]:
         yield _find_tables(what)
 
 
-def _find_tables(what: object) -> Tables:
-    if isinstance(what, Result | Store):
+def _find_tables(what: object) -> Tables | FlowTables:
+    if isinstance(what, Result | Store | FlowResult | FlowStore):
         return what.tables()
     if not isinstance(what, str | os.PathLike):
         raise ReconError(f"Give a Result, a Store, an output folder or a job file, not a {type(what).__name__}.")
@@ -223,4 +254,8 @@ def _find_tables(what: object) -> Tables:
             raise ReconError(f"{what} has not been run: there is no {place}. Run it with `recon run`.")
     if is_url(place):
         raise ReconError("Reports read a local folder, not a URL. Copy the tables to one.")
-    return Store(place).tables() if is_store else FolderTables(to_path(place))
+    if FlowStore.is_at(place):
+        return FlowStore(place).tables()
+    if is_store:
+        return Store(place).tables()
+    return FlowFolder(to_path(place)) if FlowFolder.is_at(to_path(place)) else FolderTables(to_path(place))

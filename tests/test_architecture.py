@@ -25,6 +25,7 @@ LAYERS = [
     {"monitoring"},
     {"store"},
     {"reports"},
+    {"flows"},
     {"jobs"},
     {"api"},
     {"cli"},

@@ -10,11 +10,12 @@ from typing import Any, get_args, get_type_hints
 from recon.api import explain, report
 from recon.cli.flags import add_feed_flags, read_feed_options
 from recon.cli.output import EXIT_DONE, EXIT_NEEDS_ATTENTION, format_summary, show_progress
-from recon.cli.store_commands import add_at_flag, add_night_flags, open_results
+from recon.cli.store_commands import add_at_flag, add_leg_flag, add_night_flags, open_results
 from recon.display import escape_controls
 from recon.engine.settings import Settings
 from recon.errors import ReconError
 from recon.feeds.feed import Feed
+from recon.jobs.flow_job import FlowJob
 from recon.jobs.job import Job, load_to_run
 from recon.jobs.job_file import RESOURCES_KEYS, SETTINGS_KEYS, Output, is_job_file
 from recon.jobs.proposal.job_text import format_job_file
@@ -85,7 +86,7 @@ def run_job(options: argparse.Namespace) -> int:
     return EXIT_NEEDS_ATTENTION if record.needs_attention else EXIT_DONE
 
 
-def _load_job(options: argparse.Namespace) -> Job:
+def _load_job(options: argparse.Namespace) -> Job | FlowJob:
     if not options.source.lower().endswith(".toml"):
         options.parser.error("give SOURCE and TARGET, or one job file that ends in .toml")
     if _select_given(options, _SETTINGS_FLAGS) or any(read_feed_options(options, side) for side in SIDES):
@@ -104,7 +105,7 @@ def _build_job(options: argparse.Namespace) -> Job:
         )
 
 
-def _override_job(job: Job, options: argparse.Namespace) -> Job:
+def _override_job(job: Job | FlowJob, options: argparse.Namespace) -> Job | FlowJob:
     """Apply the flags that say where the output goes and what the run may use, which change no result."""
     if job.state is None and (options.as_of or options.feed_changed or options.rematch):
         options.parser.error("--as-of, --feed-changed and --rematch are for a job file with a [state]")
@@ -131,6 +132,7 @@ def _treat_errors_as_usage(parser: argparse.ArgumentParser) -> Iterator[None]:
 def add_report_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help=_RESULTS_HELP)
     add_at_flag(parser)
+    add_leg_flag(parser)
     parser.add_argument(
         "-o", "--out", metavar="FILE", default="report.html", help="ends in .html or .xlsx (default report.html)"
     )
@@ -147,10 +149,11 @@ def write_report(options: argparse.Namespace) -> int:
 def add_explain_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help=_RESULTS_HELP)
     add_at_flag(parser)
+    add_leg_flag(parser)
     parser.add_argument(
         "reference_or_id",
         metavar="REFERENCE_OR_ID",
-        help="a reference in any spelling, a row's id, '#12' for case 12, an amount, or part of a name",
+        help="a reference in any spelling, a row's id, '#12' or 'LEG#12' for a case, an amount, or part of a name",
     )
 
 

@@ -3,14 +3,19 @@
 import io
 import logging
 import sys
+import textwrap
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import polars as pl
 
 from recon.display import escape_controls, format_count, format_label, format_percent, format_table
+from recon.flows.record import FlowRecord
+from recon.flows.wording import format_stages
+from recon.jobs.flow_job import FlowJob
 from recon.jobs.job import Job
 from recon.monitoring.record import RunRecord
 from recon.paths import redact_url
@@ -97,20 +102,29 @@ class _Progress(logging.Handler):
             self.finished.wait(_CHECK_EVERY_S)
 
 
-def format_summary(record: RunRecord, job: Job) -> str:
+def format_summary(record: RunRecord, job: Job | FlowJob) -> str:
     """Say what a run did: any failed control, the headline, the counts, what needs attention, and the output."""
     has_store = job.state is not None
-    paragraphs = [
-        escape_controls(record.control_failure or ""),
+    paragraphs = [escape_controls(record.control_failure or "")]
+    if isinstance(job, FlowJob) and isinstance(record, FlowRecord):
+        for name, leg in record.legs.items():
+            body = "\n\n".join(filter(None, _list_paragraphs(replace(leg, alerts=[]), has_store)))
+            paragraphs += [escape_controls(job.flow.route.describe_leg(name)), textwrap.indent(body, "  ")]
+        paragraphs += [format_stages(record.stages), "\n".join(map(escape_controls, _list_alerts(record)))]
+    else:
+        paragraphs += _list_paragraphs(record, has_store)
+    return "\n\n".join(filter(None, [*paragraphs, "\n".join(map(escape_controls, _list_outputs(record, job)))]))
+
+
+def _list_paragraphs(record: RunRecord, has_store: bool) -> list[str]:
+    return [
         _format_nightly_headline(record) if has_store else _format_one_off_headline(record),
         _format_claims(record),
         _format_row_counts("Matched by", record.matched_by_rule),
         _format_row_counts("Exceptions", record.exceptions_by_type),
         _format_amounts(record),
         "\n".join(map(escape_controls, _list_notes(record, has_store))),
-        "\n".join(map(escape_controls, _list_outputs(record, job))),
     ]
-    return "\n\n".join(filter(None, paragraphs))
 
 
 def _format_one_off_headline(record: RunRecord) -> str:
@@ -209,10 +223,14 @@ def _list_notes(record: RunRecord, has_store: bool) -> list[str]:
         notes.append(f"{record.rejected_open:,} row(s) could not be read; rejected.parquet gives the reasons.")
     if record.control_failure:
         notes.append(f"{'`store.controls`' if has_store else 'controls.parquet'} lists every control.")
-    return notes + [f"Alert: {alert['message']}" for alert in record.alerts if alert["kind"] != "control"]
+    return notes + _list_alerts(record)
 
 
-def _list_outputs(record: RunRecord, job: Job) -> list[str]:
+def _list_alerts(record: RunRecord) -> list[str]:
+    return [f"Alert: {alert['message']}" for alert in record.alerts if alert["kind"] != "control"]
+
+
+def _list_outputs(record: RunRecord, job: Job | FlowJob) -> list[str]:
     lines = []
     if job.state is not None:
         lines.append(f"The store is in {job.state.path}")

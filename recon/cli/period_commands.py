@@ -8,10 +8,9 @@ from polars import col
 
 from recon.api import journal, open_tables
 from recon.cli.output import EXIT_DONE
-from recon.cli.store_commands import add_store_argument
+from recon.cli.store_commands import add_leg_flag, add_store_argument, locate_leg, open_one_store
 from recon.display import escape_controls, format_count, format_table
 from recon.errors import ReconError
-from recon.jobs.job import open_store
 from recon.paths import is_url, to_path
 from recon.reports.statement import FIGURE_NAMES, describe_period, list_doubts, name_line
 from recon.results.balances import Statement, find_last_day
@@ -28,10 +27,11 @@ def _add_through_flag(parser: argparse.ArgumentParser, required: bool = False) -
 def add_balances_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help=_RESULTS_HELP)
     _add_through_flag(parser)
+    add_leg_flag(parser)
 
 
 def print_balances(options: argparse.Namespace) -> int:
-    print(_format_statement(options.path, options.through))
+    print(_format_statement(locate_leg(options.path, options.leg), options.through))
     return EXIT_DONE
 
 
@@ -48,6 +48,7 @@ def _format_statement(what: object, through: date | None) -> str:
 def add_journal_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help=_RESULTS_HELP)
     _add_through_flag(parser)
+    add_leg_flag(parser)
     parser.add_argument("--bank-account", metavar="NAME", help="the bank's account in the general ledger")
     parser.add_argument("-o", "--out", metavar="FILE", help="a .csv file (default: print it)")
 
@@ -56,7 +57,9 @@ def write_journal(options: argparse.Namespace) -> int:
     if options.out is not None and (is_url(options.out) or not options.out.lower().endswith(".csv")):
         options.parser.error("--out must be a local file that ends in .csv")
     lines = _prepare_for_csv(
-        journal(options.path, through=options.through, bank_account=options.bank_account).collect()
+        journal(
+            locate_leg(options.path, options.leg), through=options.through, bank_account=options.bank_account
+        ).collect()
     )
     if options.out is None:
         print(lines.write_csv(), end="")
@@ -82,6 +85,7 @@ def _prepare_for_csv(lines: pl.DataFrame) -> pl.DataFrame:
 def add_close_arguments(parser: argparse.ArgumentParser) -> None:
     add_store_argument(parser)
     _add_through_flag(parser, required=True)
+    add_leg_flag(parser)
     parser.add_argument("--who", metavar="NAME", help="who has prepared it; by default, your login name")
     parser.add_argument("--approved-by", metavar="NAME", help="who has approved it")
     parser.add_argument("--why", metavar="TEXT", help="the reason, for the log")
@@ -91,7 +95,7 @@ def add_close_arguments(parser: argparse.ArgumentParser) -> None:
 def close_period(options: argparse.Namespace) -> int:
     if options.reopen and options.why is None:
         options.parser.error("--reopen needs --why")
-    store = open_store(options.job)
+    store = open_one_store(options.job, options.leg)
     signature = {name: it for name in ("who", "approved_by", "why") if (it := getattr(options, name)) is not None}
     if options.reopen:
         store.reopen_period(options.through, **signature)

@@ -3,14 +3,22 @@
 import argparse
 import json
 import sys
+from collections.abc import Sequence
 from datetime import date
+from pathlib import Path
 
 from recon.cli.output import EXIT_DONE, EXIT_FAILED, format_decisions, format_runs, print_error, show_progress
 from recon.display import escape_controls, format_count, format_value
+from recon.errors import ReconError, translate_errors
+from recon.flows.store import FlowStore
+from recon.flows.tables import FlowFolder
 from recon.jobs.job import Job, open_store
+from recon.jobs.job_file import is_job_file, locate_results
+from recon.monitoring.record import RunRecord
 from recon.schema import SIDES
 from recon.store.decisions import Decision
 from recon.store.periods import describe_late_changes
+from recon.store.store import Store
 
 # The actions that concern one match or one case, each with the field of Decision that names it, and its help.
 _ACTIONS_BY_NUMBER = {
@@ -38,11 +46,36 @@ def add_at_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--at", metavar="DATE|RUN", help="a store as it stood at the end of that day or run")
 
 
+def add_leg_flag(parser: argparse.ArgumentParser, default: object = None) -> None:
+    parser.add_argument("--leg", metavar="NAME", default=default, help="in a job with legs, the one that is meant")
+
+
+def locate_leg(path: str, leg: str | None) -> str:
+    """Return the path that a command names or, with `--leg`, that leg's store or output folder."""
+    if leg is None:
+        return path
+    folder = Path(locate_results(path)[0] if is_job_file(path) else path)
+    if not (FlowStore.is_at(folder) or FlowFolder.is_at(folder)):
+        raise ReconError(f"--leg is for a job with legs that has been run, and {path} is none.")
+    with translate_errors(lambda reason: f"Cannot read the legs in {folder}: {reason}. Run the job again."):
+        (FlowStore(folder) if FlowStore.is_at(folder) else FlowFolder(folder)).route.check_leg(leg)
+    return str(folder / leg)
+
+
+def open_one_store(path: str, leg: str | None) -> Store:
+    """Return the store of one reconciliation. In a flow that is a leg's, since each numbers its own cases."""
+    store = open_store(locate_leg(path, leg))
+    if isinstance(store, FlowStore):
+        raise ReconError(f"{path} has legs. Name one with --leg: {', '.join(store.route.legs)}.")
+    return store
+
+
 def open_results(options: argparse.Namespace) -> object:
     """Return the path that a command names or, with `--at`, its store as it was then."""
+    path = locate_leg(options.path, options.leg)
     if options.at is None:
-        return options.path
-    store = open_store(options.path)
+        return path
+    store = open_store(path)
     is_run = options.at.isdecimal() and len(options.at) < len("20260331")
     return store.at(run=int(options.at)) if is_run else store.at(options.at)
 
@@ -77,6 +110,7 @@ def back_up_store(options: argparse.Namespace) -> int:
 
 def add_decide_arguments(parser: argparse.ArgumentParser) -> None:
     add_store_argument(parser)
+    add_leg_flag(parser)
     actions = parser.add_subparsers(title="actions", metavar="ACTION", dest="action", required=True)
 
     match = actions.add_parser("match", help="match unmatched rows with one another")
@@ -112,6 +146,8 @@ def add_decide_arguments(parser: argparse.ArgumentParser) -> None:
     _add_run_flag(from_file)
 
     actions.add_parser("log", help="show the decisions made")
+    for action in set(actions.choices.values()):  # The flag may come before the action, or after it.
+        add_leg_flag(action, default=argparse.SUPPRESS)
 
 
 def _add_decision_flags(parser: argparse.ArgumentParser) -> None:
@@ -135,7 +171,11 @@ def number(text: str) -> int:
 
 def decide(options: argparse.Namespace) -> int:
     """Make one decision or a file of them, and print their entries in the log. The action `log` prints them all."""
-    store = open_store(options.job)
+    if options.action == "log" and isinstance(flow := open_store(locate_leg(options.job, options.leg)), FlowStore):
+        logs = (f"Leg {name}\n\n{format_decisions(leg.decisions.collect())}" for name, leg in flow.legs.items())
+        print("\n\n".join(logs))
+        return EXIT_DONE
+    store = open_one_store(options.job, options.leg)
     if options.action == "log":
         print(format_decisions(store.decisions.collect()))
         return EXIT_DONE
@@ -158,6 +198,7 @@ def decide(options: argparse.Namespace) -> int:
 
 def add_runs_arguments(parser: argparse.ArgumentParser) -> None:
     add_store_argument(parser)
+    add_leg_flag(parser)
     parser.add_argument("--last", metavar="N", type=int, help="only the last N runs")
     parser.add_argument("--json", action="store_true", help="print the whole records, as a list")
 
@@ -165,7 +206,7 @@ def add_runs_arguments(parser: argparse.ArgumentParser) -> None:
 def print_runs(options: argparse.Namespace) -> int:
     if options.last is not None and options.last < 1:
         options.parser.error("--last takes a number from 1 up")
-    records = open_store(options.job).records
+    records: Sequence[RunRecord] = open_store(locate_leg(options.job, options.leg)).records
     if options.last is not None:
         records = records[-options.last :]
     if options.json:
@@ -176,16 +217,25 @@ def print_runs(options: argparse.Namespace) -> int:
 
 
 def verify_store(options: argparse.Namespace) -> int:
-    store = open_store(options.job).pinned()
+    store = open_store(options.job)
+    store = store if isinstance(store, FlowStore) else store.pinned()
     faults = store.verify()
     for fault in faults:
         print_error(fault)
     if faults:
         return EXIT_FAILED
-    rows = int(store.summary.collect()["rows"].sum())
-    print(f"The proof holds over {format_count(rows, 'row')}, and every file is sound.")
-    for period in store.periods:
-        print(f"The close through {period.through} holds. Its digest is {period.digest}.")
-    if store.periods and (changes := store.tables().changes_since(store.periods[-1])).height:
-        print(escape_controls(describe_late_changes(changes, store.periods[-1].through)))
+    if isinstance(store, FlowStore):
+        for name, leg in store.legs.items():
+            print(f"Leg {name}: {_describe_sound_store(leg.pinned())}")
+    else:
+        print(_describe_sound_store(store))
     return EXIT_DONE
+
+
+def _describe_sound_store(store: Store) -> str:
+    rows = int(store.summary.collect()["rows"].sum())
+    lines = [f"The proof holds over {format_count(rows, 'row')}, and every file is sound."]
+    lines += [f"The close through {it.through} holds. Its digest is {it.digest}." for it in store.periods]
+    if store.periods and (changes := store.tables().changes_since(store.periods[-1])).height:
+        lines.append(escape_controls(describe_late_changes(changes, store.periods[-1].through)))
+    return "\n".join(lines)

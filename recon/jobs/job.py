@@ -8,25 +8,25 @@ from dataclasses import dataclass
 from datetime import date
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from recon.errors import ReconError
 from recon.execution.execute import Plan, execute
 from recon.feeds.feed import Feed
-from recon.jobs.job_file import JobOptions, is_job_file, locate_results, read_alerts, read_job_file
+from recon.flows.store import FlowStore
+from recon.jobs.flow_file import build_flow_job, has_legs
+from recon.jobs.flow_job import FlowJob
+from recon.jobs.job_file import JobOptions, build_job_options, is_job_file, locate_results, read_alerts, read_job_file
+from recon.jobs.steps import check_not_delivered, record_diagnosis, record_one_off
 from recon.monitoring.fingerprint import fingerprint
 from recon.monitoring.monitor import RunMonitor
 from recon.monitoring.record import RunRecord
-from recon.paths import covers, find_passed_over, is_location, is_url, list_locations
-from recon.reports.diagnose import diagnose
-from recon.reports.findings import Finding
 from recon.reports.report import write_report
 from recon.results.tables import Tables
-from recon.schema import SIDES
 from recon.scratch import remove_abandoned
 from recon.stages import timed_stage
 from recon.store.catalogue import Catalogue
 from recon.store.export import list_exports, list_match_parts
-from recon.store.night import MAX_LINES_LISTED
 from recon.store.preview import Preview, preview_run
 from recon.store.run import IncrementalRun
 from recon.store.run_log import RunLog
@@ -38,9 +38,15 @@ class Job(JobOptions):
     """Two feeds, how they are matched and where the results go. A job that has a `state` is incremental."""
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Job":
+    def load(cls, path: str | os.PathLike[str]) -> "Job | FlowJob":
         """Read a job file. Its paths are relative to the file, and `${NAME}` reads the environment."""
-        return read_job_file(path, cls)
+
+        def build(table: dict[str, Any], home: Path, name: str) -> "Job | FlowJob":
+            if has_legs(table):
+                return build_flow_job(table, home, name)
+            return cls(**build_job_options(table, home), name=name)
+
+        return read_job_file(path, build)
 
     @property
     def store(self) -> Store:
@@ -118,26 +124,18 @@ class Job(JobOptions):
             with sink.open(plan.files) if sink else nullcontext(lambda tables: None) as write:
                 tables = execute(plan, self.resources)
                 write(tables)
-                totals = tables.totals
-                record.rows_read, record.rows_rejected = totals.rows(), totals.rows("rejected")
-                record.rows_new = record.rows_read - record.rows_rejected
-                record.feeds = {side: rows.describe() for side, rows in zip(SIDES, tables.inputs.feeds, strict=True)}
-                for side, feed in zip(SIDES, feeds, strict=True):
-                    passed_over = find_passed_over(feed.data) if is_location(feed.data) else []
-                    record.feeds[side]["files_passed_over"] = passed_over[:MAX_LINES_LISTED]
-                record.count_work(totals.rows_by_rule(), opened=totals.rows("open"))
-                record.count_books(totals, tables.count_cases())
-                record.learnt = list(tables.learnt.sentences) if tables.learnt else []
+                record_one_off(monitor, feeds, tables)
                 if database is not None:  # If this fails, the folder keeps its earlier tables too.
                     database.write(list_exports(tables))
-            monitor.check_controls(tables.controls)
             self._review(monitor, tables)
         return record
 
     def _run_on_store(self, run: IncrementalRun, feeds: Sequence[Feed]) -> RunRecord:
+        if FlowStore.is_at(self.store.path):
+            raise ReconError(f"{self.store.path} is the store of a job with legs. Point [state] at a new folder.")
         sink = self.output.sink
         with run.prepare(self.store.path, self.name) as prepared:
-            _check_not_delivered([*(sink.files.values() if sink else ()), *self.output.reports], feeds)
+            check_not_delivered([*(sink.files.values() if sink else ()), *self.output.reports], feeds)
             if sink is not None:
                 sink.check_place(prepared.inputs)
             prepared.commit()
@@ -151,15 +149,7 @@ class Job(JobOptions):
 
     def _review(self, monitor: RunMonitor, tables: Tables) -> None:
         """Diagnose and report on a run whose results are safe. Nothing here can fail it."""
-        findings: list[Finding] | None = None  # If the diagnosis fails, a report tries again and notes the failure.
-
-        def find_causes() -> None:
-            nonlocal findings
-            findings = diagnose(tables)
-            monitor.record.diagnoses = [dict(finding) for finding in findings]
-
-        with timed_stage("diagnose"):
-            monitor.attempt("diagnosis", find_causes)
+        findings = record_diagnosis(monitor, tables)
         for path in self.output.reports:
             with timed_stage("report"):
                 monitor.attempt("report", partial(write_report, tables, path, findings))
@@ -167,7 +157,7 @@ class Job(JobOptions):
         monitor.save()
 
 
-def load_to_run(path: str | os.PathLike[str]) -> Job:
+def load_to_run(path: str | os.PathLike[str]) -> Job | FlowJob:
     """Load a job for the command line.
 
     One that cannot be loaded, as for want of a variable, is a failed run: it alerts and leaves a record.
@@ -180,6 +170,8 @@ def load_to_run(path: str | os.PathLike[str]) -> Job:
             alerts = read_alerts(path)
         with suppress(ReconError):
             store = open_store(path)
+            if isinstance(store, FlowStore):
+                store = store.legs[store.route.legs[0]]
             run_log = RunLog(Catalogue(store.path)) if Store.is_at(store.path) else None
         record = RunRecord()
         with ExitStack() as locks, RunMonitor(alerts, record, run_log, Path(path).stem).watch():
@@ -188,16 +180,9 @@ def load_to_run(path: str | os.PathLike[str]) -> Job:
             raise error
 
 
-def open_store(path: str | os.PathLike[str]) -> Store:
+def open_store(path: str | os.PathLike[str]) -> Store | FlowStore:
     """Return the store of a job file, or the one in a folder."""
     place, is_store = locate_results(path) if is_job_file(path) else (path, True)
     if not is_store:
         raise ReconError(f"{path} has no [state], so it keeps no store.")
-    return Store(place)
-
-
-def _check_not_delivered(outputs: Sequence[str], feeds: Sequence[Feed]) -> None:
-    """Raise if a file that the run writes would lie among those of a feed."""
-    for location in (it for feed in feeds if is_location(feed.data) for it in list_locations(feed.data)):
-        if not is_url(location) and any(covers(location, path) for path in outputs):
-            raise ReconError(f"The next run would read the output as a delivery, from {location}. Move it.")
+    return FlowStore(place) if FlowStore.is_at(place) else Store(place)

@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -31,7 +31,7 @@ from recon.schema import SIDES, Side
 # These keys stand at the top level of a job file, and `recon run` has a flag for each.
 SETTINGS_KEYS = ("by", "compare", "scale", "interning")
 RESOURCES_KEYS = ("memory_limit", "scheduler", "temp_dir")
-_TABLES = ("source", "target", "rules", "output", "state", "alerts")
+RUN_KEYS = ("output", "state", "alerts", *RESOURCES_KEYS)  # These say how a job is run, with legs or without.
 _DATABASE = ("uri", "table", "query", "tie_out_days")
 _MAY_HAVE_PASSWORD = ("uri", "query", "storage_options", "notify", "scheduler")
 _CAN_BE_OFF = ("reference", "currency", "id", "description", "balance")  # `false` stands for None, which TOML lacks.
@@ -94,13 +94,14 @@ class JobOptions:
     name: str = "recon"  # In alerts and metrics.
 
 
-J = TypeVar("J", bound=JobOptions)
+J = TypeVar("J")
 
 
-def read_job_file(path: Location, kind: type[J]) -> J:
+def read_job_file(path: Location, build: Callable[[dict[str, Any], Path, str], J]) -> J:
+    """`build` makes the job from the file's tables, its folder and its name."""
     file = to_path(path)
     with _open_file(file) as table:
-        return _build_job(kind, _resolve(table), file.parent.resolve(), file.stem)
+        return build(_resolve(table), file.parent.resolve(), file.stem)
 
 
 def read_alerts(path: Location) -> Alerts:
@@ -143,43 +144,54 @@ def _open_file(path: Path) -> Iterator[dict[str, Any]]:
         raise ReconError(f"{path}: {error}") from None
 
 
-def _build_job(kind: type[J], table: dict[str, Any], home: Path, name: str) -> J:
-    check_keys(table, (*_TABLES, *SETTINGS_KEYS, *RESOURCES_KEYS), "the top level")
+def build_job_options(table: dict[str, Any], home: Path) -> dict[str, Any]:
+    """Return the fields of `JobOptions`, but for the name."""
+    check_keys(table, (*SIDES, "rules", *SETTINGS_KEYS, *RUN_KEYS), "the top level")
     for side in SIDES:
         if not isinstance(table.get(side), dict):
             raise ReconError(f"the table [{side}] is missing.")
+    feeds: dict[str, Feed] = {side: build_feed(table[side], f"[{side}]", home) for side in SIDES}
+    watermarks = {side: table[side]["watermark"] for side in SIDES if "watermark" in table[side]}
+    options = build_run_options(table, home, watermarks)
+    rules = build_rules(table.get("rules"), home)
+    settings = Settings.from_options(rules, **{key: table[key] for key in SETTINGS_KEYS if key in table})
+    return {**feeds, "settings": settings, **options}
+
+
+def build_run_options(table: dict[str, Any], home: Path, watermarks: Mapping[Side, str]) -> dict[str, Any]:
+    """Return a job's `output`, `resources`, `state` and `alerts`."""
     if "temp_dir" in table:
         table["temp_dir"] = _locate(table["temp_dir"], home)
-    source, target = (_build_feed(table[side], f"[{side}]", home) for side in SIDES)
     output = build_options(Output, table.get("output", {}), "[output]")
-    state = None
-    if "state" in table:
-        watermarks = {side: table[side]["watermark"] for side in SIDES if "watermark" in table[side]}
-        state = State(_locate_state(table["state"], home), watermarks)
-    elif output.path is None and output.uri is None:
+    state = State(_locate_state(table["state"], home), watermarks) if "state" in table else None
+    if state is None and output.path is None and output.uri is None:
         raise ReconError(_NO_PLACE)
-    if isinstance(rules := table.get("rules"), list):
-        rules = rules_from_tables([_read_rates(rule, home) for rule in rules])
-    return kind(
-        source=source,
-        target=target,
-        settings=Settings.from_options(rules, **{key: table[key] for key in SETTINGS_KEYS if key in table}),
-        output=replace(
+    return {
+        "output": replace(
             output,
             path=None if output.path is None else _locate(output.path, home),
             report=[_locate(path, home) for path in output.reports],
         ),
-        resources=Resources(**{key: table[key] for key in RESOURCES_KEYS if key in table}),
-        state=state,
-        alerts=_build_alerts(table.get("alerts", {}), home),
-        name=name,
-    )
+        "resources": Resources(**{key: table[key] for key in RESOURCES_KEYS if key in table}),
+        "state": state,
+        "alerts": _build_alerts(table.get("alerts", {}), home),
+    }
 
 
-def _build_feed(table: dict[str, Any], where: str, home: Path) -> Feed:
+def build_rules(rules: Any, home: Path) -> Any:
+    """Turn a list of tables into rules. Anything else, such as the name of a preset, is for `Settings` to judge."""
+    return rules_from_tables([_read_rates(rule, home) for rule in rules]) if isinstance(rules, list) else rules
+
+
+def turn_off(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Read `false` as None, in those of a feed's options that can be turned off."""
+    return {key: None if value is False and key in _CAN_BE_OFF else value for key, value in options.items()}
+
+
+def build_feed(table: dict[str, Any], where: str, home: Path) -> Feed:
     own = [name for name in Feed.__dataclass_fields__ if name != "data"]
     check_keys(table, ["path", *_DATABASE, "watermark", *own], where)
-    options = {key: None if table[key] is False and key in _CAN_BE_OFF else table[key] for key in own if key in table}
+    options = turn_off({key: table[key] for key in own if key in table})
     if not isinstance(table.get("watermark", ""), str):
         raise ReconError(f"{where}: watermark must be the name of a column.")
     database, paths = {key: table[key] for key in _DATABASE if key in table}, table.get("path")

@@ -104,7 +104,7 @@ class RunRecord:
         """Take back all that the run had counted, since none of it has happened."""
         kept = ("run", "started_at", "as_of", "fingerprint", "max_duration_s", "watermarks_before")
         failed = RunRecord(**{name: self[name] for name in kept}, status="failed", error=reason)
-        for name in self.__dataclass_fields__:
+        for name in failed.__dataclass_fields__:
             setattr(self, name, failed[name])
         self.watermarks_after = self.watermarks_before
 

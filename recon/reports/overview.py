@@ -94,7 +94,7 @@ def build_overview(tables: Tables, findings: Sequence[Finding] | None = None) ->
         ),
         case_parts=parts,
         by_type=_add_up_cases(parts, col("case_type")),
-        by_age=_add_up_cases(parts, _age_band()) if tables.has_statuses else None,
+        by_age=_add_up_cases(parts, band_ages(col("age"))) if tables.has_statuses else None,
         notes=notes,
     )
 
@@ -182,8 +182,8 @@ def _split_cases_by_currency(tables: Tables) -> pl.DataFrame:
     return parts.sort("size", "case_id", "currency", descending=[True, False, False]).collect()
 
 
-def _age_band() -> pl.Expr:
-    bands_passed = pl.sum_horizontal(col("age") > days for days in AGE_BANDS.values() if days)
+def band_ages(age: pl.Expr) -> pl.Expr:
+    bands_passed = pl.sum_horizontal(age > days for days in AGE_BANDS.values() if days)
     return bands_passed.replace_strict(dict(enumerate(AGE_BANDS)), return_dtype=pl.Enum(list(AGE_BANDS))).alias("age")
 
 

@@ -5,6 +5,7 @@ Started as `python -m tests.nightly.kills FOLDER COPIES [ARGUMENTS OF recon]`. I
 
 import itertools
 import os
+import re
 import shutil
 import signal
 import sqlite3
@@ -39,9 +40,14 @@ def run_until(step, arguments):
 
         return lambda *given, **options: pass_step((function, name(given[0]))) or function(*given, **options)
 
+    def note_statement(statement):
+        # In a joint commit, tables have their store's name before theirs, and each store's statement is a step.
+        if re.sub(r"\b(main|store_\d)\.", "", statement).startswith(WRITES):
+            pass_step(statement[:36])
+
     def connect(*arguments, connect=sqlite3.connect, **options):
         db = connect(*arguments, **options)
-        db.set_trace_callback(lambda statement: statement.startswith(WRITES) and pass_step(statement[:36]))
+        db.set_trace_callback(note_statement)
         return db
 
     os.fsync, os.rename, os.unlink, sqlite3.connect = before(os.fsync), before(os.rename), before(os.unlink), connect
