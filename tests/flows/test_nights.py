@@ -58,7 +58,7 @@ def test_money_moves_on_from_night_to_night(tmp_path, monkeypatch):
 @pytest.mark.parametrize("has_ids", [True, False])
 def test_a_charge_is_followed_into_a_payout_that_it_gets_later(tmp_path, has_ids):
     def run(number, *charges):
-        rows = settlement(*charges)
+        rows = settlement("c0 Z 1 0 P0", *charges)  # The file is exported anew, and always has this line.
         (rows if has_ids else rows.drop("id")).write_csv(tmp_path / "charges.csv")
         orders, credits = ledger("o1 A 10 0", "o2 B 10 0", "o3 C 10 0"), ledger("b P1 10 1")
         store.add(make_flow(orders, tmp_path / "charges.csv", credits, source=PAID), as_of=day(number))
