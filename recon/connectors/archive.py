@@ -18,6 +18,7 @@ MAX_UNPACKED_BYTES = 50 * 10**9
 MAX_EXPANSION = 200  # Exports unpack to between 5 and 50 times their size.
 MIN_LIMITED_BYTES = 100 * 10**6  # An archive may always unpack to this much.
 
+_DOCUMENTS = (b"%PDF", b"\x89PNG", b"\xff\xd8\xff", b"II*\x00", b"MM\x00*")  # PDF, PNG, JPEG and TIFF.
 _WORKBOOK_PARTS = {"[content_types].xml", "xl/workbook.xml", "xl/workbook.bin", "mimetype"}
 _ENDING = re.compile(r"(?:\.[A-Za-z0-9]{1,8}){1,2}\Z")
 _DIRECTORY_ENTRY = b"PK\x01\x02"
@@ -32,6 +33,7 @@ class Members:
     archive: str
     indexes: Sequence[int]  # Two members may have one name, so they go by their places in the archive's directory.
     temp_dir: Location | None
+    unread: Sequence[str] = ()  # The archive's documents and pictures, such as a statement's printed copy.
 
     def __iter__(self) -> Iterator[tuple[str, str]]:
         with ScratchFolder(self.temp_dir) as scratch, _open(self.archive) as archive:
@@ -67,15 +69,25 @@ def list_members(path: str, temp_dir: Location | None) -> Members:
     with _open(path) as archive:
         names = {index: member.filename for index, member in enumerate(_check_limits(archive))}
         _check_directory(archive)
-    indexes = [index for index in sorted(names, key=names.__getitem__) if _is_data(names[index])]
+        indexes = [index for index in sorted(names, key=names.__getitem__) if _is_data(names[index])]
+        unread = {index: f"{path}/{names[index]}" for index in indexes if _is_document(archive, index)}
     if not indexes:
         raise ReconError(f"{path} is an archive with no file in it. Check the export that made it.")
-    return Members(path, indexes, temp_dir)
+    if len(unread) == len(indexes):
+        raise ReconError(f"{path} has only PDFs or pictures, such as {names[indexes[0]]}. Export the rows as CSV.")
+    return Members(path, [index for index in indexes if index not in unread], temp_dir, list(unread.values()))
 
 
 def measure_unpacked(path: str) -> int:
     with _open(path) as archive:
         return sum(member.file_size for member in archive.infolist())
+
+
+def _is_document(archive: zipfile.ZipFile, index: int) -> bool:
+    member = archive.infolist()[index]
+    _check_readable(member, f"{archive.filename}/{member.filename}")
+    with archive.open(member) as file:
+        return file.read(4).startswith(_DOCUMENTS)
 
 
 def _is_data(name: str) -> bool:

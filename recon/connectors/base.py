@@ -297,6 +297,7 @@ class FileGroup(ABC):
 
     def __init__(self, paths: list[str], schema: pl.Schema) -> None:
         self.paths, self.schema = paths, schema
+        self.unread: list[str] = []  # Files that came with these in an archive, and that cannot have rows.
 
     @property
     def name(self) -> str:

@@ -1,5 +1,6 @@
 """The connector for files, folders, globs and object-store URLs. It gives files that differ one schema."""
 
+import dataclasses
 import math
 import os
 from collections import defaultdict
@@ -16,6 +17,7 @@ from recon.connectors.headers import find_header, fold_name
 from recon.errors import LIBRARY_ERRORS, ReconError, suggest_names
 from recon.parsing.amounts import number_text, spell_unambiguously, widen_floats
 from recon.paths import FileStamp, hide_secrets, is_url, redact_url, stamp_file
+from recon.schema import SKIPPED
 
 
 class Files(Connector):
@@ -52,8 +54,11 @@ class Files(Connector):
         wanted = {name: schema[name] for name in columns or schema}
         for group in self._groups:
             names = {column: name for name, column in self._column_names(group).items() if column in wanted}
+            unread = group.unread
             with self._finding_failed_file(group):
                 for chunk in group.chunks(None if columns is None else list(names.values()), rows, by_file):
+                    if unread:
+                        chunk, unread = _list_as_skipped(chunk, unread), []
                     yield chunk.with_rows(self._conform(chunk.rows, names, wanted))
 
     def estimate(self, columns: list[str] | None) -> Size:
@@ -168,7 +173,9 @@ class Files(Connector):
             self._failed_part = redact_url(path)
             for group in open_file(path, self._options):
                 hosts = reversed(groups) if group.may_overlap else groups[-1:]
-                if not any(host.absorbs(group) for host in hosts):
+                if host := next((host for host in hosts if host.absorbs(group)), None):
+                    host.unread += group.unread
+                else:
                     groups.append(group)
         self._adopt(groups, stamps)
 
@@ -212,6 +219,11 @@ class Files(Connector):
                 values if values.dtype == dtype else _widen(values, dtype, column in amounts, self._options)
             )
         return pl.DataFrame(columns)
+
+
+def _list_as_skipped(chunk: Chunk, files: Sequence[str]) -> Chunk:
+    listed = pl.DataFrame([(file, 1, "Not read: it is a PDF or a picture.") for file in files], SKIPPED, orient="row")
+    return dataclasses.replace(chunk, skipped=pl.concat([listed, chunk.skipped]))
 
 
 def _widen_dtype(one: pl.DataType, other: pl.DataType, timezone: str | None) -> pl.DataType | None:

@@ -82,6 +82,7 @@ def _open_archive(path: str, options: ReadOptions) -> list[FileGroup]:
             groups.append(StatementFiles(path, alike, options))
         else:
             groups.append(CopiedFiles(path, alike, like, open_file, options))
+    groups[0].unread += members.unread
     return groups
 
 

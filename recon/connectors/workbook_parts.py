@@ -7,8 +7,10 @@ formula that was never calculated as a blank, and refuses a whole sheet over an 
 import io
 import posixpath
 import re
+import struct
 import zipfile
 import zlib
+from collections.abc import Iterator
 from typing import NamedTuple
 from xml.etree import ElementTree
 
@@ -26,6 +28,8 @@ _MIN_LIMITED_BYTES = 2**26
 _MIN_LIMITED_CELLS = 12_000_000
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, RuntimeError, ValueError, ElementTree.ParseError)
+_BINARY_SHEET = re.compile(r"xl/worksheets/[^/]*\.bin")
+_ROW_RECORD, _EXTENT_RECORD, _VALUE_RECORDS = 0, 148, range(2, 12)  # Of an `.xlsb`.
 _STRINGS = "xl/sharedstrings.xml"
 _PREFIX = r"(?:[\w.-]+:)?"  # Of an XML namespace.
 _FORMULA = rf"<{_PREFIX}f\b[^>]*?(?:/>|>(?P<formula>[^<]*)</{_PREFIX}f>)"
@@ -45,12 +49,18 @@ class CheckedWorkbook(NamedTuple):
 
 
 def check_workbook(data: bytes, name: str) -> CheckedWorkbook:
-    """Hold a workbook to the limits, and mend the cells that the library would misread. An `.xls` is no zip."""
+    """Hold a workbook to the limits, and mend the cells that the library would misread.
+
+    An `.xls` is no zip, and its format has room for only 65,536 rows of 256 columns.
+    """
     if not data.startswith(b"PK"):
         return CheckedWorkbook(data, {})
     try:
         parts = _unpack(data, name)
         sheets = _find_sheets(parts)
+        for part in filter(_BINARY_SHEET.fullmatch, parts):
+            if refusal := _check_binary_extent(parts[part]):
+                raise ReconError(f"{name}: a sheet {refusal}")
     except _DAMAGE as error:
         raise ReconError(f"{name} is cut short or damaged ({first_line(error)}). Fetch it again.") from None
     if "content.xml" in parts and (refusal := _check_extent(_list_ods_tags(parts["content.xml"]))):
@@ -117,6 +127,41 @@ def _check_extent(tags: pl.LazyFrame) -> str | None:
 
     cells = tags.select(follow("row", "down"), follow("column", "across"), "has_value").filter("has_value")
     rows, columns, values = cells.select(pl.max("row", "column").fill_null(0), pl.len()).collect().row(0)
+    return _describe_excess(rows, columns, values)
+
+
+def _check_binary_extent(sheet: bytes) -> str | None:
+    """Do the same for a sheet of an `.xlsb`. Its cells are gone through unless it declares an extent that is small."""
+    row = rows = columns = values = 0
+    for kind, body in _list_records(sheet):
+        if kind == _EXTENT_RECORD and len(body) == 16:
+            _, last_row, _, last_column = struct.unpack("<4I", body)
+            if 1 < (last_row + 1) * (last_column + 1) <= _MIN_LIMITED_CELLS:
+                return None
+        elif kind == _ROW_RECORD:
+            row = int.from_bytes(body[:4], "little") + 1
+        elif kind in _VALUE_RECORDS:
+            rows, columns, values = max(rows, row), max(columns, int.from_bytes(body[:4], "little") + 1), values + 1
+    return _describe_excess(rows, columns, values)
+
+
+def _list_records(sheet: bytes) -> Iterator[tuple[int, bytes]]:
+    """A record has a kind and a length, and then its body. Both numbers have seven bits in each byte, lowest first."""
+    at = 0
+    while at < len(sheet):
+        numbers = [0, 0]
+        for index in (0, 1):
+            for shift in range(0, 28, 7):
+                numbers[index] |= (sheet[at] & 0x7F) << shift
+                at += 1
+                if sheet[at - 1] < 0x80:
+                    break
+        kind, length = numbers
+        yield kind, sheet[at : at + length]
+        at += length
+
+
+def _describe_excess(rows: float, columns: float, values: int) -> str | None:
     if rows * columns <= max(_MIN_LIMITED_CELLS, MAX_CELLS_PER_VALUE * values):
         return None
     return (

@@ -71,6 +71,15 @@ def test_each_member_has_its_own_conventions_and_name(pack):
     assert reading.skipped.rows() == [(f"{path}/de.csv", 1, "Konto 1")]
 
 
+@pytest.mark.parametrize("rows", [CSV, camt([Statement([Payment("5")])])], ids=["csv", "camt"])
+def test_documents_in_a_zip_are_listed_as_not_read(pack, rows):
+    paths = [pack({"a.pdf": "%PDF-1.7", "b.txt": rows}), pack({"b.txt": rows, "logo": b"\x89PNG\r\n"}, "later.zip")]
+    reading = read(paths)
+    unread = reading.skipped.filter(reading.skipped["text"].str.starts_with("Not read"))["file"]
+    assert unread.to_list() == [f"{paths[0]}/a.pdf", f"{paths[1]}/logo"]
+    assert amounts(reading)[0] == ("1.5" if rows is CSV else "5")
+
+
 def test_a_zip_in_partitions_in_another_process_and_in_a_store(pack, store, tmp_path):
     report, statement = (camt([Statement([Payment("5")])], intraday=it) for it in (True, False))
     paths = [pack({"a.xml": report, "b.csv": CSV}), pack({"c.xml": statement}, "later.zip")]
@@ -86,7 +95,7 @@ def test_a_zip_in_partitions_in_another_process_and_in_a_store(pack, store, tmp_
     ("members", "message"),
     [
         ({}, r"bank\.zip is an archive with no file in it"),
-        ({"a.csv": CSV, "b.pdf": "%PDF-1.7"}, r"bank\.zip/b\.pdf is PDF"),
+        ({"b.pdf": "%PDF-1.7"}, r"bank\.zip has only PDFs or pictures, such as b\.pdf"),
         ({"a.csv": CSV, "readme.txt": "Hello\n"}, r"bank\.zip/readme\.txt\) has no column"),
         ({"a.parquet": "PAR1"}, r"Cannot read .*bank\.zip/a\.parquet"),
         ({"a.xml": camt([Statement([])])[:-20]}, r"bank\.zip/a\.xml cannot be read as camt: line"),
@@ -159,3 +168,12 @@ def test_an_amount_that_spans_rows_counts_once(file):
 def test_a_web_page_that_cannot_be_read_whole(page, message, file):
     with pytest.raises(ReconError, match=f"bank.xls.*{message}"):
         read(file(page, name="bank.xls"))
+
+
+def test_a_binary_workbook_with_a_stray_cell_is_refused(pack):
+    def cell(row, column):
+        return b"\x00\x04" + row.to_bytes(4, "little") + b"\x02\x0c" + column.to_bytes(4, "little") + bytes(8)
+
+    path = pack({"xl/workbook.bin": b"", "xl/worksheets/sheet1.bin": cell(0, 0) + cell(999_999, 15_999)}, "bank.xlsb")
+    with pytest.raises(ReconError, match="spans 1,000,000 rows and 16,000 columns, but has only 2 values"):
+        read(path)
