@@ -14,7 +14,14 @@ MAX_TITLE_LINES = 200
 _MAX_NAME_LENGTH = 200
 _DATE = DATE_LIKE + r"[^;|\t]{0,24}$"
 _NUMBER = r"\W{0,3}\d[\d.,' ]*\W{0,3}"
-_BALANCE = re.compile(r"(?:running ?)?(?:balance|bal\.?|saldo|solde|kontostand)(?:[ (_]+(?:[a-z]{3}|\W)\)?)?")
+_BALANCE_WORD = r"(?:balance|bal\.?|saldo|solde|kontostand|zůstatek|egyenleg|bakiye|остаток|[余餘][额額]|残高|잔액)"
+_UNIT = r"(?:[ (_]+(?:[a-z]{3}|\W|[円元원])\)?)?"
+# The plainest names come first.
+_BALANCES = (
+    rf"(?:running ?)?{_BALANCE_WORD}{_UNIT}",
+    rf"(?:(?:closing|ending|account|ledger|book) ?|差引|账户){_BALANCE_WORD}{_UNIT}"
+    rf"|{_BALANCE_WORD} (?:after|nach|na|après|po)\b.*",
+)
 
 Score = tuple[int, int]  # How well a line serves as the header. The higher is the better.
 
@@ -39,7 +46,8 @@ def find_header(name: str, headers: Iterable[str]) -> str | None:
 def find_balance_header(headers: Iterable[str]) -> str | None:
     """Find the one column that is called `balance`, or else something like `Running Balance` or `Saldo (EUR)`."""
     headers = list(headers)
-    found = [header for header in headers if _BALANCE.fullmatch(fold_name(header).replace("_", " "))]
+    named = ([it for it in headers if re.fullmatch(name, fold_name(it).replace("_", " "))] for name in _BALANCES)
+    found = next(filter(None, named), [])
     return find_header("balance", headers) or (found[0] if len(found) == 1 else None)
 
 

@@ -25,7 +25,7 @@ class NumberAndDateFormat(NamedTuple):
 
     mark: PerRow = int(Mark.POINT)
     debit_sign: PerRow = 1  # The sign with which debits are written.
-    unmarked_sign: PerRow = 1  # -1 if an amount without CR or DR is a debit.
+    unmarked_sign: PerRow = 1  # -1 if an amount without CR or DR is a debit, and 0 if nothing shows what it is.
     date_order: PerRow = int(DateOrder.DAY_FIRST)
     credit_sign: PerRow = 1  # The sign with which credits are written.
 

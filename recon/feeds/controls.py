@@ -76,8 +76,7 @@ class Controller:
         if balance is not None:
             figures = rows.select("amount", "date", balance=balance)
             if FILTER in chunk.rows.columns:
-                is_booked = chunk.rows[FILTER].fill_null(False) | balance.is_not_null()
-                figures = figures.with_columns(booked=pl.when(is_booked).then("amount"))
+                figures = figures.with_columns(is_filtered=~chunk.rows[FILTER].fill_null(False))
             account = chunk.rows.get_column(ACCOUNT, default=pl.Series(ACCOUNT).clear(rows.height))
             self._running.add(chunk, figures, pl.DataFrame([account, *rows["currency", *self._by]]))
 
@@ -103,8 +102,8 @@ class Controller:
         counts = self._feed.balance is not OMITTED or (moving > 0 and 2 * moving >= links)
         if links and not counts:
             return []
-        basis = "rows" if counts else "guess"
         for course in courses:
+            basis = "rows" if counts and not course.is_unnamed else "guess"
             account, currency, *scope = (None if it is None else str(it) for it in course.account)
             where = (file or None, account, currency)
             opening, closing = self._money(course.opening), self._money(course.closing)

@@ -14,14 +14,14 @@ class Evidence:
 
     def __init__(self, chunks: Callable[[], Iterable[ParsedCells]]) -> None:
         self._chunks = chunks
-        self._has_balance = False
+        self.has_balance = False
         self._marks: dict[str, str] = {}
         self._courses: dict[NumberAndDateFormat, Mapping[str, list[Course]]] = {}
 
     def watch(self) -> Iterator[ParsedCells]:
         """Go through the chunks for the caller, and note what evidence they have."""
         for cells in self._chunks():
-            self._has_balance = cells.balance is not None
+            self.has_balance = cells.balance is not None
             self._marks |= cells.chunk.marks
             yield cells
 
@@ -45,7 +45,7 @@ class Evidence:
         return signs[0] if len(signs) == 1 else None
 
     def _follow(self, file: str, format: NumberAndDateFormat) -> list[Course]:
-        if not self._has_balance:
+        if not self.has_balance:
             return []
         if format not in self._courses:
             balances = RunningBalances()

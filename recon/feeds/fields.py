@@ -15,7 +15,8 @@ DIRECTION, FILTER = "credit or debit", "passes the filter"
 BALANCE, ACCOUNT = "running balance", "account of the balance"
 
 _OPTIONAL = ("currency", "id", "description")
-_ACCOUNT_HEADERS = ("account", "account number", "account_number", "account_id", "konto")
+_ACCOUNT_HEADERS: tuple[str, ...] = ("account", "account number", "account_number", "account_id", "konto")
+_ACCOUNT_HEADERS += ("account no", "account no.", "account name", "auftragskonto", "iban auftragskonto")
 _TEXT = (pl.String, pl.Categorical, pl.Enum, pl.Null)
 _ADVICE = {
     "reference": "Name the column with the reference option, or turn it off if there is none.",

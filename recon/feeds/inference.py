@@ -4,7 +4,7 @@ Where two formats fit and disagree, the run stops with an example and the option
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -17,6 +17,7 @@ from recon.feeds.cells import NumberAndDateFormat, ParsedCells
 from recon.feeds.evidence import Evidence
 from recon.feeds.feed import Feed
 from recon.feeds.fields import Field
+from recon.feeds.signs import Signs, find_signs
 from recon.feeds.votes import Topic, VoteCounts, cast_votes, count_votes
 from recon.parsing.text_amounts import MARKS, Mark
 from recon.parsing.text_dates import ORDER_NAMES, DateOrder, DateShape, describe_reading
@@ -33,15 +34,23 @@ class InferredFormats:
     by_file: Mapping[str, NumberAndDateFormat]
     default: NumberAndDateFormat  # For files that cast no votes.
     conventions: frozenset[Convention]  # The same in words, for the run record.
+    signs: Mapping[int, Signs] = field(default_factory=dict)  # As `find_signs` gives them.
 
-    def for_rows(self, chunk: Chunk) -> NumberAndDateFormat:
+    def for_rows(self, chunk: Chunk, first_row: int) -> NumberAndDateFormat:
         """Give the format of a chunk's rows. A part in which its files differ has one number for each row."""
         formats = [self.by_file.get(file, self.default) for file in chunk.files]
         parts = (
             values[0] if len(set(values)) == 1 else np.array(values, np.int8)[chunk.file_of_rows()]
             for values in zip(*formats, strict=True)
         )
-        return NumberAndDateFormat(*parts)
+        format = NumberAndDateFormat(*parts)
+        if not self.signs:
+            return format
+        signs = np.full(chunk.rows.height, format.unmarked_sign, np.int8)
+        for start, own in self.signs.items():
+            here = own[max(first_row - start, 0) : max(first_row + len(signs) - start, 0)]
+            signs[max(start - first_row, 0) :][: len(here)] = here
+        return format._replace(unmarked_sign=signs)
 
 
 def needs_inference(feed: Feed, dtypes: Mapping[str, pl.DataType]) -> bool:
@@ -58,11 +67,14 @@ def infer_formats(
     fields: Mapping[str, Field],
     side: str,
     has_plain_numbers: bool,
+    opening_balances: Collection[int],
+    scale: int,
 ) -> InferredFormats:
     """Infer the format of each of a feed's files.
 
     `chunks` is gone through once, and again only to find an example for an error. It is not called at all if there is
-    nothing to infer. `has_plain_numbers` says that the rows come from a database.
+    nothing to infer. `has_plain_numbers` says that the rows come from a database. `opening_balances` are in units
+    of the `scale`, with the sign that the files give them.
     """
     default = NumberAndDateFormat(debit_sign=feed.debit_sign or 1, credit_sign=feed.credit_sign or 1)
     if not needs_inference(feed, {name: each.dtype for name, each in fields.items()}):
@@ -76,7 +88,17 @@ def infer_formats(
         inference = _FileInference(feed, votes, all_debits, "currency" in fields, has_plain_numbers, errors, evidence)
         formats[file] = inference.infer()
         conventions |= inference.conventions
-    return InferredFormats(formats, default, frozenset(conventions))
+    signs = {}
+    if evidence.has_balance and feed.unmarked is None:
+        unsigned = {file: it for file, it in formats.items() if _lacks_signs(counts[file])}
+        if unsigned and (signs := find_signs(chunks(), unsigned, opening_balances, scale)):
+            conventions.add(("signs", "from the balance"))
+    return InferredFormats(formats, default, frozenset(conventions), signs)
+
+
+def _lacks_signs(votes: VoteCounts) -> bool:
+    counts = votes[Topic.CR_OR_DR]
+    return bool(counts[1]) and not (counts[-1] or counts["CR"] or counts["DR"])
 
 
 @dataclass(frozen=True)

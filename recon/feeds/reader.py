@@ -165,7 +165,10 @@ class Reader:
             def cells_of_all() -> Iterator[ParsedCells]:
                 return (cells for _, cells in held or self._parse(self.columns_used(), rows))
 
-            formats = infer_formats(cells_of_all, self.feed, self.fields, self.name, self._has_plain_numbers)
+            openings = [int(it.scaleb(self.scale)) * self.feed.sign for it in self._opening_balances["opening"]]
+            formats = infer_formats(
+                cells_of_all, self.feed, self.fields, self.name, self._has_plain_numbers, openings, self.scale
+            )
             controller = Controller(self.feed, self.scale, self._scopes, self.connector.has_headers, rows is None)
             first_row, part = 0, None
             for given, cells in held or self._parse(columns, rows):
@@ -231,7 +234,7 @@ class Reader:
         self, cells: ParsedCells, formats: InferredFormats, first_row: int, controller: Controller
     ) -> FeedRows:
         chunk = cells.chunk
-        identifiers, format = read_identifiers(chunk.rows, self.feed, self.fields), formats.for_rows(chunk)
+        identifiers, format = read_identifiers(chunk.rows, self.feed, self.fields), formats.for_rows(chunk, first_row)
         valid, rejected, filtered, read = validate_rows(cells, identifiers, format, first_row, self.fields, self.scale)
         controller.add(chunk, read, None if cells.balance is None else cells.balances(format))
         if self._origins is not None:

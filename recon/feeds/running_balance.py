@@ -28,6 +28,7 @@ from recon.parallel import cached
 
 MAX_ACCOUNTS = 10_000  # In one file. With more, only the file as a whole is followed.
 MAX_BREAKS = 100_000  # So many broken links of an account are kept. The others are only counted.
+MAX_LINES_KEPT = 1_000_000  # In a longer file, accounts are told apart only by a column.
 
 _INDEX = "index of the row"
 NO_DAY = np.iinfo(np.int32).min
@@ -64,6 +65,7 @@ class Course(NamedTuple):
     closing: int
     first_day: int
     last_day: int
+    is_unnamed: bool = False  # It is one of several accounts that no column tells apart.
 
 
 class _Rows(NamedTuple):
@@ -72,6 +74,7 @@ class _Rows(NamedTuple):
     balance: Numbers
     has_balance: NDArray[np.bool_]
     day: NDArray[np.int32]
+    is_filtered: NDArray[np.bool_]  # Such a row may leave the balance as it was, as a declined payment does.
 
 
 def _take(rows: _Rows, index: slice | NDArray[np.integer]) -> _Rows:
@@ -89,6 +92,7 @@ class _Chain:
         self._first: Numbers | None = None
         self._last: list[NDArray[Any]] = []
         self._last_line: Callable[[], int] = int
+        self._last_is_filtered = np.zeros(0, bool)
         self._links = self._moving = 0
         self._holding = [0] * len(_READINGS)
         self._breaks: list[list[Numbers]] = [[] for _ in _READINGS]
@@ -117,7 +121,11 @@ class _Chain:
         else:
             columns = [np.concatenate(pair) for pair in zip(self._last, columns, strict=True)]
         last_line = [self._last_line] if self._last else []
-        self._check_links(columns, lambda: np.r_[[it() for it in last_line], number_lines()[at]].astype(np.int64))
+        is_filtered = np.r_[self._last_is_filtered, rows.is_filtered[at]]
+        self._check_links(
+            columns, is_filtered, lambda: np.r_[[it() for it in last_line], number_lines()[at]].astype(np.int64)
+        )
+        self._last_is_filtered = is_filtered[-1:].copy()
         self._last = [column[-1:].copy() for column in columns]
         self._last_line = lambda: int(number_lines()[at][-1])
 
@@ -138,7 +146,7 @@ class _Chain:
         self._totals += rows.amount[1:].sum()
         totals = [np.array([it]) for total in self._totals for it in (total - rows.amount[-1], total)]
         self._last = [rows.balance[-1:].copy(), rows.day[-1:].copy(), *totals[: len(self._last) - 2]]
-        self._last_line = lambda: int(number_lines()[-1])
+        self._last_line, self._last_is_filtered = lambda: int(number_lines()[-1]), rows.is_filtered[-1:].copy()
         return True
 
     def let_go(self) -> None:
@@ -146,7 +154,9 @@ class _Chain:
         line = self._last_line()
         self._last_line = lambda: line
 
-    def _check_links(self, columns: list[NDArray[Any]], number_lines: Callable[[], Numbers]) -> None:
+    def _check_links(
+        self, columns: list[NDArray[Any]], is_filtered: NDArray[np.bool_], number_lines: Callable[[], Numbers]
+    ) -> None:
         balance, day, before, after = columns[:4]
         rise, flows = np.diff(balance), (np.diff(after), np.diff(before))
         booked = (np.diff(columns[5]), np.diff(columns[4])) if len(columns) > 4 else flows
@@ -154,6 +164,8 @@ class _Chain:
         for reading in _READINGS:
             move, order = moves[reading.is_newest_first != (reading.sign < 0)], reading.is_newest_first
             holds.append(move == flows[order] if booked is flows else (move == flows[order]) | (move == booked[order]))
+            if booked is not flows:
+                holds[-1] |= (rise == 0) & (is_filtered[:-1] if order else is_filtered[1:])
         counts = [int(np.count_nonzero(it)) for it in holds]
         self._moving += int(np.count_nonzero(np.logical_or.reduce(holds) & (rise != 0)))
         broken = [self._links - count for count in self._holding]
@@ -225,6 +237,40 @@ def _reorder(course: Course) -> Course | None:
     return course._replace(holding=course.links, moving=course.links, breaks=[], opening=opening, closing=balance)
 
 
+def _split_accounts(course: Course, balance: Numbers, day: NDArray[np.int32]) -> list[Course]:
+    """Cut a broken course into accounts that stand one below the other, given each line's balance and day.
+
+    A missing line never turns the calendar back. So an account starts where the days do go back, if the balance breaks
+    at every such place. Two exports of one account are not cut: they either share a line, or share no day.
+    """
+    if len(course.breaks) < course.links - course.holding or day.min() == NO_DAY:
+        return [course]
+    cuts = [n for n, it in enumerate(course.breaks) if it.day < it.day_before]
+    restarts = [course.breaks[n].stated for n in cuts]
+    for step in (1, -1) if 0 < len(cuts) < MAX_ACCOUNTS else ():
+        starts = np.flatnonzero(np.diff(day[::step]) < 0) + 1
+        if balance[::step][starts].tolist() == restarts:
+            break
+    else:
+        return [course]
+    balances, days = np.split(balance[::step], starts), np.split(day[::step], starts)
+    seen: set[tuple[int, int]] = set()
+    first_day, accounts = days[0][0], []
+    for own, own_days, above, below in zip(balances, days, [-1, *cuts], [*cuts, len(course.breaks)], strict=True):
+        lines = {line for line in zip(own.tolist(), own_days.tolist(), strict=True) if line[0]}
+        if own_days[-1] < first_day or not seen.isdisjoint(lines):
+            return [course]
+        seen |= lines
+        first_day, breaks, start = min(first_day, own_days[0]), course.breaks[above + 1 : below], course.breaks[above]
+        links, holding = len(own) - 1, len(own) - 1 - len(breaks)
+        opening = course.opening if above < 0 else start.stated - (start.found - start.balance_before)
+        closing = course.closing if below == len(course.breaks) else int(own[-1])
+        moving = min(holding, int(np.count_nonzero(np.diff(own))))
+        ends = (opening, closing, int(own_days[0]), int(own_days[-1]))
+        accounts.append(Course(course.account, links, holding, moving, breaks, course.sign, *ends, is_unnamed=True))
+    return accounts
+
+
 class RunningBalances:
     """The chains of a feed: for each file, one through all its rows and one for each account."""
 
@@ -233,19 +279,27 @@ class RunningBalances:
         self._whole: _Chain | None = None
         self._accounts: dict[tuple[Any, ...], _Chain] | None = {}  # None once there are too many.
         self._settled: dict[str, list[Course]] = {}
+        self._kept: list[_Rows] = []  # The rows of the file, unless they are too many.
+        self._rows = 0
 
     def add(self, chunk: Chunk, rows: pl.DataFrame, accounts: pl.DataFrame) -> None:
-        """`rows` have `amount`, `booked`, `balance` and `date`. `accounts` are the columns that may tell them apart."""
+        """`rows` have `amount`, `balance` and `date`, and under a filter `is_filtered`.
+
+        `accounts` are the columns that may tell them apart.
+        """
         for chain in (self._whole, *(self._accounts or {}).values()):
             if chain is not None:
                 chain.let_go()
-        amount = rows["amount"].fill_null(0).to_numpy()
+        amount, has_balance = rows["amount"].fill_null(0).to_numpy(), rows["balance"].is_not_null().to_numpy()
+        has_filter = "is_filtered" in rows.columns
+        is_filtered = rows["is_filtered"].to_numpy() if has_filter else np.zeros(rows.height, bool)
         arrays = _Rows(
             amount,
-            rows["booked"].fill_null(0).to_numpy() if "booked" in rows.columns else amount,
+            np.where(is_filtered & ~has_balance, 0, amount) if has_filter else amount,
             rows["balance"].fill_null(0).to_numpy(),
-            rows["balance"].is_not_null().to_numpy(),
+            has_balance,
             rows["date"].to_physical().fill_null(NO_DAY).to_numpy(),
+            is_filtered,
         )
         lines = _LineNumbers(chunk)
         one_account = accounts[:1] if all(it.eq_missing(it[:1]).all() for it in accounts) else None
@@ -284,13 +338,33 @@ class RunningBalances:
                 feed(self._accounts.setdefault(key, _Chain(key)), index)
         self._whole.account = tuple(it[0] if len(set(it)) == 1 else None for it in zip(*keys, strict=True))
         feed(self._whole, at)
+        self._rows += at.stop - at.start
+        if self._rows <= MAX_LINES_KEPT:
+            self._kept.append(_take(arrays, at))
+        else:
+            self._kept.clear()
 
     def _settle(self) -> None:
         if self._file is not None and self._whole is not None and (whole := self._whole.settle()) is not None:
             courses = [it for chain in (self._accounts or {}).values() if (it := chain.settle()) is not None]
             is_apart = whole.holding < whole.links and sum(it.holding for it in courses) >= max(whole.holding, 1)
-            self._settled[self._file] = courses if is_apart else [whole]
-        self._whole, self._accounts = None, {}
+            self._settled[self._file] = courses if is_apart else self._read_as_whole(whole)
+        self._whole, self._accounts, self._kept, self._rows = None, {}, [], 0
+
+    def _read_as_whole(self, course: Course) -> list[Course]:
+        """Look again at a file whose balance breaks, and whose accounts no column tells apart."""
+        if not (course.breaks and self._kept):
+            return [course]
+        rows = _Rows._make(map(np.concatenate, zip(*self._kept, strict=True)))
+        rows = _take(rows, np.flatnonzero(rows.has_balance))
+        if are_amounts_due(rows.amount, rows.balance):
+            return [course._replace(moving=0)]
+        return _split_accounts(course, rows.balance, rows.day)
+
+
+def are_amounts_due(amount: Numbers, balance: Numbers) -> bool:
+    """Whether each balance is nothing or its line's own amount, as in a list of invoices that are paid or not."""
+    return bool(((balance == 0) | (np.abs(balance) == np.abs(amount))).all())
 
 
 class _LineNumbers:

@@ -132,6 +132,12 @@ def _read_amount(cells: ParsedCells, format: NumberAndDateFormat, scale: int) ->
     amount, errors = cells.units("amount", format), []
     if amount.has_nulls():
         errors.append(_make_amount_error("amount", amount.is_null(), cells.feed, scale))
+    if not isinstance(format.unmarked_sign, int) and not format.unmarked_sign.all():
+        written = cells.units("amount", format._replace(unmarked_sign=1))
+        is_unknown = (written != 0).fill_null(False) & pl.Series(format.unmarked_sign == 0)
+        unknown = "amount has no sign, and no balance before it shows one; name a direction, or set opening_balance"
+        errors.append(RowError("amount", is_unknown, unknown))
+        amount = amount.set(is_unknown, None)
     if cells.direction is not None and cells.direction.has_nulls():
         unknown = "direction is neither credit nor debit; add it to credit_words or debit_words"
         errors.append(RowError(DIRECTION, cells.direction.is_null(), unknown))
