@@ -14,7 +14,8 @@ _WHOLE_NUMBER = re.compile(r"[0-9]{1,7}")
 def list_figures(file: Surroundings, tally: Tally, line: Line, proof: Match | None) -> list[Figure]:
     """List the totals and the count that a line states. `proof` is a sum that one of them is known to equal."""
     counts = _list_counts(file, tally, line)
-    is_only_count = counts and len(file.money(line)) == 1 and says(line, COUNT) and not says(line, "[0-9]")
+    is_only_count = counts and len(file.money(line)) == 1 and not says(line, "[0-9]")
+    is_only_count = is_only_count and (says(line, COUNT) or _is_trailer(file, line))
     totals = [] if is_only_count and proof is None else list(_pair_totals(file, tally, line, counts))
     figures = []
     for value, match in totals:
@@ -43,6 +44,9 @@ def _pair_totals(file: Surroundings, tally: Tally, line: Line, counts: list[int]
     is_alone = len(money) == 1 and (line.position < 0 or is_trailer or sum(map(bool, line.cells)) == 2)
     for cell, value in money.items():
         match = find_match(file, tally, line, cell, value)
+        may_be_cents = match is None and _is_trailer(file, line) and line.cells[cell].lstrip("+-").isdigit()
+        if may_be_cents and not value % 100 and (match := find_match(file, tally, line, cell, value // 100)):
+            value //= 100
         if match is None and (cell in own or (is_alone and (is_trailer or file.is_free_cell(line, cell)))):
             match = tally.find_nearest(line, _list_claims(file, line, cell), value)
         if match is not None and (value or cell in own):
@@ -61,6 +65,7 @@ def _list_claims(file: Surroundings, line: Line, cell: int) -> Collection[str]:
     if says(line, CREDITS) != says(line, DEBITS):
         return ("credits",) if says(line, CREDITS) else ("debits",)
     is_only_total = line.is_whole_label and file.labels[line.label] == 1 and len(file.money(line)) == 1
+    is_only_total &= not file.is_beside_total(line)
     if is_only_total and not any(line.cells[n] for n in signs.directions if line.position >= 0):
         return ("total", "column", "turnover")
     return ("total", "column", "turnover", "credits", "debits")
@@ -81,17 +86,22 @@ def find_match(file: Surroundings, tally: Tally, line: Line, cell: int, value: i
     return None
 
 
+def _is_trailer(file: Surroundings, line: Line) -> bool:
+    return file.is_trailer(line) or says(line, "trailer")
+
+
 def _list_counts(file: Surroundings, tally: Tally, line: Line) -> list[int]:
     """List the whole numbers on a line that may count its rows."""
     if line.label and (in_label := re.findall(rf"(?i)([0-9]+) (?:{COUNT})", line.label)):
         return [int(in_label[0])]
-    is_count, is_trailer = says(line, COUNT), file.is_trailer(line) or says(line, "trailer")
+    is_count, is_trailer = says(line, COUNT), _is_trailer(file, line)
     if line.is_dated and not is_trailer:
         return []
     if is_count and len(line.figures) == 1:
         cells = (re.sub(r"[., ](?=[0-9]{3})", "", line.cells[n]) for n in line.figures)
         return [int(cell) for cell in cells if _WHOLE_NUMBER.fullmatch(cell)]
-    cells_beside = (n for n in line.figures if len(line.figures) > 1 and n not in file.amount_cells(line))
+    may_count = is_trailer or len(line.figures) > 1
+    cells_beside = (n for n in line.figures if may_count and n not in file.amount_cells(line))
     return [
         int(line.cells[n])
         for n in cells_beside

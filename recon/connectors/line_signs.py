@@ -16,18 +16,22 @@ from recon.parsing.text_dates import DATE_LIKE
 from recon.parsing.words import CURRENCY_CODE, MONTH
 
 BALANCE = "balance|saldo|solde|kontostand|forward|fwd|[bc]/f(?:wd)?|остаток|[余餘][额額]"
+BALANCE += "|zůstatek|egyenleg|bakiye|残高|잔액|s a l d o"
 TOTAL = "total[set]?|totaal|totaux|sum(?:me|ma|a)?|gesamt|turnover|movement|trailer|итого|合[计計]"
+TOTAL += "|i alt|suma|razem|celkem|yhteensä|összesen|toplam|всего|总计|합계|net change|σύνολο|المجموع"
 COUNT = "count|number of|anzahl|transactions|records|rows|entries|items"
 OPENING = "opening|begin(?:ning)?|start(?:ing)?|previous|brought|b/f|anfangs|alter|ancien|ini[tcz]iale?|anterior|期初"
+OPENING += "|początkowe|počáteční|nyitó|alku|входящий|ingående|inngående|eröffnungs|précédent|awal"
 CLOSING = "closing|end(?:ing)?|carried|c/f|schluss|eind|neuer|nouveau|finale?|期末"
+CLOSING += "|końcowe|konečný|záró|loppu|исходящий|utgående|slut|akhir|atual"
 CREDITS = "cr[eé]dits?|deposits?|haben|(?:paid|money) in"
 DEBITS = "d[eé]bits?|withdrawals?|soll|(?:paid|money) out"
 AVAILABLE = "available"
 
 _QUALIFIER = f"{OPENING}|{CLOSING}|{CREDITS}|{DEBITS}|{AVAILABLE}|sub|sous|zwischen|grand|net|daily|day|page|batch"
-_QUALIFIER += "|ledger|book(?:ed)?|tages|do dia|g[eé]n[eé]ral"
+_QUALIFIER += "|ledger|book(?:ed)?|tages|do dia|g[eé]n[eé]ral|monthly|contabile|créditeur|débiteur"
 _FILLER = "for|of|as|at|on|in|to|the|new|current|period|account|statement|amounts?|betrag|am|vom|zum|per|au|du|des|al"
-_FILLER += "|record|row|transaction|item"
+_FILLER += "|record|row|transaction|item|payments|report|actual|opérations|mouvements|no\\.? of"
 # A date or a count may stand in a label, but no other long number: TOTAL 4521 is a shop.
 _DATE_OR_COUNT = rf"(?-u:\b)(?:(?:20[0-9]{{4}}|20)?[0-9]{{1,2}}(?-u:\b)|[0-9]+(?:\)| (?:{COUNT})))"
 _NOUN = f"(?:{BALANCE}|{TOTAL}|{COUNT})"
@@ -103,6 +107,10 @@ class LineSigns:
             for n in self.identifiers
         )
         return pl.coalesce(*names, False)
+
+    def has_digit_in_name(self) -> pl.Expr:
+        """A name of words alone may be a label in a language that is not known here."""
+        return matches(self.identifiers, "[0-9]")
 
     def is_numbered(self) -> pl.Expr:
         """Whether it has an id or a reference such as `INV-9`, beside a date cell that is no caption."""

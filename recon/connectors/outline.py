@@ -135,15 +135,16 @@ def find_odd_lines(frame: pl.DataFrame, signs: LineSigns) -> pl.DataFrame:
     | `empty`   | is blank                                                                 |
     | `remark`  | has only text, and no id or label                                        |
     | `doubt`   | lacks a date or an amount, or has a label in place of an id              |
-    | `unnamed` | has a date and an amount but no id, so only arithmetic could tell it out |
+    | `unnamed` | has a date, an amount and no id with a digit: only arithmetic can tell   |
     """
     is_plain = frame.lazy().select(signs.is_plain_payment()).collect().to_series()
     frame = frame.filter(~is_plain) if is_plain.any() else frame
     if frame.is_empty():
         return pl.DataFrame(schema={"position": pl.Int64, "kind": _KIND})
     frame = frame.with_columns(is_full=signs.is_dated() & signs.is_priced(), is_named=signs.is_named())
-    frame = frame.filter(~(col("is_full") & col("is_named"))).with_columns(is_labelled=signs.is_labelled())
-    is_unnamed = col("is_full") & ~col("is_labelled")
+    frame = frame.filter(~(col("is_full") & col("is_named") & signs.has_digit_in_name()))
+    frame = frame.with_columns(is_labelled=signs.is_labelled())
+    is_unnamed = col("is_full") & (col("is_named") | ~col("is_labelled"))
     is_whole = col("unsplit").is_null()
     is_remark = signs.is_remark() & is_whole & ~col("is_labelled") & ~signs.is_numbered() & ~signs.is_unsplit()
     kind = (

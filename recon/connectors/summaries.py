@@ -63,6 +63,9 @@ def _read(file: Surroundings, fixed: Mapping[int, Verdict]) -> "Reading":
     if reading.found_balances:
         fixed = {**fixed, **dict.fromkeys(reading.found_balances, Verdict.SKIP)}
         reading = Reading(file, fixed)
+    if chance := dict.fromkeys(_find_chance_sums(file, reading), Verdict.ROW):
+        fixed = {**fixed, **chance}
+        reading = Reading(file, fixed)
     if reading.evidence:
         verdicts, may_guess = _settle_last_lines(file, reading)
         fixed = {**fixed, **verdicts}
@@ -70,15 +73,20 @@ def _read(file: Surroundings, fixed: Mapping[int, Verdict]) -> "Reading":
     return Reading(file, fixed, may_guess, reading.tally) if reading.has_totals_on_top else reading
 
 
+def _find_chance_sums(file: Surroundings, reading: "Reading") -> set[int]:
+    """Find the lines without a label that add up, but stand above a complete payment, as no total does."""
+    complete = (it.position for it in reading.rows if isinstance(it, Stretch) or not file.lacks(it))
+    last_payment = max(complete, default=-1)
+    return {at for at, (_, lacks) in reading.evidence.items() if at < last_payment and lacks < 2}
+
+
 def _settle_last_lines(file: Surroundings, reading: "Reading") -> tuple[dict[int, Verdict], bool]:
     """Weigh together the dated lines without a label that add up. Return the verdicts to change, and if they hold.
 
-    Totals are not followed by a complete payment. If they hold, their like that do not add up are in doubt.
+    If they hold, their like that do not add up are in doubt.
     """
-    complete = (it.position for it in reading.rows if isinstance(it, Stretch) or not file.lacks(it))
-    last_payment = max(complete, default=-1)
-    weights = {at: weight for at, (weight, lacks) in reading.evidence.items() if at > last_payment or lacks > 1}
-    verdicts = {at: Verdict.ROW for at in reading.evidence if at not in weights}
+    verdicts = dict.fromkeys(_find_chance_sums(file, reading), Verdict.ROW)
+    weights = {at: weight for at, (weight, _) in reading.evidence.items() if at not in verdicts}
     if (weight := sum(weights.values())) < _MIN_EVIDENCE:
         return verdicts | dict.fromkeys(
             weights, Verdict.IN_DOUBT if weight == _MIN_EVIDENCE - 1 else Verdict.ROW
@@ -177,7 +185,7 @@ class Reading:
 
     def _judge_unlabelled_payment(self, line: Line) -> Verdict:
         """Such a line is a row, unless it is among the file's last and the figures show otherwise."""
-        if self._may_guess and self._file.is_last(line) and self._file.amount(line):
+        if self._may_guess and self._file.is_last(line) and self._file.amount(line) and not self._has_own_balance(line):
             lacks = len(self._file.lacks(line))
             rows = self._prove_balance(line) or self._prove_total(line)
             if rows:
@@ -218,6 +226,12 @@ class Reading:
             return False
         moves_down = below is not None and abs(own - below) == amount and (own != above or not line.label)
         return moves_down or (above is not None and abs(own - above) == amount)
+
+    def _has_own_balance(self, line: Line) -> bool:
+        """Whether a complete line has a balance that repeats neither its amount nor one at an end of the rows."""
+        first = self._file.balance_of(self.rows[0] if self.rows else None)
+        repeated = (None, first, self._running.get(line.currency), self._file.amount(line))
+        return self._file.balance_of(line) not in repeated and not self._file.lacks(line)
 
     def _leads_to_next_balance(self, line: Line, value: int) -> bool:
         """Whether the next row's running balance is this value, before or after that row."""

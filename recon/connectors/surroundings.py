@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Collection
 
-from recon.connectors.line_signs import BALANCE, LineSigns
+from recon.connectors.line_signs import BALANCE, TOTAL, LineSigns
 from recon.connectors.outline import LAST_LINES, Line, Outline, Stretch, Sums
 from recon.connectors.tally import Tally, says
 
@@ -25,6 +25,7 @@ class Surroundings:
         self.usual_cells = [n for n, count in outline.filled.items() if count and 2 * count >= outline.rows]
         self.labels = Counter(line.label for line in self.lines)
         self._balance_lines = {it.position for it in self.lines if it.is_firm_label and says(it, BALANCE)}
+        self._total_lines = {it.position for it in self.lines if says(it, TOTAL)}
         self.has_balances = len(self._balance_lines) > 1
         payments = [it for it in self.entries if isinstance(it, Stretch) or reads_as_payment(it)]
         nothing = Sums.of_nothing(signs)
@@ -49,6 +50,10 @@ class Surroundings:
     def is_beside_balance(self, line: Line) -> bool:
         """Whether the line above or below is labelled as a balance, as where one account ends and the next starts."""
         return not self._balance_lines.isdisjoint((line.position - 1, line.position + 1))
+
+    def is_beside_total(self, line: Line) -> bool:
+        """Whether the line above or below is labelled as a total, as where each direction has its own."""
+        return not self._total_lines.isdisjoint((line.position - 1, line.position + 1))
 
     def twin_of(self, line: Line) -> Line | None:
         """Find the next line up or down that is the same but for its direction, as two lines of turnover are."""

@@ -169,6 +169,8 @@ class Tally:
             yield *ends, 0, self.rows
         elif all({-1, 1} <= ranks.keys() for ranks in by_rank):
             rows = [place[0].row for place in places]
+            if rows[0] and rows[-1] < self.rows and all(it[-1].value == it[1].value for it in by_rank):
+                return  # One balance is carried forward from the foot of a page to the top of the next.
             bounds = [0, *rows] if rows[0] else [*rows, self.rows]
             for ranks, (first, last) in zip(by_rank, itertools.pairwise(bounds), strict=True):
                 yield ranks[-1], ranks[1], first, last

@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from datetime import date
 from decimal import Decimal
 from typing import Any
@@ -122,9 +122,12 @@ def _check_continuity(balances: pl.DataFrame) -> Iterator[Check]:
         firsts = [each[0] for each in accounts if _covers(given, each[0])]
         if firsts and all(it["opening"] is not None and it["basis"] != "guess" for it in firsts):
             yield firsts[0], firsts[0]["currency"], sum((it["opening"] for it in firsts), Decimal()), given["opening"]
+    numbers = {(it["account"], it["currency"], _number(it)) for statements in accounts for it in statements}
+    currencies = {it[1] for it in numbers}
     for statements in accounts:
-        for index in range(1, len(statements)):
-            yield from _check_pair(statements[index - 1], statements[index], statements[max(index - 3, 0) : index + 3])
+        for index, (before, after) in enumerate(itertools.pairwise(statements), 1):
+            yield from _check_pair(before, after, statements[max(index - 3, 0) : index + 3])
+            yield from _check_number(before, after, numbers, currencies - {after["currency"]})
 
 
 def _check_pair(before: Statement, after: Statement, near: Sequence[Statement]) -> Iterator[Check]:
@@ -143,17 +146,38 @@ def _check_pair(before: Statement, after: Statement, near: Sequence[Statement]) 
         is_compared = holds or not is_overlapping or _number(after) not in (None, _number(before))
     else:
         others = (it for it in near if it is not before and it is not after)
+        # An export that leads up to the one, or goes on from the other, is of this account even if they share a day.
+        others = (it for it in others if it["closing"] != before["opening"] and it["opening"] != after["closing"])
         is_apart = not _overlap(before, after) and not any(_overlap(it, before) or _overlap(it, after) for it in others)
         is_compared = holds or (is_apart and "guess" not in (before["basis"], after["basis"]))
         # Within an export, the line that closes one day often opens the next, and has been checked as that.
         is_compared &= not (holds and before["origin"] == after["origin"] and after["line"] and not after["account"])
     if is_compared:
         yield after, after["currency"], after["opening"], before["closing"]
+
+
+def _check_number(
+    before: Statement, after: Statement, numbers: Set[tuple[Any, ...]], other_currencies: Set[str | None]
+) -> Iterator[Check]:
+    """Check that a statement has the next number. `numbers` are those of all, with their accounts and currencies.
+
+    Some banks number all the currencies of an account together. Others give each statement its day of the year.
+    """
     number, last_number = _number(after), _number(before)
     if number is not None and last_number is not None and number != last_number:
         is_new_year = before["last_day"] and after["last_day"] and before["last_day"].year < after["last_day"].year
         starts_anew = number % 1000 <= 1 and (is_new_year or set(str(last_number)) == {"9"})
-        yield after, None, Decimal(number), Decimal(number if starts_anew else last_number + 1)
+        expected = last_number + 1
+        while expected < number and any((after["account"], it, expected) in numbers for it in other_currencies):
+            expected += 1
+        is_dated = _has_day_as_number(before) and _has_day_as_number(after)
+        yield after, None, Decimal(number), Decimal(number if starts_anew or is_dated else expected)
+
+
+def _has_day_as_number(statement: Statement) -> bool:
+    """Whether its number is 72 or 26072 on 13 March 2026."""
+    day = statement["last_day"]
+    return day is not None and _number(statement) in (int(f"{day:%j}"), int(f"{day:%y%j}"))
 
 
 def _overlap(one: Statement, other: Statement) -> bool:

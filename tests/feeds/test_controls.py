@@ -37,6 +37,11 @@ AMOUNTS = ["-15.3", "-4.7", "300", "11.25"]
         ("Record count,,,4", [("count", "4", "4", 6)]),
         ("5 transactions", [("count", "5", "4", 6)]),
         ("TRL,5,,291.00", [("total", "291", "291.25", 6), ("count", "5", "4", 6)]),
+        ("TRL,4,,29125", [("total", "291.25", "291.25", 6), ("count", "4", "4", 6)]),
+        ("EOF,4", [("count", "4", "4", 6)]),
+        ("EOF,5", [("count", "5", "4", 6)]),
+        (",Razem,,391.25", [("total", "391.25", "291.25", 6)]),
+        ("2026-03-31,Kokku,,291.25", [("total", "291.25", "291.25", 6)]),
         ("Printed,2026-03-31", []),
     ],
 )
@@ -290,3 +295,46 @@ def test_opening_balances_by_scope():
 def test_a_total_above_a_table_without_rows(file, thresholds):
     path = file("Account of Example Ltd for the month of March", "Total,55.00", HEADER)
     assert controls(read(path)) == [("total", "55", "0", 2)]
+
+
+@pytest.mark.parametrize(
+    "label", ["Report total", "Total payments", "Net change", "Total des opérations", "Saldo actual", "Saldo końcowe"]
+)
+def test_a_dated_label_that_nothing_bears_out_is_no_payment(file, label):
+    assert read(file(HEADER, *ROWS, f"2026-03-31,{label},,777.77")).valid.height == len(ROWS)
+
+
+def test_a_total_for_each_direction_in_any_words(file):
+    reading = read(file(HEADER, *ROWS, ",,Total in,311.25", ",,Total out,20.00"))
+    assert controls(reading) == [("total", "311.25", "311.25", 6), ("total", "20", "20", 7)]
+
+
+def test_a_balance_that_is_carried_to_the_next_page(file, thresholds):
+    page = [",,Carried forward,80.00", HEADER, ",,Brought forward,80.00"]
+    reading = read(file(HEADER, *ROWS[:2], *page, *ROWS[2:]))
+    assert (amounts(reading), [it for it in controls(reading) if it[1] != it[2]]) == (AMOUNTS, [])
+
+
+def test_an_export_that_shares_a_day_with_the_one_before_hides_no_gap(file):
+    parts = [["02,a,1,101", "03,b,2,103"], ["03,c,4,107", "04,d,8,115"], ["08,f,1,201", "09,g,2,203"]]
+    paths = [file(RUNNING, *(f"2026-03-{it}" for it in part), name=f"{n}.csv") for n, part in enumerate(parts)]
+    result = recon.reconcile(pl.DataFrame(LEDGER), recon.Feed(paths, reference="text"))
+    assert result.controls.filter(holds=False).select("stated", "found").collect().rows() == [(200, 115)]
+
+
+@pytest.mark.parametrize(
+    "statements, holds",
+    [
+        ([(26061, 2, "EUR"), (26064, 5, "EUR")], True),
+        ([(26061, 2, "EUR"), (26063, 5, "EUR")], False),
+        ([(1, 2, "EUR"), (2, 3, "USD"), (3, 5, "EUR")], True),
+        ([(1, 2, "EUR"), (2, 3, "USD"), (4, 5, "EUR")], False),
+    ],
+)
+def test_statement_numbers_that_are_days_or_shared_by_currencies(file, statements, holds):
+    lines = [
+        f":20:S\n:25:A\n:28C:{number}\n:60F:C26030{day}{currency}5,\n:61:26030{day}C0,NTRFR1\n:62F:C26030{day}{currency}5,"
+        for number, day, currency in statements
+    ]
+    path = file(*lines, name="bank.sta")
+    assert recon.reconcile(path, path).controls.collect()["holds"].all() == holds
