@@ -166,3 +166,27 @@ def test_batches_are_split_if_the_ledger_has_their_parts(tmp_path, ledger, is_sp
 @pytest.mark.parametrize("lines", [["date,reference,amount"], ["Name,Town", "Alder,Leeds"], ["Amount", "1.50"]])
 def test_a_file_with_little_in_it_still_gets_a_proposal(lines):
     assert init(UNRELATED, lines)["source"]["amount"] == "amount"
+
+
+def test_the_sign_is_a_guess_where_both_files_have_charges_as_positive():
+    card = ["date,reference,amount", *(f"2026-03-1{n},A{n},{n}.50" for n in range(3, 8)), "2026-03-19,A9,-20.00"]
+    job = init(card, card)
+    assert "sign" in job["source"]["unsure"] & job["target"]["unsure"]
+
+
+SIGNED = [
+    "date,reference,amount",
+    *(f"2026-03-1{n},A{n},{it}" for n, it in enumerate(["9.25", "-4.50", "7.75", "-1.25"], 3)),
+]
+
+
+def test_amounts_without_signs_get_them_from_a_balance_of_any_name():
+    cells = ["9.25,109.25", "4.50,104.75", "7.75,112.50", "1.25,111.25"]
+    job = init(SIGNED, ["date,reference,amount,jääk", *(f"2026-03-1{n},A{n},{it}" for n, it in enumerate(cells, 3))])
+    assert (job["target"]["amount"], job["target"]["balance"]) == ("amount", "jääk")
+
+
+def test_debits_and_credits_in_cents():
+    cells = [",925", "450,", ",775", "125,"]
+    job = init(SIGNED, ["date,reference,debit,credit", *(f"2026-03-1{n},A{n},{it}" for n, it in enumerate(cells, 3))])
+    assert (job["target"]["debit"], job["target"]["minor_digits"]) == ("debit", 2)

@@ -16,6 +16,7 @@ _MAX_CHOICES_LEARNT_FROM = 5
 _MAX_DIRECTION_WORDS = 20
 _MIN_UNANIMITY = 0.9  # Of the rows that the other file has too, this many must go the way that their word does.
 _LEARNT_WEIGHT = 0.7
+_MIN_POSITIVE_FRACTION = 0.75
 _RIVAL_FRACTION = 0.8  # A reading that does this well beside the best one is named in a doubt.
 _WORD_OPTIONS = {"credit_words": 1, "debit_words": -1}
 _OPPOSITE_SIGNS = "The files have the same amounts with opposite signs. Money in should be positive."
@@ -61,6 +62,8 @@ def choose_amounts_and_dates(feeds: Sequence[ProposedFeed]) -> Agreement:
         return Agreement([], [])
     if best.sign == -1:
         flip_signs(feeds)
+    else:
+        _doubt_shared_sign(feeds, best.candidates)
     source, target = (Payments(best.candidates[n].values, ranked_dates[0].candidates[n].values) for n in (0, 1))
     rows = [source.find_in(target, best.sign, FAR_DAYS), target.find_in(source, best.sign, FAR_DAYS)]
     return Agreement(rows, [candidate.values for candidate in best.candidates])
@@ -80,6 +83,16 @@ def flip_signs(feeds: Sequence[ProposedFeed]) -> None:
     is_explicit = target.sample.is_statement or bool({"debit", "direction", "unmarked"} & set(target.options))
     turns_source = (is_ledger or is_explicit) and not source.sample.is_statement
     (source if turns_source else target).guess("sign", -1, _OPPOSITE_SIGNS)
+
+
+def _doubt_shared_sign(feeds: Sequence[ProposedFeed], amounts: Sequence[Candidate]) -> None:
+    """Two files agree just as well if both have charges as positive. Only one that names directions can tell."""
+    for feed, own in zip(feeds, amounts, strict=True):
+        is_mostly_positive = (own.values > 0).sum() >= _MIN_POSITIVE_FRACTION * own.values.count()
+        if feed.sample.is_statement or {"debit", "direction", "unmarked"} & set(feed.options) or not is_mostly_positive:
+            return
+    for feed in feeds:
+        feed.guess("sign", 1, "Most amounts count as money in. If they are charges, set -1 on both sides.")
 
 
 def _list_dates_of_both(samples: Sequence[Sample]) -> list[list[Candidate]]:

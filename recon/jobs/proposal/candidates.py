@@ -21,6 +21,8 @@ _MAX_DIRECTIONS_TRIED = 4
 _MAX_ROWS_TIED = 300
 _MIN_TIED_FRACTION = 0.8
 _FALLING_BALANCE_WEIGHT = 0.8
+_MAX_SIGNING_BALANCES = 2
+_SIGNED_BY_BALANCE_WEIGHT = 0.6  # A column that gives the direction is better: it signs the first row too.
 
 DECIMALS = r"[.,][0-9]{1,4}\D*$"
 SIGN = r"[-(−]|CR|DR"
@@ -96,11 +98,16 @@ def list_amounts(sample: Sample, days: pl.Series | None) -> list[Candidate]:
     columns = [column for column in numbers if is_named("amount", column) or not is_named("balance", column)]
     filled = [column for column in columns if len(sample.values(column)) or sample.rows.is_empty()]
     filled = sort_by_name("amount", filled)[:_MAX_COLUMNS_TRIED]
-    pairs = list(_list_debits_and_credits(sample, columns))
+    pairs = [
+        (options | unit, weight * unit_weight)
+        for options, weight in _list_debits_and_credits(sample, columns)
+        for unit, unit_weight in _list_units(sample, options["debit"], options["credit"])
+    ]
     singles = (each for column in filled for each in _list_single_columns(sample, column))
     candidates = [each for options, weight in (*pairs, *singles) for each in _read(sample, "amount", options, weight)]
 
     balances, days = _read_balances(sample, numbers), _nothing(sample, "date") if days is None else days
+    candidates += [each for candidate in candidates for each in _sign_by_balance(sample, candidate, list(balances))]
     candidates = [_tie_to_balance(candidate, balances, days) for candidate in candidates]
     proven = {candidate.balance for candidate in candidates}
     candidates = [candidate for candidate in candidates if not proven & set(candidate.columns)] or candidates
@@ -108,6 +115,16 @@ def list_amounts(sample: Sample, days: pl.Series | None) -> list[Candidate]:
     if accounts := _list_accounts(sample, candidates[0]) if candidates else []:
         return accounts + [replace(candidate, weight=candidate.weight / 2) for candidate in candidates]
     return candidates
+
+
+def _sign_by_balance(sample: Sample, plain: Candidate, balances: list[str]) -> Iterator[Candidate]:
+    """Yield a column without signs as the reader would sign it, beside each column whose moves can do that."""
+    if "amount" not in plain.options or "direction" in plain.options or (plain.values < 0).any():
+        return
+    for balance in balances[:_MAX_SIGNING_BALANCES]:
+        for each in _read(sample, "amount", plain.options | {"balance": balance}, plain.weight, plain.remedies):
+            if (each.values < 0).any():
+                yield replace(each, weight=each.weight * _SIGNED_BY_BALANCE_WEIGHT)
 
 
 def _list_accounts(sample: Sample, whole: Candidate) -> list[Candidate]:
@@ -158,14 +175,19 @@ def _list_single_columns(sample: Sample, column: str) -> Iterator[tuple[Options,
     has_signs = sample.fraction_matching(column, SIGN) > 0
     weight = 1 - 0.03 * rank if rank is not None else 0.7 if has_decimals or has_signs else 0.3
     weight *= 0.7 if is_named("foreign", column) else 1
-    units: list[tuple[Options, float]] = [({}, 1)]
-    if not has_decimals and not sample.rows[column].dtype.is_decimal():
-        units = [({}, 0.5), ({"minor_digits": 2}, 1)] if is_in_cents(column) else [({}, 1), ({"minor_digits": 2}, 0.5)]
+    units = _list_units(sample, column)
     directions = [] if has_signs else list(itertools.islice(_list_directions(sample), 2 * _MAX_DIRECTIONS_TRIED))
     # Where a column plainly gives the direction, it is unlikely that all the amounts are money in.
     directions.append(({}, 0.6 if any(likelihood == 1 for _, likelihood in directions) else 1))
     for (unit, unit_weight), (direction, direction_weight) in itertools.product(units, directions):
         yield {"amount": column} | unit | direction, weight * unit_weight * direction_weight
+
+
+def _list_units(sample: Sample, *columns: str) -> list[tuple[Options, float]]:
+    """Columns of whole numbers may be in cents."""
+    if any(sample.fraction_matching(it, DECIMALS) > 0 or sample.rows[it].dtype.is_decimal() for it in columns):
+        return [({}, 1)]
+    return [({}, 0.5), ({"minor_digits": 2}, 1)] if is_in_cents(columns[0]) else [({}, 1), ({"minor_digits": 2}, 0.5)]
 
 
 def is_in_cents(column: str) -> bool:
