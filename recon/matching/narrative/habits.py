@@ -268,8 +268,12 @@ class Habits:
         is_other_number = (pairs.number == Number.OTHER) | ((pairs.number == Number.NEXT) & (not has_slips))
 
         agreeing, is_other_party = names[Name.PARTLY :].sum(), np.zeros(len(pairs), bool)
-        for name, share in ((Name.OTHERS, _MAX_SHARE_OF_OTHER_NAMES), (Name.STRANGERS, _MAX_SHARE_OF_STRANGERS)):
-            is_rare = names[name] - own < max(share * agreeing, 0.5)
+        limits = {
+            Name.OTHERS: max(_MAX_SHARE_OF_OTHER_NAMES * agreeing, _MIN_PAIRS_FOR_A_HABIT),
+            Name.STRANGERS: max(_MAX_SHARE_OF_STRANGERS * agreeing, 0.5),
+        }
+        for name, limit in limits.items():
+            is_rare = names[name] - own < limit
             is_other_party |= (pairs.name == name) & is_rare
         at = np.flatnonzero(is_other_party)
         by_alias, seen = self.aliases.weigh(books, pairs.select(at), own[at])
