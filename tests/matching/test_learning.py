@@ -207,6 +207,14 @@ def test_neither_row_order_nor_slices_change_a_result(seed, monkeypatch):
     assert outcome([side.sample(fraction=1, shuffle=True, seed=seed) for side in books]) == expected
 
 
+def test_a_narrower_search_among_very_many_rows_stays_precise(monkeypatch):
+    monkeypatch.setattr("recon.matching.narrative.candidates.MAX_ROWS_AT_FULL_REACH", 0)
+    counts = Counter()
+    for books in map(labelled_books, range(1, 6)):
+        counts += count_pairs(books, recon.reconcile(*books, rules="narrative"))
+    assert counts["right"] >= 0.997 * counts["found"] and counts["right"] >= 0.9 * counts["true"]
+
+
 @pytest.mark.parametrize("scale", [0, 4, 18])
 def test_odd_books_keep_the_proof(scale):
     texts = [

@@ -10,6 +10,9 @@
 
 "Nearest in days" is counted from the day on which the row's partner is due. Rows of both sides look, so a payment is
 found by each of the fifty invoices that it cites.
+
+Memory goes by the pairs. So among more than `MAX_ROWS_AT_FULL_REACH` rows, each takes half as many neighbours, and one
+whose number the other side has is looked up by its numbers alone.
 """
 
 from typing import NamedTuple
@@ -22,6 +25,7 @@ from recon.matching.narrative.differences import Deduction
 from recon.matching.narrative.text import UInt64s, mix
 from recon.parallel import parallel_map
 
+MAX_ROWS_AT_FULL_REACH = 250_000
 _TOKENS_LOOKED_UP = 3
 _MAX_ROWS_OF_A_DAY = 200  # On a busier day, an amount that is merely near says nothing without text.
 _MAX_SLIPS_TO_LOOK_UP = 8  # In a fuller series, too many numbers are a slip away for that to lead anywhere.
@@ -78,10 +82,11 @@ def _find_only_partners(books: Books, row: Ints, key: Ints) -> Ints:
 def find_candidates(books: Books, rows: Ints, lag: int, deductions: list[Deduction]) -> tuple[Ints, Ints]:
     """List the pairs among some rows that may belong together, where the target usually comes `lag` days later."""
     due, size = _due_days(books, lag), np.abs(books.amount)
+    by_number, (rows, is_crowded) = _look_up_numbers(books, rows, due), _narrow(books, rows)
     scope, amount = mix(books.scope.take(rows)), size.take(rows).astype(np.uint64)
     row, token, looks = _list_tokens(books, rows)
     lookups = [
-        _look_up_numbers(books, rows, due),
+        by_number,
         Lookup(row, token + size.take(row).astype(np.uint64), due, 3, looks),
         Lookup(rows, scope + amount, due, 3),
         Lookup(row, token, due, 3, looks),
@@ -91,21 +96,28 @@ def find_candidates(books: Books, rows: Ints, lag: int, deductions: list[Deducti
     for deduction in deductions:
         net = np.concatenate([deduction.apply(books.amount[: books.source_rows]), books.amount[books.source_rows :]])
         lookups.append(Lookup(rows, scope, net, 2))
-    return _pair_alike_rows(books, *_look_up(books, lookups))
+    return _pair_alike_rows(books, *_look_up(books, lookups, is_crowded))
 
 
 def find_pool_candidates(books: Books, rows: Ints, lag: int, reach: int) -> tuple[Ints, Ints]:
     """List the pairs among some rows of which one may be a part of the other."""
     due = _due_days(books, lag)
+    by_number, (rows, is_crowded) = _look_up_numbers(books, rows, due), _narrow(books, rows)
     row, token, looks = _list_tokens(books, rows)
     # On a busier day, a sum of rows that share nothing but their day would be found by chance.
     is_quiet = _count_rows_of_day(books, rows) <= 3 * reach
     lookups = [
-        _look_up_numbers(books, rows, due),
+        by_number,
         Lookup(row, token, due, reach, looks),
         Lookup(rows, mix(books.scope.take(rows)), due, reach, is_quiet),
     ]
-    return _look_up(books, lookups)
+    return _look_up(books, lookups, is_crowded)
+
+
+def _narrow(books: Books, rows: Ints) -> tuple[Ints, bool]:
+    """Return the rows that are looked up by more than their numbers, and whether there are too many for full reach."""
+    is_crowded = len(rows) > MAX_ROWS_AT_FULL_REACH
+    return (rows[~books.numbers.is_cited.take(rows)] if is_crowded else rows), is_crowded
 
 
 def _count_rows_of_day(books: Books, rows: Ints) -> Ints:
@@ -152,7 +164,9 @@ def _look_up_numbers(books: Books, rows: Ints, due: Ints) -> Lookup:
     return Lookup(row, np.concatenate(keys) + mix(books.scope.take(row)), due, 6, looks)
 
 
-def _look_up(books: Books, lookups: list[Lookup]) -> tuple[Ints, Ints]:
+def _look_up(books: Books, lookups: list[Lookup], is_crowded: bool) -> tuple[Ints, Ints]:
+    if is_crowded:
+        lookups = [lookup._replace(reach=lookup.reach // 2) for lookup in lookups]
     found = parallel_map(lambda lookup: _find_neighbours(books, lookup), lookups, rows=len(books))
     source, target = _unpack(np.concatenate(found))
     may_meet = _may_meet(books, source, target)
