@@ -18,7 +18,8 @@ from recon.feeds.feed import OMITTED, Feed
 from recon.schema import SIDES, Side
 
 # The data is a positional argument. Storage options hold secrets, which other users could see on a command line.
-_WITHOUT_FLAG = ("data", "storage_options")
+# A scope is for a side of several feeds, which takes a job file.
+_WITHOUT_FLAG = ("data", "scope", "storage_options")
 FEED_FLAGS = tuple(field.name for field in dataclasses.fields(Feed) if field.name not in _WITHOUT_FLAG)
 
 _REQUIRED_COLUMNS = ("amount", "date")  # These cannot be turned off, so "none" is a column's name like any other.

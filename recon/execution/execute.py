@@ -14,6 +14,7 @@ from recon.execution.sizing import choose_strategy
 from recon.execution.workers import open_workers
 from recon.feeds.feed import as_feed
 from recon.feeds.reader import Reader
+from recon.feeds.several import SeveralReader
 from recon.matching.presets import rules_to_tables
 from recon.parallel import parallel_map
 from recon.paths import Location
@@ -97,7 +98,12 @@ def open_reader(
     data: object, side: Side, settings: Settings, name: str | None = None, temp_dir: Location | None = None
 ) -> Reader:
     extra = settings.extra_columns(side)
-    return Reader(as_feed(data), name or side, settings.scale, extra, temp_dir=temp_dir, by=settings.by)
+    feed = as_feed(data)
+    readers = [Reader(it, name or side, settings.scale, extra, temp_dir=temp_dir, by=settings.by) for it in feed.parts]
+    if not feed.has_parts:
+        return readers[0]
+    check_currencies(readers)
+    return SeveralReader(feed, readers)
 
 
 def check_fields(reader: Reader, settings: Settings) -> None:

@@ -164,9 +164,8 @@ class Controller:
             basis = "statement" if "opening" in ends else "rows"
         first_day = start["date"] or sums.first_day
         last_day = ends.get("closing", {}).get("date") or sums.last_day or first_day
-        scope = (
-            account if name == "account" and it is None else it for name, it in zip(self._by, sums.scope, strict=True)
-        )
+        known = {"account": account} | {name: str(value) for name, value in (self._feed.scope or {}).items()}
+        scope = (known.get(name) if it is None else it for name, it in zip(self._by, sums.scope, strict=True))
         balances = (None if it is None else self._round(it * sign * self._feed.sign) for it in (opening, closing))
         about = (origin, account, currency, start["number"], start["line"])
         self._balances.append(

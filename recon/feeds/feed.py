@@ -3,7 +3,7 @@
 import datetime
 import enum
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, fields
 from decimal import Decimal
 from typing import Annotated, Any, Literal, cast
 
@@ -15,7 +15,7 @@ from recon.errors import ReconError, first_line
 from recon.options import validate_options
 from recon.parsing.dates import lacks_year
 from recon.parsing.words import DEBIT_WORDS
-from recon.paths import Location
+from recon.paths import Location, is_location
 from recon.schema import KEPT, MAX_DECIMALS, PLACEHOLDERS
 
 
@@ -29,6 +29,7 @@ class _Omitted(enum.Enum):
 OMITTED = _Omitted.OMITTED
 Column = str | pl.Expr | _Omitted | None
 Money = str | int | float | Decimal
+_OF_A_SIDE = ("normalize", "placeholders", "replaces")  # Where a side is several feeds, they share these options.
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,7 @@ class Feed:
 
     Args:
         data: A LazyFrame, a DataFrame, an Arrow stream (PyArrow, pandas, DuckDB), or paths and globs.
+            Or a list of feeds, each with its own options, as for accounts whose files have different layouts.
         amount: Decimal, integer, float or text. Held exactly, or the row is rejected.
         credit: With `debit`, stands in for `amount` as credit minus debit.
         debit: The money out, where `credit` is the money in.
@@ -64,6 +66,7 @@ class Feed:
         id: A label for the row; by default its position.
         description: Free text. A list of columns is joined with spaces.
         keep: Further columns to carry into every row table; or a table of new names, and columns or expressions.
+        scope: The values of `by` columns that the data lacks, as in `{"account": "Payroll"}`.
         balance: The running balance. Omitted, a column of that name counts if most of its lines bear it out.
         opening_balance: The balance before the first row: a number, or a table by currency and `by` columns.
         filter: An expression or SQL text. Only rows for which it is true take part; the others are counted.
@@ -103,6 +106,7 @@ class Feed:
     id: Column = OMITTED
     description: Column | Sequence[str] = OMITTED
     keep: Sequence[str] | Mapping[str, str | pl.Expr] = ()
+    scope: Mapping[str, str | int] | None = None
     balance: Column = OMITTED
     opening_balance: Money | Mapping[str, Money] | Sequence[Mapping[str, Any]] | pl.DataFrame | None = None
     filter: str | pl.Expr | None = None
@@ -123,6 +127,17 @@ class Feed:
         self._check_year()
         self._check_reading()
         self.row_filter()
+        if self.has_parts:
+            self._check_parts()
+
+    @property
+    def has_parts(self) -> bool:
+        return isinstance(self.data, list | tuple) and any(isinstance(it, Feed) for it in self.data)
+
+    @property
+    def parts(self) -> Sequence["Feed"]:
+        """The feeds that this one is a list of, or else itself."""
+        return self.data if self.has_parts else [self]
 
     def column_for(self, name: str) -> Column:
         """Give the option of a field. Several columns of `description` become one expression."""
@@ -163,6 +178,24 @@ class Feed:
             raise ReconError("A feed needs an amount and a date; neither can be turned off.")
         if self.currency_code is not None and (is_given(self.currency) or not self.currency_code.strip()):
             raise ReconError("currency_code takes a code such as 'EUR', in place of a currency column.")
+
+    def _check_parts(self) -> None:
+        """Each feed of a list has its own options. Those that hold for a whole side are taken over from them."""
+        for part in self.data:
+            if not isinstance(part, Feed) or not (is_location(part.data) or isinstance(part.data, pl.DataFrame)):
+                raise ReconError("Each of a side's several feeds must be a Feed of files, or of a DataFrame.")
+            if part.replaces == "all":
+                raise ReconError(
+                    "replaces cannot be 'all' in one of several feeds: it would withdraw the others' rows."
+                )
+        for option in fields(self):
+            if option.name in _OF_A_SIDE:
+                first, *others = (getattr(part, option.name) for part in self.data)
+                if any(other != first for other in others):
+                    raise ReconError(f"The feeds of one side must agree in {option.name}.")
+                object.__setattr__(self, option.name, first)
+            elif option.name != "data" and repr(getattr(self, option.name)) != repr(option.default):
+                raise ReconError(f"{option.name} belongs on each feed of the list, and not on the list.")
 
     def _check_direction(self) -> None:
         if self.direction is not None and self.has_debit_and_credit:

@@ -29,6 +29,8 @@ def list_given_balances(feed: Feed, by: Sequence[str], scale: int) -> pl.DataFra
     | By currency         | `{"EUR": "1200.50", "USD": 0}`                             |
     | Rows, or a frame    | `[{"account": "A", "currency": "EUR", "amount": "12.50"}]` |
     """
+    if feed.has_parts:
+        return pl.concat(list_given_balances(part, by, scale) for part in feed.parts)
     given = feed.opening_balance
     rows: Sequence[Mapping[str, Any]]
     if given is None:
@@ -39,7 +41,7 @@ def list_given_balances(feed: Feed, by: Sequence[str], scale: int) -> pl.DataFra
         rows = [{"currency": currency, "amount": amount} for currency, amount in given.items()]
     else:
         rows = given if isinstance(given, Sequence) and not isinstance(given, str) else [{"amount": given}]
-    balances = [_read_row(row, by, feed.currency_code, scale) for row in rows]
+    balances = [_read_row(row, by, feed, scale) for row in rows]
     if len({it[1:] for it in balances}) < len(balances):
         raise ReconError("opening_balance has two rows for one currency and scope. Give each one balance.")
     lines = [
@@ -50,7 +52,7 @@ def list_given_balances(feed: Feed, by: Sequence[str], scale: int) -> pl.DataFra
     return pl.DataFrame(lines, balance_columns(scale, by))
 
 
-def _read_row(row: Mapping[str, Any], by: Sequence[str], currency_code: str | None, scale: int) -> _Given:
+def _read_row(row: Mapping[str, Any], by: Sequence[str], feed: Feed, scale: int) -> _Given:
     names = [name for name in row if name not in ("currency", *by)] if isinstance(row, Mapping) else []
     if len(names) != 1 or names[0] not in _AMOUNT_COLUMNS:
         columns = ", ".join(map(repr, ("amount", "currency", *by)))
@@ -60,5 +62,6 @@ def _read_row(row: Mapping[str, Any], by: Sequence[str], currency_code: str | No
     units = to_units(pl.Series([value if isinstance(value, float) else text]), scale).item()
     if units is None:
         raise ReconError(f"opening_balance must be a plain number of at most {scale} decimals, not {value!r}.")
-    currency = str(row.get("currency") or currency_code or "").strip().upper()
+    currency = str(row.get("currency") or feed.currency_code or "").strip().upper()
+    row = {**(feed.scope or {}), **row}
     return _Given(units, currency or None, tuple(None if row.get(it) is None else str(row[it]) for it in by))

@@ -12,6 +12,7 @@ import polars as pl
 from recon.connectors.base import Chunk, Connector, Convention
 from recon.connectors.files import Files
 from recon.connectors.frames import connect_to_data
+from recon.errors import ReconError
 from recon.feeds.cells import ParsedCells, parse_cells
 from recon.feeds.controls import Controller
 from recon.feeds.feed import OMITTED, Feed, make_read_options
@@ -101,7 +102,14 @@ class Reader:
         with self.translate_errors():
             self.input_schema = self.connector.schema()
         columns = InputColumns(self.input_schema, self.where, self.connector.has_headers)
+        for scope, value in (feed.scope or {}).items():
+            if scope not in by or scope == "currency":
+                raise ReconError(
+                    f"{self.where} has the scope {scope!r}. That must be a column of by, other than currency."
+                )
+            extra = {**extra, scope: pl.lit(value, pl.String if isinstance(value, str) else pl.Int64)}
         self.fields = columns.fields(feed, extra)
+        self.further_columns = [name for name in (*extra, *feed.kept_columns) if name in self.fields]
         row_filter = columns.row_filter(feed)
         for_controls = columns.balance_fields(feed, is_in_order=not self.connector.has_plain_numbers)
         self._selected = self.fields | for_controls | ({} if row_filter is None else {FILTER: row_filter})

@@ -148,9 +148,9 @@ def build_job_options(table: dict[str, Any], home: Path) -> dict[str, Any]:
     """Return the fields of `JobOptions`, but for the name."""
     check_keys(table, (*SIDES, "rules", *SETTINGS_KEYS, *RUN_KEYS), "the top level")
     for side in SIDES:
-        if not isinstance(table.get(side), dict):
+        if not isinstance(table.get(side), dict | list):
             raise ReconError(f"the table [{side}] is missing.")
-    feeds: dict[str, Feed] = {side: build_feed(table[side], f"[{side}]", home) for side in SIDES}
+    feeds: dict[str, Feed] = {side: _build_side(table[side], side, home) for side in SIDES}
     watermarks = {side: table[side]["watermark"] for side in SIDES if "watermark" in table[side]}
     options = build_run_options(table, home, watermarks)
     rules = build_rules(table.get("rules"), home)
@@ -186,6 +186,15 @@ def build_rules(rules: Any, home: Path) -> Any:
 def turn_off(options: Mapping[str, Any]) -> dict[str, Any]:
     """Read `false` as None, in those of a feed's options that can be turned off."""
     return {key: None if value is False and key in _CAN_BE_OFF else value for key, value in options.items()}
+
+
+def _build_side(tables: dict[str, Any] | list[Any], side: Side, home: Path) -> Feed:
+    """A side is one table, `[target]`, or one for each of its feeds, `[[target]]`."""
+    if isinstance(tables, dict):
+        return build_feed(tables, f"[{side}]", home)
+    if not tables or not all(isinstance(table, dict) and "watermark" not in table for table in tables):
+        raise ReconError(f"[[{side}]] takes a table for each feed of files, without a watermark.")
+    return Feed([build_feed(table, f"[[{side}]] number {number}", home) for number, table in enumerate(tables, 1)])
 
 
 def build_feed(table: dict[str, Any], where: str, home: Path) -> Feed:

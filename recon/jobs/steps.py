@@ -22,7 +22,7 @@ def record_one_off(monitor: RunMonitor, feeds: Sequence[Feed], tables: RunTables
     record.rows_new = record.rows_read - record.rows_rejected
     record.feeds = {side: rows.describe() for side, rows in zip(SIDES, tables.inputs.feeds, strict=True)}
     for side, feed in zip(SIDES, feeds, strict=True):
-        passed_over = find_passed_over(feed.data) if is_location(feed.data) else []
+        passed_over = [path for it in feed.parts if is_location(it.data) for path in find_passed_over(it.data)]
         record.feeds[side]["files_passed_over"] = passed_over[:MAX_LINES_LISTED]
     record.count_work(totals.rows_by_rule(), opened=totals.rows("open"))
     record.count_books(totals, tables.count_cases())
@@ -46,6 +46,7 @@ def record_diagnosis(monitor: RunMonitor, tables: Tables) -> list[Finding] | Non
 
 def check_not_delivered(outputs: Sequence[str], feeds: Sequence[Feed]) -> None:
     """Raise if a file that the run writes would lie among those of a feed."""
-    for location in (it for feed in feeds if is_location(feed.data) for it in list_locations(feed.data)):
+    parts = [part for feed in feeds for part in feed.parts if is_location(part.data)]
+    for location in (it for part in parts for it in list_locations(part.data)):
         if not is_url(location) and any(covers(location, path) for path in outputs):
             raise ReconError(f"The next run would read the output as a delivery, from {location}. Move it.")

@@ -23,7 +23,7 @@ _NEVER_COUNTED = ("data", "storage_options")
 
 def fingerprint(feeds: Sequence[Feed | None], settings: Settings) -> str:
     """Hash a job's columns, rules and settings. Paths, secrets and exchange rates are no part of it."""
-    options = [_describe_feed(feed) for feed in feeds if feed is not None]
+    options = [_describe_feed(part) for feed in feeds if feed is not None for part in feed.parts]
     job: list[object] = [options, rules_without_rates(settings.rules), list(settings.by), settings.scale]
     for name, columns in (("by", settings.renamed_by), ("compare", settings.compare)):
         if columns:

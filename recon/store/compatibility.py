@@ -40,7 +40,7 @@ def check_compatible(
             read_as[side] |= _describe_layout(delivery.feed, state.metadata.has_ids(side))
         for reader in delivery.readers:
             check_fields(reader, settings)
-            read_as[side] = read_as.get(side, {}) | _check_options(read_as.get(side), side, reader)
+            read_as[side] = read_as.get(side, {}) | _check_options(read_as.get(side), delivery, reader)
     if len({read_as[side]["fixed"]["has a currency"] for side in SIDES if side in read_as}) > 1:
         raise ReconError(f"One side has a currency and the other has none. {CURRENCY_ADVICE}")
 
@@ -51,7 +51,7 @@ def check_compatible(
         needed, other = _list_further_columns(settings, side, feeds[side]), schema.rows[OTHER_SIDE[side]]
         dtypes = {name: it for name, it in _delivered_dtypes(readers[side]).items() if name in ("description", *needed)}
         if side in filled:
-            _check_still_delivered(needed, schema.rows[side], readers[side])
+            _check_still_delivered(settings.extra_columns(side), schema.rows[side], readers[side])
             before = _list_stored_columns(state, side)
             late = {
                 *state.metadata.late_columns(side),
@@ -62,7 +62,8 @@ def check_compatible(
             unknown = {name: other.get(name, pl.Null()) for name in needed if not isinstance(needed[name], IfPresent)}
             schema = schema.with_further_columns(side, dtypes, unknown)
         elif readers[side]:
-            schema = schema.with_new_side(side, {"id": _delivered_dtypes(readers[side])["id"], **dtypes})
+            ids = pl.String() if _has_parts(feeds[side]) else _delivered_dtypes(readers[side])["id"]
+            schema = schema.with_new_side(side, {"id": ids, **dtypes})
         else:
             names = ["id", *needed, "description"] if "description" in other else ["id", *needed]
             schema = schema.with_new_side(side, {name: other.get(name, pl.String()) for name in names})
@@ -119,13 +120,15 @@ def _check_still_delivered(needed: Mapping[str, object], stored: Collection[str]
                 raise ReconError(f"{reader.where} has no column {needed[name]!r}, which earlier deliveries had.")
 
 
-def _check_options(before: Mapping[str, Any] | None, side: Side, reader: Reader) -> dict[str, Any]:
+def _check_options(before: Mapping[str, Any] | None, delivery: Delivery, reader: Reader) -> dict[str, Any]:
     """Compare a feed's options with those that its stored rows were read under, and return them as they are stored."""
-    feed = reader.feed
+    feed, side = delivery.feed or reader.feed, delivery.side
     fixed = {"normalize": feed.normalize, "placeholders": sorted(feed.placeholders)}
     fixed |= {f"has a {name}": name in reader.fields for name in ("reference", "currency")}
     fixed["has an id"] = "id" in reader.fields
-    layout = _describe_layout(feed, "id" in reader.fields)
+    if feed.has_parts:  # Its feeds may differ in these, and one may not have delivered yet.
+        fixed |= {name: (before or {}).get("fixed", {}).get(name, True) for name in ("has an id", "has a reference")}
+    layout = _describe_layout(feed, bool(fixed["has an id"]))
     if before:
         _check_same({"has an id": True, **before["fixed"]}, fixed, f"the {side}'s ")
         was, now = before["layout"], layout["layout"]
@@ -142,6 +145,13 @@ def _describe_layout(feed: Feed, has_ids: bool) -> dict[str, Any]:
     """Without ids, the description is part of what a row is known by."""
     names = _MAPPING.split() if has_ids else [*_MAPPING.split(), "description"]
     layout = {name: describe_option(name, getattr(feed, name)) for name in names}
+    if feed.has_parts:
+        scopes = [" ".join(map(str, (part.scope or {}).values())) for part in feed.parts]
+        layout = {
+            f"{name} of {scope if scopes.count(scope) == 1 else f'feed {number}'}": value
+            for number, (part, scope) in enumerate(zip(feed.parts, scopes, strict=True), 1)
+            for name, value in _describe_layout(part, has_ids=False)["layout"].items()
+        }
     return {"layout": json.loads(json.dumps(layout, default=str)), "polars": pl.__version__}
 
 
@@ -163,9 +173,14 @@ def _delivered_dtypes(readers: Sequence[Reader]) -> dict[str, pl.DataType]:
     return dtypes
 
 
+def _has_parts(feed: Feed | None) -> bool:
+    return feed is not None and feed.has_parts
+
+
 def _list_further_columns(settings: Settings, side: Side, feed: Feed | None) -> dict[str, object]:
     """Return the columns that a job reads from a side beyond the usual fields, by their names in the store."""
-    return {**settings.extra_columns(side), **({} if feed is None else feed.kept_columns)}
+    kept = {name: it for part in (feed.parts if feed else ()) for name, it in part.kept_columns.items()}
+    return {**settings.extra_columns(side), **kept}
 
 
 def _list_stored_columns(state: StoreState, side: Side) -> Sequence[str]:

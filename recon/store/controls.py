@@ -27,8 +27,8 @@ def note_controls(metadata: Metadata, delivery: Delivery, rows: FeedRows) -> dic
     if delivery.feed is not None:
         by = [name for name in metadata.schema.by if name != "currency"]
         given, name = list_given_balances(delivery.feed, by, metadata.schema.scale), f"controls/{side}/balances/given"
-        if given.height or name in frames:
-            frames[name] = given.with_columns(pl.lit("").alias(_DELIVERED))
+        if given.height:
+            frames[name] = _replace_given(frames.get(name), given.with_columns(pl.lit("").alias(_DELIVERED)))
     if not delivery.readers:
         return frames
     read_again = [file.label for file in delivery.inbox.changed] + [""]  # Frames and databases have no origin.
@@ -50,6 +50,15 @@ def read_stored(frames: Mapping[str, pl.DataFrame], side: Side, kind: str) -> pl
     """Return a side's `checks` or its `balances`, or None if it has never had any."""
     parts = [frames[name] for name in sorted(frames) if name.startswith(f"controls/{side}/{kind}")]
     return pl.concat(parts, how="diagonal_relaxed").drop(_DELIVERED) if parts else None
+
+
+def _replace_given(stored: pl.DataFrame | None, given: pl.DataFrame) -> pl.DataFrame:
+    """An opening balance stays until its scope is given another, since a later delivery need not repeat it."""
+    scope = [name for name in given.columns if name.startswith("by ")]
+    if stored is None or not scope or stored.schema != given.schema:
+        return given
+    others = stored.drop_nulls(scope).join(given, on=scope, how="anti")
+    return pl.concat([others, given]).sort(*scope, "currency")
 
 
 def _name_origins(frame: pl.DataFrame, delivery: Delivery) -> pl.DataFrame:

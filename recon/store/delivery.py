@@ -17,11 +17,13 @@ from recon.errors import ReconError
 from recon.execution.spill import read_in_chunks
 from recon.feeds.feed import Feed
 from recon.feeds.reader import FILTERED, FeedRows, Reader, open_files
+from recon.feeds.several import check_read_once
 from recon.monitoring.fingerprint import fingerprint
 from recon.parallel import parallel_map
 from recon.paths import Location, is_location, is_url
 from recon.schema import REJECTION, Side
 from recon.scratch import ScratchFolder
+from recon.store.identity import spell_id
 from recon.store.inbox import Inbox, open_inbox, read_delivered
 from recon.store.schema import DIGEST, FIELDS, IDENTITY, PROVENANCE, VERSION, StoreSchema
 from recon.store.state import StoreState
@@ -94,6 +96,8 @@ class Delivery:
         rows = rows.with_columns(col("row") + first_row)
         if not state.metadata.has_ids(self.side):
             rows = rows.with_columns(id="row")
+        elif "id" not in reader.fields:  # It is one of several feeds, and others may have ids.
+            rows = rows.with_columns(id=spell_id(rows, state.schema.scale))
         rows = state.schema.conform(self.side, rows, reader.where, not is_valid and col("reason") == FILTERED)
         if VERSION not in rows:
             return rows
@@ -123,23 +127,24 @@ class DeliveryFinder:
         delivery = Delivery(side, feed, cursor=self.state.metadata.cursors.get(side))
         if feed is None:
             return delivery
+        if feed.has_parts:
+            return self._join(delivery, [self.find(side, part, watermark) for part in feed.parts])
         if isinstance(feed.data, Postgres):
             return self._find_changes(delivery, feed, watermark or feed.data.watermark)
         if not is_location(feed.data):
             return dataclasses.replace(delivery, readers=[self._open_reader(delivery, feed.data, watermark)])
 
         inbox = open_inbox(self.state.catalogue, side, feed, self.scratch)
-        delivery = dataclasses.replace(delivery, inbox=inbox)
+        delivery = self._note_files(dataclasses.replace(delivery, inbox=inbox))
         self.closing.enter_context(_naming_objects(inbox))
-        if inbox.changed:
-            known = read_delivered(self.state.catalogue, side, with_rows=False)
-            files = len({*known, *(file.now.origin for file in inbox.changed)})
-            delivery = dataclasses.replace(delivery, cursor={"files": files, "last": inbox.changed[-1].label})
         readers = self._open_files(delivery, feed, [file.path for file in inbox.changed], watermark)
         return dataclasses.replace(delivery, readers=readers)
 
     def find_fills(self, side: Side, feed: Feed | None, watermark: str | None) -> Delivery:
         """Find the files that were read before, are still there, and have all the columns that the job reads now."""
+        if feed is not None and feed.has_parts:
+            parts = [self.find_fills(side, part, watermark) for part in feed.parts]
+            return self._join(Delivery(side, feed, only_fills=True), parts)
         if feed is None or not is_location(feed.data):
             return Delivery(side, only_fills=True)
         inbox = open_inbox(self.state.catalogue, side, feed, self.scratch, read_before=True)
@@ -149,6 +154,26 @@ class DeliveryFinder:
             with suppress(ReconError):
                 readers += self._open_files(delivery, feed, [file.path], watermark)
         return dataclasses.replace(delivery, readers=readers)
+
+    def _join(self, delivery: Delivery, parts: Sequence[Delivery]) -> Delivery:
+        """Make one delivery of those of a side's several feeds."""
+        check_read_once(delivery.side, [path for part in parts for path in part.inbox.paths.values()])
+        inbox = Inbox(
+            [file for part in parts for file in part.inbox.changed],
+            [file for part in parts for file in part.inbox.restamped],
+            {origin: path for part in parts for origin, path in part.inbox.paths.items()},
+            [path for part in parts for path in part.inbox.passed_over],
+        )
+        readers = [reader for part in parts for reader in part.readers]
+        return self._note_files(dataclasses.replace(delivery, readers=readers, inbox=inbox))
+
+    def _note_files(self, delivery: Delivery) -> Delivery:
+        """Move the cursor on past the files of the delivery's inbox."""
+        if not (changed := delivery.inbox.changed):
+            return delivery
+        known = read_delivered(self.state.catalogue, delivery.side, with_rows=False)
+        files = len({*known, *(file.now.origin for file in changed)})
+        return dataclasses.replace(delivery, cursor={"files": files, "last": changed[-1].label})
 
     def _find_changes(self, delivery: Delivery, feed: Feed, watermark: str | None) -> Delivery:
         if feed.replaces == "dates":

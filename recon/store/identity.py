@@ -6,7 +6,7 @@ import polars as pl
 from polars import col
 
 from recon.feeds.reader import FILTERED, FeedRows
-from recon.schema import Side
+from recon.schema import Side, as_money
 from recon.store.metadata import Metadata
 from recon.store.schema import IDENTITY, NTH, VERSION
 
@@ -46,6 +46,19 @@ def reject(lines: pl.DataFrame, is_bad: pl.Expr, reason: str) -> pl.DataFrame:
     """Give some lines a reason for rejection that has to do with their id."""
     why = {"column": pl.lit("id"), "value": col("id").cast(pl.String), "reason": pl.lit(reason)}
     return lines.with_columns(pl.when(is_bad).then(value).otherwise(name).alias(name) for name, value in why.items())
+
+
+def spell_id(rows: pl.DataFrame, scale: int) -> pl.Expr:
+    """Make an id of a row's content, as in `2026-03-02 -12.5000 EUR FEE`. It is stored, and must never change."""
+    texts = [
+        col(name).cast(pl.String).str.strip_chars() for name in ("reference", "description", "value") if name in rows
+    ]
+    fields = (it.cast(pl.String) for it in (col("date"), as_money(col("amount"), scale), col("currency")))
+    return (
+        pl.concat_str(*fields, *texts, separator=" ", ignore_nulls=True)
+        .str.replace_all("|", "/", literal=True)
+        .str.strip_chars()
+    )
 
 
 def _split_off_missing_ids(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -82,7 +82,7 @@ class IncrementalRun(NightOptions):
         inputs = stage_night(transaction, self, monitor.record)
         done = RunLog(transaction.state.catalogue).recent_records()
         for side, feed in zip(SIDES, self.feeds, strict=True):
-            if feed is not None and feed.debit_sign is None and not self.feed_changed:
+            if feed is not None and feed.debit_sign is None and not (self.feed_changed or feed.has_parts):
                 check_debits(side, monitor.record, done)
         monitor.check_controls(StoreTables(transaction.state).controls, StoreTables(transaction.before).controls)
         monitor.check_withdrawals(done)
