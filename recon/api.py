@@ -170,10 +170,17 @@ def _read_valid_rows(reader: Reader) -> pl.DataFrame:
     )
 
 
-def report(what: object, path: str | os.PathLike[str]) -> Report:
-    """Write a self-contained page or an Excel workbook, as `path` ends in `.html` or `.xlsx`."""
-    with open_results(what) as tables:
-        return write_flow_report(tables, path) if isinstance(tables, FlowTables) else write_report(tables, path)
+def report(what: object, path: str | os.PathLike[str], *, through: date | str | None = None) -> Report:
+    """Write a self-contained page or an Excel workbook, as `path` ends in `.html` or `.xlsx`.
+
+    Args:
+        through: The day of its reconciliation statement, as for `balances`.
+    """
+    day = None if through is None else parse_day(through, "through")
+    with open_results(what) if day is None else open_tables(what) as tables:
+        if isinstance(tables, FlowTables):
+            return write_flow_report(tables, path)
+        return write_report(tables, path, through=day)
 
 
 def explain(what: object, reference_or_id: str | int) -> Explanation | FlowExplanation:

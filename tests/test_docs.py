@@ -28,9 +28,11 @@ def test_examples(page, checkout, capsys):
             exec(code, names)
             assert not printed or capsys.readouterr().out == printed
         elif language == "console":
-            for line in re.findall(r"^\$ recon (.*)", code, re.MULTILINE):
+            for line, shown in re.findall(r"^\$ recon (.*)\n((?:(?!\$).*\n)*)", code, re.MULTILINE):
                 done = command(*shlex.split(line, comments=True))
                 assert done.returncode == 0, done.stderr
+                if line.startswith(("balances", "journal")):  # Other commands print times and paths.
+                    assert done.stdout == shown
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -10,6 +10,7 @@ from typing import Any, get_args, get_type_hints
 from recon.api import explain, report
 from recon.cli.flags import add_feed_flags, read_feed_options
 from recon.cli.output import EXIT_DONE, EXIT_NEEDS_ATTENTION, format_summary, show_progress
+from recon.cli.period_commands import add_through_flag
 from recon.cli.store_commands import add_at_flag, add_leg_flag, add_night_flags, open_results
 from recon.display import escape_controls
 from recon.engine.settings import Settings
@@ -133,13 +134,14 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help=_RESULTS_HELP)
     add_at_flag(parser)
     add_leg_flag(parser)
+    add_through_flag(parser)
     parser.add_argument(
         "-o", "--out", metavar="FILE", default="report.html", help="ends in .html or .xlsx (default report.html)"
     )
 
 
 def write_report(options: argparse.Namespace) -> int:
-    written = report(open_results(options), options.out)
+    written = report(open_results(options), options.out, through=options.through)
     failures = [written.proof_failure, written.control_failure]
     for line in filter(None, [*failures, *written.notes, f"The report is in {written.path}"]):
         print(escape_controls(line))

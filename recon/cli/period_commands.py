@@ -19,14 +19,14 @@ from recon.results.sinks import publish_together, translate_write_errors
 _RESULTS_HELP = "a store, an output folder, or a job file that has been run"
 
 
-def _add_through_flag(parser: argparse.ArgumentParser, required: bool = False) -> None:
+def add_through_flag(parser: argparse.ArgumentParser, required: bool = False) -> None:
     purpose = "the period's last day" + ("" if required else " (default: a store's day, or the last row's)")
     parser.add_argument("--through", metavar="DATE", type=date.fromisoformat, required=required, help=purpose)
 
 
 def add_balances_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help=_RESULTS_HELP)
-    _add_through_flag(parser)
+    add_through_flag(parser)
     add_leg_flag(parser)
 
 
@@ -39,7 +39,8 @@ def _format_statement(what: object, through: date | None) -> str:
     """Lay out the figures, with a line for each account, under the state of the period and above any doubts."""
     with open_tables(what) as tables:
         statement = Statement.of(tables, through or find_last_day(tables))
-        lines = [[name_line(it), *(it[name] for name in FIGURE_NAMES)] for it in statement.figures.to_dicts()]
+        figures = statement.spell_labels(statement.figures).to_dicts()
+        lines = [[name_line(it), *(it[name] for name in FIGURE_NAMES)] for it in figures]
         heading, doubts = describe_period(tables, statement.through), list_doubts(statement)
     table = format_table(["Account", *FIGURE_NAMES.values()], lines)
     return "\n\n".join([escape_controls(heading), table, *map(escape_controls, doubts)])
@@ -47,7 +48,7 @@ def _format_statement(what: object, through: date | None) -> str:
 
 def add_journal_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help=_RESULTS_HELP)
-    _add_through_flag(parser)
+    add_through_flag(parser)
     add_leg_flag(parser)
     parser.add_argument("--bank-account", metavar="NAME", help="the bank's account in the general ledger")
     parser.add_argument("-o", "--out", metavar="FILE", help="a .csv file (default: print it)")
@@ -84,7 +85,7 @@ def _prepare_for_csv(lines: pl.DataFrame) -> pl.DataFrame:
 
 def add_close_arguments(parser: argparse.ArgumentParser) -> None:
     add_store_argument(parser)
-    _add_through_flag(parser, required=True)
+    add_through_flag(parser, required=True)
     add_leg_flag(parser)
     parser.add_argument("--who", metavar="NAME", help="who has prepared it; by default, your login name")
     parser.add_argument("--approved-by", metavar="NAME", help="who has approved it")

@@ -12,6 +12,7 @@ from recon.errors import ReconError
 from recon.reports.case_sheet import HOW_TO_DECIDE, lay_out_cases
 from recon.reports.overview import Overview
 from recon.reports.sheets import Block, SheetWriter, count_altered, open_workbook
+from recon.reports.statement_sheet import lay_out_statement
 from recon.reports.wording import flatten_decisions
 from recon.schema import SET_ASIDE, UNDECIDED, UNMATCHED
 from recon.store import case_sheet
@@ -41,6 +42,8 @@ def write_workbook(overview: Overview, path: Path) -> list[str]:
             )
         for name, table in _collect_tables(overview):
             _add_sheets(writer, name, Block(table), notes)
+        if overview.has_statement:
+            writer.write_blocks(writer.add_sheet("Statement"), lay_out_statement(overview, notes))
         blocks = _list_summary_blocks(overview)
         altered = writer.altered + count_altered(blocks)
         notes += [f"{reason}: {count:,}." for reason, count in altered.items()]

@@ -21,6 +21,7 @@ from recon.reports.overview import Overview
 from recon.reports.page_list import build_list
 from recon.reports.page_sections import gather_sections
 from recon.reports.page_text import MAX_CHARACTERS, show_text
+from recon.reports.statement_section import gather_statement
 from recon.reports.wording import TYPE_MEANINGS
 from recon.version import __version__
 
@@ -28,13 +29,13 @@ MAX_BYTES = 7_000_000  # As a mail's attachment the page grows by a third, and s
 
 # The parts of the page's one script. Each uses only those before it.
 _SCRIPTS = ("text", "items", "search", "view", "table", "csv", "main")
-_STYLES = ("page", "list", "narrow", "print")
+_STYLES = ("page", "list", "statement", "narrow", "print")
 
 
 def write_page(overview: Overview, path: Path) -> list[str]:
     """Write the page, and return its notes on what it leaves out."""
     notes = list(overview.notes)
-    context = gather_sections(overview, notes) | _load_assets()
+    context = gather_sections(overview, notes) | {"statement": gather_statement(overview, notes)} | _load_assets()
     template = _load_templates().get_template("report.html")
 
     # The list gets the room that the rest of the page leaves.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from pathlib import PurePath
 
 import polars as pl
@@ -57,6 +57,7 @@ class Overview:
     by_type: pl.DataFrame  # These are the open cases' totals by type and currency.
     by_age: pl.DataFrame | None  # These are the same by age, if the rows have one.
     notes: list[str]  # They say what is left out already.
+    through: date | None = None  # The day of the reconciliation statement, if one was asked for.
 
     @property
     def control_failure(self) -> str | None:
@@ -65,6 +66,12 @@ class Overview:
     @property
     def is_reconciled(self) -> bool:
         return not self.tables.totals.rows(*UNDECIDED, "rejected")
+
+    @property
+    def has_statement(self) -> bool:
+        """Books that have no balance and no period get a reconciliation statement only if it is asked for."""
+        has_balances = any(self.tables.opening_balances(side).height for side in SIDES)
+        return has_balances or bool(self.tables.periods) or self.through is not None
 
     @property
     def completeness(self) -> str:

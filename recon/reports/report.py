@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import date
 from pathlib import Path
 
 from recon.errors import ReconError
@@ -35,7 +36,9 @@ def check_report_path(path: Location) -> Path:
     return to_path(path)
 
 
-def write_report(tables: Tables, path: Location, findings: Sequence[Finding] | None = None) -> Report:
+def write_report(
+    tables: Tables, path: Location, findings: Sequence[Finding] | None = None, through: date | None = None
+) -> Report:
     """Write a page or a workbook, as `path` ends. A job that has diagnosed the tables already passes its `findings`."""
     file = check_report_path(path)
     # Each writer loads a library of its own, which a run without a report should not wait for.
@@ -44,7 +47,7 @@ def write_report(tables: Tables, path: Location, findings: Sequence[Finding] | N
     else:
         from recon.reports.html import write_page as write
     check_apart([str(file)], [workbook for side in SIDES for workbook in tables.feed(side).workbooks])
-    overview = build_overview(tables, findings)
+    overview = replace(build_overview(tables, findings), through=through)
     with publish_together(file.parent, [file.name]) as scratch, translate_write_errors(file.parent):
         notes = write(overview, scratch / file.name)
     return Report(file, overview.proof.failure, notes, overview.control_failure)

@@ -1,6 +1,6 @@
 """Lays out the reconciliation statement, as the page, the workbook and the command line all show it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import Any
@@ -8,12 +8,15 @@ from typing import Any
 import polars as pl
 from polars import col
 
+from recon.column_text import format_as_text
 from recon.display import format_count, format_value
-from recon.results.balances import ITEMS, Statement, find_last_day
+from recon.results.balances import GROUP, ITEMS, Statement, find_last_day
 from recon.results.journal import list_absorbed
 from recon.results.periods import find_period, find_period_before
 from recon.results.tables import Tables
 from recon.schema import SIDES
+
+MAX_ROWS_TO_LIST_ABSORBED = 2_000_000  # Finding what was absorbed takes reading every match.
 
 FIGURE_NAMES = {
     "target_balance": "Bank's balance",
@@ -24,7 +27,11 @@ FIGURE_NAMES = {
     "absorbed": "Absorbed",
     "unexplained": "Unexplained",
 }
-_SIDE_NAMES = {"source": "books", "target": "bank"}
+# Each side's way to the adjusted balance, as pairs of a figure and its name.
+BANK_STEPS = [(name, FIGURE_NAMES[name]) for name in ("target_balance", "in_transit", "outstanding")]
+BOOKS_STEPS = [(name, FIGURE_NAMES[name]) for name in ("source_balance", "unbooked", "absorbed")]
+
+_ITEM_NAMES = {"in_transit": "Deposit in transit", "outstanding": "Outstanding payment", "unbooked": "Unbooked item"}
 _MAX_DOUBTS = 10
 
 
@@ -35,75 +42,101 @@ class StatementView:
     Args:
         heading: The statement's day, and whether and by whom its period was closed.
         lines: Each account's `name` and figures. Each kind of item has its `_rows`, and what was `_brought_forward`.
-        items: The reconciling items: of each account and kind, the largest that fit, in order of date.
-        late_changes: What has changed in closed periods, and counts in this one.
+        rows: The tables behind the figures, with their columns named as they are shown: the reconciling items, what
+            was absorbed, and what has changed in closed periods and counts in this one.
         doubts: What a person should know before signing.
         notes: What is left out.
     """
 
-    through: date
     heading: str
     lines: pl.DataFrame
-    items: pl.DataFrame
-    late_changes: pl.DataFrame | None
+    rows: Sequence[pl.DataFrame]
     doubts: list[str]
     notes: list[str]
 
+    def rows_of(self, line: int) -> list[pl.DataFrame]:
+        """Return those of an account's tables that have rows."""
+        return [own.drop("line") for rows in self.rows if (own := rows.filter(line=line)).height]
 
-def view_statement(tables: Tables, through: date | None, max_items: int) -> StatementView:
+
+def view_statement(tables: Tables, through: date | None, max_accounts: int, max_rows: int) -> StatementView:
     statement = Statement.of(tables, through or find_last_day(tables))
-    labels, before = statement.labels, find_period_before(tables.periods, statement.through)
+    figures, before = statement.figures, find_period_before(tables.periods, statement.through)
     first_day = statement.through.replace(day=1) if before is None else before.through + timedelta(1)
-    numbers = statement.figures.select(labels).with_row_index("line")
+    notes = []
+    if figures.height > max_accounts:
+        notes.append(f"The statement shows {max_accounts:,} of {figures.height:,} accounts, unexplained ones first.")
+        figures = figures.sort(col("unexplained") == 0, maintain_order=True).head(max_accounts)
+    figures = figures.with_row_index("line")
 
     def number(rows: pl.LazyFrame) -> pl.LazyFrame:
-        return rows.join(numbers.lazy(), on=labels, nulls_equal=True, maintain_order="left")
+        numbers = figures.lazy().select("line", *statement.labels)
+        return rows.join(numbers, on=statement.labels, nulls_equal=True, maintain_order="left")
 
-    late = None if before is None else statement.tables.changes_since(before)
-    items = number(statement.items()).with_columns(brought_forward=col("date") < first_day)
-    if late is not None:  # A row that came after the close was on no earlier statement.
-        has_come = late.lazy().filter(change="added").select("side", "row", is_late=True)
+    def limit(rows: pl.LazyFrame, what: str, *order: str) -> pl.DataFrame:
+        """Keep the largest rows of each account, as many as fit."""
+        count = rows.select(pl.len()).collect().item()
+        if count > max_rows:
+            notes.append(f"The statement lists the largest {max_rows:,} of {count:,} {what}. Its figures count all.")
+            rows = rows.bottom_k(
+                max_rows, by=[col("amount").abs().rank("ordinal", descending=True).over("line"), "line"]
+            )
+        return rows.sort("line", *order).collect()
+
+    items, shown = number(statement.items()).with_columns(brought_forward=col("date") < first_day), []
+    if tables.totals.rows() <= MAX_ROWS_TO_LIST_ABSORBED:
+        shown.append(_show_absorbed(limit(number(list_absorbed(statement).lazy()), "differences", "date", *GROUP)))
+    elif (figures["absorbed"] != 0).any():
+        notes.append("The statement does not list what was absorbed in so many rows. `recon journal` does.")
+    if before is not None:  # A row that came after the close was on no earlier statement.
+        late = statement.tables.changes_since(before).lazy()
+        has_come = late.filter(change="added").select("side", "row", is_late=True)
         items = items.join(has_come, on=["side", "row"], how="left")
         items = items.with_columns(col("brought_forward") & col("is_late").is_null())
-        late = late.join(numbers, on=labels, how="left", nulls_equal=True, maintain_order="left")
-
-    lines = _add_up_items(statement.figures.with_row_index("line"), items)
-    lines = lines.with_columns(name=pl.Series(list(map(name_line, lines.to_dicts())), dtype=pl.String))
-    count = sum(lines[f"{item}_rows"].sum() for item in ITEMS)
-    notes = []
-    if count > max_items:
-        place = col("amount").abs().rank("ordinal", descending=True).over("line", "item")
-        items = items.bottom_k(max_items, by=[place, "line"])
-        notes.append(
-            f"The statement lists the largest {max_items:,} of its {count:,} items. Its figures count them all."
-        )
+        shown.append(_show_late_changes(limit(number(late), "late changes", "date", "side", "row", "change")))
+    lines = statement.spell_labels(_add_up_items(figures, items))
     return StatementView(
-        through=statement.through,
         heading=describe_period(tables, statement.through),
-        lines=lines,
-        items=items.sort("line", "item", "date", "row").collect(),
-        late_changes=late if late is not None and late.height else None,
+        lines=lines.with_columns(name=pl.Series(list(map(name_line, lines.to_dicts())), dtype=pl.String)),
+        rows=[_show_items(limit(items, "items", "item", "date", "row")), *shown],
         doubts=list_doubts(statement) + _describe_later_changes(tables, statement.through),
         notes=notes,
     )
 
 
-def list_absorbed_lines(tables: Tables, view: StatementView) -> pl.DataFrame:
-    """Return the matches and write-offs behind `absorbed`, each with the number of its account's line."""
-    statement = Statement.of(tables, view.through)
-    numbers = view.lines.select("line", *statement.labels)
-    return (
-        list_absorbed(statement)
-        .join(numbers, on=statement.labels, nulls_equal=True)
-        .sort("line", "date", "match_id", "case_id")
+def _show_items(items: pl.DataFrame) -> pl.DataFrame:
+    matched_later = pl.format("Match #{}, with a later row", "match_id")
+    return items.select(
+        "line",
+        Item=col("item").cast(pl.String).replace(_ITEM_NAMES),
+        Date="date",
+        Id=format_as_text("id", items.schema["id"]),
+        Reference="reference",
+        Amount="amount",
+        Since=pl.when("brought_forward").then(pl.lit("Brought forward")).otherwise(pl.lit("This period")),
+        Where=pl.coalesce(matched_later, pl.format("Case #{}, {}", "case_id", col("status").str.replace("_", " "))),
+    )
+
+
+def _show_absorbed(absorbed: pl.DataFrame) -> pl.DataFrame:
+    return absorbed.select("line", Absorbed="description", Date="date", Account="account", Amount="amount")
+
+
+def _show_late_changes(changes: pl.DataFrame) -> pl.DataFrame:
+    verb = pl.when(change="added").then(pl.lit("Added to")).otherwise(pl.lit("Removed from"))
+    return changes.select(
+        "line",
+        pl.format("{} the {}", verb, "side").alias("Changed after a close"),
+        Date="date",
+        Id=format_as_text("id", changes.schema["id"]),
+        Reference="reference",
+        Amount="amount",
     )
 
 
 def name_line(line: Mapping[str, Any]) -> str:
     """Name an account by its scope and currency, as in "Main, EUR"."""
-    scope = [
-        f"no {name[3:]}" if value is None else str(value) for name, value in line.items() if name.startswith("by ")
-    ]
+    scope = [f"no {name[3:]}" if value is None else value for name, value in line.items() if name.startswith("by ")]
     return ", ".join(filter(None, [*scope, line["currency"]])) or "All rows"
 
 
@@ -139,13 +172,10 @@ def _find_doubts(statement: Statement) -> Iterator[str]:
         openings = tables.opening_balances(side)
         accounts = openings.drop_nulls("account").group_by(statement.labels).agg(col("account").n_unique())
         if openings.is_empty():
-            yield (
-                f"The {_SIDE_NAMES[side]} side has no opening balance, so its balance is only the sum of its rows. "
-                f"Give the {side} an opening_balance."
-            )
+            yield f"The {side} has no opening_balance, so its balance is only the sum of its rows."
         elif (accounts["account"] > 1).any():
             yield f'The {side} has several accounts that are added together here. Keep them apart with by = "account".'
-    for line in statement.figures.filter(col("unexplained") != 0).iter_rows(named=True):
+    for line in statement.spell_labels(statement.figures).filter(col("unexplained") != 0).iter_rows(named=True):
         yield f"{name_line(line)}: {format_value(line['unexplained'])} is unexplained."
 
 

@@ -34,6 +34,7 @@ RULE_WORDS = {  # These are the names that recon gives. A user's own names are s
     "named_sum": "Parts, by a name",
     "unnamed_sum": "Parts, by amount and date",
     "manual": "By hand",
+    "booked_difference": "Difference booked",
 }
 ACTION_WORDS = {
     "match": "Matched by hand",
@@ -41,6 +42,8 @@ ACTION_WORDS = {
     "write_off": "Written off",
     "accept": "Accepted",
     "reopen": "Reopened",
+    "close": "Period closed",
+    "reopen_period": "Period reopened",
     "assign": "Assigned",
     "note": "Noted",
 }

@@ -21,6 +21,7 @@ from datetime import date
 import polars as pl
 from polars import col
 
+from recon.column_text import format_as_text
 from recon.engine.differences import signed_amount
 from recon.parallel import cached
 from recon.results.controls import list_closing_balances
@@ -73,6 +74,10 @@ class Statement:
         books = col("source_balance") + col("unbooked") + col("absorbed")
         lines = lines.with_columns(unexplained=col("target_balance") + only_source - books)
         return lines.select(*self.labels, col(FIGURES).cast(money(self.tables.scale))).sort(self.labels)
+
+    def spell_labels(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Turn the labels of some lines into text, whatever the dtypes of the scopes."""
+        return rows.with_columns(format_as_text(name, rows.schema[name]) for name in self.labels)
 
     def items(self) -> pl.LazyFrame:
         """Return the reconciling items, each with the figure that it counts in as `item`."""
@@ -196,7 +201,7 @@ def _differs() -> pl.Expr:
 def _parse_scope(texts: pl.Series, known: pl.Series) -> pl.Series:
     """Turn a scope's values, which stated balances hold as text, back into those of the tables."""
     values = known.drop_nulls().unique()
-    spelt = pl.DataFrame({"text": values.cast(pl.String), "value": values})
+    spelt = values.to_frame("value").with_columns(text=format_as_text("value", values.dtype))
     found = texts.to_frame("text").join(spelt, on="text", how="left", maintain_order="left")["value"]
     can_be_cast = values.dtype.is_numeric() or values.dtype in (pl.String, pl.Date, pl.Categorical)
     return (found.fill_null(texts.cast(values.dtype, strict=False)) if can_be_cast else found).alias(texts.name)

@@ -13,6 +13,7 @@ from datetime import date, timedelta
 import polars as pl
 from polars import col
 
+from recon.column_text import format_as_text
 from recon.engine.differences import signed_amount
 from recon.results.balances import GROUP, Statement
 from recon.results.periods import find_period_before
@@ -28,8 +29,8 @@ _MAX_REFERENCES = 3
 def build_journal(tables: Tables, through: date, bank_account: str | None = None) -> pl.DataFrame:
     """Return two lines for each entry: one on the account that takes the difference, and one on the bank's."""
     statement = Statement.of(tables, through)
-    entries = list_entries(statement, tables)
-    scopes = [col(name).cast(pl.String) for name in statement.labels[:-1]]
+    entries = statement.spell_labels(list_entries(statement, tables))
+    scopes = statement.labels[:-1]
     scope = pl.concat_str(scopes, separator=" ", ignore_nulls=True).replace("", None) if scopes else pl.lit(None)
     number = pl.coalesce(pl.format("M{}", "match_id"), pl.format("C{}", "case_id"))
     entries = entries.with_row_index("entry", 1).with_columns(
@@ -71,7 +72,7 @@ def list_absorbed(statement: Statement) -> pl.DataFrame:
         col("date", "rule").first(),
         amount=signed_amount().sum(),
         references=references,
-        rows=pl.struct("side", "row", col("id").cast(pl.String)),
+        rows=pl.struct("side", "row", format_as_text("id", rows.schema["id"])),
     ).filter(col("amount") != 0)
 
     tables, decisions = statement.tables, statement.tables.decisions

@@ -127,9 +127,10 @@ def _list_openings(state: StoreState, side: Side, through: date) -> set[tuple[An
 
 def describe_late_changes(changes: pl.DataFrame, through: date) -> str:
     """Count the rows of `find_late_changes`, and say what has happened to the first."""
-    first = changes.row(0, named=True)
+    first = changes.select("side", "row", col("id").cast(pl.String)).row(0, named=True)
     story = {"removed": "was not there", "added": "is gone"}
-    for line in changes.filter(side=first["side"], row=first["row"]).iter_rows(named=True):
+    own = changes.filter(side=first["side"], row=first["row"])
+    for line in own.select("change", "amount", "currency", "reference", col("date").cast(pl.String)).to_dicts():
         verb, amount = ("was", -line["amount"]) if line["change"] == "removed" else ("is now", line["amount"])
         words = [verb, format_value(amount), line["currency"], f"on {line['date']}"]
         story[line["change"]] = " ".join(filter(None, [*words, line["reference"] and f"({line['reference']})"]))
@@ -211,8 +212,8 @@ def _read_standing_closes(state: StoreState) -> list[Entry]:
 
 
 def _spell_balances(tables: StoreTables, through: date) -> list[dict[str, str | None]]:
-    lines = Statement(tables, through).figures.iter_rows(named=True)
-    return [{name: None if value is None else str(value) for name, value in line.items()} for line in lines]
+    statement = Statement(tables, through)
+    return statement.spell_labels(statement.figures).cast(pl.String).to_dicts()
 
 
 def _list_files(state: StoreState) -> list[list[object]]:
