@@ -9,6 +9,7 @@ from polars import col
 from recon.api import journal, open_tables
 from recon.cli.output import EXIT_DONE
 from recon.cli.store_commands import add_leg_flag, add_store_argument, locate_leg, open_one_store
+from recon.column_text import format_dates
 from recon.display import escape_controls, format_count, format_table
 from recon.errors import ReconError
 from recon.paths import is_url, to_path
@@ -80,7 +81,7 @@ def _prepare_for_csv(lines: pl.DataFrame) -> pl.DataFrame:
     in_cents = lines.with_columns(money.cast(pl.Decimal(38, 2)))
     if (in_cents["amount"] == lines["amount"]).all():
         lines = in_cents
-    return lines.with_columns(col(pl.String).str.replace(r"^[=+\-@\t\r]", "'$0"))
+    return lines.with_columns(col(pl.String).str.replace(r"^[=+\-@\t\r]", "'$0"), date=format_dates(col("date")))
 
 
 def add_close_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from recon.column_text import format_as_text
 from recon.reports.overview import Overview
 from recon.reports.page_sections import Table
 from recon.reports.page_text import clip
@@ -26,5 +27,5 @@ def gather_statement(overview: Overview, notes: list[str]) -> dict[str, object] 
 
 def _tabulate(rows: pl.DataFrame) -> Table:
     """A day is given as text, since Python's calendar may not have it."""
-    texts = [clip(pl.col(name).cast(pl.String)) for name, dtype in rows.schema.items() if not dtype.is_decimal()]
+    texts = [clip(format_as_text(name, dtype)) for name, dtype in rows.schema.items() if not dtype.is_decimal()]
     return Table.of(rows.with_columns(texts), ["Date"])

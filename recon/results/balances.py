@@ -171,18 +171,19 @@ class Statement:
         A balance that was given without a currency or a scope belongs to the only line that fits it. Where several
         do, it keeps a line of its own, since no account may be given another's money.
         """
-        labels = self.labels
-        typed = [_parse_scope(balances[name], self._moved[name]) for name in labels]
-        balances = balances.with_columns(typed).select(*labels, "date", "amount").with_row_index("number")
-        vague = balances.filter(pl.any_horizontal(col(labels).is_null()))
-        fits = pl.all_horizontal(col(name).is_null() | (col(name) == col(f"{name} of line")) for name in labels)
-        placed = [balances.join(vague, on="number", how="anti")]
-        for lines in (moved, self._moved):  # The side's own lines come first. It may have no rows yet.
-            pairs = vague.join(lines.select(labels).unique(), how="cross", suffix=" of line").filter(fits)
-            only = pairs.filter(pl.len().over("number") == 1)
-            placed.append(only.with_columns(col(f"{it} of line").alias(it) for it in labels).select(vague.columns))
-            vague = vague.join(only, on="number", how="anti")
-        return pl.concat([*placed, vague])
+        typed = [_parse_scope(balances[name], self._moved[name]) for name in self.labels]
+        balances = balances.with_columns(typed).select(*self.labels, "date", "amount")
+        placed = [balances.clear()]
+        for _, alike in balances.group_by(col(self.labels).is_null().name.prefix("lacks ")):
+            given = [name for name in self.labels if not alike[name].has_nulls()]
+            rest = alike.select(*given, "date", "amount", any_line=True)
+            for lines in (moved, self._moved):  # The side's own lines come first. It may have no rows yet.
+                same = [*given, "any_line"]
+                only = lines.select(*self.labels, any_line=True).unique().filter(pl.len().over(same) == 1)
+                placed.append(rest.join(only, on=same))
+                rest = rest.join(only, on=same, how="anti")
+            placed.append(rest)
+        return pl.concat(placed, how="diagonal").select(balances.columns)
 
     def _select_matched(self, legs: pl.LazyFrame) -> pl.LazyFrame:
         return self.select_columns(legs, *_ROW, "match_id", "rule", pl.lit("matched").alias("status"))

@@ -7,7 +7,7 @@ match that balances. It must be unmatched, have exactly the amount and the scope
 | ---------------------------------------- | --------------------------------------------------------------------- |
 | Any match or write-off                   | The entry's reference, such as RECON-C15, as its own or in its text   |
 | A write-off, or a match that is fixed    | The key of one of its rows                                            |
-| A write-off of a row without a key       | No key either, and the same description                               |
+| A write-off of a row without a key       | No key either, and the same description or day                        |
 """
 
 from collections import Counter
@@ -64,22 +64,22 @@ def _describe(rows: pl.DataFrame) -> pl.Expr:
     return col("description").cast(pl.String) if "description" in rows else pl.lit(None, pl.String)
 
 
-def _name_by_content(rows: pl.DataFrame) -> pl.Expr:
+def _name_by_content(rows: pl.DataFrame) -> list[pl.Expr]:
+    """Return a row's key or else its text and its day, each spelt so that it cannot be taken for another kind."""
     text = _describe(rows).str.strip_chars().str.to_lowercase().replace("", None)
-    return pl.coalesce("key " + col("key"), "text " + text).alias(_NAME)
+    day = pl.when(col("key").is_null()).then("on " + col("date").to_physical().cast(pl.String))
+    return [pl.coalesce("key " + col("key"), "described " + text), day]
 
 
 def _name_candidates(candidates: pl.DataFrame) -> pl.DataFrame:
-    """Say by what each row names a difference: the entry that it cites, as `M12` or `C15`, or else its content."""
-    cited = pl.concat_str("reference", _describe(candidates), separator=" ", ignore_nulls=True).str.extract_groups(
-        CITATION
-    )
+    """List by what each row names a difference: the entry that it cites, as `M12` or `C15`, or else its content."""
+    text = pl.concat_str("reference", _describe(candidates), separator=" ", ignore_nulls=True)
+    cited = text.str.extract_groups(CITATION)
     kind, number = cited.struct[0].str.to_uppercase(), cited.struct[1].cast(pl.Int64)
-    return candidates.select(
-        "row",
-        pl.coalesce(kind + number.cast(pl.String), _name_by_content(candidates)).alias(_NAME),
-        recon_cited_match=pl.when(kind == "M").then(number),
-    )
+    names = [kind + number.cast(pl.String), *(pl.when(kind.is_null()).then(it) for it in _name_by_content(candidates))]
+    cited_match = pl.when(kind == "M").then(number)
+    named = pl.concat(candidates.select("row", it.alias(_NAME), recon_cited_match=cited_match) for it in names)
+    return named.drop_nulls(_NAME)
 
 
 def _find_groups(state: StoreState, candidates: pl.DataFrame, names: pl.DataFrame) -> BySide:
@@ -114,7 +114,7 @@ def _pair(state: StoreState, groups: BySide, candidates: pl.DataFrame) -> pl.Dat
             amount,
             "date",
             side=pl.lit(side, SIDE),
-            recon_names=pl.concat_list(cited, pl.when(is_fixed).then(_name_by_content(it))),
+            recon_names=pl.concat_list(cited, *(pl.when(is_fixed).then(name) for name in _name_by_content(it))),
         )
         for side, it in groups.items()
     )
@@ -131,7 +131,8 @@ def _pair(state: StoreState, groups: BySide, candidates: pl.DataFrame) -> pl.Dat
         .with_columns(turn)
         .join(wanted.with_columns(turn), on=[*same, "recon_turn"], nulls_equal=True)
     )
-    pairs = pairs.sort(_NAME, "row").unique([_NUMBER, "currency"], keep="first")  # A citation sorts before any content.
+    pairs = pairs.sort(_NAME, "row")  # A citation comes first, and a day last.
+    pairs = pairs.filter(col("row").is_first_distinct()).unique([_NUMBER, "currency"], keep="first")
     return pairs.filter(pl.len().over(_NUMBER) == col("recon_currencies")).select("row", _NUMBER)
 
 

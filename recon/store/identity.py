@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 from polars import col
 
+from recon.column_text import format_dates
 from recon.feeds.reader import FILTERED, FeedRows
 from recon.schema import Side, as_money
 from recon.store.metadata import Metadata
@@ -53,7 +54,7 @@ def spell_id(rows: pl.DataFrame, scale: int) -> pl.Expr:
     texts = [
         col(name).cast(pl.String).str.strip_chars() for name in ("reference", "description", "value") if name in rows
     ]
-    fields = (it.cast(pl.String) for it in (col("date"), as_money(col("amount"), scale), col("currency")))
+    fields = (it.cast(pl.String) for it in (format_dates(col("date")), as_money(col("amount"), scale), col("currency")))
     return (
         pl.concat_str(*fields, *texts, separator=" ", ignore_nulls=True)
         .str.replace_all("|", "/", literal=True)

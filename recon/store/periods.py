@@ -17,6 +17,7 @@ from typing import Any
 import polars as pl
 from polars import col
 
+from recon.column_text import format_as_text, format_dates
 from recon.display import format_count, format_value
 from recon.errors import ReconError
 from recon.options import validate_options
@@ -127,10 +128,10 @@ def _list_openings(state: StoreState, side: Side, through: date) -> set[tuple[An
 
 def describe_late_changes(changes: pl.DataFrame, through: date) -> str:
     """Count the rows of `find_late_changes`, and say what has happened to the first."""
-    first = changes.select("side", "row", col("id").cast(pl.String)).row(0, named=True)
+    first = changes.select("side", "row", format_as_text("id", changes.schema["id"])).row(0, named=True)
     story = {"removed": "was not there", "added": "is gone"}
     own = changes.filter(side=first["side"], row=first["row"])
-    for line in own.select("change", "amount", "currency", "reference", col("date").cast(pl.String)).to_dicts():
+    for line in own.select("change", "amount", "currency", "reference", date=format_dates(col("date"))).to_dicts():
         verb, amount = ("was", -line["amount"]) if line["change"] == "removed" else ("is now", line["amount"])
         words = [verb, format_value(amount), line["currency"], f"on {line['date']}"]
         story[line["change"]] = " ".join(filter(None, [*words, line["reference"] and f"({line['reference']})"]))

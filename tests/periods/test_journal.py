@@ -69,13 +69,13 @@ def test_a_booking_needs_the_amount_and_the_scope(tmp_path):
 
 def test_a_booking_may_name_its_entry_in_its_text(tmp_path):
     store, rules = recon.Store(tmp_path), [recon.Pair()]
-    bank = ledger("B1 _ -5 1", "B2 _ -6 1", "B3 _ -7 1", description=["Fee", "Charge", "Interest"])
+    bank = ledger("B1 _ -5 1", "B2 _ -6 1", "B3 _ -7 1", "B4 _ -8 1", description=["Fee", "Charge", "Interest", "Levy"])
     night(store, 31, ledger("L1 A 1 1", description=["Sale"]), bank, rules=rules)
     cases = exceptions(store, "case_id")
     store.decide([recon.Decision(action="write_off", case_id=cases[id], why="Fee") for id in bank["id"]])
-    texts = [f"Per recon-c{cases['B1']}", "CHARGE", "Postage"]
-    night(store, 40, ledger("J1 JE-1 -5 33", "J2 _ -6 33", "J3 _ -7 33", description=texts), rules=rules)
-    assert set(matches(store)) == {"B1+J1", "B2+J2"}
+    texts = [f"Per recon-c{cases['B1']}", "CHARGE", "Postage", "Tax"]
+    night(store, 40, ledger("J1 JE-1 -5 33", "J2 _ -6 33", "J3 _ -7 33", "J4 _ -8 1", description=texts), rules=rules)
+    assert set(matches(store)) == {"B1+J1", "B2+J2", "B4+J4"}
 
 
 def test_no_entry_is_given_twice_and_one_that_is_taken_back_is_reversed(store):
