@@ -10,13 +10,12 @@ from polars import col
 
 from recon.column_text import format_as_text
 from recon.display import escape_controls, format_count, format_table, format_value
-from recon.errors import ReconError
 from recon.flows.route import Route
 from recon.flows.tables import FlowTables
 from recon.flows.wording import describe_place
-from recon.reports.explain import MAX_ITEMS, MAX_ROWS_PRINTED, Explanation, Item, explain
+from recon.reports.explain import MAX_ITEMS, MAX_ROWS_PRINTED, Explanation, Item, NothingFound, explain
 from recon.results.tables import Tables
-from recon.schema import ROW_TABLES
+from recon.schema import ROW_TABLES, SIDES
 
 _HELD_COLUMNS = ("id", "reference", "date", "amount", "currency")
 
@@ -79,17 +78,23 @@ def _find_in_legs(tables: FlowTables, sought: str | int) -> dict[str, Explanatio
     name, mark, number = str(sought).rpartition("#")
     if name in tables.legs:
         return {name: explain(tables.legs[name], mark + number)}
+    # Where one leg has the very reference or id, the others are not searched for amounts and names that are like it.
+    legs = {name: leg for name, leg in tables.legs.items() if _has_reference_or_id(leg, sought)} or tables.legs
     found, errors = {}, []
-    for name, leg in tables.legs.items():
+    for name, leg in legs.items():
         try:
             found[name] = explain(leg, sought)
-        except ReconError as error:
-            if not str(error).startswith("No row has"):
-                raise
+        except NothingFound as error:
             errors.append(error)
     if not found:
         raise max(errors, key=lambda error: len(str(error)))  # The longest names references that are like it.
     return found
+
+
+def _has_reference_or_id(tables: Tables, sought: str | int) -> bool:
+    text = str(sought).encode(errors="replace").decode()  # A shell can pass bytes that are no text.
+    keys = [tables.feed(side).make_keys(pl.Series([text]))[0] for side in SIDES]
+    return any(rows.height for rows in tables.lookup(list(filter(None, keys)), [text]).values())
 
 
 def _explain_rows(tables: Tables, rows: pl.Series) -> list[Explanation]:

@@ -22,7 +22,7 @@ from recon.reports.findings import Finding
 from recon.reports.overview import AGE_BANDS, band_ages
 from recon.reports.report import Report, check_report_path, write_report
 from recon.results.sinks import publish_together, translate_write_errors
-from recon.schema import SIDES
+from recon.schema import DECIDED, SIDES
 from recon.version import __version__
 
 MAX_CASES_ON_PAGE = 500
@@ -39,15 +39,16 @@ class _Figures:
     """All amounts are those of the first feed's rows."""
 
     stages: pl.DataFrame
-    ages: pl.DataFrame  # For each leg and currency, the money that is open or pending in each band of age.
+    ages: pl.DataFrame  # For each leg and currency, the undecided money in each band of age.
     cases: pl.DataFrame  # The open and pending cases that hold money up, the largest first.
     held: pl.DataFrame  # The rows of the trace that are in those cases, in the same order.
 
     @classmethod
     def gather(cls, tables: FlowTables) -> "_Figures":
-        held = tables.standing.filter(col("status").is_in(["open", "pending"])).collect()
+        standing = tables.standing.filter(~col("status").is_in(DECIDED)).collect()
+        held = standing.drop_nulls("case_id")
         in_order = col("stopped_at").cast(pl.Enum(tables.route.legs))
-        ages = held.group_by("stopped_at", "currency").agg(
+        ages = standing.group_by("stopped_at", "currency").agg(
             col("amount").filter(band_ages(col("days")) == band).sum().alias(band) for band in AGE_BANDS
         )
         cases = held.group_by(_CASE).agg(

@@ -1,5 +1,6 @@
 """Writes a flow's output: a folder of tables for each leg, and the trace beside them."""
 
+import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,6 +13,7 @@ import polars as pl
 from recon.errors import LIBRARY_ERRORS, ReconError, first_line
 from recon.flows.route import Route
 from recon.flows.tables import AS_OF_KEY, ROUTE_KEY, TRACE_FILE, FlowTables
+from recon.parallel import parallel_map
 from recon.paths import check_apart, hide_secrets, is_url, redact_url
 from recon.results.exports import Export
 from recon.results.parquet import TABLE_KEY, write_parquet
@@ -53,8 +55,7 @@ class FlowSink:
 
             def write(tables: FlowTables) -> None:
                 steps = [partial(write_leg, tables.legs[name]) for name, write_leg in writers.items()]
-                for step in [*steps, partial(self._write_trace, tables, destination)]:
-                    step()
+                parallel_map(operator.call, [*steps, partial(self._write_trace, tables, destination)])
 
             yield write
             self._remove_trace()

@@ -55,16 +55,23 @@ class _StopsByNumber:
     def __init__(self, default: int) -> None:
         self._default, self._stops = default, np.full(1, _UNSET, np.int32)  # The last entry is never set.
 
-    def add(self, numbers: Numbers, stops: Numbers | int) -> None:
-        missing = int(numbers.max(initial=-1)) + 2 - len(self._stops)
-        if missing > 0:
-            self._stops = np.pad(self._stops, (0, max(missing, len(self._stops) // 4)), constant_values=_UNSET)
-        np.minimum.at(self._stops, numbers, np.asarray(stops, np.int32))
+    def set(self, numbers: Numbers, stops: Numbers | int) -> None:
+        self._make_room(numbers)
+        self._stops[numbers] = stops
+
+    def keep_earliest(self, numbers: Numbers, stops: Numbers) -> None:
+        self._make_room(numbers)
+        np.minimum.at(self._stops, numbers, stops)
 
     def get(self, numbers: Numbers) -> Numbers:
         stops = self._stops.take(numbers, mode="clip")
         stops[stops == _UNSET] = self._default
         return stops
+
+    def _make_room(self, numbers: Numbers) -> None:
+        missing = int(numbers.max(initial=-1)) + 2 - len(self._stops)
+        if missing > 0:
+            self._stops = np.pad(self._stops, (0, max(missing, len(self._stops) // 4)), constant_values=_UNSET)
 
 
 def build_trace(route: Route, legs: Sequence[Tables], links: Sequence[Link]) -> pl.LazyFrame:
@@ -79,14 +86,16 @@ def build_trace(route: Route, legs: Sequence[Tables], links: Sequence[Link]) -> 
         if by_row is not None:
             by_row = _carry_back(by_row, links[number], filtered=firsts[number + 2] - 1)
         for rows in tables.evaluate(_select_matched(tables, "target")):
-            onward = arrived if by_row is None else by_row.get(rows["row"].to_numpy())
-            by_match.add(rows["match_id"].to_numpy(), onward)
+            if by_row is None:
+                by_match.set(rows["match_id"].to_numpy(), arrived)
+            else:
+                by_match.keep_earliest(rows["match_id"].to_numpy(), by_row.get(rows["row"].to_numpy()))
 
         by_row = _StopsByNumber(default=firsts[number + 1] - 1)  # A row that the leg lacks was filtered out.
-        by_row.add(unmatched[number]["row"].to_numpy(), np.arange(firsts[number], firsts[number + 1] - 1))
+        by_row.set(unmatched[number]["row"].to_numpy(), np.arange(firsts[number], firsts[number + 1] - 1))
         if number:
             for rows in tables.evaluate(_select_matched(tables, "source")):
-                by_row.add(rows["row"].to_numpy(), by_match.get(rows["match_id"].to_numpy()))
+                by_row.set(rows["row"].to_numpy(), by_match.get(rows["match_id"].to_numpy()))
 
     assert by_row is not None
     parts = [("exceptions", "row", by_row), ("rejected", "row", by_row), ("matches", "match_id", by_match)]
@@ -135,7 +144,7 @@ def _carry_back(by_row: _StopsByNumber, link: Link, filtered: int) -> _StopsByNu
     if link.pairs is None:
         return by_row
     carried = _StopsByNumber(default=filtered)
-    carried.add(link.pairs["earlier"].to_numpy(), by_row.get(link.pairs["later"].to_numpy()))
+    carried.set(link.pairs["earlier"].to_numpy(), by_row.get(link.pairs["later"].to_numpy()))
     return carried
 
 

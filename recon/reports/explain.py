@@ -35,6 +35,10 @@ _SAID_ELSEWHERE = {"key", "match_id", "rule", "case_id", "case_type", "counterpa
 _SAID_ELSEWHERE |= set(WEIGHTS)
 
 
+class NothingFound(ReconError):
+    """No row has what was sought."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Item:
     """What became of one match, one case, or some rejected rows."""
@@ -126,7 +130,7 @@ def _find_rows(tables: Tables, text: str) -> RowsByTable:
     if _is_empty(found):
         found = _find_by_amount_or_name(tables, text.strip())
     if _is_empty(found):
-        raise ReconError(
+        raise NothingFound(
             f"No row has the reference or id {text!r}, nor such an amount or name.{_suggest_references(tables, keys)}"
         )
     return found

@@ -123,7 +123,7 @@ def test_a_kill_at_any_step_leaves_all_legs_at_one_run(tmp_path):
             record = again.run("2026-04-01")
             assert (places(again.store.trace), len({leg.run for leg in record.legs.values()})) == (after, 1)
         endings.append(ending)
-    assert endings.count(("killed", "killed")) >= 10  # Among these, the first leg had made all of its writes.
+    assert endings.count(("killed", "killed")) >= 10  # In some of these, the first leg had made all of its writes.
     assert ("done", "killed") not in endings
 
 

@@ -153,7 +153,7 @@ def test_the_worked_example(tmp_path):
     book = openpyxl.load_workbook(recon.report(job, tmp_path / "report.xlsx").path)
     assert list(book["Ageing"].values)[1:] == [
         ("captured", "EUR", 42.5, 0, 0, 0, 0),
-        ("paid_out", "EUR", 0, 120, 0, 0, 0),
+        ("paid_out", "EUR", 180, 120, 0, 0, 0),
     ]
 
     explained = recon.explain(job, "ord 1004")
@@ -164,6 +164,12 @@ def test_the_worked_example(tmp_path):
     assert "Case 8 holds up 3 rows of ledger, for 120.00 EUR." in str(explained)
     with pytest.raises(ReconError, match="No row has the reference or id 'ORD-9'"):
         recon.explain(job, "ORD-9")
+
+
+def test_explaining_an_order_leaves_out_payouts_that_only_look_like_it():
+    credits = ledger("b1 P1 10 0", "b2 P9 1001 0")
+    result = recon.follow(make_flow(ledger("o 1001 10 0"), settlement("c 1001 10 0 P1"), credits))
+    assert [item.kind for item in recon.explain(result, "1001").legs["paid_out"].accounts] == ["match"]
 
 
 def test_users_text_stays_text_in_the_page(tmp_path):
