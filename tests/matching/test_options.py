@@ -14,7 +14,7 @@ from recon import Calendar, Fee, Group, Key, Pair, Reversal, Series, Similar, Su
 from recon.matching.presets import RULE_KINDS, rules_from, rules_from_tables, rules_to_tables, rules_without_rates
 from tests.ledgers import ledger, matches
 
-EVERY_RULE = {"name": None, "days": 0, "calendar": None, "on": None, "link": False, "where": None}
+EVERY_RULE = {"name": None, "days": 0, "calendar": None, "on": None, "link": False, "where": None, "account": None}
 AMOUNTS = {"tolerance": None, "percent": None, "fee": None, "rates": None}
 RATES = [{"base": "EUR", "quote": "USD", "rate": "2", "date": "2026-03-01"}]
 
