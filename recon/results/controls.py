@@ -75,7 +75,9 @@ def balances_to_json(balances: Mapping[Side, pl.DataFrame | None]) -> str:
 
 
 def balances_from_json(text: str, side: Side, columns: Dtypes) -> pl.DataFrame:
-    return pl.DataFrame(json.loads(text).get(side, []), dict.fromkeys(columns, pl.String)).cast(pl.Schema(columns))
+    texts = pl.DataFrame(json.loads(text).get(side, []), dict.fromkeys(columns, pl.String))
+    days = [name for name, dtype in columns.items() if dtype == pl.Date]
+    return texts.with_columns(col(days).str.to_date("%Y-%m-%d")).cast(pl.Schema(columns))
 
 
 def _list_given(balances: pl.DataFrame) -> list[Statement]:
