@@ -120,6 +120,11 @@ class Flow:
         for name in self.feeds:
             if name not in visited:
                 raise ReconError(f"No leg uses the feed {name!r}. Add a leg for it, or take it out.")
+            if name in visited[1:-1] and self.feeds[name].has_parts:
+                raise ReconError(
+                    f"The feed {name!r} lies between two legs, so it cannot be several feeds. Only the first and "
+                    "the last can. Give its files one layout, or give each layout a flow of its own."
+                )
             if visited.count(name) > 1:
                 raise ReconError(f"The legs come to the feed {name!r} twice. Declare it again under another name.")
 
@@ -139,6 +144,8 @@ def naming_leg(name: str) -> Iterator[None]:
 
 def _override(feed: Feed, options: Mapping[str, Any]) -> Feed:
     """An option also displaces those that it stands in for, as `amount` does the feed's `credit` and `debit`."""
+    if feed.has_parts:
+        return Feed([_override(part, options) for part in feed.parts])
     displaced = {
         "amount": ("credit", "debit"),
         "credit": ("amount",),

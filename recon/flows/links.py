@@ -79,7 +79,8 @@ def add_line_key(sides: Sequence[Feed], settings: Sequence[Settings]) -> list[Fe
         fields = ["reference", "date", *feed.amount_fields]
         fields += [name for name in ("id", "currency") if is_given(feed.column_for(name))]
         columns += make_read_options(feed, None).columns_of(*fields)
-        for scope in (options.extra_columns(side)[name] for name in options.by if name != "currency"):
+        scopes = [name for name in options.by if name not in ("currency", *(feed.scope or ()))]
+        for scope in (options.extra_columns(side)[name] for name in scopes):
             columns += [scope] if isinstance(scope, str) else scope.meta.root_names()
     key = _join_as_text(list(dict.fromkeys(columns)))
     kept = [{name.removeprefix(KEPT): it for name, it in feed.kept_columns.items()} for feed in sides]

@@ -6,7 +6,7 @@ from typing import Any
 from recon.errors import ReconError
 from recon.flows.flow import Flow, FlowLeg
 from recon.jobs.flow_job import FlowJob
-from recon.jobs.job_file import RUN_KEYS, SETTINGS_KEYS, build_feed, build_rules, build_run_options, turn_off
+from recon.jobs.job_file import RUN_KEYS, SETTINGS_KEYS, build_rules, build_run_options, build_side, turn_off
 from recon.options import check_keys
 from recon.schema import SIDES
 
@@ -22,13 +22,13 @@ def build_flow_job(table: dict[str, Any], home: Path, name: str) -> FlowJob:
         raise ReconError("a job has either [source] and [target], or [feeds.NAME] and [[legs]], but not both.")
     check_keys(table, ("feeds", "legs", *_LEG_KEYS, *RUN_KEYS), "the top level")
     feeds, legs = table.get("feeds"), table.get("legs")
-    if not isinstance(feeds, dict) or not feeds or not all(isinstance(it, dict) for it in feeds.values()):
+    if not isinstance(feeds, dict) or not feeds or not all(isinstance(it, dict | list) for it in feeds.values()):
         raise ReconError("a job with legs needs a table for each feed, such as [feeds.ledger].")
     if not isinstance(legs, list) or not legs or not all(isinstance(it, dict) for it in legs):
         raise ReconError("a job with feeds needs a table [[legs]], in double brackets, for each leg.")
     shared = {key: table[key] for key in _LEG_KEYS if key in table}
     flow = Flow(
-        {feed: build_feed(options, f"[feeds.{feed}]", home) for feed, options in feeds.items()},
+        {feed: build_side(options, f"feeds.{feed}", home) for feed, options in feeds.items()},
         [_build_leg(shared | leg, f"[[legs]] number {number}", home) for number, leg in enumerate(legs, 1)],
     )
     watermarks = {feed: options["watermark"] for feed, options in feeds.items() if "watermark" in options}

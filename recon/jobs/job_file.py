@@ -150,7 +150,7 @@ def build_job_options(table: dict[str, Any], home: Path) -> dict[str, Any]:
     for side in SIDES:
         if not isinstance(table.get(side), dict | list):
             raise ReconError(f"the table [{side}] is missing.")
-    feeds: dict[str, Feed] = {side: _build_side(table[side], side, home) for side in SIDES}
+    feeds: dict[str, Feed] = {side: build_side(table[side], side, home) for side in SIDES}
     watermarks = {side: table[side]["watermark"] for side in SIDES if "watermark" in table[side]}
     options = build_run_options(table, home, watermarks)
     rules = build_rules(table.get("rules"), home)
@@ -188,7 +188,7 @@ def turn_off(options: Mapping[str, Any]) -> dict[str, Any]:
     return {key: None if value is False and key in _CAN_BE_OFF else value for key, value in options.items()}
 
 
-def _build_side(tables: dict[str, Any] | list[Any], side: Side, home: Path) -> Feed:
+def build_side(tables: dict[str, Any] | list[Any], side: str, home: Path) -> Feed:
     """A side is one table, `[target]`, or one for each of its feeds, `[[target]]`."""
     if isinstance(tables, dict):
         return build_feed(tables, f"[{side}]", home)

@@ -201,6 +201,16 @@ def test_options_at_the_top_hold_for_each_leg_that_lacks_its_own(tmp_path):
     assert flow.sides[0][1].id is None
 
 
+def test_the_last_feed_may_be_several_of_different_layouts(tmp_path):
+    deliver(tmp_path, ledger=ORDERS, processor=CHARGES, bank=CREDITS.rename({"reference": "text"}))
+    ledger("b2 P2 25 2").rename({"reference": "text", "amount": "sum"}).write_csv(tmp_path / "other.csv")
+    text = JOB.replace("[feeds.bank]", '[[feeds.bank]]\npath = "other.csv"\namount = "sum"\n[[feeds.bank]]')
+    text = text.replace('target = "bank"', 'target = { feed = "bank", reference = "text" }')
+    (tmp_path / "job.toml").write_text(text + '[output]\npath = "out"')
+    stages = recon.Job.load(tmp_path / "job.toml").run().stages
+    assert [(it["reached"], it["rows"]) for it in stages] == [("ledger", 1), ("bank", 4)]
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -216,6 +226,7 @@ def test_options_at_the_top_hold_for_each_leg_that_lacks_its_own(tmp_path):
         ('reference = "payout"', 'sheet = "Payouts"', "is read once, so its legs cannot differ in sheet"),
         ('reference = "payout"', 'reference = "batch"', "Leg 'paid_out': The source .* has no column 'batch'"),
         ('feed = "processor", reference = "payout"', "sign = -1", "source must be the name of a feed"),
+        ("[feeds.processor]", "[[feeds.processor]]", "lies between two legs, so it cannot be several feeds"),
         ("[feeds.bank]", "[target]", "but not both"),
     ],
 )
