@@ -59,7 +59,7 @@ def first_line(error: BaseException) -> str:
 
 def suggest_names(wrong: str, names: Iterable[str]) -> str:
     """Word a hint for a name that does not exist: the one most likely meant, and then all that there are."""
-    by_folded = {name.casefold(): name for name in names}
+    by_folded = {name.casefold(): name for name in names if not name.startswith("recon: ")}  # Those are its own.
     listed = [repr(name) for name in by_folded.values()]
     if len(listed) > _MAX_NAMES_LISTED:
         listed[_MAX_NAMES_LISTED:] = [f"and {len(listed) - _MAX_NAMES_LISTED} more"]

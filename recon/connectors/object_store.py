@@ -70,7 +70,10 @@ class Prefix:
             )
 
     def list_objects(self) -> list[StoredObject]:
-        """Return the objects in order of name. As on a disk, a name without a wildcard must exist."""
+        """Return the objects in order of name, with those that fit a glob but for their case.
+
+        As on a disk, a name without a wildcard must exist.
+        """
         parts = self._key.split("/")
         plain = next((number for number, part in enumerate(parts) if glob.escape(part) != part), None)
         with self.translate_errors():
@@ -81,13 +84,18 @@ class Prefix:
                     pass
             listed = [self._describe(it) for batch in self.client.list("/".join(parts[:plain])) for it in batch]
         if plain is not None:
-            patterns = {self.url, self.url.replace("**/", "")}  # As on a disk, ** may stand for no folder at all.
-            listed = [it for it in listed if any(covers(pattern, it.url) for pattern in patterns)]
+            listed = [it for it in listed if self.takes_in(it.url, ignore_case=True)]
         elif not listed and parts[-1]:
             raise ReconError(f"{redact_url(self.url)} does not exist. Check the path.")
         # A console marks a folder with an empty object of its name.
         folders = {it.url.rpartition("/")[0] for it in listed} | {self.url.rstrip("/")}
         return sorted((it for it in listed if it.size or it.url not in folders), key=lambda it: it.url)
+
+    def takes_in(self, url: str, ignore_case: bool = False) -> bool:
+        """Say whether an object that has been listed fits the glob, if there is one."""
+        fold = str.lower if ignore_case else str
+        patterns = {self.url, self.url.replace("**/", "")}  # As on a disk, ** may stand for no folder at all.
+        return glob.escape(self.url) == self.url or any(covers(fold(it), fold(url)) for it in patterns)
 
     @contextmanager
     def translate_errors(self) -> Iterator[None]:

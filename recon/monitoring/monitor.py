@@ -137,6 +137,16 @@ class RunMonitor:
             self.record.control_failure = failure
             self.alert("control", failure)
 
+    def check_copies(self) -> None:
+        """Alert where a copy of an old file disagrees with the store. Only a person knows whether it is meant."""
+        for side, feed in self.record.feeds.items():
+            if feed["files_copied"] and feed["rows_outdated"]:
+                self.alert(
+                    "copy",
+                    f"{feed['files_copied'][0]} is a copy of an earlier file of the {side}, so its versions of rows "
+                    "that have changed since were not taken. To go back to them, export them in a file that differs.",
+                )
+
     def check_withdrawals(self, done: Sequence[RunRecord]) -> None:
         """Alert for each side that has withdrawn an unusual share of its rows, as an export that broke off does."""
         for side, feed in self.record.feeds.items():

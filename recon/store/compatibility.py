@@ -14,7 +14,7 @@ from recon.feeds.feed import Feed
 from recon.feeds.reader import Reader
 from recon.monitoring.fingerprint import describe_option
 from recon.monitoring.record import RunRecord
-from recon.schema import OTHER_SIDE, SIDES, UNDECIDED, IfPresent, Side
+from recon.schema import OTHER_SIDE, SIDES, UNDECIDED, VALID, IfPresent, Side
 from recon.store.delivery import Delivery
 from recon.store.metadata import Metadata
 from recon.store.schema import FIELDS, STORED_TABLES
@@ -81,17 +81,17 @@ def has_new_columns(state: StoreState, settings: Settings, side: Side, feed: Fee
 
 
 def describe_unknown_columns(before: StoreState, after: StoreState, settings: Settings) -> Iterator[str]:
-    """Word an alert for each column that the rules have begun to need, and that some undecided rows lack."""
+    """Word an alert for each column that the rules have begun to need, and that some stored rows lack."""
     for side in SIDES:
         has_new_rules = not before.metadata.matches_like(after.metadata)
-        needed = settings.extra_columns(side) if has_new_rules and before.count_rows(side, UNDECIDED) else {}
+        needed = settings.extra_columns(side) if has_new_rules and before.count_rows(side, VALID) else {}
         for name in needed.keys() & after.schema.rows[side].keys() - _list_stored_columns(before, side):
             is_unknown = pl.selectors.by_name(name).is_null() & (pl.col("row") < before.metadata.next_row[side])
-            rows = after.read(side, UNDECIDED, is_unknown, ["row"]).height
+            rows = sum(after.scan(side, it).select(is_unknown.sum()).collect().item() for it in ("matched", *UNDECIDED))
             if rows:
                 yield (
-                    f"The rules now need {str(needed[name])!r}, and {rows:,} unmatched row(s) of the {side} have no "
-                    "value for it. If they should, deliver them again with that column."
+                    f"The rules now need {str(needed[name])!r}, and {rows:,} stored row(s) of the {side} have no "
+                    "value for it. If they should, deliver them again with that column, before any --rematch."
                 )
 
 

@@ -165,8 +165,9 @@ def _list_files(catalogue: Catalogue, feed: Feed) -> tuple[list[_Listed], list[s
     passed_over = []
     for location in list_locations(feed.data):
         if is_in_object_store(location):
-            for it in Prefix(location, feed.storage_options).list_objects():
-                if it.url == location or not is_passed_over(it.url, location):
+            prefix = Prefix(location, feed.storage_options)
+            for it in prefix.list_objects():
+                if it.url == location or (prefix.takes_in(it.url) and not is_passed_over(it.url, location)):
                     listed[it.url] = _Listed(it.url, it.url, Stamp(it.size, it.modified_ns, it.tag), it)
                 elif may_hold_rows(it.url):
                     passed_over.append(it.url)

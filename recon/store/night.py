@@ -208,6 +208,8 @@ def _describe_delivery(delivery: Delivery, rows: FeedRows) -> dict[str, object]:
     )
     described: dict[str, object] = {"files_read": len(inbox.changed), "skipped": skipped.to_dicts()}
     described["files_passed_over"] = list(inbox.passed_over[:MAX_LINES_LISTED])
+    copies = [file.label for file in inbox.changed if file.before is None and not file.is_new_export]
+    described["files_copied"] = copies[:MAX_LINES_LISTED]
     if delivery.database is not None:
         described["tied_out"] = delivery.cursor["tied_out"]
     return described

@@ -85,6 +85,7 @@ class IncrementalRun(NightOptions):
             if feed is not None and feed.debit_sign is None and not (self.feed_changed or feed.has_parts):
                 check_debits(side, monitor.record, done)
         monitor.check_controls(StoreTables(transaction.state).controls, StoreTables(transaction.before).controls)
+        monitor.check_copies()
         monitor.check_withdrawals(done)
         learnt = StoreTables(transaction.state).learnt
         monitor.check_exceptions(done, lambda day: count_grace_days(self.settings, day, learnt))

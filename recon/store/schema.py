@@ -83,7 +83,7 @@ class StoreSchema:
             ended = {"replaced_in": pl.Int64(), WITHDRAWN: pl.String(), VOIDED_BY: _ORIGIN}
             own = {**match, "case_id": pl.Int64(), **REJECTION, **ended}
         elif table == "unused":
-            return {"row": pl.Int64(), "id": self.rows[side]["id"], **PROVENANCE}
+            return {"row": pl.Int64(), "id": self.rows[side]["id"], **PROVENANCE, SINCE: pl.Int64()}
         elif table == "past":
             own = {name: dtype for status in CURRENT for name, dtype in self.columns(side, status).items()}
             own = {**own, PAST_STATUS: pl.String(), UNTIL: pl.Int64()}

@@ -17,7 +17,9 @@ from recon.schema import Side
 from recon.stages import timed_stage
 from recon.store.commit import Transaction
 from recon.store.delivery import Delivery
-from recon.store.schema import DIGEST
+from recon.store.index import LookupKeys
+from recon.store.ranges import Ranges
+from recon.store.schema import DIGEST, SINCE, WITHDRAWN
 from recon.store.state import StoreState
 from recon.store.totals import TIED_OUT
 
@@ -36,8 +38,8 @@ def is_due(delivery: Delivery, day: date) -> bool:
 def tie_out(transaction: Transaction, delivery: Delivery, take_in: Callable[[Delivery], None]) -> Delivery:
     """Take in any difference, once the delivery itself has been. Return the delivery with the result in its cursor.
 
-    First come the lines of just the buckets that differ. Where lines that share an id lie in several buckets, that may
-    not be enough, and all lines are read.
+    First come the lines of just the buckets that differ. Then come those that lost to a line which has now gone: an
+    older version of its row, or a rival for its id. Should that not be enough, all lines are read.
     """
     snapshot, side = delivery.database, delivery.side
     assert snapshot is not None
@@ -50,12 +52,17 @@ def tie_out(transaction: Transaction, delivery: Delivery, take_in: Callable[[Del
     def read_again(reader: Reader, covers: pl.Expr) -> None:
         take_in(dataclasses.replace(delivery, readers=[reader], covers=covers))
 
+    def read_buckets(buckets: pl.Series) -> None:
+        if len(buckets):
+            reader = delivery.readers[0].with_connector(snapshot.lines_in(buckets.to_list()))
+            read_again(reader, _bucket.is_in(buckets.implode()).fill_null(False))
+
     had_difference = find_own() != stated
     if had_difference and not snapshot.reads_all_lines:
         with timed_stage("tie out"):
             buckets = _find_differing_buckets(transaction.state, side, snapshot)
-        covers = _bucket.is_in(buckets.implode()).fill_null(False)
-        read_again(delivery.readers[0].with_connector(snapshot.lines_in(buckets.to_list())), covers)
+        read_buckets(buckets)
+        read_buckets(_find_buckets_of_rivals(transaction.state, side))
         if find_own() != stated:
             read_again(delivery.readers[0].with_connector(snapshot.all_lines()), col(DIGEST).is_not_null())
 
@@ -75,3 +82,11 @@ def sum_digests(state: StoreState, side: Side) -> pl.DataFrame:
 def _find_differing_buckets(state: StoreState, side: Side, snapshot: Snapshot) -> pl.Series:
     both = pl.concat([snapshot.checksum_buckets(), sum_digests(state, side)])
     return both.unique(keep="none")["bucket"].unique().sort()
+
+
+def _find_buckets_of_rivals(state: StoreState, side: Side) -> pl.Series:
+    """Return the buckets of the rejected and unused lines that share an id with one that this run has found gone."""
+    has_gone = col(WITHDRAWN).is_not_null() | col("reason").is_not_null()
+    gone = state.search(side, ["replaced"], has_gone, (SINCE, Ranges.of([state.metadata.commit])))
+    rivals = state.find(side, ["rejected", "unused"], LookupKeys(gone["id"]))
+    return rivals.select(_bucket.drop_nulls().unique()).to_series()

@@ -152,24 +152,25 @@ class Judge:
         by_age = versions.fill_null(-(2**63))
         is_behind &= ~_is_other_payment(lines, lambda name: col(name).max_by(by_age).over(self.same_row))
         is_behind |= (_version < _known_version).fill_null(False) & ~col("recon_is_reused")
-        superseded = self.delivery.inbox.changed if self.delivery.replaces in ("dates", "all") else ()
-        touched = [file.label for file in superseded if file.is_only_touched]
-        is_touched = col("origin").cast(pl.String).is_in(touched).fill_null(self.delivery.is_late)
-        has_come_back = (_version > _known_version).fill_null(False) | (known_state.eq_missing("missing") & ~is_touched)
+        was_missing = known_state.eq_missing("missing")
+        if self.delivery.replaces in ("dates", "all"):
+            was_missing &= self._is_fresh
+        has_come_back = (_version > _known_version).fill_null(False) | was_missing
         has_come_back |= (is_same_file | self._is_fresh) & ~is_stored.any().over(self.same_row)
         return is_behind | (was_replaced & ~is_stored & rejected_row.is_null() & ~has_come_back)
 
     @property
     def _is_fresh(self) -> pl.Expr:
         """Mark the lines that say how things are now, and are not old news delivered again."""
-        new_exports = [file.label for file in self.delivery.inbox.changed if file.is_new_export]
+        files, are_snapshots = self.delivery.inbox.changed, self.delivery.replaces in ("dates", "all")
+        new_exports = [it.label for it in files if it.is_new_export or (are_snapshots and not it.is_only_touched)]
         return col("origin").cast(pl.String).is_in(new_exports).fill_null(not self.delivery.is_late)
 
     def _find_voids(self, lines: pl.DataFrame) -> pl.DataFrame:
         """Mark, for each row, the filtered line that has the last word on it, and mark the row's other lines as old.
 
         That line has the row's reference or amount, since filters also keep out other accounts' rows with the same ids.
-        It is fresh, or in the row's own file, or in an edited one that comes later by name. And every line of the row
+        It is fresh, or in the row's own file, or in one that comes later by name. And every line of the row
         that passes the filter has an earlier watermark, or is in an earlier file.
         """
         if not lines.select(is_filtered.any()).item():
@@ -179,9 +180,9 @@ class Judge:
             delivered = col(name).filter(_is_readable).last().over(self.same_row)
             return (col(name) == pl.when(is_in_force).then(f"recon_known_{name}").otherwise(delivered)).fill_null(False)
 
-        origin, edited = col("origin").cast(pl.String), [it.label for it in self.delivery.inbox.changed if it.is_edited]
-        is_later_file = origin.is_in(edited) & (origin > col("recon_known_origin").cast(pl.String)).fill_null(True)
-        is_news = self._is_fresh | is_same_file | is_later_file.fill_null(False) | ~is_in_force
+        origin = col("origin").cast(pl.String)
+        is_later_file = origin.is_not_null() & (origin > col("recon_known_origin").cast(pl.String)).fill_null(True)
+        is_news = self._is_fresh | is_same_file | is_later_file | ~is_in_force
         is_news = pl.when(_version != _known_version).then(_version > _known_version).otherwise(is_news)
         counts = is_filtered
         if self.delivery.database is None:

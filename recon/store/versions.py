@@ -22,6 +22,7 @@ from recon.store.verdicts import (
     Judge,
     is_in_force,
     is_same_file,
+    is_stored,
     known_row,
     rejected_row,
     verdict,
@@ -47,7 +48,7 @@ class VersionDiff:
         leaving: The entries of replaced versions and withdrawn rows, which are still in their tables.
         keys: Further keys to look at again, such as those of rejected rows that came or went.
         held: Stored rows that the lines stand for: the line's `origin` and `date`, and the `row`. `is_payment` is false
-            where that is a rejected row.
+            where that is a rejected row, and `is_unchanged` is true where the line is the stored version.
     """
 
     side: Side
@@ -260,8 +261,10 @@ class _Outcome:
         rejections = lines.filter(verdict.is_in([*_REFUSED, "twice"])).with_columns(
             row=pl.coalesce(rejected_row, "row")
         )
-        parts = [payments.select(origin, "row", "date", is_payment=True)]
-        return pl.concat([*parts, rejections.select("origin", "row", "date", is_payment=False)]).drop_nulls("row")
+        parts = [payments.select(origin, "row", "date", is_payment=True, is_unchanged=is_stored)]
+        return pl.concat(
+            [*parts, rejections.select("origin", "row", "date", is_payment=False, is_unchanged=False)]
+        ).drop_nulls("row")
 
 
 def _find_witnesses(delivery: Delivery, known: pl.DataFrame, lines: pl.DataFrame) -> pl.DataFrame:

@@ -10,19 +10,19 @@ from polars import col
 
 from recon.paths import is_url
 from recon.schema import CURRENT, VALID
+from recon.store.changed_file import ChangedExport
 from recon.store.changeset import Changeset, DeliveredFile, Entries, refresh
 from recon.store.delivery import Delivery
 from recon.store.inbox import ChangedFile, read_delivered
 from recon.store.ranges import Ranges
 from recon.store.schema import DIGEST, PROVENANCE
+from recon.store.segments import to_days
 from recon.store.state import StoreState
 from recon.store.totals import TIED_OUT
 from recon.store.versions import VersionDiff, clear_rejections, merge_diffs, withdraw
 
-# A file that loses this many rows before its first day, and gains later ones, rolls, whatever else it has lost.
-_ROLLS_FROM_ROWS = 3
-
-_HELD = {"origin": PROVENANCE["origin"], "row": pl.Int64(), "date": pl.Date(), "is_payment": pl.Boolean()}
+_HELD = {"origin": PROVENANCE["origin"], "row": pl.Int64(), "date": pl.Date()}
+_HELD |= dict.fromkeys(("is_payment", "is_unchanged"), pl.Boolean())
 _is_valid = col("status").is_in(VALID)
 
 
@@ -32,7 +32,7 @@ class Contents:
 
     Args:
         held: The stored rows that they stand for, as `VersionDiff` has them.
-        new: The `first_row`, `last_row` and `last_day` of each file's new rows.
+        new: The `first_row`, `last_row`, `first_day` and `last_day` of each file's new rows.
         days: The first and last day of each file and, for `replaces="dates"`, each scope.
     """
 
@@ -44,7 +44,8 @@ class Contents:
     def of(cls, state: StoreState, delivery: Delivery, valid: pl.DataFrame, diff: VersionDiff | None) -> "Contents":
         diff = diff or VersionDiff(delivery.side)
         new = valid.clear() if diff.new is None else diff.new
-        rows = {"first_row": col("row").min(), "last_row": col("row").max(), "last_day": col("date").max()}
+        rows = {"first_row": col("row").min(), "last_row": col("row").max()}
+        rows |= {"first_day": col("date").min(), "last_day": col("date").max()}
         scope = state.schema.scope(delivery.side) if delivery.replaces == "dates" else []
         return cls(
             pl.DataFrame(schema=_HELD) if diff.held is None else diff.held,
@@ -154,39 +155,33 @@ def _compare_files(
 def _find_dropped(state: StoreState, file: ChangedFile, has: Contents, held: Ranges) -> tuple[pl.DataFrame, bool]:
     """Return the entries that a changed file withdraws, and whether it is a rolling export.
 
-    | The file                                                        | Of the rows that it has lost, it withdraws |
-    | --------------------------------------------------------------- | ------------------------------------------ |
-    | Has only grown, as one that was read half-written has           | All                                        |
-    | Has none of its earlier rows, so is a new delivery              | None                                       |
-    | Has gained later rows, and lost only its oldest: it rolls       | None                                       |
-    | Has gained later rows, and rolled before or lost several oldest | Those after its first day                  |
-    | Has rolled before                                               | Those from its first day on                |
-    | Is any other                                                    | All                                        |
+    A file that has only grown withdraws all that it has lost, which is a line that was read half-written.
     """
     assert file.before is not None
-    side, had, date = file.now.side, file.before.rows, col("date")
-    first_day = pl.lit(has.days["recon_first_day"].min(), pl.Date)
+    side, had, day = file.now.side, file.before.rows, col("date").to_physical().alias("day")
     if had is None:  # Format 1 knows only each row's file. Any from before its first day may be of an earlier delivery.
-        is_its = (col("origin").cast(pl.String) == file.label) & (date >= first_day).fill_null(True)
-        had = Ranges.of(state.read(side, CURRENT, is_its, ["row"])["row"]) - Ranges.of(
-            has.held.filter(~col("is_payment"))["row"]
-        )
+        first_day = pl.lit(has.days["recon_first_day"].min(), pl.Date)
+        is_its = (col("origin").cast(pl.String) == file.label) & (col("date") >= first_day).fill_null(True)
+        had = Ranges.of(state.read(side, CURRENT, is_its, ["row"])["row"])
     lost = state.search(side, CURRENT, within=("row", had - held))
-    payments = has.held.filter("is_payment")
-    was_there = pl.Series(had.has(payments["row"].to_numpy()))
-    kept, lost_payments = payments.filter(was_there), lost.filter(_is_valid)
     if file.has_only_grown or lost.is_empty():
         return lost, file.before.has_rolled
-    if kept.is_empty():  # If all that it had was rejected, this is the export mended.
-        return lost if lost_payments.is_empty() else lost.clear(), file.before.has_rolled
 
-    last_day_before = pl.concat([kept["date"], lost_payments["date"]]).to_physical().max()
-    gained_days = pl.concat([has.new["last_day"], payments.filter(~was_there)["date"]]).to_physical()
-    too_old, not_after = lost_payments.select((date < first_day).sum(), recon=(date <= first_day).sum()).row(0)
-    is_rolling = file.before.has_rolled or too_old >= _ROLLS_FROM_ROWS or 0 < not_after == lost_payments.height
-    if is_rolling and (gained_days > last_day_before).any():
-        return lost.filter(date > first_day), file.before.has_rolled or too_old > 0
-    return lost.filter(date >= first_day) if file.before.has_rolled else lost, file.before.has_rolled
+    payments = has.held.filter("is_payment")
+    was_there = pl.Series(had.has(payments["row"].to_numpy()))
+    gained = pl.concat([has.new["first_day"], has.new["last_day"], payments.filter(~was_there)["date"]])
+    first_gained, last_gained = gained.to_frame("date").select(day.min(), last=day.max()).row(0)
+    kept, lost_payments = payments.filter(was_there).select("row", day, "is_unchanged"), lost.filter(_is_valid)
+    if lost_payments.is_empty():  # Only rejected lines have gone, so this is the export mended.
+        return lost, file.before.has_rolled
+    today = to_days(state.metadata.day)
+    export = ChangedExport(
+        kept, lost_payments.select("row", day), first_gained, last_gained, today, file.before.has_rolled
+    )
+    withdrawn, has_rolled = export.find_withdrawn()
+    # Its rejected lines stay in sight unless it is exported anew.
+    is_anew = len(withdrawn) == lost_payments.height
+    return lost.filter(col("row").is_in(withdrawn.implode()) | (~_is_valid & is_anew)), has_rolled
 
 
 def _find_rows_of_other_files(state: StoreState, delivery: Delivery) -> Ranges:

@@ -56,6 +56,13 @@ def test_an_object_may_be_in_any_code_page_and_one_that_is_passed_over_is_named(
     assert record.feeds["source"]["files_passed_over"] == [f"s3://{bucket.name}/in/_2.csv"]
 
 
+def test_an_object_that_fits_a_glob_but_for_its_case_is_named(store, bucket):
+    for name in ("1.csv", "2.CSV"):
+        bucket(name, f"{name} A 1 0")
+    record = night(store, 10, bucket.feed("*.csv"))
+    assert (record.rows_read, record.feeds["source"]["files_passed_over"]) == (1, [f"s3://{bucket.name}/2.CSV"])
+
+
 @pytest.mark.parametrize(("pattern", "complaint"), [("*.csv", r"s3://\S+/empty.csv"), ("none.csv", "does not exist")])
 def test_an_empty_or_missing_object_stops_the_run_and_is_named(store, bucket, pattern, complaint):
     bucket("empty.csv", body=b"")

@@ -163,7 +163,7 @@ def test_a_new_column_for_a_rule_is_read_from_the_old_files_and_costs_no_decisio
 def test_rows_from_frames_lack_a_new_column_until_they_come_again(store):
     night(store, 10, ["s1 A 10 0"], ["t1 X 10 0"])
     rules = [recon.Pair(on="order")]
-    assert "1 unmatched row(s) of the source have no value" in night(store, 11, rules=rules).alerts[0]["message"]
+    assert "1 stored row(s) of the source have no value" in night(store, 11, rules=rules).alerts[0]["message"]
     record = night(store, 12, ledger("s1 A 10 0", order=[7]), ledger("t1 X 10 0", order=[7]), rules=rules)
     assert counts(record, "rows_redelivered", "rows_matched") == (2, 2)
 

@@ -61,7 +61,8 @@ def test_a_new_export_may_go_back_to_an_earlier_version_but_a_copy_of_an_old_one
     deliver(tmp_path, "ledger/2.parquet", "s1 A 12 0")
     job.run()
     shutil.copy(tmp_path / "ledger/1.parquet", tmp_path / "ledger/3.parquet")
-    assert (job.run().rows_outdated, exceptions(store, "amount")["s1"]) == (1, 12)
+    record = job.run()
+    assert (record.rows_outdated, record.alerts[0]["kind"], exceptions(store, "amount")["s1"]) == (1, "copy", 12)
     deliver(tmp_path, "ledger/4.parquet", "s1 A 10 0")
     assert (job.run().rows_corrected, exceptions(store, "amount")["s1"]) == (1, 10)
 

@@ -330,6 +330,21 @@ def test_a_table_that_keeps_every_version_gives_the_latest(database, store):
         assert store.add(feed).feeds["source"]["tied_out"]["holds"]
         assert exceptions(store, "amount") == {"a": version}
     assert store.changes.collect()["event"].to_list() == ["added", "corrected", "corrected"]
+    database("DELETE FROM versions WHERE version = 3")
+    store.add(feed)
+    assert exceptions(store, "amount") == {"a": 2}
+
+
+@pytest.mark.parametrize("gone", [1, 2])
+def test_of_two_rows_with_one_id_the_one_that_stays_is_taken_in(database, store, gone):
+    database("CREATE TABLE lines (LIKE entries)")
+    feed = Postgres(database.uri, table="lines")
+    for amount in (1, 2):
+        database(f"INSERT INTO lines VALUES ('a', 'A', {amount}, '2026-03-01', now(), 1)")
+        record = store.add(feed)
+    assert record.rejected_open == 1
+    database(f"DELETE FROM lines WHERE amount = {gone}")
+    assert_tied_out(store, feed)
 
 
 def test_a_job_may_tie_out_less_often_and_says_when_it_last_did(database, store):

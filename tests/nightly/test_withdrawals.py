@@ -47,6 +47,15 @@ def test_a_payment_that_a_re_export_drops_frees_its_partner_and_stays_in_the_his
         pytest.param(["a0 b1 c2", "b1 c2 d3", "c2 d3"], "a b c d", id="one that rolls on a quiet day"),
         pytest.param(["a0 b1 c2", "b1 c2 d3", "c2 e4"], "a b c e", id="one that rolls and drops a row"),
         pytest.param(["a0 b0 c0 d1 e2", "d1 f3"], "a b c d f", id="and does so the first time"),
+        pytest.param(["a0 b0 c0 d1", "a0 c0 d1 e2"], "a c d e", id="a growing file drops a row of its first day"),
+        pytest.param(["a0 b0 c1", "b0 x0 c1 d2"], "b c d x", id="or replaces one"),
+        pytest.param(["a0 b1 z99", "b1 c2 z99"], "a b c z", id="a rolling export with a row dated ahead"),
+        pytest.param(
+            ["a0 b0 c0 " + " ".join(f"{id}5" for id in "defghijklmno"), " ".join(f"{id}5" for id in "defghijklmno")],
+            " ".join("abcdefghijklmno"),
+            id="one whose first roll comes on a quiet day",
+        ),
+        pytest.param(["a0 b1 c1", "a1 d2"], "a b c d", id="a new delivery with a correction"),
         pytest.param(["a0 b1 c2", "b1 c2"], "b c", id="the oldest row dropped"),
         pytest.param(["a0 b1 c2 d2", "b1 c2 e3"], "b c e", id="the oldest and another dropped"),
         pytest.param(["a0 b0", "a0 c0"], "a c", id="a row replaced on the same day"),
@@ -55,7 +64,7 @@ def test_a_payment_that_a_re_export_drops_frees_its_partner_and_stays_in_the_his
 )
 def test_what_a_changed_file_withdraws(bank, run, exports, left):
     for rows in exports:
-        export(bank / "bank.csv", *(f"{id} {id} 10 {day}" for id, day in rows.split()))
+        export(bank / "bank.csv", *(f"{id} {id} 10 {day}" for id, day in ((it[0], it[1:]) for it in rows.split())))
         ids = run()
     assert ids == left
 
@@ -107,6 +116,21 @@ def test_what_a_new_file_replaces(bank, run, replaces, left):
     assert [run(replaces=replaces) for _ in range(2)] == [left] * 2
     os.utime(bank / "1.csv", (0, 0))
     assert run(replaces=replaces) == left
+
+
+def test_a_snapshot_may_go_back_to_an_earlier_one(store, bank, run):
+    for number, amount in enumerate((200, 1, 200)):
+        export(bank / f"{number}.csv", f"a A {amount} 0")
+        run(replaces="all")
+    assert exceptions(store, "amount") == {"a": 200}
+
+
+def test_a_row_may_be_voided_twice_by_equal_files(bank, run):
+    ids = []
+    for number, lines in enumerate((["ok"], ["void"], ["ok", "void"], ["void"])):
+        export(bank / f"{number}.csv", *["a A 1 0", "x X 1 0"][: len(lines)], state=lines)
+        ids.append(run(filter="state = 'ok'"))
+    assert ids == ["a", "", "a", ""]
 
 
 def test_a_frame_replaces_the_dates_of_its_own_scopes_only(store):
