@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -16,6 +16,9 @@ from recon import tuning
 from recon.errors import translate_errors
 from recon.paths import Location, redact_url
 from recon.schema import SKIPPED, Dtypes
+
+if TYPE_CHECKING:
+    from recon.connectors.statements.earlier import StatementMemory
 
 Convention = tuple[str, str]  # Such as ("separator", ";").
 
@@ -77,6 +80,7 @@ class ReadOptions:
     storage_options: dict[str, str] | None = field(default=None, repr=False)
     temp_dir: Location | None = None
     split_batches: bool = False
+    statement_memory: "StatementMemory | None" = None  # A store's, so that statements are read beside earlier ones.
     # These are for adding up rows, to compare them with the lines of totals.
     scale: int = 4
     minor_digits: int = 0

@@ -82,7 +82,7 @@ class Files(Connector):
         scan = self._scan(categoricals_as_text=True)
         if by_row and scan is not None:
             return Scan(scan, self.name).split(count, by_row, by_file)
-        if not by_file or any(group.may_overlap for group in self._groups):
+        if not by_file or self.may_overlap:
             return [self]
         step = math.ceil(len(self.paths) / count)
         parts = [self.only(self.paths[start : start + step]) for start in range(0, len(self.paths), step)]
@@ -97,6 +97,11 @@ class Files(Connector):
 
     def only(self, paths: list[str]) -> "Files":
         return Files(paths, self._options)
+
+    @property
+    def may_overlap(self) -> bool:
+        """Whether files may repeat each other's rows, and so must be read together."""
+        return any(group.may_overlap for group in self._groups)
 
     def by_group(self) -> list["Files"]:
         """Return each stretch of files that are alike as a connector of its own, with its own columns and types."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from recon.connectors.statements.earlier import Span
 from recon.schema import Side
 from recon.store.metadata import Metadata
 from recon.store.ranges import Ranges
@@ -41,6 +42,16 @@ class Stamp(NamedTuple):
 
 
 @dataclass(frozen=True)
+class StatementCopy:
+    """A bank statement file as the store keeps it."""
+
+    feed: int  # Its feed's place among those of its side.
+    member: str  # Such as `/march.xml` for a member of an archive, and else empty.
+    data: bytes  # Gzipped.
+    spans: Sequence[Span] = ()
+
+
+@dataclass(frozen=True)
 class DeliveredFile:
     """A file that has been read, and need not be again while its stamp stays the same."""
 
@@ -50,6 +61,8 @@ class DeliveredFile:
     checksum: int
     rows: Ranges | None = None  # The numbers of the rows that it has. Format 1 did not keep them.
     has_rolled: bool = False  # It has been seen to drop its oldest days as it gained new ones.
+    statements: Sequence[StatementCopy] = ()  # The copies that are to be added.
+    replaces_statements: int | None = None  # The checksum of its earlier version, if the copies of that are to go.
 
 
 @dataclass(frozen=True)

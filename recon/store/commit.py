@@ -32,6 +32,7 @@ from recon.store.row_checksum import count_row_checksum
 from recon.store.schema import PAST_STATUS, SINCE, UNTIL, StoredTable
 from recon.store.segments import ADDRESS, SegmentedTable
 from recon.store.state import StoreState, conform_entries
+from recon.store.statements import save_copies
 
 _KEEP_DROPPED_S = 24 * 3600  # A file that is no longer needed stays this long, for readers that began before.
 
@@ -102,6 +103,8 @@ class Transaction:
             list_files(db, list(state.tables.values()))
             files = map(_describe_delivered, self.staged.files)
             db.executemany("REPLACE INTO delivered VALUES (?, ?, ?, ?, ?, ?, ?, ?)", files)
+            for file in self.staged.files:
+                save_copies(db, file)
             earlier_decisions = db.execute("SELECT count(*) FROM decisions").fetchone()[0]
             db.executemany(
                 "INSERT INTO decisions VALUES (NULL, ?)", [(json.dumps(it),) for it in self.staged.decisions]

@@ -10,13 +10,15 @@ from typing import Any
 import polars as pl
 from polars import col
 
+from recon.connectors.files import Files
+from recon.connectors.frames import Frame
 from recon.connectors.postgres import Postgres
 from recon.connectors.postgres_changes import DIGEST_COLUMN, Snapshot, open_snapshot
 from recon.engine.settings import Settings
 from recon.errors import ReconError
 from recon.execution.spill import read_in_chunks
-from recon.feeds.feed import Feed
-from recon.feeds.reader import FILTERED, FeedRows, Reader, open_files
+from recon.feeds.feed import Feed, make_read_options
+from recon.feeds.reader import FILTERED, FeedRows, Reader
 from recon.feeds.several import check_read_once
 from recon.monitoring.fingerprint import fingerprint
 from recon.parallel import parallel_map
@@ -27,6 +29,7 @@ from recon.store.identity import spell_id
 from recon.store.inbox import Inbox, open_inbox, read_delivered
 from recon.store.schema import DIGEST, FIELDS, IDENTITY, PROVENANCE, VERSION, StoreSchema
 from recon.store.state import StoreState
+from recon.store.statements import StatementCopies
 
 _MAX_VALUE_SHOWN = 80
 
@@ -38,6 +41,7 @@ class Delivery:
     Args:
         readers: There are several where files differ in their layout.
         database: The snapshot that the readers read.
+        statements: The copies of earlier statement files, beside which its own are read, for each of its feeds.
         covers: For a database, the stored entries whose lines it has if they still exist. It withdraws the others.
         is_late: It comes with an earlier day than the store's, as when an old task is run again.
         only_fills: Its files were read before, and are read again only for a column that the store lacks.
@@ -48,6 +52,7 @@ class Delivery:
     readers: Sequence[Reader] = ()
     inbox: Inbox = field(default_factory=Inbox)
     database: Snapshot | None = None
+    statements: Sequence[StatementCopies] = ()
     covers: pl.Expr | None = None
     cursor: Any = None  # How far the feed will have been read.
     is_late: bool = False
@@ -91,6 +96,17 @@ class Delivery:
                 next_row = row_after(numbered, next_row)
                 yield numbered
 
+    def read_retracted(self, state: StoreState) -> FeedRows | None:
+        """Return the rows of earlier statement files that the delivery, once it has been read, has taken back."""
+        readers = [
+            copies.reader.with_connector(Frame(copies.retracted))
+            for copies in self.statements
+            if copies.reader is not None and copies.retracted.height
+        ]
+        if not readers:
+            return None
+        return FeedRows.concat(list(dataclasses.replace(self, readers=readers).read(state)))
+
     def _conform(self, state: StoreState, reader: Reader, rows: pl.DataFrame, first_row: int) -> pl.DataFrame:
         is_valid = "reason" not in rows
         rows = rows.with_columns(col("row") + first_row)
@@ -122,13 +138,13 @@ class DeliveryFinder:
     scratch: ScratchFolder
     closing: ExitStack
 
-    def find(self, side: Side, feed: Feed | None, watermark: str | None) -> Delivery:
-        """Find what is new. `watermark` is the column that orders the versions of a row."""
+    def find(self, side: Side, feed: Feed | None, watermark: str | None, place: int = 0) -> Delivery:
+        """Find what is new. `watermark` orders the versions of a row, and `place` is the feed's among its side's."""
         delivery = Delivery(side, feed, cursor=self.state.metadata.cursors.get(side))
         if feed is None:
             return delivery
         if feed.has_parts:
-            return self._join(delivery, [self.find(side, part, watermark) for part in feed.parts])
+            return self._join(delivery, [self.find(side, it, watermark, n) for n, it in enumerate(feed.parts)])
         if isinstance(feed.data, Postgres):
             return self._find_changes(delivery, feed, watermark or feed.data.watermark)
         if not is_location(feed.data):
@@ -137,6 +153,9 @@ class DeliveryFinder:
         inbox = open_inbox(self.state.catalogue, side, feed, self.scratch)
         delivery = self._note_files(dataclasses.replace(delivery, inbox=inbox))
         self.closing.enter_context(_naming_objects(inbox))
+        if feed.replaces in ("file", "nothing"):  # Otherwise a delivery has the only say on its days.
+            copies = StatementCopies(self.state.catalogue, side, place, inbox, self.scratch)
+            delivery = dataclasses.replace(delivery, statements=[copies])
         readers = self._open_files(delivery, feed, [file.path for file in inbox.changed], watermark)
         return dataclasses.replace(delivery, readers=readers)
 
@@ -165,7 +184,8 @@ class DeliveryFinder:
             [path for part in parts for path in part.inbox.passed_over],
         )
         readers = [reader for part in parts for reader in part.readers]
-        return self._note_files(dataclasses.replace(delivery, readers=readers, inbox=inbox))
+        statements = [copies for part in parts for copies in part.statements]
+        return self._note_files(dataclasses.replace(delivery, readers=readers, inbox=inbox, statements=statements))
 
     def _note_files(self, delivery: Delivery) -> Delivery:
         """Move the cursor on past the files of the delivery's inbox."""
@@ -200,17 +220,25 @@ class DeliveryFinder:
             return self._open_reader(delivery, data, watermark)
 
         readers: list[Reader] = []
+        copies = next(iter(delivery.statements), None)
         for are_urls, neighbours in itertools.groupby(paths, is_url):
             if are_urls:
                 readers += map(open_reader, neighbours)
                 continue
             # Rows must read the same however their files fall into nights, so only files that are alike share a reader.
-            files = open_files(feed, self.temp_dir, list(neighbours), self.settings.scale)
+            options = make_read_options(feed, self.temp_dir, self.settings.scale)
+            files = Files(list(neighbours), dataclasses.replace(options, statement_memory=copies))
             with files.translate_errors(delivery.side):
                 groups = files.by_group()
-            for alike in map(open_reader, groups):
-                singles = (open_reader(files.only([path])) for path in alike.connector.files())
-                readers += singles if alike.looks_across_rows else [alike]
+            for group in groups:
+                alike = open_reader(group)
+                # An archive may hold several groups, and opening its path again would give all of them.
+                is_split = alike.looks_across_rows and len(group.paths) > 1 and not group.may_overlap
+                readers += [open_reader(files.only([path])) for path in group.paths] if is_split else [alike]
+                if copies is not None and group.may_overlap:
+                    copies.reader = alike
+                elif copies is not None:
+                    copies.mixed.update(group.paths)
         return readers
 
     def _open_reader(
@@ -220,7 +248,9 @@ class DeliveryFinder:
         extra = self.settings.extra_columns(delivery.side) | ({VERSION: watermark} if watermark else {})
 
         def label_files(files: Sequence[str]) -> pl.Series:
-            return pl.Series("origin", list(map(delivery.inbox.find_origin, files)), PROVENANCE["origin"])
+            earlier = delivery.statements[0].labels if delivery.statements else {}
+            labels = [earlier.get(name) or delivery.inbox.find_origin(name) for name in files]
+            return pl.Series("origin", labels, PROVENANCE["origin"])
 
         feed = dataclasses.replace(delivery.feed, data=data)
         extra, settings = extra | (further or {}), self.settings

@@ -25,6 +25,10 @@ _FORMAT_2 = (
     "ALTER TABLE delivered ADD COLUMN tag",
     "ALTER TABLE delivered ADD COLUMN rows",
     "ALTER TABLE delivered ADD COLUMN has_rolled",
+    "CREATE TABLE statement_files (copy INTEGER PRIMARY KEY, side, path, checksum, member, data)",
+    "CREATE INDEX statement_files_by_path ON statement_files (side, path)",
+    "CREATE TABLE statement_days (copy, side, feed, account, first_day, last_day)",
+    "CREATE INDEX statement_days_by_account ON statement_days (side, feed, account, last_day)",
     "CREATE TABLE past_facts (name, until, value, PRIMARY KEY (name, until))",  # What a commit replaced in `facts`.
     # `decisions` is how many had been made by the end of the commit.
     "CREATE TABLE commits (number INTEGER PRIMARY KEY, run, is_run, day, at, decisions)",

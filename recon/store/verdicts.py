@@ -164,6 +164,8 @@ class Judge:
         """Mark the lines that say how things are now, and are not old news delivered again."""
         files, are_snapshots = self.delivery.inbox.changed, self.delivery.replaces in ("dates", "all")
         new_exports = [it.label for it in files if it.is_new_export or (are_snapshots and not it.is_only_touched)]
+        for copies in self.delivery.statements:  # Statements have been weighed against all the earlier ones.
+            new_exports += copies.list_labels()
         return col("origin").cast(pl.String).is_in(new_exports).fill_null(not self.delivery.is_late)
 
     def _find_voids(self, lines: pl.DataFrame) -> pl.DataFrame:

@@ -8,12 +8,15 @@ from dataclasses import dataclass
 import polars as pl
 from polars import col
 
+from recon.feeds.reader import FeedRows
 from recon.paths import is_url
-from recon.schema import CURRENT, VALID
+from recon.schema import CURRENT, VALID, Side
 from recon.store.changed_file import ChangedExport
 from recon.store.changeset import Changeset, DeliveredFile, Entries, refresh
 from recon.store.delivery import Delivery
-from recon.store.inbox import ChangedFile, read_delivered
+from recon.store.identity import split_by_identifier
+from recon.store.inbox import ChangedFile, label_origin, read_delivered
+from recon.store.index import LookupKeys
 from recon.store.ranges import Ranges
 from recon.store.schema import DIGEST, PROVENANCE
 from recon.store.segments import to_days
@@ -93,6 +96,7 @@ def plan_withdrawals(
     | `replaces="dates"` | Those of the scopes and the days that one of its files or frames has  |
     | `replaces="all"`   | All                                                                   |
     | A database         | Those that the delivery covers                                        |
+    | Bank statements    | Also those that they retract from the statement files before them     |
     """
     side, held = delivery.side, Ranges.of(pl.concat([it["row"] for it in (contents.held, leaving) if it is not None]))
     lacking = ("row", Ranges.of([0], [new_from - 1]) - held if new_from else Ranges.of([]))
@@ -108,6 +112,8 @@ def plan_withdrawals(
     elif delivery.replaces == "dates":
         days = contents.days.filter(~col("origin").cast(pl.String).is_in(touched).fill_null(False))
         lost = pl.concat([lost, _search_days(state, delivery, days, lacking[1])], how="diagonal").unique("row")
+    elif (retracted := delivery.read_retracted(state)) is not None:
+        lost = pl.concat([lost, _find_entries(state, side, retracted, held)], how="diagonal").unique("row").sort("row")
 
     unused = Changeset(removed=[Entries(side, "unused", lost.filter(status="unused"))], files=files)
     gone = withdraw(state, side, lost.filter(_is_valid))
@@ -115,6 +121,18 @@ def plan_withdrawals(
         purged = lost.filter(_is_valid, col(DIGEST).is_not_null())
         gone = VersionDiff(side, refresh(side, purged, **{DIGEST: pl.lit(None, pl.Int64)}))
     return merge_diffs([VersionDiff(side, unused), gone, clear_rejections(state, side, lost.filter(status="rejected"))])
+
+
+def _find_entries(state: StoreState, side: Side, rows: FeedRows, held: Ranges) -> pl.DataFrame:
+    """Return the stored entries of some rows, except those that are `held`."""
+    found = []
+    for identifier, parts in split_by_identifier(state.metadata, side, rows).items():
+        same = [identifier, *state.schema.scope(side)]
+        named = pl.concat(part.select(same) for part in parts)
+        entries = state.find(side, CURRENT, LookupKeys(named[identifier]))
+        found.append(entries.join(named, on=same, how="semi", nulls_equal=True))
+    entries = pl.concat(found, how="diagonal")
+    return entries.filter(pl.Series(~held.has(entries["row"].to_numpy())))
 
 
 def _search_days(state: StoreState, delivery: Delivery, days: pl.DataFrame, lacking: Ranges) -> pl.DataFrame:
@@ -138,7 +156,11 @@ def _compare_files(
     for file in delivery.inbox.changed:
         has = by_file.get(file.label, blank)
         now = dataclasses.replace(file.now, rows=has.rows)
-        if file.before is not None and not now.rows and not file.has_only_grown:
+        for copies in delivery.statements:
+            now = copies.add_copies(file, now)
+        if any(copies.is_new_delivery(file) for copies in delivery.statements):
+            pass  # The rows that it had are those of its copy now.
+        elif file.before is not None and not now.rows and not file.has_only_grown:
             # An export that broke off after its header says nothing, and the next is compared with the one before.
             now = dataclasses.replace(now, rows=file.before.rows, has_rolled=file.before.has_rolled)
         elif file.before is not None:
@@ -146,6 +168,10 @@ def _compare_files(
             now = dataclasses.replace(now, has_rolled=has_rolled)
             lost.append(dropped)
         files.append(now)
+    if others := by_file.keys() - {file.label for file in delivery.inbox.changed}:  # Earlier statements bring rows too.
+        for earlier in read_delivered(state.catalogue, delivery.side).values():
+            if (label := label_origin(earlier.origin)) in others and earlier.rows is not None:
+                files.append(dataclasses.replace(earlier, rows=Ranges.join([earlier.rows, by_file[label].rows])))
     entries = pl.concat(lost, how="diagonal").unique("row").sort("row")
     if entries.height:
         entries = entries.filter(pl.Series(~_find_rows_of_other_files(state, delivery).has(entries["row"].to_numpy())))

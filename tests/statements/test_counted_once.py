@@ -92,7 +92,13 @@ def test_a_report_without_the_banks_references_is_paired_by_day_and_amount(save)
     report = [Payment("5", text="Short"), Payment("5", text="Short"), Payment("6", None, "B8")]
     save(camt([Statement(report)], intraday=True), "a")
     final = save(camt([Statement([Payment("5", None, "B1"), Payment("6", None, "B9")])]), "b")
-    assert table(final.parent, "amount", "bank_reference") == [("5", None), ("6", "B8"), ("5", "B1"), ("6", "B9")]
+    assert table(final.parent, "amount", "bank_reference") == [("5", None), ("5", "B1"), ("6", "B9")]
+
+
+def test_entries_that_differ_in_both_references_are_different_payments(save):
+    save(camt([Statement([Payment("6", "INV-1", "P1"), Payment("6", "INV-2", "P2")])], intraday=True), "a")
+    final = save(camt([Statement([Payment("6", "INV-2", "B1"), Payment("6", "INV-3", "B2")])]), "b")
+    assert table(final.parent, "reference", "bank_reference") == [("INV-1", "P1"), ("INV-2", "B1"), ("INV-3", "B2")]
 
 
 def test_reports_that_each_bring_only_what_is_new(save):

@@ -1,7 +1,7 @@
 """Gathers what the parsers yield: entries as blocks of columns, and statements and notices as they are."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -60,6 +60,7 @@ class Collection:
         self._ends: list[int] = []  # For each statement, the number of rows up to its end.
         self._by_value_date: list[bool] = []  # For each file.
         self._rows = 0  # In the blocks.
+        self._starts: list[int] | None = None  # In a view, the number of each statement's first row.
 
     def add(self, name: str, parsed: Parsed, marks_by_value_date: bool) -> None:
         """Take in one file."""
@@ -96,6 +97,18 @@ class Collection:
             if len(waiting) >= full:
                 self._store_waiting()
 
+    def select(self, files: Sequence[int]) -> "Collection":
+        """Return a view of only some files. Files and entries keep their numbers. No file may be added afterwards."""
+        if self._waiting:
+            self._store_waiting()
+        chosen, view = set(files), Collection(None)
+        places = [index for index, it in enumerate(self.statements) if it.file in chosen]
+        view.files, view._blocks, view._by_value_date = self.files, self._blocks, self._by_value_date
+        view.statements = [self.statements[index] for index in places]
+        view._starts = [self._ends[index - 1] if index else 0 for index in places]
+        view._ends = [self._ends[index] for index in places]
+        return view
+
     def blocks(self) -> Iterator[pl.DataFrame]:
         """Yield the rows, each with what its statement says of it. No file may be added afterwards."""
         if self._waiting:
@@ -103,6 +116,13 @@ class Collection:
         ends = np.array(self._ends)
         for block in self._blocks:
             rows = block if isinstance(block, pl.DataFrame) else pl.read_ipc(block.read_bytes())
+            if self._starts is not None:
+                entries = rows["entry"].to_numpy()
+                rows = rows.filter(
+                    np.searchsorted(self._starts, entries, "right") > np.searchsorted(ends, entries, "right")
+                )
+                if rows.is_empty():
+                    continue
             statement = pl.Series("statement", np.searchsorted(ends, rows["entry"].to_numpy(), "right"), pl.UInt32)
             theirs = self._statement_columns[statement]
             rows = rows.hstack([statement, *theirs.drop("currency")])

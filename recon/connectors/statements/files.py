@@ -12,8 +12,9 @@ from polars import col
 
 from recon.connectors.base import Chunk, FileGroup, ReadOptions
 from recon.connectors.statements.collect import Collection
+from recon.connectors.statements.earlier import Reading, Source, StatementMemory, find_spans
 from recon.connectors.statements.figures import EXTENTS, list_figures
-from recon.connectors.statements.identity import compare_entries, make_ids
+from recon.connectors.statements.identity import Judged, make_ids
 from recon.connectors.statements.model import SCALE, Malformed
 from recon.connectors.text import TextFile
 from recon.errors import ReconError
@@ -91,11 +92,31 @@ class StatementFiles(FileGroup):
     def chunks(self, columns: list[str] | None, rows: int | None, by_file: bool) -> Iterator[Chunk]:
         """Every file is parsed to its end before the first row is handed on."""
         with ScratchFolder(self._options.temp_dir) as scratch:
-            collection = Collection(None if rows is None else scratch)
-            formats = {self._parse(name, path, collection) for files in self._sources for name, path in files}
+            spill, memory = None if rows is None else scratch, self._options.statement_memory
+            collection, formats, sources = Collection(spill), set(), []
+            if memory is not None:
+                memory.begin()
+            for delivered, files in zip(self.paths, self._sources, strict=True):
+                for name, path in files:
+                    formats.add(self._parse(name, path, collection))
+                    sources += [] if memory is None else [memory.keep(delivered, name, path)]
+            recalled = None if memory is None else self._add_earlier(memory, collection, sources, Collection(spill))
+            judged, is_delivered = recalled or (Judged(collection), pl.lit(True))
             conventions = frozenset(("format", name) for name in formats)
-            for chunk in _make_chunks(collection, columns or list(COLUMNS)):
+            for chunk in _make_chunks(judged, is_delivered, collection, columns or list(COLUMNS)):
                 yield dataclasses.replace(chunk, conventions=conventions)
+
+    def _add_earlier(
+        self, memory: StatementMemory, new: Collection, sources: list[Source], joint: Collection
+    ) -> tuple[Judged, pl.Expr] | None:
+        """If earlier files have a say on the new ones' days, read all of them in the order of a one-off run."""
+        spans = find_spans(new)
+        if not (earlier := memory.recall(list(zip(sources, spans, strict=True)))):
+            return None
+        sources = sorted([*earlier, *sources], key=lambda it: (it.origin, -it.age))
+        for source in sources:
+            self._parse(source.name, source.path, joint)
+        return Reading(joint, sources, [span for its in spans for span in its]).compare(memory, list(COLUMNS))
 
     def _parse(self, name: str, path: str, collection: Collection) -> str:
         """Add a file to the collection, and return the name of its format."""
@@ -118,31 +139,26 @@ class StatementFiles(FileGroup):
         return format.name
 
 
-def _make_chunks(collection: Collection, columns: list[str]) -> Iterator[Chunk]:
-    """Yield a chunk for each block. The first carries what the files state, and all the lines that are not rows."""
-    verdicts, names = compare_entries(collection).sort("entry"), pl.Series(collection.files)
-
-    def judge_blocks() -> Iterator[pl.DataFrame]:
-        for block in collection.blocks():
-            theirs = verdicts.filter(col("entry").is_between(block["entry"][0], block["entry"][-1]))
-            yield block.join(theirs, on="entry", how="left", maintain_order="left")
-
+def _make_chunks(judged: Judged, is_delivered: pl.Expr, new: Collection, columns: list[str]) -> Iterator[Chunk]:
+    """Yield a chunk for each block. The first carries what the `new` files state, and their lines that are not rows."""
+    collection, names = judged.collection, pl.Series(judged.collection.files)
+    is_new = col("file").is_in(names.is_in(new.files).arg_true().implode())
     is_read = col("why_skipped").is_null()
-    skipped, extents = [pl.DataFrame(collection.skipped, SKIPPED, orient="row")], [pl.DataFrame(schema=EXTENTS)]
-    for block in judge_blocks():
+    skipped, extents = [pl.DataFrame(new.skipped, SKIPPED, orient="row")], [pl.DataFrame(schema=EXTENTS)]
+    for block in judged.blocks():
         extents.append(block.group_by("statement").agg(rows=is_read.sum(), first_day=col("date").min()))
-        if (left_out := block.filter(~is_read, part=1)).height:
+        if (left_out := block.filter(~is_read, is_new, part=1)).height:
             text = pl.format("{}: {}", "why_skipped", make_ids())
             skipped.append(left_out.select(file=names.gather(left_out["file"]), line="line", text=text))
     first = Chunk(
         pl.DataFrame(schema=COLUMNS).select(columns),
-        collection.files[:1],
+        new.files[:1],
         skipped=pl.concat(skipped),
-        stated=list_figures(collection, pl.concat(extents)),
+        stated=list_figures(collection, pl.concat(extents)).filter(col("file").is_in(new.files)),
     )
     if len(extents) == 1:
         yield first
-    for number, block in enumerate(judge_blocks()):
-        block = block.filter(is_read).with_columns(id=make_ids())
+    for number, block in enumerate(judged.blocks()):
+        block = block.filter(is_read, is_delivered).with_columns(id=make_ids())
         chunk = Chunk(block.select(columns), collection.files, block["file"].to_numpy() if len(names) > 1 else None)
         yield chunk if number else dataclasses.replace(chunk, skipped=first.skipped, stated=first.stated)

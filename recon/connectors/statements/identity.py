@@ -25,8 +25,9 @@ from recon.connectors.statements.model import Statement
 _SAME_ENTRY = ("account_key", "mark_day", "whole", "currency", "mark")
 _SAME_MONEY = ("account_key", "date", "whole", "currency")
 # Of the versions of an entry, the one that comes first in this descending order is read.
-_PREFERENCE = ("is_split", "is_final", "equals")
-_COMPARED = (*_SAME_ENTRY, "date", "entry", "statement", "file", "line", "is_split", "is_final", "has_bank_reference")
+_PREFERENCE = ("is_split", "is_final", "equals", "file")
+_COMPARED = (*_SAME_ENTRY, "date", "entry", "statement", "file", "line", "is_split", "is_final")
+_EVIDENCE = ("reference", "has_bank_reference")
 
 
 def make_ids() -> pl.Expr:
@@ -37,7 +38,20 @@ def make_ids() -> pl.Expr:
     return pl.format("{}:{}:{}{}:{}:{}{}", "account_key", "mark_day", amount, currency, nth, "mark", part)
 
 
-def compare_entries(collection: Collection) -> pl.DataFrame:
+class Judged:
+    """A collection whose entries have been compared with one another."""
+
+    def __init__(self, collection: Collection) -> None:
+        self.collection, self._verdicts = collection, _compare_entries(collection).sort("entry")
+
+    def blocks(self) -> Iterator[pl.DataFrame]:
+        """Yield the collection's blocks, with each entry's `nth` and `why_skipped`."""
+        for block in self.collection.blocks():
+            theirs = self._verdicts.filter(col("entry").is_between(block["entry"][0], block["entry"][-1]))
+            yield block.join(theirs, on="entry", how="left", maintain_order="left")
+
+
+def _compare_entries(collection: Collection) -> pl.DataFrame:
     """Return a line for each `entry` that is not simply the first of its kind.
 
     It has the entry's number among its equals, `nth`, or else `why_skipped`.
@@ -64,14 +78,15 @@ def _find_rivals(collection: Collection) -> pl.DataFrame | None:
             is_rival |= digest.is_in(pl.Series(repeated).implode())
     if is_rival.meta.is_literal():
         return None
-    return pl.concat(block.filter(is_rival, part=1).select(_COMPARED) for block in collection.blocks())
+    return pl.concat(block.filter(is_rival, part=1).select(*_COMPARED, *_EVIDENCE) for block in collection.blocks())
 
 
 def _choose_versions(entries: pl.DataFrame, files: Sequence[str]) -> pl.DataFrame:
     """Keep one version of each entry, and say of the others where that is.
 
-    Versions are the entries with one id. But an intraday report may lack the bank's reference, or word its text in
-    another way. So what is left of the reports is then paired with what is left of the statements, by day and amount.
+    Versions are the entries with one id. But an intraday report may lack the bank's reference, have a provisional one,
+    or word its text in another way. So what is left of the reports is then paired with what is left of the statements,
+    by day and amount: first those with equal references, and then any that do not differ in both kinds of reference.
     """
     entries = entries.with_columns(
         nth=col("entry").cum_count().over(*_SAME_ENTRY, "series"), equals=pl.len().over(*_SAME_ENTRY, "series")
@@ -81,17 +96,23 @@ def _choose_versions(entries: pl.DataFrame, files: Sequence[str]) -> pl.DataFram
         kept=col("entry").first().over(versions), is_lone=col("is_final").n_unique().over(versions) == 1
     )
     lone = entries.filter("is_lone", kept=col("entry"))
-    lone = lone.with_columns(turn=col("entry").rank("ordinal").over(*_SAME_MONEY, "is_final"))
-    pairs = (*_SAME_MONEY, "turn")
-    paired = lone.filter(~col("has_bank_reference").all().over(pairs)).select(
-        "entry", col("entry").first().over(pairs).alias("kept")
-    )
+    alike = _pair_in_turn(lone.drop_nulls("reference"), "reference")
+    others = _pair_in_turn(lone.join(alike, on="entry", how="anti"))
+    is_fully_named = (col("has_bank_reference") & col("reference").is_not_null()).all().over("kept")
+    paired = pl.concat([alike, others.filter(~is_fully_named)])
     entries = entries.with_columns(col("kept").replace(paired["entry"], paired["kept"]))
 
     names = pl.Series(files).gather(entries["file"])
     places = entries.select(kept="entry", place=pl.format("Read from {}, line {}", names, "line"))
     why_skipped = pl.when(col("kept") != col("entry")).then("place")
     return entries.join(places, on="kept").select("entry", "nth", why_skipped=why_skipped)
+
+
+def _pair_in_turn(entries: pl.DataFrame, *further: str) -> pl.DataFrame:
+    """Return the entries of reports and of statements that pair off, each with the one of its pair that is `kept`."""
+    same = (*_SAME_MONEY, *further)
+    entries = entries.with_columns(turn=col("entry").rank("ordinal").over(*same, "is_final"))
+    return entries.with_columns(kept=col("entry").first().over(*same, "turn")).filter(pl.len().over("kept") == 2)
 
 
 def find_copies(statements: Sequence[Statement], within_file: bool = False) -> set[Statement]:
