@@ -66,7 +66,10 @@ class MiddleFeed:
         """Put the readers of a store's new files on recordings, which the other leg's store finds by the same files."""
         readers = []
         for reader in delivery.readers:
-            recording = self._record_files(reader.connector.files(), reader.input_schema)
+            connector = reader.connector
+            # Each store reads bank statements for itself, beside its own copies of the earlier ones.
+            is_own = isinstance(connector, Files) and connector.may_overlap
+            recording = None if is_own else self._record_files(connector.files(), reader.input_schema)
             readers.append(reader.with_connector(self._replay(recording, delivery.side)) if recording else reader)
         return dataclasses.replace(delivery, readers=readers)
 

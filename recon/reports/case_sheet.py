@@ -4,13 +4,17 @@ import polars as pl
 from polars import col
 
 from recon.column_text import format_as_text
+from recon.errors import first_line
 from recon.reports.sheets import Block
+from recon.reports.suggest import list_columns, rank_partners
 from recon.results.cases import name_scope_column, summarize_cases
 from recon.schema import SIDES
 from recon.store.case_sheet import BETWEEN_IDS, CHOICES, COLUMNS_READ, INPUTS, make_stamps
 from recon.store.tables import StoreTables
 
 MAX_IDS_SHOWN = 20  # Of one side of a case. The sheet of exceptions has them all.
+MAX_SUGGESTIONS = 3
+MAX_ROWS_FOR_SUGGESTIONS = 1_000_000
 
 HOW_TO_DECIDE = [
     "On the sheet Cases, fill in the columns with yellow headings. You may sort, filter, and add columns.",
@@ -26,6 +30,7 @@ _HINTS = {
     "confirm": "Yes, to make a match that does not balance.",
 }
 _FIRST = ("references", "currency", "source_amount", "target_amount", "difference", "first_date")
+_SUGGESTED = ("suggestion", "score", "reasons")
 _LATER = ("comment", "days_outstanding", "source_ids", "target_ids")
 
 
@@ -36,6 +41,7 @@ def lay_out_cases(tables: StoreTables, order: pl.Series, notes: list[str]) -> Bl
     cases = summarize_cases(own.lazy(), tables.by, True, tables.annotations()).collect()
     scopes = [name_scope_column(name) for name in tables.by if name != "currency"]
     added = [_describe_rows(own, tables.description_column), make_stamps(tables, own, cases["case_id", "owner"])]
+    added.append(suggestions := _suggest_or_note(tables, rows, notes))
     # A scope such as `account` must not pass for one of the sheet's own columns.
     taken = {*COLUMNS_READ, *(name for frame in added for name in frame.columns)}
     renamed = {name: f"by {name}" if name.strip().lower() in taken else name for name in scopes}
@@ -43,8 +49,9 @@ def lay_out_cases(tables: StoreTables, order: pl.Series, notes: list[str]) -> Bl
     for frame in (cases.rename(renamed), *added):
         lines = lines.join(frame, on="case_id", how="left", maintain_order="left")
     lines = lines.with_columns(pl.lit(None, pl.String).alias(name) for name in INPUTS if name != "owner")
-    columns = ["case_id", "case_type", *_FIRST, *INPUTS, *_LATER, *renamed.values()]
-    lines = lines[[*columns, *tables.description_column, "stamp"]]
+    details = suggestions.drop("case_id", *_SUGGESTED).columns
+    columns = ["case_id", "case_type", *_FIRST, *_SUGGESTED, *INPUTS, *_LATER, *renamed.values()]
+    lines = lines[[*columns, *tables.description_column, *details, "stamp"]]
     return Block(lines, inputs={name: (_HINTS[name], CHOICES.get(name, ())) for name in INPUTS})
 
 
@@ -58,3 +65,37 @@ def _describe_rows(rows: pl.DataFrame, description: list[str]) -> pl.DataFrame:
         listed = col("id").list.head(MAX_IDS_SHOWN).list.join(BETWEEN_IDS) + ending
         cases = cases.join(ids.select("case_id", listed.alias(f"{side}_ids")), on="case_id", how="left")
     return cases
+
+
+def _suggest_or_note(tables: StoreTables, rows: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
+    if rows.height > MAX_ROWS_FOR_SUGGESTIONS:
+        notes.append(f"No partners are suggested, since more than {MAX_ROWS_FOR_SUGGESTIONS:,} rows are unmatched.")
+        return _suggest(tables, rows.clear())
+    try:
+        return _suggest(tables, rows)
+    except (Exception, pl.exceptions.PanicException) as error:  # Suggestions are hints, and the rest stands without.
+        notes.append(f"No partners are suggested, since the search for them failed: {first_line(error)}.")
+        return _suggest(tables, rows.clear())
+
+
+def _suggest(tables: StoreTables, rows: pl.DataFrame) -> pl.DataFrame:
+    """Return the likeliest partner that each case has in another, and the ids of the next likeliest."""
+    pairs = rank_partners(tables, rows[list_columns(tables)])
+    shown = ["reference", "date", "amount", *tables.description_column]
+    partners = rows.select(
+        col(shown).name.prefix("suggested_"),
+        suggestion=format_as_text("id", rows.schema["id"]),
+        suggested_case="case_id",
+    )
+    candidates = partners[pairs["other"]].hstack(
+        [rows["case_id"].gather(pairs["own"]), *pairs["score", "reasons", "other"]]
+    )
+    candidates = (
+        candidates.filter(col("case_id") != col("suggested_case"))
+        .sort("score", descending=True, maintain_order=True)
+        .unique(["case_id", "other"], keep="first", maintain_order=True)
+        .with_columns(col("score").round(2))
+    )
+    others = candidates.group_by("case_id").agg(other_suggestions=col("suggestion").slice(1, MAX_SUGGESTIONS - 1))
+    others = others.with_columns(col("other_suggestions").list.join(BETWEEN_IDS).replace("", None))
+    return candidates.unique("case_id", keep="first").drop("other").join(others, on="case_id")

@@ -88,6 +88,30 @@ def test_the_sheet_has_a_line_for_each_open_case_and_columns_to_fill_in(store):
     assert "no decision to make" in book.refusal()
 
 
+def test_a_suggestion_can_be_copied_to_the_partner(store):
+    book = Book(store)
+    line = {name: cell.value for name, cell in book.line("s3").items()}
+    best = recon.suggest(store).filter(id="s3", rank=1).collect().row(0, named=True)
+    assert (line["suggestion"], line["suggested_amount"], line["suggested_case"]) == ("007", 30, book.case["007"])
+    assert (line["score"], line["reasons"]) == (round(best["score"], 2), best["reasons"])
+    assert book.line("s2")["suggestion"].value not in ("s2", "t2")
+    book.fill("s3", action="match", partner=line["suggestion"])
+    book.apply()
+    assert set(matches(store)) == {"007+s3"}
+
+
+def test_the_sheet_stands_without_suggestions_and_says_so(store, monkeypatch):
+    monkeypatch.setattr("recon.reports.case_sheet.MAX_ROWS_FOR_SUGGESTIONS", 5)
+    assert Book(store).line("s3")["suggestion"].value is None
+    assert "more than 5 rows are unmatched" in recon.report(store, store.path.parent / "again.xlsx").notes[0]
+
+
+def test_a_store_without_open_cases_has_an_empty_sheet(tmp_path):
+    night(store := recon.Store(tmp_path / "clean"), 20, ["s1 A 10 0"], ["t1 A 10 0"])
+    assert (book := Book(store)).sheet.max_row == 1
+    assert "no decision to make" in book.refusal()
+
+
 def test_every_kind_of_line_goes_back_in(store, capsys):
     fill_in_everything(book := Book(store))
     book.book.save(book.path)

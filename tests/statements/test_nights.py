@@ -209,3 +209,17 @@ def test_nights_equal_one_run_over_all_files(seed, save, store, tmp_path, monkey
         assert bank_rows(store) == bank_rows(recon.reconcile(BOOKS, recon.Feed(everything, split_batches=True)))
         for path in sorted(folder.iterdir()):
             pick.choice([path.unlink, path.touch, path.exists, path.exists])()
+
+
+def test_both_legs_of_a_flow_weigh_a_middle_feeds_statements(save, tmp_path):
+    for name in ("ledger", "bank account"):
+        BOOKS.write_csv(tmp_path / f"{name}.csv")
+    (job := tmp_path / "job.toml").write_text(
+        '[feeds.ledger]\npath = "ledger.csv"\n[feeds.middle]\npath = "bank"\n[feeds.last]\npath = "bank account.csv"\n'
+        '[[legs]]\nname = "in"\nsource = "ledger"\ntarget = "middle"\n'
+        '[[legs]]\nname = "out"\nsource = "middle"\ntarget = "last"\n[state]\npath = "state"\n'
+    )
+    for number, text in enumerate(STORIES["a corrected day"][0]):
+        save(text, str(number))
+        record = recon.Job.load(job).run(DAY + timedelta(30))
+    assert [(leg.rows_new, leg.rows_withdrawn) for leg in record.legs.values()] == [(1, 1), (1, 1)]
