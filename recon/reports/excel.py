@@ -9,6 +9,7 @@ from polars import col
 
 from recon.display import format_count, format_label, format_percent
 from recon.errors import ReconError
+from recon.parallel import start_threads
 from recon.reports.case_sheet import HOW_TO_DECIDE, lay_out_cases
 from recon.reports.overview import Overview
 from recon.reports.sheets import Block, SheetWriter, count_altered, open_workbook
@@ -36,12 +37,15 @@ def write_workbook(overview: Overview, path: Path) -> list[str]:
     with open_workbook(path) as book:
         writer = SheetWriter(book, overview.tables.scale)
         summary = writer.add_sheet("Summary")  # It stands first, but is filled last, since it speaks of the others.
-        if isinstance(overview.tables, StoreTables):
-            _add_sheets(
-                writer, case_sheet.NAME, lay_out_cases(overview.tables, overview.cases["case_id"], notes), notes
-            )
-        for name, table in _collect_tables(overview):
-            _add_sheets(writer, name, Block(table), notes)
+        with start_threads(1) as pool:
+            cases = None
+            if isinstance(overview.tables, StoreTables):  # Partners are searched for while other sheets are written.
+                writer.add_sheet(case_sheet.NAME)
+                cases = pool.submit(lay_out_cases, overview.tables, overview.cases["case_id"], notes)
+            for name, table in _collect_tables(overview):
+                _add_sheets(writer, name, Block(table), notes)
+            if cases is not None:
+                _add_sheets(writer, case_sheet.NAME, cases.result(), notes)
         if overview.has_statement:
             writer.write_blocks(writer.add_sheet("Statement"), lay_out_statement(overview, notes))
         blocks = _list_summary_blocks(overview)

@@ -206,7 +206,8 @@ class SheetWriter:
         self._formats = {name: book.add_format(style) for name, style in styles.items()}
 
     def add_sheet(self, name: str) -> Worksheet:
-        return self._book.add_worksheet(name, worksheet_class=_ExactWorksheet)
+        """Add a sheet, unless its place has been kept for it already."""
+        return self._book.get_worksheet_by_name(name) or self._book.add_worksheet(name, worksheet_class=_ExactWorksheet)
 
     def add_table_sheet(self, name: str, table: Block) -> None:
         """Add a sheet that holds one table, with filters and a frozen header."""

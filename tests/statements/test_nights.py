@@ -223,3 +223,14 @@ def test_both_legs_of_a_flow_weigh_a_middle_feeds_statements(save, tmp_path):
         save(text, str(number))
         record = recon.Job.load(job).run(DAY + timedelta(30))
     assert [(leg.rows_new, leg.rows_withdrawn) for leg in record.legs.values()] == [(1, 1), (1, 1)]
+
+
+def test_each_of_a_sides_feeds_has_its_own_earlier_statements(store, tmp_path):
+    folders = [tmp_path / "north", tmp_path / "south"]
+    for number, text in enumerate(STORIES["a corrected day"][0]):
+        for folder in folders[: 2 - number]:
+            folder.mkdir(exist_ok=True)
+            (folder / str(number)).write_text(text)
+        feeds = [recon.Feed(it, id=pl.col("id") + it.name) for it in folders]
+        store.add(BOOKS, feeds, as_of=DAY + timedelta(30))
+    assert amounts(store) == amounts(recon.reconcile(BOOKS, feeds)) == [-1, -1, 5, 6]
