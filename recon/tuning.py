@@ -56,6 +56,7 @@ LARGE_INDEX_MERGE_BYTES = 2**24  # After a merge this large, the table's other i
 EXPORT_BATCH_ROWS = 100_000  # A database is sent so many rows, or keys to delete, at a time.
 OUTPUT_PART_ROWS = 2**16  # In a store's output folder, one changed match has at most so many rows written again.
 
-# Reports.
+# Reports and alerts.
+ALERT_ROWS_AT_A_TIME = 2_000_000  # More open rows than this are summed into cases in several passes.
 DIAGNOSE_ALL_OPEN_UP_TO_ROWS = 200_000  # A store with more open rows has only its last days searched for gaps.
 WORKBOOK_SLICE_ROWS = 20_000

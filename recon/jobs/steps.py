@@ -27,7 +27,7 @@ def record_one_off(monitor: RunMonitor, feeds: Sequence[Feed], tables: RunTables
     record.count_work(totals.rows_by_rule(), opened=totals.rows("open"))
     record.count_books(totals, tables.count_cases())
     record.learnt = list(tables.learnt.sentences) if tables.learnt else []
-    monitor.check_controls(tables.controls)
+    monitor.check_one_off(tables)
 
 
 def record_diagnosis(monitor: RunMonitor, tables: Tables) -> list[Finding] | None:

@@ -5,21 +5,21 @@ import math
 import os
 import statistics
 import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import date
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from annotated_types import Interval
 
 from recon.errors import ReconError, first_line, require
+from recon.monitoring.baseline import NOISE_KNOWN_FROM_RUNS, TRAILING_RUNS
 from recon.monitoring.record import RunRecord
 from recon.options import validate_options
 from recon.stages import log
 
-_TRAILING_RUNS = 14
-_DEVIATIONS = 3.5
-_NOISE_KNOWN_FROM_RUNS = 5
+_DEVIATIONS = 5
 _DOUBLING_COUNTS_FROM = 50
 _FEW_WITHDRAWALS = 2
 _ROWS_PER_CASE = 2  # Exceptions come in cases, so their count varies more than one of lone events would.
@@ -47,7 +47,10 @@ class Alerts:
         notify: Apprise URLs. Without any, alerts still show in the run record, the log and the exit code.
         max_duration_s: A run that lasts longer alerts, while it is still running.
         exceptions: When new exceptions alert: `"beyond_noise"`, or whenever they are `"above_average"`.
-        max_silence_days: A feed that brings nothing new for longer alerts.
+        max_silence_days: A feed, or one of its `by` scopes, that brings nothing new for longer alerts.
+        max_case_amount: An open case of more money alerts. It is one amount, or an amount for each currency.
+        max_age_days: An open case that is older alerts.
+        min_match_rate: A run alerts if a smaller share of rows match. By default, only near nothing does.
         max_withdrawn_percent: A run alerts if more than this share of what a side delivers and withdraws is withdrawn.
         prometheus: A text file for node_exporter, which is rewritten after each run.
     """
@@ -57,55 +60,48 @@ class Alerts:
     exceptions: Literal["beyond_noise", "above_average"] = "beyond_noise"
     max_silence_days: int = 3
     max_withdrawn_percent: float | Decimal = 10
+    max_case_amount: int | float | Decimal | Mapping[str, int | float | Decimal] | None = None
+    max_age_days: Annotated[int, Interval(ge=0, le=100_000)] | None = None
+    min_match_rate: float | Decimal | None = None
     prometheus: str | os.PathLike[str] | None = None
 
     def __post_init__(self) -> None:
         validate_options(self)
         if not float(self.max_duration_s) > 0 or self.max_silence_days < 0:
             raise ReconError("max_duration_s must be above zero, and max_silence_days cannot be below it.")
+        if not all(limit.is_finite() and limit >= 0 for limit in self.case_limits.values()):
+            raise ReconError(f"max_case_amount must be an amount from 0 up, not {self.max_case_amount}.")
+        if not 0 <= float(self.min_match_rate or 0) <= 1:
+            raise ReconError(f"min_match_rate must be a share from 0 to 1, such as 0.95, not {self.min_match_rate}.")
 
-    def compute_threshold(self, earlier: Sequence[int]) -> float:
-        """Return the most new exceptions that raise no alert, after runs that had these counts."""
+    @property
+    def case_limits(self) -> dict[str | None, Decimal]:
+        """`max_case_amount` by currency, where None stands for all."""
+        given = self.max_case_amount
+        if isinstance(given, Mapping):
+            return {currency.strip().upper(): Decimal(str(limit)) for currency, limit in given.items()}
+        return {} if given is None else {None: Decimal(str(given))}
+
+    def compute_threshold(self, earlier: Sequence[int], expected: float | None = None) -> float:
+        """Return the most new exceptions that raise no alert, after runs that had these counts.
+
+        `expected` is how many this run should have, if that is not their average.
+        """
         mean = statistics.fmean(earlier)
         if self.exceptions == "above_average":
             return mean
-        short_of_double = math.ceil(2 * max(mean, _DOUBLING_COUNTS_FROM)) - 1
-        if len(earlier) < _NOISE_KNOWN_FROM_RUNS:
+        expected = mean if expected is None else expected
+        short_of_double = math.ceil(2 * max(expected, _DOUBLING_COUNTS_FROM)) - 1
+        if len(earlier) < NOISE_KNOWN_FROM_RUNS:
             return short_of_double
-        noise = max(statistics.stdev(earlier), math.sqrt(_ROWS_PER_CASE * max(mean, 1)))
-        return min(mean + _DEVIATIONS * noise * math.sqrt(1 + 1 / len(earlier)), short_of_double)
+        noise = max(statistics.stdev(earlier), math.sqrt(_ROWS_PER_CASE * max(expected, 1)))
+        return min(expected + _DEVIATIONS * noise * math.sqrt(1 + 1 / len(earlier)), short_of_double)
 
     def is_unusual_withdrawal(self, withdrawn: int, read: int, earlier: Sequence[int]) -> bool:
         """A row or two never are, and nor is up to twice what the trailing runs have usually withdrawn."""
-        usual = statistics.median(earlier[-_TRAILING_RUNS:]) if len(earlier) >= _NOISE_KNOWN_FROM_RUNS else 0
+        usual = statistics.median(earlier[-TRAILING_RUNS:]) if len(earlier) >= NOISE_KNOWN_FROM_RUNS else 0
         is_large_share = 100 * withdrawn > float(self.max_withdrawn_percent) * (withdrawn + read)
         return is_large_share and withdrawn > max(_FEW_WITHDRAWALS, 2 * usual)
-
-    def choose_baseline(
-        self, record: RunRecord, done: Sequence[RunRecord], grace_days: Callable[[date], int]
-    ) -> tuple[list[int], int]:
-        """Return the new exceptions of the runs to compare with, and an allowance on top of their threshold.
-
-        Runs that had nothing to do never count. By default, neither do these:
-
-        - The first load, which holds many nights' worth.
-        - The runs within its grace period, once that is over. Their leftovers were still pending, so they had too few
-          exceptions. If there are no others they do count, and the rows that were pending are the allowance.
-        """
-        runs, allowance = [run for run in done if run.rows_new or run.rows_corrected or run.exceptions_new], 0
-        if runs and self.exceptions == "beyond_noise":
-            first_day = runs[0].as_of or date.min
-            early_days = grace_days(first_day)
-
-            def is_early(run: RunRecord) -> bool:
-                return ((run.as_of or date.min) - first_day).days <= early_days
-
-            if not is_early(record):
-                usual = [run for run in runs if run.rows_pending <= run.exceptions_new or not is_early(run)]
-                runs, allowance = (usual, 0) if usual else (runs, runs[-1].rows_pending)
-            if len(runs) > 1 and runs[0] is done[0]:
-                runs = runs[1:]
-        return [run.exceptions_new for run in runs[-_TRAILING_RUNS:]], allowance
 
 
 @dataclass

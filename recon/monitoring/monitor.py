@@ -1,20 +1,19 @@
 """Watches one run from start to end, however it ends: times it, raises its alerts and sends them."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from datetime import date
-from statistics import fmean
 from typing import Protocol
 
 import polars as pl
 
 from recon.errors import LIBRARY_ERRORS, ReconError, first_line
 from recon.monitoring.alerts import Alert, Alerts, Receivers, write_metrics
+from recon.monitoring.checks import Checks
 from recon.monitoring.record import RunRecord
 from recon.parallel import cached
 from recon.results.controls import describe_failures
-from recon.schema import Side
+from recon.results.tables import Tables
 from recon.stages import collect_stage_times, log
 
 
@@ -114,19 +113,11 @@ class RunMonitor:
             with suppress(ReconError):
                 self._keeper.save(self.record, self.raised)
 
-    def check_exceptions(self, done: Sequence[RunRecord], grace_days: Callable[[date], int]) -> None:
-        """Alert if the run has far more new exceptions than the runs `done` before it."""
-        record = self.record
-        earlier, allowance = self._options.choose_baseline(record, done, grace_days)
-        if earlier:
-            record.exceptions_average = fmean(earlier)
-            record.exceptions_threshold = float(self._options.compute_threshold(earlier) + allowance)
-            if record.exceptions_new > record.exceptions_threshold:
-                self.alert(
-                    "exceptions",
-                    f"{record.exceptions_new:,} new exceptions, against an average of "
-                    f"{record.exceptions_average:,.1f} over the last {len(earlier)} run(s).",
-                )
+    def check_one_off(self, tables: Tables) -> None:
+        """Make all the checks of a run that has no earlier ones to be compared with."""
+        self.check_controls(tables.controls)
+        for kind, message in Checks(self._options, self.record, tables).check_books():
+            self.alert(kind, message)
 
     def check_controls(self, controls: pl.DataFrame, earlier: pl.DataFrame | None = None) -> None:
         """Note the controls, and alert if any has failed. Those that had failed `earlier` have had their alert."""
@@ -146,26 +137,6 @@ class RunMonitor:
                     f"{feed['files_copied'][0]} is a copy of an earlier file of the {side}, so its versions of rows "
                     "that have changed since were not taken. To go back to them, export them in a file that differs.",
                 )
-
-    def check_withdrawals(self, done: Sequence[RunRecord]) -> None:
-        """Alert for each side that has withdrawn an unusual share of its rows, as an export that broke off does."""
-        for side, feed in self.record.feeds.items():
-            withdrawn, read = feed["rows_withdrawn"], feed["rows_read"]
-            earlier = [run.feeds[side].get("rows_withdrawn", 0) for run in done if run.feeds[side].get("rows_read")]
-            if self._options.is_unusual_withdrawal(withdrawn, read, earlier):
-                self.alert(
-                    "withdrawn",
-                    f"The {side} has withdrawn {withdrawn:,} rows, and delivered {read:,}. If its export was cut "
-                    "short, deliver it again whole, and the rows will return.",
-                )
-
-    def check_silence(self, last_delivery_days: Mapping[Side, str]) -> None:
-        """Alert for each side that has brought nothing new for too long."""
-        assert self.record.as_of is not None
-        for side, day in last_delivery_days.items():
-            silence = (self.record.as_of - date.fromisoformat(day)).days
-            if silence > self._options.max_silence_days:
-                self.alert("silent", f"The {side} has been silent for {silence} days: nothing new since {day}.")
 
     @cached
     def _receivers(self) -> Receivers:

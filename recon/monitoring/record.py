@@ -15,6 +15,7 @@ from recon.results.controls import count_controls, describe_failures
 from recon.version import __version__
 
 _LEFT_OVER = ("exceptions_open", "rows_pending", "rejected_open")
+_NEW_MONEY = ("opened", "largest_case", "threshold", "matched")
 
 
 @dataclass(kw_only=True)
@@ -41,6 +42,9 @@ class RunRecord:
     exceptions_new: int = 0
     exceptions_closed: int = 0
     matched_by_rule: dict[str, int] = field(default_factory=dict)
+    # For each `currency`: the money `opened`, the `largest_case` of that and its `threshold`; and the source's money
+    # `matched`, in `rows_matched`.
+    new_money: list[dict[str, Any]] | None = None  # A one-off run and a first load have none.
 
     # How the books stand after it.
     exceptions_open: int = 0
@@ -65,6 +69,8 @@ class RunRecord:
     diagnoses: list[dict[str, Any]] = field(default_factory=list)
     alerts: list[dict[str, Any]] = field(default_factory=list)
     max_duration_s: float | None = None
+    max_case_amount: dict[str, str] | None = None  # By currency. One for all currencies stands under "".
+    max_age_days: int | None = None
     exceptions_average: float | None = None
     exceptions_threshold: float | None = None  # More new exceptions than this raise an alert.
     fingerprint: str | None = None
@@ -121,6 +127,8 @@ class RunRecord:
         kept |= {name: date.fromisoformat(kept[name]) for name in ("as_of", "as_of_given") if kept.get(name)}
         for amounts in kept["amounts"]:
             amounts |= {name: Decimal(value) for name, value in amounts.items() if name != "currency"}
+        for line in kept.get("new_money") or ():
+            line |= {name: Decimal(line[name]) for name in _NEW_MONEY if line[name] is not None}
         return cls(**kept)
 
 

@@ -165,8 +165,7 @@ class _Journal:
         return Changes(cases, _read_when_asked(rows, "cases"))
 
     def _scan_added(self, commit: int, side: Side, status: StoredTable) -> pl.LazyFrame:
-        table = self._state.tables[side, status]
-        return table.scan([it for it in table.segments if it.bounds_of(SINCE)[1] > commit]).filter(col(SINCE) > commit)
+        return self._state.tables[side, status].scan_added_after(commit)
 
     def _scan_removed(self, commit: int, side: Side, statuses: Sequence[Status]) -> pl.LazyFrame:
         """Return the entries that some tables had at the commit, and have lost since."""

@@ -9,6 +9,7 @@ from typing import Any
 
 import polars as pl
 
+from recon.monitoring.silence import ACTIVITY
 from recon.results.config import FeedConfig, RunConfig
 from recon.results.periods import ClosedPeriod
 from recon.schema import FIXED_RULES, SIDE, SIDES, Side, make_group_id
@@ -55,6 +56,7 @@ class Metadata:
     rates: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=RATES))  # By the number of their rule.
     periods: Sequence[ClosedPeriod] = ()  # Those that are closed, the earliest first.
     controls: Mapping[str, pl.DataFrame] = field(default_factory=dict)  # By their stored names. See `controls.py`.
+    activity: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=ACTIVITY))  # When each scope delivers.
 
     @classmethod
     def from_stored(cls, text: bytes, frames: Mapping[str, pl.DataFrame]) -> "Metadata":
@@ -68,6 +70,7 @@ class Metadata:
             periods=[ClosedPeriod.from_stored(it) for it in stored.get("periods", ())],
             blocked_pairs=frames["apart"],
             rates=frames.get("rates", pl.DataFrame(schema=RATES)),
+            activity=frames.get("activity", pl.DataFrame(schema=ACTIVITY)),
             controls={name: frame for name, frame in frames.items() if name.startswith("controls/")},
         )
 
@@ -80,6 +83,8 @@ class Metadata:
         frames["apart"] = self.blocked_pairs
         if self.rates.height:
             frames["rates"] = self.rates
+        if self.activity.height:
+            frames["activity"] = self.activity
         frames |= self.controls
         stored = {key: getattr(self, name) for key, name in _STORED.items()}
         if self.periods:

@@ -18,9 +18,9 @@ from recon.store.compatibility import check_debits, describe_unknown_columns
 from recon.store.days import parse_day
 from recon.store.night import NightOptions, stage_night
 from recon.store.periods import describe_changes_to_closed
-from recon.store.rematch import count_grace_days
 from recon.store.run_log import RunLog
 from recon.store.tables import StoreTables
+from recon.store.watch import check_night
 
 
 @dataclass(frozen=True)
@@ -86,10 +86,8 @@ class IncrementalRun(NightOptions):
                 check_debits(side, monitor.record, done)
         monitor.check_controls(StoreTables(transaction.state).controls, StoreTables(transaction.before).controls)
         monitor.check_copies()
-        monitor.check_withdrawals(done)
-        learnt = StoreTables(transaction.state).learnt
-        monitor.check_exceptions(done, lambda day: count_grace_days(self.settings, day, learnt))
-        monitor.check_silence(transaction.state.metadata.last_delivery_days)
+        for kind, message in check_night(transaction, self.settings, self.alerts, monitor.record, done):
+            monitor.alert(kind, message)
         for message in describe_unknown_columns(transaction.before, transaction.state, self.settings):
             monitor.alert("columns", message)
         for message in describe_changes_to_closed(transaction.before, transaction.state):

@@ -106,7 +106,7 @@ def records_to_frame(records: list[RunRecord], scale: int) -> pl.DataFrame:
     amounts = ("source", "target", "unmatched_source", "unmatched_target", "difference")
     types = [*TYPES, *(name for record in records for name in record.exceptions_by_type)]
     dtypes: Dtypes = {
-        "run": pl.Int64(),
+        **dict.fromkeys(("run", "max_age_days"), pl.Int64()),
         "started_at": pl.Datetime("us", "UTC"),
         **dict.fromkeys(("as_of", "as_of_given"), pl.Date()),
         "exceptions_by_type": pl.Struct(dict.fromkeys(types, pl.Int64)),

@@ -148,6 +148,11 @@ class SegmentedTable:
         scans = parallel_map(lambda segment: segment.scan(self.home, self.schema), chosen)
         return pl.concat(scans).select(*_cast_to(self.schema), ADDRESS) if scans else self._blank(None).lazy()
 
+    def scan_added_after(self, commit: int) -> pl.LazyFrame:
+        """Return the live entries that later commits have added. Older segments are not opened."""
+        segments = [it for it in self.segments if it.bounds_of(SINCE)[1] > commit]
+        return self.scan(segments).filter(pl.col(SINCE) > commit)
+
     def find(self, keys: LookupKeys, columns: Sequence[str] | None = None) -> pl.DataFrame:
         """Return the entries that have one of the values, with all columns or those named.
 

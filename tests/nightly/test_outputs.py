@@ -220,10 +220,10 @@ def test_a_new_column_arrives_and_keeps_what_people_built(tmp_path, sql):
     sql(
         "CREATE VIEW mine AS SELECT id FROM matches UNION SELECT id FROM exceptions", "CREATE INDEX own ON matches (id)"
     )
-    job = recon.Job.load(job_file(tmp_path, BOTH, source='description = "shop"', pattern="*.csv"))
+    job = recon.Job.load(job_file(tmp_path, BOTH, source='keep = ["shop"]', pattern="*.csv"))
     assert failures(deliver(job, 12, ["s3 C 5 12"], shop=["west"])) == []
     assert_is_copy(sql, job)
-    assert sql("SELECT description FROM exceptions WHERE id = 's3'") == [("west",)]
+    assert sql("SELECT shop FROM exceptions ORDER BY id") == [("south",), ("west",)]
     assert sql("SELECT count(*), to_regclass('own')::text FROM mine") == [(4, "own")]
 
 
