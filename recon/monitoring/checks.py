@@ -88,12 +88,12 @@ class Checks:
                 f"Only {format_percent(matched, decided)} of rows matched"
                 f"{f' in the last {runs} runs' if runs > 1 else ''}: {matched:,} of {decided:,}. "
             )
-            text += "Check how the job reads references." if given is None else f"min_match_rate is {given}."
+            text += "Check how the job reads its feeds." if given is None else f"min_match_rate is {given}."
             yield "match_rate", _add_money(text, "Open", describe_cases(sum_open_cases(self.tables)))
         elif has_stopped_matching(record, self.done):
             text = (
                 f"Only {format_count(record.rows_matched, 'row')} matched, though {record.rows_new:,} came and most "
-                "usually match at once. Check how the job reads references."
+                "usually match at once. Check how the job reads its feeds."
             )
             pending = sum_cases(self.tables.exceptions(CASE_ROW_COLUMNS, ["pending"])).collect()
             yield "match_rate", _add_money(text, "Pending", describe_cases([pending]))
