@@ -48,6 +48,8 @@ def main() -> int:
     parser.add_argument("--nights", type=int, default=3, help="nights after the period; each command runs as often")
     parser.add_argument("--home", type=Path, help="where the history is kept")
     options = parser.parse_args()
+    if options.home:
+        options.home.mkdir(parents=True, exist_ok=True)
 
     with (
         tempfile.TemporaryDirectory(dir=options.home and options.home.parent) as scratch,

@@ -14,7 +14,7 @@ What the cleared rows differ by is `absorbed`. The work goes back from the total
 with a later leg are read.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 
@@ -43,12 +43,15 @@ class Statement:
 
     tables: Tables
     through: date
+    closed_lines: Sequence[Mapping[str, str | None]] | None = None  # The figures that a close has fixed, as text.
 
     @classmethod
     def of(cls, tables: Tables, through: date) -> "Statement":
         """A day in a closed period is seen as it was at the close, whatever has happened since."""
         period = find_period(tables.periods, through)
-        return cls(tables if period is None else tables.at_close(period), through)
+        if period is None:
+            return cls(tables, through)
+        return cls(tables.at_close(period), through, tables.closed_lines(period) if period.through == through else None)
 
     @cached
     def labels(self) -> list[str]:
@@ -62,6 +65,12 @@ class Statement:
     @cached
     def figures(self) -> pl.DataFrame:
         """One line for each scope and currency."""
+        if self.closed_lines is None:
+            return self._work_out_figures()
+        lines = pl.DataFrame(self.closed_lines, dict.fromkeys([*self.labels, *FIGURES], pl.String))
+        return self._parse_labels(lines).with_columns(col(FIGURES).cast(money(self.tables.scale)))
+
+    def _work_out_figures(self) -> pl.DataFrame:
         kinds = self.items().group_by(*self.labels, "item").agg(col("amount").sum()).collect()
         moved = {side: self._moved.filter(side=side).drop("side") for side in SIDES}
         parts = [kinds.filter(item=name).select(*self.labels, **{name: "amount"}) for name in ITEMS]
@@ -171,8 +180,7 @@ class Statement:
         A balance that was given without a currency or a scope belongs to the only line that fits it. Where several
         do, it keeps a line of its own, since no account may be given another's money.
         """
-        typed = [_parse_scope(balances[name], self._moved[name]) for name in self.labels]
-        balances = balances.with_columns(typed).select(*self.labels, "date", "amount")
+        balances = self._parse_labels(balances).select(*self.labels, "date", "amount")
         placed = [balances.clear()]
         for _, alike in balances.group_by(col(self.labels).is_null().name.prefix("lacks ")):
             given = [name for name in self.labels if not alike[name].has_nulls()]
@@ -184,6 +192,10 @@ class Statement:
                 rest = rest.join(only, on=same, how="anti")
             placed.append(rest)
         return pl.concat(placed, how="diagonal").select(balances.columns)
+
+    def _parse_labels(self, lines: pl.DataFrame) -> pl.DataFrame:
+        known = self.select_columns(self.tables.totals.frame.lazy()).collect()
+        return lines.with_columns(_parse_scope(lines[name], known[name]) for name in self.labels)
 
     def _select_matched(self, legs: pl.LazyFrame) -> pl.LazyFrame:
         return self.select_columns(legs, *_ROW, "match_id", "rule", pl.lit("matched").alias("status"))

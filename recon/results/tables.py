@@ -109,6 +109,10 @@ class Tables(ABC):
         """Return the tables as they stood when one of their periods was closed."""
         raise NotImplementedError
 
+    def closed_lines(self, period: ClosedPeriod) -> list[dict[str, str | None]]:
+        """Return the lines of a closed period's statement, as its entry in the log spells them."""
+        raise NotImplementedError
+
     def changes_since(self, period: ClosedPeriod) -> pl.DataFrame:
         """Return the rows of a closed period, or an earlier one, that are not as they were at its close."""
         raise NotImplementedError

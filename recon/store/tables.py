@@ -155,6 +155,14 @@ class StoreTables(Tables):
             return self
         return StoreTables(load_past(self.state.catalogue, period.commit))
 
+    def closed_lines(self, period: ClosedPeriod) -> list[dict[str, str | None]]:
+        query = "SELECT entry FROM decisions JOIN commits ON decision = commits.decisions WHERE number = ?"
+        return [
+            line
+            for (entry,) in self.state.catalogue.query(query, period.commit)
+            for line in json.loads(entry)["balances"]
+        ]
+
     def changes_since(self, period: ClosedPeriod) -> pl.DataFrame:
         return find_late_changes(self.state, period.through, period.commit)
 

@@ -6,12 +6,13 @@ from decimal import Decimal
 
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import recon
 from recon.results.balances import FIGURES
 from tests.ledgers import exceptions, ledger
 from tests.nightly.nights import day, night
-from tests.periods.books import APRIL, entries, figures
+from tests.periods.books import APRIL, MARCH, entries, figures
 
 RULES = [recon.Pair(days=3, name="pair"), recon.Pair(days=3, tolerance=2, name="near", account="Rounding")]
 BOOKS = ("L1 A 100 1", "L2 B 50 30", "L3 C -30 29", "L4 D 80 5", "L5 E 7 35")
@@ -47,7 +48,7 @@ def test_opening_balances_that_differ_are_unexplained():
 
 
 @pytest.mark.parametrize("accounts", [["Main", "Payroll"], [1010, 1020]])
-def test_accounts_are_never_netted(accounts):
+def test_accounts_are_never_netted(accounts, tmp_path):
     books = ledger("L1 A 100 1", "L2 B -100 1", account=accounts)
     openings = [{"account": accounts[0], "amount": 5}, {"account": accounts[1], "currency": "EUR", "amount": -5}]
     bank = ledger("B1 A 100 1", account=accounts[1:])
@@ -60,6 +61,11 @@ def test_accounts_are_never_netted(accounts):
         "unbooked": 100,
         "unexplained": 5,
     }
+    store = recon.Store(tmp_path)
+    store.add(recon.Feed(books, opening_balance=openings), bank.clear(), by="account")
+    store.add(books, bank, by="account")  # The opening balances need not be given again.
+    store.close(MARCH)
+    assert_frame_equal(recon.balances(store, MARCH), recon.balances(result, MARCH))
 
 
 def test_a_balance_that_fits_several_accounts_is_given_to_none():
