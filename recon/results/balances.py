@@ -216,8 +216,12 @@ def _parse_scope(texts: pl.Series, known: pl.Series) -> pl.Series:
     values = known.drop_nulls().unique()
     spelt = values.to_frame("value").with_columns(text=format_as_text("value", values.dtype))
     found = texts.to_frame("text").join(spelt, on="text", how="left", maintain_order="left")["value"]
-    can_be_cast = values.dtype.is_numeric() or values.dtype in (pl.String, pl.Date, pl.Categorical)
-    return (found.fill_null(texts.cast(values.dtype, strict=False)) if can_be_cast else found).alias(texts.name)
+    # An account may have a balance and no rows.
+    if values.dtype == pl.Date:
+        found = found.fill_null(texts.str.to_date("%Y-%m-%d", strict=False))
+    elif values.dtype.is_numeric() or values.dtype in (pl.String, pl.Categorical, pl.Enum):
+        found = found.fill_null(texts.cast(values.dtype, strict=False))
+    return found.alias(texts.name)
 
 
 def find_last_day(tables: Tables) -> date:

@@ -47,7 +47,7 @@ def test_opening_balances_that_differ_are_unexplained():
     assert figures(recon.reconcile(*feeds(990), rules=RULES))["unexplained"] == 10
 
 
-@pytest.mark.parametrize("accounts", [["Main", "Payroll"], [1010, 1020]])
+@pytest.mark.parametrize("accounts", [["Main", "Payroll"], [1010, 1020], [day(1), day(2)]])
 def test_accounts_are_never_netted(accounts, tmp_path):
     books = ledger("L1 A 100 1", "L2 B -100 1", account=accounts)
     openings = [{"account": accounts[0], "amount": 5}, {"account": accounts[1], "currency": "EUR", "amount": -5}]
@@ -85,7 +85,9 @@ def test_the_banks_own_balance_counts_where_a_statement_is_missing(tmp_path):
     (tmp_path / "4.csv").write_text(header + "2026-03-31,E,2,EUR,1618\n2026-04-02,F,3,EUR,1621\n")
     books = ledger("1 A 100 1", "2 B 10 2", "3 C 5 19", "4 D 1 20", "5 E 2 30")
     result = recon.reconcile(recon.Feed(books, opening_balance=1000), tmp_path / "*.csv")
-    assert figures(result) == {"target_balance": 1618, "source_balance": 1118, "unexplained": 500}
+    result.write_parquet(tmp_path / "out")
+    for what in (result, tmp_path / "out"):
+        assert figures(what) == {"target_balance": 1618, "source_balance": 1118, "unexplained": 500}
     assert figures(result, "2026-03-10") == {"target_balance": 1110, "source_balance": 1110}
 
 
