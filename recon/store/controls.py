@@ -14,6 +14,7 @@ from recon.feeds.opening import list_given_balances
 from recon.feeds.reader import FeedRows
 from recon.schema import Side
 from recon.store.delivery import Delivery
+from recon.store.inbox import label_origin
 from recon.store.metadata import Metadata
 
 # A store keeps every version of a frame, for its past. So the runs add to a new frame after each so many.
@@ -38,6 +39,8 @@ def note_controls(metadata: Metadata, delivery: Delivery, rows: FeedRows) -> dic
             frames[name] = frame.filter(~col(_DELIVERED).is_in(read_again))
         elif name.startswith(f"controls/{side}/balances") and balances is not None and not name.endswith("given"):
             frames[name] = _keep_earlier(frame, balances)
+        if name.startswith(f"controls/{side}/balances"):
+            frames[name] = _drop_corrected(frames[name], delivery)
     checks = None if rows.controls is None else _name_origins(rows.controls, delivery)
     for kind, new in (("checks", checks), ("balances", balances)):
         if new is not None and new.height:
@@ -71,6 +74,15 @@ def _name_origins(frame: pl.DataFrame, delivery: Delivery) -> pl.DataFrame:
         delivered[name], shown[name] = origin or "", f"{origin}/{PurePath(name).name}" if is_member else origin or name
     origins = col("origin")
     return frame.with_columns(origins.replace(delivered).fill_null("").alias(_DELIVERED), origins.replace(shown))
+
+
+def _drop_corrected(stored: pl.DataFrame, delivery: Delivery) -> pl.DataFrame:
+    """Drop the balances of the statements that their bank has corrected or deleted, so that none has to follow them."""
+    for origin, it in (pair for copies in delivery.statements for pair in copies.outcome.corrected):
+        is_its = (col(_DELIVERED) == label_origin(origin)) & (col("last_day") == it.day)
+        is_its &= col("account").is_in([it.account, it.account_key]) & col("currency").eq_missing(it.currency)
+        stored = stored.filter(~is_its.fill_null(False))
+    return stored
 
 
 def _keep_earlier(stored: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:

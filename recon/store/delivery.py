@@ -99,9 +99,9 @@ class Delivery:
     def read_retracted(self, state: StoreState) -> FeedRows | None:
         """Return the rows of earlier statement files that the delivery, once it has been read, has taken back."""
         readers = [
-            copies.reader.with_connector(Frame(copies.retracted))
+            copies.reader.with_connector(Frame(copies.outcome.retracted))
             for copies in self.statements
-            if copies.reader is not None and copies.retracted.height
+            if copies.reader is not None and copies.outcome.retracted.height
         ]
         if not readers:
             return None

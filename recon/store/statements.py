@@ -9,12 +9,9 @@ import os
 import shutil
 import sqlite3
 from collections.abc import Sequence
-from collections.abc import Set as AbstractSet
 from dataclasses import replace
 
-import polars as pl
-
-from recon.connectors.statements.earlier import Source, Span
+from recon.connectors.statements.earlier import Outcome, Source, Span
 from recon.feeds.reader import Reader
 from recon.schema import Side
 from recon.scratch import ScratchFolder, name_new_file
@@ -38,9 +35,8 @@ class StatementCopies:
         self._files = {file.now.origin: file for file in inbox.changed}
         self._origins = {file.path: origin for origin, file in self._files.items()}
         self._new: dict[str, dict[str, StatementCopy]] = {}  # By origin, and then by the path of the scratch copy.
-        self._exported_anew: AbstractSet[str] = frozenset()
         self.labels: dict[str, str] = {}  # For the name of each earlier file, the `origin` of its rows.
-        self.retracted = pl.DataFrame()
+        self.outcome = Outcome()
         self.mixed: set[str] = set()  # The paths of archives that hold other files too.
 
     def begin(self) -> None:
@@ -73,8 +69,8 @@ class StatementCopies:
     def is_unchanged(self, origin: str) -> bool:
         return not self._files[origin].is_edited
 
-    def conclude(self, retracted: pl.DataFrame, exported_anew: AbstractSet[str]) -> None:
-        self.retracted, self._exported_anew = retracted, exported_anew
+    def conclude(self, outcome: Outcome) -> None:
+        self.outcome = outcome
 
     def list_labels(self) -> list[str]:
         """Return the origins, as rows have them, of all the statement files that were read."""
@@ -84,13 +80,13 @@ class StatementCopies:
         """Say whether a file has only statements, and none of the entries that it had."""
         origin = file.now.origin
         has_entries = any(copy.spans for copy in self._new.get(origin, {}).values())
-        return has_entries and origin not in self._exported_anew and file.path not in self.mixed
+        return has_entries and origin not in self.outcome.exported_anew and file.path not in self.mixed
 
     def add_copies(self, file: ChangedFile, now: DeliveredFile) -> DeliveredFile:
         if now.origin not in self._new:
             return now
         copies = [copy for copy in self._new[now.origin].values() if copy.spans]
-        replaced = file.before.checksum if file.before and now.origin in self._exported_anew else None
+        replaced = file.before.checksum if file.before and now.origin in self.outcome.exported_anew else None
         return replace(now, statements=copies, replaces_statements=replaced)
 
     def _write(self, data: bytes) -> str:

@@ -106,6 +106,14 @@ def test_what_is_cancelled_is_withdrawn_and_frees_its_partner(save, store):
     assert store.history.collect()["is_withdrawn"].to_list() == [True]
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0)])
+def test_the_next_statement_follows_from_a_corrected_day_and_not_from_its_first_version(order, save, store):
+    files = [*STORIES["a corrected day"][0], bai2([Statement([FEE], 1005, 2, DAY + timedelta(1))])]
+    for number in order:
+        night(store, save(files[number], str(number)).parent)
+    assert store.controls.filter(kind="continuity").select("stated", "holds").collect().rows() == [(1005, True)]
+
+
 def test_only_files_of_the_same_account_and_days_are_read_again(save, store, monkeypatch):
     folder = save(camt([Statement([FEE])]), "monday").parent
     save(camt([Statement([FEE], day=DAY + timedelta(1), account="NL91ABNA0417164300")]), "other account")

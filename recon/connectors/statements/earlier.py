@@ -14,7 +14,7 @@ ones and with them, and the store is told the difference:
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from collections.abc import Set as AbstractSet
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from typing import NamedTuple, Protocol
 
@@ -22,7 +22,8 @@ import polars as pl
 from polars import col
 
 from recon.connectors.statements.collect import Collection
-from recon.connectors.statements.identity import Judged, make_ids
+from recon.connectors.statements.identity import Judged, find_replaced, make_ids
+from recon.connectors.statements.model import Statement
 
 
 class Span(NamedTuple):
@@ -42,6 +43,15 @@ class Source(NamedTuple):
     age: int  # 0 for a new file, 1 for the version of its origin that was read last, and 2 for any before that.
 
 
+@dataclass(frozen=True)
+class Outcome:
+    """What new files do to the earlier ones."""
+
+    retracted: pl.DataFrame = field(default_factory=pl.DataFrame)  # Rows.
+    exported_anew: AbstractSet[str] = frozenset()  # The origins whose last version no longer counts.
+    corrected: Sequence[tuple[str, Statement]] = ()  # Statements whose day is corrected or deleted, with their origins.
+
+
 class StatementMemory(Protocol):
     """What a store does for the reading of its statement files. The files may be read more than once."""
 
@@ -57,8 +67,8 @@ class StatementMemory(Protocol):
     def is_unchanged(self, origin: str) -> bool:
         """Say whether a delivered file has the bytes that it had."""
 
-    def conclude(self, retracted: pl.DataFrame, exported_anew: AbstractSet[str]) -> None:
-        """Note the rows that are retracted, and the origins whose last version no longer counts."""
+    def conclude(self, outcome: Outcome) -> None:
+        """Note what the new files have done to the earlier ones."""
 
 
 def find_spans(collection: Collection) -> list[list[Span]]:
@@ -99,7 +109,9 @@ class Reading:
         is_changed = col("entry").is_in(changed.implode())
         retracted = [it.filter(is_changed, col("why_skipped").is_null()) for it in before.blocks()]
         rows = [it.with_columns(id=make_ids()).select(columns) for it in retracted]
-        memory.conclude(pl.concat(rows) if rows else pl.DataFrame(), anew)
+        replaced = find_replaced(after.collection.statements)
+        corrected = [(self.sources[it.file].origin, it) for it in replaced if it.file in staying]
+        memory.conclude(Outcome(pl.concat(rows) if rows else pl.DataFrame(), anew, corrected))
         # A file that is exported anew may have lost rows to other files. Those must come too, or they would be missed.
         return after, col("file").is_in(new) | is_changed | (self._is_in_spans() if anew else False)
 
