@@ -14,17 +14,13 @@ from openpyxl.utils.datetime import to_excel
 
 import recon
 from benchmarks.test_reports import beside, seconds
-from benchmarks.workloads import books
+from benchmarks.workloads import books, narratives
 
 CASES = 20_000
-
-
-def make_store(folder, cases=CASES):
-    """One in twenty payments leaves a case, of five kinds."""
-    store = recon.Store(folder / "store")
-    store.add(*books(cases * 20), as_of="2026-12-31")
-    assert abs(store.cases.filter(status="open").select(pl.len()).collect().item() / cases - 1) < 0.05
-    return store
+BOOKS = {
+    "references": lambda: books(CASES * 20),  # One in twenty payments leaves a case, of five kinds.
+    "narratives": lambda: narratives(CASES // 2),  # Nearly every row is a case, with partners to be found by its text.
+}
 
 
 def read_cells(path):
@@ -80,9 +76,12 @@ def fill_in(path, filled):
     return len(lines)
 
 
-@pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    return make_store(tmp_path_factory.mktemp("cases"))
+@pytest.fixture(scope="module", params=BOOKS)
+def store(request, tmp_path_factory):
+    store = recon.Store(tmp_path_factory.mktemp(request.param))
+    store.add(*BOOKS[request.param](), as_of="2026-12-31")
+    assert abs(store.cases.filter(status="open").select(pl.len()).collect().item() / CASES - 1) < 0.05
+    return store
 
 
 def test_writing_takes_at_most_one_and_a_half_times_xlsxwriters_time(benchmark, store, tmp_path):
