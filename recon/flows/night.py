@@ -135,6 +135,7 @@ class FlowNight:
                         preparing = dataclasses.replace(run, number=number).prepare(home / leg, f"{name}/{leg}")
                         legs[leg] = runs.enter_context(preparing)
                     number = legs[leg].monitor.record.run
+                _check_has_started(list(legs.values()))
                 yield prepared
         finally:
             if self.alerts.prometheus:
@@ -183,6 +184,7 @@ class FlowNight:
                 resources=self.resources,
                 feed_changed=self.feed_changed,
                 rematch=self.rematch,
+                may_start_empty=True,  # The first orders come before the first payout.
                 share=partial(_share, shared),
             )
             for leg, feeds, shared in zip(flow.legs, sides, middles, strict=True)
@@ -204,6 +206,13 @@ class FlowNight:
 
 def _share(middles: Mapping[Side, MiddleFeed], delivery: Delivery) -> Delivery:
     return middles[delivery.side].share_delivery(delivery) if delivery.side in middles else delivery
+
+
+def _check_has_started(legs: Sequence[PreparedRun]) -> None:
+    """Raise if a first run has found nothing in any feed, which is likelier a wrong path than a quiet night."""
+    has_read = any(side in leg.transaction.state.metadata.read_as for leg in legs for side in SIDES)
+    if not has_read and not any(leg.transaction.before.metadata.run for leg in legs):
+        raise ReconError("No feed has anything to read. Check the paths, or wait for the delivery.")
 
 
 def _make_home(home: Path, route: Route) -> None:

@@ -61,6 +61,7 @@ class NightOptions:
     resources: Resources = field(default_factory=Resources)
     feed_changed: bool = False
     rematch: bool = False
+    may_start_empty: bool = False  # A first run need not have anything to read.
     share: Callable[[Delivery], Delivery] = lambda delivery: delivery  # Lets two stores read one delivery once.
 
     def __post_init__(self) -> None:
@@ -117,7 +118,7 @@ class _Stager:
         deliveries, fills = zip(
             *parallel_map(lambda it: find(*it), zip(SIDES, options.feeds, strict=True)), strict=True
         )
-        if not any(delivery.readers for delivery in deliveries) and not state.metadata.run:
+        if not any(delivery.readers for delivery in deliveries) and not (state.metadata.run or options.may_start_empty):
             raise ReconError("Neither feed has anything to read. Check the paths, or wait for the delivery.")
         metadata = check_compatible(state, options.settings, deliveries, fills, options.feed_changed)
         metadata = note_rules(state.after(Changeset(metadata=metadata)), options.settings)

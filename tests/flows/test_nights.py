@@ -95,6 +95,18 @@ def test_nights_give_the_trace_of_one_run(seed, tmp_path):
     assert store.verify() == []
 
 
+def test_the_first_night_may_bring_only_orders(tmp_path):
+    job = recon.Job.load(write_job(tmp_path, STATE + OUTPUT + 'report = "report.html"'))
+    with pytest.raises(ReconError, match="No feed has anything to read"):
+        job.run(day(0))
+    deliver(tmp_path, ledger=ledger("o A 10 0"))
+    assert job.run(day(0)).alerts == []
+    assert places(job.store.trace) == {"o": ("ledger", "captured", "pending")}
+    deliver(tmp_path, processor=settlement("c A 10 0 P").drop("id"), bank=ledger("b P 10 1"))
+    assert job.run(day(1)).alerts == []
+    assert places(job.store.trace) == {"o": ("bank", None, "arrived")}
+
+
 def test_a_leg_that_fails_commits_none(tmp_path):
     job = first_night(tmp_path, STATE + '[alerts]\nprometheus = "recon.prom"\n')
     before = places(job.store.trace)
