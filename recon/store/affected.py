@@ -39,6 +39,7 @@ class RematchRequest:
         cases: Further cases to look at again.
         matches: Further automatic matches to look at again.
         days: The dates of further rows that have changed.
+        taken_case_ids: The ids of decided cases that stand again, which no undecided case may keep.
         everything: Look at all undecided rows, as new rules call for.
         reopens_grace: Rows that are open may be pending again, because the store's day was a slip.
         new_from: For each side, the first row number that no match or case can have been named after.
@@ -53,6 +54,7 @@ class RematchRequest:
     cases: Sequence[pl.Series] = ()
     matches: Sequence[pl.Series] = ()
     days: Sequence[pl.Series] = ()
+    taken_case_ids: Sequence[int] = ()
     everything: bool = False
     reopens_grace: bool = False
     new_from: Mapping[Side, int] | None = None
@@ -80,15 +82,15 @@ def find_affected(state: StoreState, settings: Settings, request: RematchRequest
     for rows in request.leaving.values():
         rows = pl.concat([rows, pl.DataFrame(schema={"case_id": pl.Int64, "match_id": pl.Int64})], how="diagonal")
         cases, matches = (pl.concat([it, rows[it.name]]) for it in (cases, matches))
-        search.take(LookupKeys(rows.filter(col("status").is_in(DECIDED))["case_id"]), DECIDED)
+        search.take_decided_cases(rows.filter(col("status").is_in(DECIDED))["case_id"])
 
     is_quiet = not (changed.height or any(len(it) for it in (keys, cases, matches, *request.days)))
     if request.everything or (settings.first_crossing_rule is not None and not is_quiet):
         search.take_all_undecided()
         search.take_crossing_matches(pl.concat([changed["date"], *request.days]))
     search.take_keys(pl.concat([changed, keys.to_frame()], how="diagonal"))
-    search.take(LookupKeys(cases), UNDECIDED)
-    search.take(LookupKeys(matches), ["matched"])
+    search.take_cases(cases)
+    search.take_matches(matches)
     search.follow()
     return search.result()
 
@@ -106,29 +108,31 @@ class _Search:
 
     def __init__(self, state: StoreState, settings: Settings, request: RematchRequest) -> None:
         self._state, self._settings, self._request = state, settings, request
-        self._asked: dict[str, list[pl.Series]] = {}
+        self._asked: dict[str, list[pl.Series]] = {"key": [], "match_id": [], "case_id": []}
         self._has_all_undecided = False
         self._entries: dict[Side, list[pl.DataFrame]] = {side: [] for side in SIDES}
         self._history: dict[Side, list[pl.DataFrame]] = {side: [] for side in SIDES}
         self._unfollowed: list[pl.DataFrame] = []
-        self.take(LookupKeys(pl.Series("id", [], pl.Null)), [*UNDECIDED, "matched"])  # This gives the columns.
+        self._take(LookupKeys(pl.Series("id", [], pl.Null)), [*UNDECIDED, "matched"])  # This gives the columns.
 
-    def take(self, values: LookupKeys, statuses: Sequence[StoredTable]) -> None:
-        if statuses == UNDECIDED and self._has_all_undecided:
-            return
-        if statuses != DECIDED and values.column != "key":
-            self._asked.setdefault(values.column, []).append(values.values)
-        for side, found in zip(
-            SIDES, parallel_map(lambda it: self._state.find(it, statuses, values), SIDES), strict=True
-        ):
-            self._add(side, found)
+    def take_matches(self, ids: pl.Series) -> None:
+        self._asked["match_id"].append(ids)
+        self._take(LookupKeys(ids), ["matched"])
+
+    def take_cases(self, ids: pl.Series) -> None:
+        self._asked["case_id"].append(ids)
+        if not self._has_all_undecided:
+            self._take(LookupKeys(ids), UNDECIDED)
+
+    def take_decided_cases(self, ids: pl.Series) -> None:
+        self._take(LookupKeys(ids), DECIDED)
 
     def take_keys(self, rows: pl.DataFrame) -> None:
         """Take the undecided and provisional entries of some rows' keys. Rows without a date count as today's."""
         reach = REACH_DAYS + widest_window(self._settings.rules)
         first_days = rows["date"].fill_null(self._state.metadata.day).to_physical() - reach
         keys = LookupKeys(rows["key"], first_days)
-        self._asked.setdefault("key", []).append(keys.values)
+        self._asked["key"].append(keys.values)
         is_provisional = self._state.metadata.is_provisional & ~col(IS_BEYOND_REACH).fill_null(False)
         if self._request.mode != "run":
             is_provisional &= col("rule").cast(pl.String).is_in([rule.name for rule in self._settings.rules])
@@ -140,7 +144,8 @@ class _Search:
         for side, matched in zip(SIDES, parallel_map(find, SIDES), strict=True):
             self._add(side, matched.filter(is_provisional).drop(IS_BEYOND_REACH))
             self._history[side].append(matched.filter(~is_provisional))
-        self.take(keys, UNDECIDED)
+        if not self._has_all_undecided:
+            self._take(keys, UNDECIDED)
 
     def take_all_undecided(self) -> None:
         for side in SIDES:
@@ -164,14 +169,19 @@ class _Search:
             keys = self._not_yet_asked(found, "key")
             if len(keys):
                 self.take_keys(keys.to_frame().with_columns(date=pl.lit(None, pl.Date)))
-            self.take(LookupKeys(self._not_yet_asked(found, "match_id")), ["matched"])
+            self.take_matches(self._not_yet_asked(found, "match_id"))
             if not self._settings.rules:  # Keyed rules make a case of each key. Without any, links must be followed.
-                self.take(LookupKeys(self._not_yet_asked(found, "case_id")), UNDECIDED)
+                self.take_cases(self._not_yet_asked(found, "case_id"))
 
     def result(self) -> Affected:
         entries = {side: pl.concat(parts, how="diagonal").unique("row") for side, parts in self._entries.items()}
         history = {side: pl.concat(self._history[side]).join(entries[side], on="row", how="anti") for side in SIDES}
         return Affected(entries, history)
+
+    def _take(self, values: LookupKeys, statuses: Sequence[StoredTable]) -> None:
+        by_side = parallel_map(lambda side: self._state.find(side, statuses, values), SIDES)
+        for side, found in zip(SIDES, by_side, strict=True):
+            self._add(side, found)
 
     def _add(self, side: Side, found: pl.DataFrame) -> None:
         self._entries[side].append(found)
@@ -182,7 +192,7 @@ class _Search:
         if column not in found:
             return pl.Series(column, [], pl.Int64)
         values = found[column].drop_nulls().unique().to_frame()
-        for asked in self._asked.get(column, ()):
+        for asked in self._asked[column]:
             if values.height and len(asked):  # The few values found are hashed, and not the many that were asked for.
                 values = values.join(
                     asked.filter(asked.is_in(values[column].implode())).to_frame(), on=column, how="anti"

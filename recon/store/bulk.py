@@ -29,12 +29,12 @@ from recon.store.changeset import Changeset
 from recon.store.commit import Transaction
 from recon.store.delivery import Delivery, row_after
 from recon.store.identity import split_by_identifier
-from recon.store.plan import Night, request_rematch
+from recon.store.plan import Night, finish_delivery, request_rematch
 from recon.store.rematch import rematch
 from recon.store.schema import NTH
 from recon.store.state import StoreState
 from recon.store.versions import VersionDiff, diff_versions, merge_diffs
-from recon.store.withdrawals import Contents, may_withdraw, plan_withdrawals
+from recon.store.withdrawals import Contents
 
 TYPICAL_ROW_BYTES = 100
 
@@ -79,11 +79,8 @@ def stage_in_partitions(
                         by_key += hash_partition([(InputPart(side), new)], "key", {}, count, folder)
                         days.append(new["date"].unique())
                     of_side.append(dataclasses.replace(diff, changes=Changeset(), new=None, held=None))
-            diff = merge_diffs(of_side)
-            if may_withdraw(delivery):
-                has, first_new = Contents.concat(contents), new_from[delivery.side]
-                diff = merge_diffs([diff, plan_withdrawals(transaction.state, delivery, has, diff.leaving, first_new)])
-                transaction.stage(diff.changes)
+            diff = finish_delivery(transaction.state, delivery, merge_diffs(of_side), contents, new_from[delivery.side])
+            transaction.stage(diff.changes)
             diffs.append(diff)
         if any(delivery.only_fills for delivery in night.deliveries):
             return [it.feed for it in spilled]

@@ -53,6 +53,13 @@ class ChangedExport:
         return self.lost["row"], False
 
     @property
+    def may_have_mended_rows(self) -> bool:
+        """Whether it goes on from the last export, and has gained a row within the days that it had then."""
+        if self._is_new_delivery or self.first_gained is None:
+            return False
+        return bool((self.kept["day"] >= self.first_gained).any())
+
+    @property
     def _is_new_delivery(self) -> bool:
         """It has none of its earlier rows; or it has later ones, and of the earlier only corrections or a very few."""
         repeated = self.kept.filter("is_unchanged").height

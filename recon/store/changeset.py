@@ -61,6 +61,7 @@ class DeliveredFile:
     checksum: int
     rows: Ranges | None = None  # The numbers of the rows that it has. Format 1 did not keep them.
     has_rolled: bool = False  # It has been seen to drop its oldest days as it gained new ones.
+    is_empty: bool = False  # It has no rows now, and `rows` are those that it had before.
     statements: Sequence[StatementCopy] = ()  # The copies that are to be added.
     replaces_statements: int | None = None  # The checksum of its earlier version, if the copies of that are to go.
 

@@ -102,7 +102,7 @@ class Transaction:
             _replace_facts(db, facts, state.metadata.commit)
             list_files(db, list(state.tables.values()))
             files = map(_describe_delivered, self.staged.files)
-            db.executemany("REPLACE INTO delivered VALUES (?, ?, ?, ?, ?, ?, ?, ?)", files)
+            db.executemany("REPLACE INTO delivered VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", files)
             for file in self.staged.files:
                 save_copies(db, file)
             earlier_decisions = db.execute("SELECT count(*) FROM decisions").fetchone()[0]
@@ -204,7 +204,17 @@ def _replace_facts(db: sqlite3.Connection, facts: Mapping[str, bytes], commit: i
 
 def _describe_delivered(file: DeliveredFile) -> tuple[object, ...]:
     (size, modified_ns, tag), rows = file.stamp, None if file.rows is None else file.rows.to_bytes()
-    return file.side, os.fsencode(file.origin), size, modified_ns, file.checksum, tag, rows, file.has_rolled
+    return (
+        file.side,
+        os.fsencode(file.origin),
+        size,
+        modified_ns,
+        file.checksum,
+        tag,
+        rows,
+        file.has_rolled,
+        file.is_empty,
+    )
 
 
 def _to_bytes(frame: pl.DataFrame) -> bytes:

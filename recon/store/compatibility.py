@@ -52,13 +52,9 @@ def check_compatible(
         dtypes = {name: it for name, it in _delivered_dtypes(readers[side]).items() if name in ("description", *needed)}
         if side in filled:
             _check_still_delivered(settings.extra_columns(side), schema.rows[side], readers[side])
-            before = _list_stored_columns(state, side)
-            late = {
-                *state.metadata.late_columns(side),
-                *(set(needed) ^ set(before)),
-                *(dtypes.keys() - schema.rows[side]),
-            }
-            read_as[side]["late columns"] = sorted(late)
+            late = {*(needed.keys() - _list_stored_columns(state, side)), *(dtypes.keys() - schema.rows[side])}
+            first_rows = dict.fromkeys(sorted(late), state.metadata.next_row[side])
+            read_as[side]["late columns"] = {**state.metadata.late_columns(side), **first_rows}
             unknown = {name: other.get(name, pl.Null()) for name in needed if not isinstance(needed[name], IfPresent)}
             schema = schema.with_further_columns(side, dtypes, unknown)
         elif readers[side]:

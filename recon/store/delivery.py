@@ -62,6 +62,11 @@ class Delivery:
     def replaces(self) -> str:
         return "nothing" if self.feed is None else self.feed.replaces
 
+    @property
+    def has_snapshots(self) -> bool:
+        """Whether each of its files or frames has all rows of its days, or all rows there are."""
+        return self.replaces in ("dates", "all")
+
     def blank_rows(self, schema: StoreSchema) -> FeedRows:
         """Return the columns that `read` gives. A description that no file has is not among them."""
         given = {

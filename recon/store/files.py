@@ -17,6 +17,7 @@ from recon.parallel import parallel_map
 from recon.results.parquet import write_parquet
 from recon.store.catalogue import DATA, INDEX, StoredFile, recall_checksum, sync
 from recon.store.index import (
+    Check,
     IndexEntries,
     IndexFile,
     build_index_entries,
@@ -114,7 +115,7 @@ class FileWriter:
     ) -> IndexFile:
         stem = f"{INDEX}/{table.name}-{column}-{first}"
         file = self._write_file(table, stem, "u64", lambda it: it.write_bytes(entries.data))
-        return IndexFile(file, column, first, end, name_hasher(), is_sound=[True])
+        return IndexFile(file, column, first, end, name_hasher(), Check(is_sound=True))
 
     def _write_file(self, table: SegmentedTable, stem: str, suffix: str, write: Callable[[Path], object]) -> StoredFile:
         """Write a file, and wait until it is safely on disk."""

@@ -7,7 +7,7 @@ import polars as pl
 from polars import col
 
 from recon.schema import SIDE, SIDES, Side, make_group_id
-from recon.store.affected import BySide
+from recon.store.affected import BySide, RematchRequest
 from recon.store.metadata import Metadata
 from recon.store.schema import CASE_RUN
 
@@ -34,7 +34,7 @@ def carry_match_ids(
 
 
 def carry_case_ids(
-    metadata: Metadata, leftovers: pl.DataFrame, before: BySide, new_from: Mapping[Side, int] | None
+    metadata: Metadata, leftovers: pl.DataFrame, before: BySide, request: RematchRequest
 ) -> tuple[pl.DataFrame, Metadata]:
     """Give the leftovers what they keep from before: their case's id, and the day on which they were first seen.
 
@@ -57,14 +57,14 @@ def carry_case_ids(
     ]
     rows = leftovers.join(pl.concat(past), on=["side", "row"], how="left", maintain_order="left")
     carried_cases = (
-        rows.drop_nulls("recon_old_case_id")
+        rows.filter(~col("recon_old_case_id").is_in(request.taken_case_ids))
         .sort(col("key").ne_missing(col("recon_old_key")), "recon_old_case_id", "case_id")
         .unique("recon_old_case_id", keep="first", maintain_order=True)
         .unique("case_id", keep="first")
         .select("case_id", col("recon_old_case_run").alias(CASE_RUN), recon_carried_id="recon_old_case_id")
     )
     rows = rows.join(carried_cases, on="case_id", how="left", maintain_order="left")
-    ids, metadata = _fill_ids(metadata, rows["recon_carried_id"], rows["case_id"], new_from)
+    ids, metadata = _fill_ids(metadata, rows["recon_carried_id"], rows["case_id"], request.new_from)
     first_seen = pl.min_horizontal("first_seen", pl.lit(metadata.day))
     return rows.with_columns(ids, first_seen, col(CASE_RUN).fill_null(metadata.run)), metadata
 

@@ -11,14 +11,13 @@ from recon.schema import Side, as_money
 from recon.store.metadata import Metadata
 from recon.store.schema import IDENTITY, NTH, VERSION
 
-IDENTIFIERS = ("id", IDENTITY)  # A line is looked up by one of these columns.
 MISSING_ID = "id is missing"
 
 is_filtered = col("reason").eq_missing(FILTERED)
 
 
 def split_by_identifier(metadata: Metadata, side: Side, rows: FeedRows) -> dict[str, tuple[pl.DataFrame, pl.DataFrame]]:
-    """Return the valid and the rejected lines that each identifier names.
+    """Return the valid and the rejected lines that each **identifier** names: the column `id`, or else the identity.
 
     Where a feed has ids, a line that lacks one is rejected: if it came again with one, it would be counted twice.
     """

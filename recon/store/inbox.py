@@ -66,6 +66,11 @@ class Inbox:
     paths: Mapping[str, str] = dataclasses.field(default_factory=dict)  # The path or URL of every file, by origin.
     passed_over: Sequence[str] = ()  # Files that a person might take for deliveries, and that are not read.
 
+    @property
+    def touched(self) -> list[str]:
+        """The origins of the changed files whose bytes are as they were."""
+        return [file.label for file in self.changed if file.is_only_touched]
+
     def find_origin(self, name: str) -> str | None:
         """Return the origin of rows from a file that a reader has named. A member of an archive has the archive's."""
         paths = itertools.chain([os.path.normpath(name)], map(str, PurePath(name).parents))
@@ -95,7 +100,7 @@ class _Listed(NamedTuple):
 
 def read_delivered(catalogue: Catalogue, side: Side, with_rows: bool = True) -> dict[str, DeliveredFile]:
     """Return what the store knows of each file that it has read, by its origin."""
-    columns = f"path, size, modified_ns, tag, checksum, {'rows' if with_rows else 'NULL'}, has_rolled"
+    columns = f"path, size, modified_ns, tag, checksum, {'rows' if with_rows else 'NULL'}, has_rolled, is_empty"
     files = [
         DeliveredFile(
             side,
@@ -104,8 +109,9 @@ def read_delivered(catalogue: Catalogue, side: Side, with_rows: bool = True) -> 
             checksum,
             Ranges.from_bytes(rows) if rows else None,
             bool(has_rolled),
+            bool(is_empty),
         )
-        for path, *stamp, checksum, rows, has_rolled in catalogue.query(
+        for path, *stamp, checksum, rows, has_rolled, is_empty in catalogue.query(
             f"SELECT {columns} FROM delivered WHERE side = ?", side
         )
     ]
@@ -137,15 +143,21 @@ def open_inbox(
             return ChangedFile(path, DeliveredFile(side, file.origin, file.stamp, time.time_ns()), before, not before)
         with translate_errors(lambda reason: f"Cannot read {file.location}: {reason}."):
             now = DeliveredFile(side, file.origin, file.stamp, checksum_file(path))
-            has_only_grown = before is not None and checksum_file(path, before.stamp.size) == before.checksum
+            has_only_grown = (
+                before is not None and not before.is_empty and checksum_file(path, before.stamp.size) == before.checksum
+            )
         is_new_export = before is None and (now.stamp.size, now.checksum) not in contents
         return ChangedFile(path, now, before, is_new_export, has_only_grown)
 
     def was_read(file: _Listed) -> bool:
         return file.origin in known and known[file.origin].stamp == file.stamp
 
+    def may_have_been_read(file: _Listed) -> bool:
+        return file.origin in known and known[file.origin].stamp[:2] == file.stamp[:2]
+
     changed, restamped = [], []
-    for file in parallel_map(look_at, [it for it in listed if was_read(it) == read_before]):
+    due = [it for it in listed if (may_have_been_read(it) if read_before else not was_read(it))]
+    for file in parallel_map(look_at, due):
         before, stamp = file.before, file.now.stamp
         if before is not None and before.stamp[:2] == stamp[:2] and not file.is_edited and not read_before:
             restamped.append(dataclasses.replace(before, stamp=stamp))

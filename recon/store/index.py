@@ -30,6 +30,11 @@ _SPREAD = np.uint64(0x9E3779B97F4A7C15)  # This odd multiplier spreads what the 
 _MERGE_FROM_WEIGHT = 3.5
 
 
+@dataclass
+class Check:
+    is_sound: bool | None = None  # It is None until the file's bytes have been held against their checksum.
+
+
 @dataclass(frozen=True)
 class IndexFile:
     """The index of one column, for the addresses from `first` up to `end`."""
@@ -39,16 +44,15 @@ class IndexFile:
     first: int
     end: int
     hasher: str
-    # This is empty until the file's bytes have been held against its checksum. It then says whether they were right.
-    is_sound: list[bool] = field(default_factory=list, compare=False)
+    check: Check = field(default_factory=Check, compare=False)
 
     def is_usable(self, home: Path, thorough: bool = False) -> bool:
         """Only a `thorough` look or a search checks the file's bytes, but any later look knows what was found."""
         if self.hasher != name_hasher() or self.file.find_fault(home):
             return False
-        if thorough and not self.is_sound:
-            self.is_sound.append(self.file.find_fault(home, thorough) is None)
-        return all(self.is_sound)
+        if thorough and self.check.is_sound is None:
+            self.check.is_sound = self.file.find_fault(home, thorough) is None
+        return self.check.is_sound is not False
 
     def read(self, home: Path) -> IndexEntries:
         if not self.file.size:
@@ -63,7 +67,7 @@ class IndexFile:
         """
         if not self.is_usable(home):
             return None
-        if self.is_sound:
+        if self.check.is_sound:
             return keys.find_entries(self.read(home))
         found, checksum, block = [np.empty(0, np.uint64)], 0, np.empty(tuning.INDEX_BLOCK_ROWS, np.uint64)
         with open(home / self.file.name, "rb") as file:
@@ -71,8 +75,8 @@ class IndexFile:
                 entries = block[: length // block.itemsize]
                 checksum = zlib.crc32(entries.data, checksum)
                 found.append(keys.find_entries(entries))
-        self.is_sound.append(checksum == self.file.checksum)
-        return np.concatenate(found) if all(self.is_sound) else None
+        self.check.is_sound = checksum == self.file.checksum
+        return np.concatenate(found) if self.check.is_sound else None
 
 
 @functools.cache

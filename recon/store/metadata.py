@@ -16,6 +16,7 @@ from recon.schema import FIXED_RULES, SIDE, SIDES, Side, make_group_id
 from recon.store.schema import StoreSchema
 
 BLOCKED_PAIRS = {"side": SIDE, "row": pl.Int64(), "group": pl.Int64()}
+ENDED_DECISIONS = {"side": SIDE, "row": pl.Int64(), "commit": pl.Int64()}
 RATES = {"rule": pl.Int64(), **dict.fromkeys(("base", "quote", "rate", "date"), pl.String())}
 
 # Each key of the stored JSON, which must never change, and the field that it holds.
@@ -54,6 +55,8 @@ class Metadata:
     schema: StoreSchema = field(default_factory=StoreSchema)
     blocked_pairs: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=BLOCKED_PAIRS))  # Undone matches.
     rates: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=RATES))  # By the number of their rule.
+    # Each row whose decision a run has ended, with the commit that last did so.
+    ended_decisions: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=ENDED_DECISIONS))
     periods: Sequence[ClosedPeriod] = ()  # Those that are closed, the earliest first.
     controls: Mapping[str, pl.DataFrame] = field(default_factory=dict)  # By their stored names. See `controls.py`.
     activity: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=ACTIVITY))  # When each scope delivers.
@@ -69,6 +72,7 @@ class Metadata:
             schema=StoreSchema(stored["meaning"]["scale"], stored["meaning"]["by"], rows, evidence, findings),
             periods=[ClosedPeriod.from_stored(it) for it in stored.get("periods", ())],
             blocked_pairs=frames["apart"],
+            ended_decisions=frames.get("ended", pl.DataFrame(schema=ENDED_DECISIONS)),
             rates=frames.get("rates", pl.DataFrame(schema=RATES)),
             activity=frames.get("activity", pl.DataFrame(schema=ACTIVITY)),
             controls={name: frame for name, frame in frames.items() if name.startswith("controls/")},
@@ -85,6 +89,8 @@ class Metadata:
             frames["rates"] = self.rates
         if self.activity.height:
             frames["activity"] = self.activity
+        if self.ended_decisions.height:
+            frames["ended"] = self.ended_decisions
         frames |= self.controls
         stored = {key: getattr(self, name) for key, name in _STORED.items()}
         if self.periods:
@@ -125,9 +131,12 @@ class Metadata:
         """Say whether a side's feed names its rows. If not, they are known by their content."""
         return bool(self.read_as.get(side, {}).get("fixed", {}).get("has an id", True))
 
-    def late_columns(self, side: Side) -> Sequence[str]:
-        """Return the columns that some stored rows were read without, so that a null there means "not known"."""
-        return self.read_as.get(side, {}).get("late columns", ())
+    def late_columns(self, side: Side) -> Mapping[str, int]:
+        """Return the columns that came after some rows, each with the first row that was read with it.
+
+        In an earlier row, a null there means "not known".
+        """
+        return self.read_as.get(side, {}).get("late columns", {})
 
     def take_spare_ids(self, count: int) -> tuple[pl.Series, "Metadata"]:
         """Return ids for matches or cases that no row's number will ever give, and the metadata after that."""

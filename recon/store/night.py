@@ -35,7 +35,7 @@ from recon.stages import timed_stage
 from recon.store import tie_out
 from recon.store.affected import RematchRequest
 from recon.store.bookings import plan_bookings
-from recon.store.bulk import TYPICAL_ROW_BYTES, stage_in_partitions
+from recon.store.bulk import stage_in_partitions
 from recon.store.changeset import Changeset
 from recon.store.commit import Transaction
 from recon.store.compatibility import check_compatible, has_new_columns
@@ -47,7 +47,7 @@ from recon.store.rematch import rematch
 
 MAX_LINES_LISTED = 20
 _VERSION_COUNTS = ("rows_new", "rows_corrected", "rows_redelivered", "rows_outdated", "rows_rejected", "rows_withdrawn")
-_PEAK_FACTOR_OF_REMATCH = 4  # A stored row is wider than a delivered one, and is held as it was and as it will be.
+_REMATCHED_ROW_BYTES = 500  # A stored row is wider than a delivered one, and is held as it was and as it will be.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,10 +162,10 @@ class _Stager:
     def rematch_all(self) -> None:
         """Put every automatic match through today's rules: as many at a time as fit, or all if a rule crosses keys."""
         settings, budget, state = self._options.settings, Budget.measure(self._resources), self._transaction.state
-        rows = sum(state.count_rows(side) for side in SIDES) * _PEAK_FACTOR_OF_REMATCH
-        size, passes = Size(rows, rows * TYPICAL_ROW_BYTES), 1
+        rows, passes = sum(state.count_rows(side) for side in SIDES), 1
+        size = Size(rows, rows * _REMATCHED_ROW_BYTES)
         if settings.first_crossing_rule is not None:
-            budget.check_crossing(settings.first_crossing_rule, Size(rows // _PEAK_FACTOR_OF_REMATCH, size.bytes))
+            budget.check_crossing(settings.first_crossing_rule, size)
         elif peak_bytes(size) > budget.max_pass:
             passes = budget.count_partitions(size)
         for number in range(passes):

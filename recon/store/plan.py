@@ -19,6 +19,7 @@ from recon.store.changeset import Changeset
 from recon.store.delivery import Delivery, row_after
 from recon.store.identity import split_by_identifier
 from recon.store.metadata import RATES, Metadata
+from recon.store.reinstating import reinstate_rivals
 from recon.store.rematch import is_waiting, rematch
 from recon.store.restoring import restore_decisions
 from recon.store.schema import PENDING_UNTIL
@@ -84,17 +85,20 @@ def _diff_delivery(state: StoreState, delivery: Delivery, rows: FeedRows) -> Ver
         if valid.height or rejected.height:
             diffs.append(diff_versions(state, delivery, identifier, valid, rejected))
     diff = merge_diffs(diffs)
-    if not may_withdraw(delivery):
+    contents = [Contents.of(state, delivery, rows.valid, diff)] if may_withdraw(delivery) else []
+    return finish_delivery(state, delivery, diff, contents, state.metadata.next_row[side])
+
+
+def finish_delivery(
+    state: StoreState, delivery: Delivery, diff: VersionDiff, contents: Sequence[Contents], new_from: int
+) -> VersionDiff:
+    """Add what follows from a whole delivery to the `diff` of its lines: withdrawals, and their rivals."""
+    if may_withdraw(delivery):
+        has = Contents.concat(contents)
+        diff = merge_diffs([diff, plan_withdrawals(state.after(diff.changes), delivery, has, diff.leaving, new_from)])
+    if delivery.database is not None:  # Its tie-out reads the rivals' lines again.
         return diff
-    contents = Contents.of(state, delivery, rows.valid, diff)
-    return merge_diffs(
-        [
-            diff,
-            plan_withdrawals(
-                state.after(diff.changes), delivery, contents, diff.leaving, state.metadata.next_row[side]
-            ),
-        ]
-    )
+    return merge_diffs([diff, reinstate_rivals(state.after(diff.changes), diff)])
 
 
 def request_rematch(
@@ -124,7 +128,7 @@ def request_rematch(
         reopens_grace=night.has_earlier_day,
         new_from=new_from,
     )
-    restored, request = restore_decisions(state, _gather(diffs, "returned"), request)
+    restored, request = restore_decisions(state, _gather(diffs, "returned", "corrected"), request)
     return dataclasses.replace(restored, metadata=dataclasses.replace(state.metadata, cases_to_retry=[])), request
 
 

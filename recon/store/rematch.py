@@ -22,6 +22,7 @@ from recon.store.changeset import Changeset, Counts, Entries, refresh, split_by_
 from recon.store.group_ids import carry_case_ids, carry_match_ids
 from recon.store.index import LookupKeys
 from recon.store.metadata import Metadata
+from recon.store.restoring import note_ended_decisions
 from recon.store.schema import CASE_RUN, PENDING_UNTIL
 from recon.store.state import StoreState
 
@@ -41,7 +42,7 @@ def rematch(state: StoreState, settings: Settings, request: RematchRequest) -> C
 
     with timed_stage("store"):
         legs, metadata = carry_match_ids(state.metadata, legs, before, request.new_from)
-        leftovers, metadata = carry_case_ids(metadata, leftovers, before, request.new_from)
+        leftovers, metadata = carry_case_ids(metadata, leftovers, before, request)
         leftovers = leftovers.with_columns(status=_choose_status(metadata, request))
         leftovers = _mark_shrunken_cases(leftovers, before)
         placed = parallel_map(lambda it: _place(state, it, rows[it], before[it], legs, leftovers, request), SIDES)
@@ -57,6 +58,8 @@ def rematch(state: StoreState, settings: Settings, request: RematchRequest) -> C
         if request.mode == "decision":
             to_retry = sorted({*metadata.cases_to_retry, *leftovers["case_id"].to_list()})
             metadata = dataclasses.replace(metadata, cases_to_retry=to_retry)
+        else:
+            metadata = note_ended_decisions(metadata, before)
         return placed[0].then(placed[1]).then(Changeset(metadata=metadata, counts=counts))
 
 

@@ -1,6 +1,6 @@
 """Says what each delivered line means for the row that it names. A **version** is a row with some content."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -36,7 +36,7 @@ class Judge:
     identifier: str
     scope: Sequence[str]
     content: Sequence[str]  # The columns of the lines in which two versions can differ.
-    late_columns: Sequence[str]  # Those of them for which a stored null means "not known".
+    late_columns: Mapping[str, int]  # For some of them, the row before which a stored null means "not known".
 
     @property
     def same_id(self) -> list[str]:
@@ -99,9 +99,9 @@ class Judge:
         theirs = entries.select(*strict, col(*late, "row").name.prefix("recon_entry_"))
         pairs = lines.select("row", *strict, *late).join(theirs, on=strict, nulls_equal=True)
         for name in late:
-            pairs = pairs.filter(
-                col(name).eq_missing(col(f"recon_entry_{name}")) | col(f"recon_entry_{name}").is_null()
-            )
+            stored = col(f"recon_entry_{name}")
+            is_unknown = stored.is_null() & (col("recon_entry_row") < self.late_columns[name])
+            pairs = pairs.filter(col(name).eq_missing(stored) | is_unknown)
         return pairs.select("row", entry="recon_entry_row")
 
     def _compare(self, lines: pl.DataFrame, known: pl.DataFrame) -> pl.DataFrame:
@@ -137,36 +137,36 @@ class Judge:
     def _is_out_of_date(self, lines: pl.DataFrame) -> pl.Expr:
         """A line is out of date if another in the delivery has a greater watermark. A database always shows the latest.
 
-        From files and frames, it also is if the store knows a greater watermark, or if it was replaced before and
-        nothing shows that it has really come back. An old file delivered again does not show that. These do:
-
-        - a watermark greater than the stored version's;
-        - that the row was withdrawn only because it was missing, unless an old snapshot has merely been touched;
-        - unless the stored version comes too: a new export, a frame that is not late, or an edit of the file that last
-          had a say on the row.
+        From files and frames, it also is if the store knows a greater watermark, or if it was replaced before and has
+        not really come back.
         """
         versions = pl.when(~is_filtered).then(_version)
         is_behind = (_version < versions.max().over(self.same_row)).fill_null(False)
         if self.delivery.database is not None:
             return is_behind
         by_age = versions.fill_null(-(2**63))
-        is_behind &= ~_is_other_payment(lines, lambda name: col(name).max_by(by_age).over(self.same_row))
-        is_behind |= (_version < _known_version).fill_null(False) & ~col("recon_is_reused")
-        was_missing = known_state.eq_missing("missing")
-        if self.delivery.replaces in ("dates", "all"):
-            was_missing &= self._is_fresh
-        has_come_back = (_version > _known_version).fill_null(False) | was_missing
-        has_come_back |= (is_same_file | self._is_fresh) & ~is_stored.any().over(self.same_row)
-        return is_behind | (was_replaced & ~is_stored & rejected_row.is_null() & ~has_come_back)
+        is_other_than_latest = _is_other_payment(lines, lambda name: col(name).max_by(by_age).over(self.same_row))
+        is_behind_store = (_version < _known_version).fill_null(False) & ~col("recon_is_reused")
+        is_old_version = was_replaced & ~is_stored & rejected_row.is_null()
+        return (is_behind & ~is_other_than_latest) | is_behind_store | (is_old_version & ~self._has_come_back)
+
+    @property
+    def _has_come_back(self) -> pl.Expr:
+        """Mark the lines of a replaced version that are not merely an old file or frame delivered again."""
+        has_later_watermark = (_version > _known_version).fill_null(False)
+        was_only_missing = known_state.eq_missing("missing") & (self._is_fresh | (not self.delivery.has_snapshots))
+        is_news = (is_same_file | self._is_fresh) & ~is_stored.any().over(self.same_row)
+        return has_later_watermark | was_only_missing | is_news
 
     @property
     def _is_fresh(self) -> pl.Expr:
-        """Mark the lines that say how things are now, and are not old news delivered again."""
-        files, are_snapshots = self.delivery.inbox.changed, self.delivery.replaces in ("dates", "all")
-        new_exports = [it.label for it in files if it.is_new_export or (are_snapshots and not it.is_only_touched)]
+        """Mark the lines that say how things are now: those of new exports, and of a frame that is not late."""
+        files, has_snapshots = self.delivery.inbox.changed, self.delivery.has_snapshots
+        new_exports = [it.label for it in files if it.is_new_export or (has_snapshots and not it.is_only_touched)]
         for copies in self.delivery.statements:  # Statements have been weighed against all the earlier ones.
             new_exports += copies.list_labels()
-        return col("origin").cast(pl.String).is_in(new_exports).fill_null(not self.delivery.is_late)
+        is_in_new_export = col("origin").cast(pl.String).is_in(new_exports)
+        return pl.when(col("origin").is_null()).then(not self.delivery.is_late).otherwise(is_in_new_export)
 
     def _find_voids(self, lines: pl.DataFrame) -> pl.DataFrame:
         """Mark, for each row, the filtered line that has the last word on it, and mark the row's other lines as old.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import polars as pl
 from polars import col
 
-from recon.schema import DECIDED, FIXED_RULES, STATUSES, UNDECIDED, VALID, Side
+from recon.schema import DECIDED, FIXED_RULES, KEPT, STATUSES, UNDECIDED, VALID, Side
 from recon.store.changeset import Changeset, Counts, Entries, Receipt, refresh, split_by_status
 from recon.store.delivery import Delivery
 from recon.store.identity import is_filtered, number_equal_lines, reject
@@ -30,7 +30,14 @@ from recon.store.verdicts import (
 )
 
 # A person has put the entry where it is.
-is_decided = col("status").is_in(DECIDED) | col("rule").is_in(FIXED_RULES).fill_null(False)
+
+
+def mark_decided(status: pl.Expr) -> pl.Expr:
+    """Mark the entries that are where they are because of a person's decision."""
+    return status.is_in(DECIDED) | col("rule").is_in(FIXED_RULES).fill_null(False)
+
+
+is_decided = mark_decided(col("status"))
 
 _REFUSED = ("unreadable", "reused", "conflict")
 _is_witness = col("row") < 0
@@ -291,7 +298,12 @@ def _refresh_repeated(judge: Judge, stored: pl.DataFrame, lines: pl.DataFrame) -
     entries = entries.filter(pl.any_horizontal(value.ne_missing(col(name)) for name, value in values.items()))
     is_filled = pl.any_horizontal(False, *(values[name].ne_missing(col(name)) for name in late))
     to_try = entries.filter(is_filled, col("status").is_in(UNDECIDED))
-    return VersionDiff(side, refresh(side, entries, **values), keys=[to_try["key"]])
+    # A value that the tables show is a change like any other, which the log and the past must know of.
+    shown = [name for name in late if name == "description" or name.startswith(KEPT)]
+    is_shown = pl.any_horizontal(False, *(values[name].ne_missing(col(name)) for name in shown))
+    logged = entries.filter(is_shown)
+    changes = Changeset(split_by_status(side, logged.with_columns(**values)), split_by_status(side, logged))
+    return VersionDiff(side, changes.then(refresh(side, entries.filter(~is_shown), **values)), keys=[to_try["key"]])
 
 
 def _count(side: Side, **counts: int) -> Counts:

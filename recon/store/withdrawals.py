@@ -18,7 +18,8 @@ from recon.store.identity import split_by_identifier
 from recon.store.inbox import ChangedFile, label_origin, read_delivered
 from recon.store.index import LookupKeys
 from recon.store.ranges import Ranges
-from recon.store.schema import DIGEST, PROVENANCE
+from recon.store.reinstating import reinstate_versions
+from recon.store.schema import DIGEST, IDENTITY, PROVENANCE
 from recon.store.segments import to_days
 from recon.store.state import StoreState
 from recon.store.totals import TIED_OUT
@@ -27,6 +28,7 @@ from recon.store.versions import VersionDiff, clear_rejections, merge_diffs, wit
 _HELD = {"origin": PROVENANCE["origin"], "row": pl.Int64(), "date": pl.Date()}
 _HELD |= dict.fromkeys(("is_payment", "is_unchanged"), pl.Boolean())
 _is_valid = col("status").is_in(VALID)
+_total = col("amount").cast(pl.Int128).sum()
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Contents:
 
     Args:
         held: The stored rows that they stand for, as `VersionDiff` has them.
-        new: The `first_row`, `last_row`, `first_day` and `last_day` of each file's new rows.
+        new: The `first_row`, `last_row`, `first_day`, `last_day`, `rows` and `total` of each file's new rows.
         days: The first and last day of each file and, for `replaces="dates"`, each scope.
     """
 
@@ -49,6 +51,7 @@ class Contents:
         new = valid.clear() if diff.new is None else diff.new
         rows = {"first_row": col("row").min(), "last_row": col("row").max()}
         rows |= {"first_day": col("date").min(), "last_day": col("date").max()}
+        rows |= {"rows": pl.len(), "total": _total}
         scope = state.schema.scope(delivery.side) if delivery.replaces == "dates" else []
         return cls(
             pl.DataFrame(schema=_HELD) if diff.held is None else diff.held,
@@ -81,7 +84,7 @@ def may_withdraw(delivery: Delivery) -> bool:
     """Say whether a delivery tells anything about rows that it does not have."""
     if delivery.database is not None:
         return delivery.covers is not None
-    tells_more = bool(delivery.inbox.changed) or (delivery.replaces in ("dates", "all") and not delivery.is_late)
+    tells_more = bool(delivery.inbox.changed) or (delivery.has_snapshots and not delivery.is_late)
     return bool(delivery.readers) and tells_more and not delivery.only_fills
 
 
@@ -98,33 +101,57 @@ def plan_withdrawals(
     | A database         | Those that the delivery covers                                        |
     | Bank statements    | Also those that they retract from the statement files before them     |
     """
-    side, held = delivery.side, Ranges.of(pl.concat([it["row"] for it in (contents.held, leaving) if it is not None]))
-    lacking = ("row", Ranges.of([0], [new_from - 1]) - held if new_from else Ranges.of([]))
-    files, lost = _compare_files(state, delivery, contents, held)
-    if delivery.replaces != "file":
-        lost = lost.filter(~_is_valid)
-    # An old snapshot that has merely been touched does not replace the newer ones.
-    touched = [file.label for file in delivery.inbox.changed if file.is_only_touched]
-    if delivery.covers is not None:
-        lost = state.search(side, TIED_OUT, delivery.covers, lacking)
-    elif delivery.replaces == "all" and not 0 < len(touched) == len(delivery.inbox.changed):
-        lost = state.search(side, CURRENT, within=lacking)
-    elif delivery.replaces == "dates":
-        days = contents.days.filter(~col("origin").cast(pl.String).is_in(touched).fill_null(False))
-        lost = pl.concat([lost, _search_days(state, delivery, days, lacking[1])], how="diagonal").unique("row")
-    elif (retracted := delivery.read_retracted(state)) is not None:
-        lost = pl.concat([lost, _find_entries(state, side, retracted, held)], how="diagonal").unique("row").sort("row")
+    side, held = delivery.side, _list_held(delivery, contents, leaving)
+    files, dropped = _compare_files(state, delivery, contents, held)
+    if delivery.replaces != "file":  # A rejected line goes with its file whatever the option says.
+        dropped = dropped.filter(~_is_valid)
+    dropped, reinstated = _spare_rows_of_other_files(state, delivery, dropped)
+    lacking = Ranges.of([0], [new_from - 1]) - held if new_from else Ranges.of([])
+    lost = pl.concat([dropped, *_search_covered(state, delivery, contents, lacking)], how="diagonal")
+    lost = lost.unique("row").sort("row")
 
-    unused = Changeset(removed=[Entries(side, "unused", lost.filter(status="unused"))], files=files)
+    noted = Changeset(removed=[Entries(side, "unused", lost.filter(status="unused"))], files=files)
     gone = withdraw(state, side, lost.filter(_is_valid))
     if delivery.database is not None and delivery.replaces == "nothing":  # They stay, but are no longer tied out.
         purged = lost.filter(_is_valid, col(DIGEST).is_not_null())
         gone = VersionDiff(side, refresh(side, purged, **{DIGEST: pl.lit(None, pl.Int64)}))
-    return merge_diffs([VersionDiff(side, unused), gone, clear_rejections(state, side, lost.filter(status="rejected"))])
+    cleared = clear_rejections(state, side, lost.filter(status="rejected"))
+    return merge_diffs([VersionDiff(side, noted), gone, cleared, reinstated])
 
 
-def _find_entries(state: StoreState, side: Side, rows: FeedRows, held: Ranges) -> pl.DataFrame:
-    """Return the stored entries of some rows, except those that are `held`."""
+def _list_held(delivery: Delivery, contents: Contents, leaving: pl.DataFrame | None) -> Ranges:
+    """Return the stored rows that a delivery does not lack.
+
+    A file that has only been touched may be a part of a snapshot, or an old snapshot. Only the second shares rows with
+    a file that is new, and it then has no say.
+    """
+    held = contents.held
+    if delivery.has_snapshots and delivery.inbox.touched:
+        is_touched = _is_from(delivery.inbox.touched)
+        old = held.filter(is_touched).join(held.filter(~is_touched), on="row", how="semi")
+        held = held.join(old, on="origin", how="anti")
+    return Ranges.of(pl.concat([rows["row"] for rows in (held, leaving) if rows is not None]))
+
+
+def _search_covered(state: StoreState, delivery: Delivery, contents: Contents, lacking: Ranges) -> list[pl.DataFrame]:
+    """Return the entries that a database or a snapshot lacks. A file that has only been touched is no new snapshot."""
+    side, touched = delivery.side, delivery.inbox.touched
+    if delivery.covers is not None:
+        return [state.search(side, TIED_OUT, delivery.covers, ("row", lacking))]
+    if delivery.replaces == "dates":
+        return [_search_days(state, delivery, contents.days.filter(~_is_from(touched)), lacking)]
+    if delivery.replaces == "all" and not 0 < len(touched) == len(delivery.inbox.changed):
+        return [state.search(side, CURRENT, within=("row", lacking))]
+    retracted = delivery.read_retracted(state)
+    return [] if retracted is None else [_find_entries(state, side, retracted, lacking)]
+
+
+def _is_from(origins: Sequence[str]) -> pl.Expr:
+    return col("origin").cast(pl.String).is_in(origins).fill_null(False)
+
+
+def _find_entries(state: StoreState, side: Side, rows: FeedRows, lacking: Ranges) -> pl.DataFrame:
+    """Return the stored entries of some rows, if their numbers are among the `lacking`."""
     found = []
     for identifier, parts in split_by_identifier(state.metadata, side, rows).items():
         same = [identifier, *state.schema.scope(side)]
@@ -132,7 +159,7 @@ def _find_entries(state: StoreState, side: Side, rows: FeedRows, held: Ranges) -
         entries = state.find(side, CURRENT, LookupKeys(named[identifier]))
         found.append(entries.join(named, on=same, how="semi", nulls_equal=True))
     entries = pl.concat(found, how="diagonal")
-    return entries.filter(pl.Series(~held.has(entries["row"].to_numpy())))
+    return entries.filter(pl.Series(lacking.has(entries["row"].to_numpy())))
 
 
 def _search_days(state: StoreState, delivery: Delivery, days: pl.DataFrame, lacking: Ranges) -> pl.DataFrame:
@@ -162,7 +189,7 @@ def _compare_files(
             pass  # The rows that it had are those of its copy now.
         elif file.before is not None and not now.rows and not file.has_only_grown:
             # An export that broke off after its header says nothing, and the next is compared with the one before.
-            now = dataclasses.replace(now, rows=file.before.rows, has_rolled=file.before.has_rolled)
+            now = dataclasses.replace(now, rows=file.before.rows, has_rolled=file.before.has_rolled, is_empty=True)
         elif file.before is not None:
             dropped, has_rolled = _find_dropped(state, file, has, held)
             now = dataclasses.replace(now, has_rolled=has_rolled)
@@ -172,10 +199,7 @@ def _compare_files(
         for earlier in read_delivered(state.catalogue, delivery.side).values():
             if (label := label_origin(earlier.origin)) in others and earlier.rows is not None:
                 files.append(dataclasses.replace(earlier, rows=Ranges.join([earlier.rows, by_file[label].rows])))
-    entries = pl.concat(lost, how="diagonal").unique("row").sort("row")
-    if entries.height:
-        entries = entries.filter(pl.Series(~_find_rows_of_other_files(state, delivery).has(entries["row"].to_numpy())))
-    return files, entries
+    return files, pl.concat(lost, how="diagonal").unique("row")
 
 
 def _find_dropped(state: StoreState, file: ChangedFile, has: Contents, held: Ranges) -> tuple[pl.DataFrame, bool]:
@@ -200,21 +224,44 @@ def _find_dropped(state: StoreState, file: ChangedFile, has: Contents, held: Ran
     kept, lost_payments = payments.filter(was_there).select("row", day, "is_unchanged"), lost.filter(_is_valid)
     if lost_payments.is_empty():  # Only rejected lines have gone, so this is the export mended.
         return lost, file.before.has_rolled
-    today = to_days(state.metadata.day)
-    export = ChangedExport(
-        kept, lost_payments.select("row", day), first_gained, last_gained, today, file.before.has_rolled
-    )
+    if kept.is_empty() and _is_same_money(lost_payments, has.new):  # Without ids, reworded rows are other rows.
+        return lost, file.before.has_rolled
+    today, has_rolled = to_days(state.metadata.day), file.before.has_rolled
+    export = ChangedExport(kept, lost_payments.select("row", day), first_gained, last_gained, today, has_rolled)
     withdrawn, has_rolled = export.find_withdrawn()
-    # Its rejected lines stay in sight unless it is exported anew.
-    is_anew = len(withdrawn) == lost_payments.height
-    return lost.filter(col("row").is_in(withdrawn.implode()) | (~_is_valid & is_anew)), has_rolled
+    # Its rejected lines stay in sight unless it is exported anew, or has gained a row that may be one of them mended.
+    clears_rejections = len(withdrawn) == lost_payments.height or export.may_have_mended_rows
+    return lost.filter(col("row").is_in(withdrawn.implode()) | (~_is_valid & clears_rejections)), has_rolled
 
 
-def _find_rows_of_other_files(state: StoreState, delivery: Delivery) -> Ranges:
-    """Return the rows of the side's unchanged files that are still there. While one has a row, so do the sources."""
-    changed, rows = {file.now.origin for file in delivery.inbox.changed}, [Ranges.of([])]
-    for origin, file in read_delivered(state.catalogue, delivery.side).items():
-        is_there = origin in delivery.inbox.paths if is_url(origin) else os.path.exists(state.catalogue.home / origin)
-        if is_there and file.rows is not None and origin not in changed:
-            rows.append(file.rows)
-    return Ranges.join(rows)
+def _is_same_money(lost: pl.DataFrame, new: pl.DataFrame) -> bool:
+    """Say whether rows without ids have given way to as many, of the same days and the same total."""
+    if lost[IDENTITY].has_nulls() or new.is_empty():
+        return False
+    before = lost.select(pl.len(), _total, col("date").min(), last=col("date").max()).row(0)
+    return before == new.select(col("rows", "total").sum(), col("first_day").min(), col("last_day").max()).row(0)
+
+
+def _spare_rows_of_other_files(
+    state: StoreState, delivery: Delivery, dropped: pl.DataFrame
+) -> tuple[pl.DataFrame, VersionDiff]:
+    """Return the entries that no unchanged file has, of those still there. While one has a row, so do the sources.
+
+    But where a file has dropped its own correction of a row, an older file's version stands again.
+    """
+    if dropped.is_empty():
+        return dropped, VersionDiff(delivery.side)
+    changed, others = delivery.inbox.changed, read_delivered(state.catalogue, delivery.side)
+    for file in changed:
+        others.pop(file.now.origin, None)
+    present = [
+        file
+        for origin, file in others.items()
+        if (origin in delivery.inbox.paths if is_url(origin) else os.path.exists(state.catalogue.home / origin))
+    ]
+    rows = Ranges.join([Ranges.of([]), *(file.rows for file in present if file.rows is not None)])
+    is_spared = pl.Series(rows.has(dropped["row"].to_numpy()))
+    corrections = dropped.filter(is_spared, _is_valid, _is_from([file.label for file in changed]))
+    corrected_at = min(file.before.stamp.modified_ns for file in changed if file.before is not None)
+    older = [label_origin(file.origin) for file in present if file.stamp.modified_ns <= corrected_at]
+    return dropped.filter(~is_spared), reinstate_versions(state, delivery.side, corrections, older)

@@ -204,3 +204,25 @@ def test_a_case_that_has_only_lost_a_row_has_changed_too(store):
     night(store, 11, Feed(ledger(*rows[:2]), replaces="all"))
     with pytest.raises(ReconError, match="changed in run 2"):
         store.write_off(case, why="All three")
+
+
+def test_a_blank_in_a_column_that_came_later_is_a_value_like_any_other_for_newer_rows(store):
+    night(store, 10, ["old X 1 0"], ["old X 1 0"])
+    for kinds, expected in (([None, None], {}), (["card", "cash"], dict.fromkeys(["s1", "t1"], "field_mismatch"))):
+        sides = [
+            ledger(f"{id} A 10 0", kind=pl.Series([kind], dtype=pl.String))
+            for id, kind in zip(("s1", "t1"), kinds, strict=True)
+        ]
+        night(store, 11, *sides, compare="kind")
+        assert exceptions(store) == expected
+
+
+def test_a_description_that_comes_later_does_not_rewrite_the_log_or_the_past(store):
+    night(store, 10, ["s1 A 10 0"])
+    night(store, 11, target=["t1 A 10 0"])
+    night(store, 12, ledger("s1 A 10 0", description=["Alder"]))
+    assert store.changes.filter(id="s1").select("event", "description").collect().rows() == [
+        ("added", None),
+        ("matched", None),
+        ("corrected", "Alder"),
+    ]

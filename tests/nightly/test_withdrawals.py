@@ -212,3 +212,83 @@ def test_a_file_that_is_not_read_is_named(tmp_path, pattern, name, has_state):
         export(tmp_path / path, "1 A 1 0")
     (tmp_path / "bank/_SUCCESS").touch()
     assert recon.Job.load(job).run().feeds["target"]["files_passed_over"] == [str(tmp_path / "bank" / name)]
+
+
+def test_a_day_without_rows_between_two_deliveries_under_one_name_withdraws_nothing(bank, run):
+    for lines in (["a A 1 0", "b B 2 0"], [], ["c C 3 2"]):
+        export(bank / "today.csv", *lines)
+        ids = run()
+    assert ids == "a b c"
+
+
+def test_a_correction_that_its_file_drops_gives_way_to_the_older_file(store, bank, run):
+    for name, lines in (("1", ["a A 100 0"]), ("2", ["a A 190 0", "b B 1 0"]), ("2", ["b B 1 0"])):
+        export(bank / f"{name}.csv", *lines)
+        run()
+    assert exceptions(store, "amount") == {"a": 100, "b": 1}
+
+
+@pytest.mark.parametrize(("rival", "nights"), [("a A 7 0", 1), ("a Z 7 5", 2)], ids=["conflict", "reused id"])
+def test_a_line_that_was_rejected_over_its_id_is_taken_in_once_it_has_that_alone(store, bank, run, rival, nights):
+    export(bank / "1.csv", "x X 1 0", "a A 5 0")
+    if nights == 2:
+        run()
+    export(bank / "2.csv", rival)
+    run()
+    export(bank / "1.csv", "x X 1 0")
+    assert (run(), run.record.rejected_open, exceptions(store, "amount")["a"]) == ("a x", 0, 7)
+
+
+def test_an_old_snapshot_that_is_touched_beside_a_new_one_has_no_say_but_an_unchanged_part_has(bank, run):
+    export(bank / "old.csv", "a A 1 0", "b B 2 0")
+    export(bank / "part.csv", "p P 1 0")
+    run(replaces="all")
+    export(bank / "new.csv", "a A 1 0", "c C 2 0")
+    for name in ("old.csv", "part.csv"):
+        os.utime(bank / name, (0, 0))
+    assert run(replaces="all") == "a c p"
+
+
+def test_a_file_without_ids_whose_every_row_is_reworded_is_not_counted_twice(store, bank, run):
+    for words in ("ab", "AB"):
+        export(bank / "1.csv", "_ A 1 0", "_ B 2 0", description=list(words))
+        run(id=None)
+    assert sorted(exceptions(store, "description").values()) == ["A", "B"]
+
+
+def test_a_rolling_export_may_mend_a_line_without_an_id(bank, run):
+    path = export(bank / "1.csv", "_ A 1 0", "_ B 2 1", "_ C 3 2")
+    path.write_text(path.read_text().replace("2026-03-02", "soon"))
+    run(id=None)
+    export(path, "_ B 2 1", "_ C 3 2", "_ D 4 3")
+    assert (len(run(id=None).split()), run.record.rejected_open) == (4, 0)
+
+
+@pytest.mark.parametrize(
+    "nights",
+    [
+        pytest.param([([], ["t1 Y 100 0"]), ([], []), (["s1 A 100 0"], [])], id="each side is cut in turn"),
+        pytest.param([(["s1 A 100 0"], ["t1 Y 10 0"])], id="a line is cut within its amount"),
+    ],
+)
+def test_a_manual_match_stands_again_once_its_rows_are_as_they_were(store, tmp_path, nights):
+    whole = (["s1 A 100 0"], ["t1 Y 100 0"])
+    for number, sides in enumerate([whole, *nights, whole]):
+        files = [export(tmp_path / f"{n}.csv", f"{n} R{n} {n} 0", *lines) for n, lines in enumerate(sides)]
+        night(store, 10 + number, *files)
+        if number == 0:
+            store.match("s1", "t1", why="Paid under another reference")
+    assert matches(store) == {"s1+t1": "manual"}
+
+
+def test_a_write_off_that_stands_again_shares_its_case_with_no_open_row(store, bank, run):
+    export(bank / "1.csv", "x X 1 0", "a A 4 0", "b A 6 0")
+    run()
+    store.write_off(case := exceptions(store, "case_id")["a"], why="A fee")
+    for lines in (["a A 4 0", "c A 5000 0"], ["a A 4 0", "b A 6 0", "c A 5000 0"]):
+        export(bank / "1.csv", "x X 1 0", *lines)
+        run()
+    assert sorted(store.exceptions.filter(case_id=case).select("id", "status").collect().rows()) == [
+        ("a", "written_off"),
+        ("b", "written_off"),
+    ]
