@@ -79,7 +79,10 @@ class Checks:
     def _check_match_rate(self) -> Iterator[Message]:
         record, given = self.record, self.options.min_match_rate
         least = NEAR_NOTHING if given is None else float(given)
-        if not least or not self.tables.config or (given is None and not self.tables.config.rules):
+        if not least or not self.tables.config:
+            return
+        # A one-off run has a person reading its summary, and a job without rules is not meant to match.
+        if given is None and (self.before is None or not self.tables.config.rules):
             return
         measured = self._measure_match_rate(MIN_ROWS_TO_JUDGE if given is None else 1)
         if measured and (record.exceptions_new or record.rows_rejected) and measured[0] / measured[1] < least:
@@ -102,10 +105,7 @@ class Checks:
         """Under a rate that the user has set, a side that has never brought a row excuses nothing."""
         record = self.record
         alone = record.rows_matched, record.rows_matched + record.exceptions_new + record.rows_rejected, 1
-        if self.before is None:
-            measured = alone if min(self.tables.rows_read.values()) >= min_rows else None
-        else:
-            measured = measure_match_rate(record, self.done, min_rows)
+        measured = None if self.before is None else measure_match_rate(record, self.done, min_rows)
         return measured or (None if self.options.min_match_rate is None else alone)
 
     def _check_case_amounts(self) -> Iterator[Message]:

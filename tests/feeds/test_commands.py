@@ -39,7 +39,7 @@ def run(capsys, *arguments):
 
 
 def test_every_option_has_a_flag():
-    assert {field.name for field in dataclasses.fields(Feed)} - set(FEED_FLAGS) == {"data", "storage_options"}
+    assert {field.name for field in dataclasses.fields(Feed)} - set(FEED_FLAGS) == {"data", "scope", "storage_options"}
 
 
 def test_every_flag_has_help_from_the_feeds_docstring():

@@ -202,7 +202,7 @@ def test_a_shared_cause_is_named_with_its_setting_and_reports_are_written(run, t
     ledger(*(f"s{n} R{n} {n + 1} 0" for n in range(30))).write_csv("ledger.csv")
     ledger(*(f"t{n} R{n} -{n + 1} 0" for n in range(30))).write_parquet("bank.parquet")
     code, out, _ = run("ledger.csv", "bank.parquet", "-o", "out", "--report", "r.html", "--report", "r.xlsx")
-    assert (code, "sign = -1" in out) == (3, True)  # Nothing has matched, which is an alert.
+    assert (code, "sign = -1" in out) == (0, True)
     assert (tmp_path / "r.html").exists() and (tmp_path / "r.xlsx").exists()
 
 

@@ -241,7 +241,7 @@ def test_a_diagnosis_or_a_report_cannot_fail_a_run(tmp_path, store, monkeypatch,
     def fail(*_):
         raise error
 
-    monkeypatch.setattr(f"recon.jobs.job.{step}", fail)
+    monkeypatch.setattr(f"recon.jobs.steps.{step}", fail)
     ledger("s1 A 10 0").write_parquet(tmp_path / "rows")
     output = '[output]\npath = "out"\nreport = "report.html"'
     (tmp_path / "job.toml").write_text(f'[source]\npath = "rows"\n[target]\npath = "rows"\n{output}\n{state}')

@@ -113,10 +113,10 @@ def test_a_one_off_job_is_held_to_the_limits(tmp_path):
     assert recon.Job.load(tmp_path / "job.toml").run().alerts == []
 
 
-def test_a_one_off_run_that_matches_nothing_needs_attention(tmp_path):
+def test_a_one_off_run_that_matches_nothing_alerts_only_under_a_limit(tmp_path):
     files = export(tmp_path / "a.csv", *orders(0, 10)), export(tmp_path / "b.csv", *orders(0, 10, "X", 11))
     done = command("run", *files, "--out", tmp_path / "out")
-    assert (done.returncode, "Alert: Only 0.0% of rows matched" in done.stdout) == (3, True)
+    assert (done.returncode, "0 matched (0.0%)" in done.stdout) == (0, True)
 
 
 @pytest.mark.parametrize(

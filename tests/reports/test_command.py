@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import recon
-from recon.jobs import job
+from recon.jobs import steps
 from recon.reports import overview
 from recon.reports.report import write_report
 from tests.ledgers import ROOT, command, ledger
@@ -161,7 +161,7 @@ def test_a_job_diagnoses_once_and_its_report_says_if_that_failed(tmp_path, monke
             raise OverflowError("out of range")
         return []
 
-    for module in (job, overview):
+    for module in (steps, overview):
         monkeypatch.setattr(module, "diagnose", diagnose)
     ledger("s A 1 0").write_csv(tmp_path / "rows.csv")
     feeds = '[source]\npath = "rows.csv"\n[target]\npath = "rows.csv"\n'
