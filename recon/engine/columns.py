@@ -1,6 +1,6 @@
 """The user's own columns in the tables: those of `by` and `compare`, which both sides have, and those of `keep`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import polars as pl
@@ -76,11 +76,21 @@ def _check_name(name: str, option: str, advice: str, *also_reserved: str) -> Non
         raise ReconError(f"{option} cannot use a column named {name!r}: Polars reads that as a pattern. {advice}")
 
 
-def find_comparable_dtype(dtypes: list[pl.DataType]) -> pl.DataType:
-    """Return a dtype in which the values of all sides can be compared."""
+def check_same_kind(name: str, dtypes: Collection[pl.DataType]) -> None:
+    """Refuse durations or times of day beside any other type, and timestamps of different zones."""
+    kinds = {dtype.base_type() for dtype in dtypes}
+    zones = {dtype.time_zone for dtype in dtypes if isinstance(dtype, pl.Datetime)}
+    if len(zones) > 1 or (len(kinds) > 1 and kinds & {pl.Duration, pl.Time}):
+        held = " on one side and ".join(sorted(map(str, kinds if len(kinds) > 1 else dtypes)))
+        raise ReconError(f"The column {name!r} holds {held} on the other. Give both one type.")
+
+
+def find_comparable_dtype(name: str, dtypes: list[pl.DataType]) -> pl.DataType:
+    """Return a dtype in which the values of all sides can be compared, or raise if there is none."""
     dtypes = [dtype for dtype in dtypes if dtype != pl.Null]
     if len(set(dtypes)) == 1:
         return dtypes[0]
+    check_same_kind(name, dtypes)
     if dtypes and (all(dtype.is_numeric() for dtype in dtypes) or all(dtype.is_temporal() for dtype in dtypes)):
         return pl.concat([pl.DataFrame(schema={"x": dtype}) for dtype in dtypes], how="vertical_relaxed")["x"].dtype
     return pl.String()

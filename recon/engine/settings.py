@@ -12,6 +12,7 @@ from recon.engine.columns import (
     ColumnOption,
     SharedColumn,
     check_kept_name,
+    check_same_kind,
     check_scope_name,
     find_comparable_dtype,
     parse_shared_columns,
@@ -157,16 +158,10 @@ class OutputSchema:
         """Find dtypes that hold both sides, from each side's dtypes of `id`, the `by` columns and any `description`."""
         sides = tuple({name: _portable_dtype(dtype) for name, dtype in side.items()} for side in sides)
         held_kept = list(dict.fromkeys(name for side in sides for name in side if name.startswith(KEPT)))
-        for name in ("id", *settings.by, *held_kept):
-            kinds = {side[name].base_type() for side in sides if name in side} - {pl.Null}
-            if len(kinds) > 1 and kinds & {pl.Duration, pl.Time}:
-                held = " on one side and ".join(sorted(map(str, kinds)))
-                raise ReconError(
-                    f"The column {name.removeprefix(KEPT)!r} holds {held} on the other. Give both one type."
-                )
         ids = {side["id"] for side in sides} - {pl.Null()}
+        check_same_kind("id", ids)
         by = {
-            name: pl.String() if name == "currency" else find_comparable_dtype([side[name] for side in sides])
+            name: pl.String() if name == "currency" else find_comparable_dtype(name, [side[name] for side in sides])
             for name in settings.by
         }
         has_description = any("description" in side for side in sides)
@@ -174,7 +169,7 @@ class OutputSchema:
         for held_as in held_kept:
             if (name := held_as.removeprefix(KEPT)) not in by:
                 check_kept_name(name)
-                kept[name] = find_comparable_dtype([side[held_as] for side in sides if held_as in side])
+                kept[name] = find_comparable_dtype(name, [side[held_as] for side in sides if held_as in side])
         return cls(settings, ids.pop() if len(ids) == 1 else pl.String(), by, has_description, kept)
 
     @property

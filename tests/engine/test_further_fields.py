@@ -234,3 +234,34 @@ def test_rules_without_a_key_heed_them_too():
     result = recon.reconcile(source, target, rules=[rule], compare="shop")
     assert set(matches(result)) == {"s2+t2"}
     assert (exceptions(result)["s1"], exceptions(result)["s3"]) == ("missing_in_target", "field_mismatch")
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "agree"),
+    [
+        (7.0, "7", True),
+        (70, "070.00", True),
+        (Decimal("7.50"), "7.5", True),
+        (0.1 + 0.2, 0.3, True),
+        (-0.0, "0", True),
+        (1e16, "10000000000000000", True),
+        (float("nan"), None, True),
+        (True, "TRUE", True),
+        (True, 1, True),
+        (7, "70", False),
+        (7, "seven", False),
+        (0, "", False),
+        (2**53 + 1, float(2**53), False),
+        ("7", "007", False),
+    ],
+)
+def test_values_of_different_types_are_compared_by_what_they_say(ours, theirs, agree):
+    result = recon.reconcile(ledger("s A 10 0", shop=[ours]), ledger("t A 10 0", shop=[theirs]), compare="shop")
+    assert set(exceptions(result).values()) == (set() if agree else {"field_mismatch"})
+
+
+@pytest.mark.parametrize("option", ["by", "compare"])
+def test_timestamps_with_and_without_a_zone_are_refused(option):
+    source = ledger("s A 10 0").with_columns(at=pl.datetime(2026, 1, 1, time_zone="UTC"))
+    with pytest.raises(recon.ReconError, match=r"The column 'at' holds Datetime.* Give both one type"):
+        recon.reconcile(source, source.with_columns(at=pl.datetime(2026, 1, 1)), **{option: "at"}).matches.collect()
