@@ -27,7 +27,7 @@ MAX_ROWS_A_SIDE = 25  # Cases are cut to this only if their rows pass MAX_ROWS o
 _ITEM_FIELDS = ["status", "number", "case_type", "rule", "source_rows", "target_rows", "age_days", "days_outstanding"]
 _ITEM_FIELDS += ["is_new", "owner", "comment", "who", "why"]
 _MONEY_FIELDS = ["currency", "difference", "size"]
-_ROW_FIELDS = ["id", "reference", "date", "amount", "currency", "note", "description"]
+_ROW_FIELDS = ["id", "reference", "date", "amount", "currency", "note", "description", "overcharge"]
 _NUMBER = "recon_number"
 
 

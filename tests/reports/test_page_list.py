@@ -186,3 +186,12 @@ def test_a_print_of_too_many_cases_says_what_it_leaves_out(page_of):
 def test_a_store_of_any_scale_is_listed(page_of, store, scale, shown):
     store.add(ledger("a A 7 0"), ledger("b B -2 0"), scale=scale, as_of=day(10))
     assert f"a A 2026-03-01 {shown} EUR" in lines(page_of(store), "#list")[0]
+
+
+def test_an_overcharge_is_shown_and_saved(page_of):
+    source, target = ledger("s1 A 100 0", "s2 B 100 0"), ledger("t1 A 96.20 0", "t2 B 97.50 0")
+    page = page_of(recon.reconcile(source, target, rules=[recon.Pair(fee=recon.Fee(fixed=3))]))
+    details = " ".join(texts(page, ".detail"))
+    assert "Overcharged 0.80" in details
+    assert "Undercharged 0.50" in details
+    assert {line["Id"]: line["Overcharge"] for line in save(page)} == {"s1": "0.80", "s2": "-0.50", "t1": "", "t2": ""}

@@ -29,6 +29,9 @@ const CSV_COLUMNS = [
   ["Amount", (item, row) => amountCell(row.amount)],
   ["Currency", (item, row) => textCell(row.currency)],
   ["Difference", (item, row) => amountCell(findDifference(item, row))],
+  ...(items.some((item) => item.rows.some((row) => row.overcharge))
+    ? [["Overcharge", (item, row) => amountCell(row.overcharge)]]
+    : []),
   ["Description", (item, row) => textCell(row.description)],
   ...data.scopes.map((name, position) => [name, (item, row) => textCell(row.scopes[position])]),
   ["Note", (item, row) => textCell(row.note && describeNote(row.note))],

@@ -45,6 +45,11 @@ function listDetails(item) {
     const signed = element("span", "amount", `${difference[0] === "-" ? "" : "+"}${formatAmount(difference)}`);
     details.push(element("span", "", "Difference ", signed, item.money.length > 1 && ` ${currency ?? ""}`));
   }
+  const overcharge = item.rows.find((row) => Number(row.overcharge))?.overcharge;
+  if (overcharge) {
+    const amount = element("span", "amount", formatAmount(overcharge.replace("-", "")));
+    details.push(element("span", "", overcharge[0] === "-" ? "Undercharged " : "Overcharged ", amount));
+  }
   if (item.case_type === "date_mismatch") details.push(`${formatCount(item.lastDay - item.firstDay, "day")} apart`);
   details.push(...distinct(item.rows.map((row) => row.note)).map(describeNote));
   details.push(...data.scopes.map((name, position) => `${name}: ${item.rows[0].scopes[position] ?? "none"}`));
