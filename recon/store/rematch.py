@@ -23,6 +23,7 @@ from recon.store.group_ids import carry_case_ids, carry_match_ids
 from recon.store.index import LookupKeys
 from recon.store.metadata import Metadata
 from recon.store.restoring import note_ended_decisions
+from recon.store.rule_findings import RuleFindings
 from recon.store.schema import CASE_RUN, PENDING_UNTIL
 from recon.store.state import StoreState
 
@@ -38,7 +39,12 @@ def rematch(state: StoreState, settings: Settings, request: RematchRequest) -> C
         rows = {side: _gather_rows(state, side, before[side], request) for side in SIDES}
     if not any(frame.height for frame in (*rows.values(), *before.values())):
         return Changeset()
-    legs, leftovers, learnt = _run_engine(state, running, rows, affected)
+    if request.mode == "decision":
+        found = RuleFindings.of(state.schema, before, rows)
+        legs, leftovers, learnt = _run_engine(state, running, found.leave_out(rows), affected)
+        leftovers = found.put_back(leftovers)
+    else:
+        legs, leftovers, learnt = _run_engine(state, running, rows, affected)
 
     with timed_stage("store"):
         legs, metadata = carry_match_ids(state.metadata, legs, before, request.new_from)

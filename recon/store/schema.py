@@ -14,7 +14,7 @@ import polars as pl
 
 from recon.engine.settings import OutputSchema, Settings
 from recon.errors import ReconError
-from recon.schema import CURRENCY, CURRENT, REJECTION, SIDES, STATUSES, TYPE, Dtypes, Side, Status, money
+from recon.schema import CURRENCY, CURRENT, KEPT, REJECTION, SIDES, STATUSES, TYPE, Dtypes, Side, Status, money
 
 StoredTable = Status | Literal["unused", "past"]
 STORED_TABLES: tuple[StoredTable, ...] = (*STATUSES, "unused", "past")
@@ -69,7 +69,8 @@ class StoreSchema:
 
     def output(self, settings: Settings | None = None) -> OutputSchema:
         """Return the schema of the engine's tables for these rows."""
-        return OutputSchema.from_sides(settings or Settings([], self.by, self.scale), *self.rows.values())
+        sides = [{rename_kept(name): dtype for name, dtype in side.items()} for side in self.rows.values()]
+        return OutputSchema.from_sides(settings or Settings([], self.by, self.scale), *sides)
 
     def columns(self, side: Side, table: StoredTable) -> Dtypes:
         """Return the columns of one stored table."""
@@ -127,12 +128,11 @@ class StoreSchema:
         )
 
     def check_kept_names(self) -> None:
-        if reserved := _RESERVED.intersection(self.output().kept):
-            name = min(reserved)
-            raise ReconError(
-                f"keep cannot use a column named {name!r}: a store's tables have one. "
-                f'Give it another name, as in {{ "own_{name}" = "{name}" }}.'
-            )
+        held = {name for side in self.rows.values() for name in side}
+        for name in sorted(held):
+            if rename_kept(name) != name and rename_kept(name) in held:
+                given, shown = (it.removeprefix(KEPT) for it in (name, rename_kept(name)))
+                raise ReconError(f"keep cannot have both {given!r} and {shown!r}: a store shows both as {shown!r}.")
 
     def with_columns(self, side: Side, columns: Dtypes) -> "StoreSchema":
         return dataclasses.replace(self, rows={**self.rows, side: columns})
@@ -171,6 +171,12 @@ class StoreSchema:
                 )
             rows = rows.with_columns(pl.when(~is_changed).then(stored).alias(name))
         return rows
+
+
+def rename_kept(name: str) -> str:
+    """A kept column that is named like one of a store's own is shown with `own_` before it, as in `own_status`."""
+    given = name.removeprefix(KEPT)
+    return f"{KEPT}own_{given}" if name.startswith(KEPT) and given in _RESERVED else name
 
 
 def _cast(values: pl.Series, dtype: pl.DataType) -> pl.Series:

@@ -22,7 +22,7 @@ from recon.store.index import LookupKeys
 from recon.store.late_changes import find_late_changes
 from recon.store.past import PastState, load_past, read_commits
 from recon.store.run_log import RunLog, records_to_frame
-from recon.store.schema import WITHDRAWN
+from recon.store.schema import WITHDRAWN, rename_kept
 from recon.store.segments import MAX_ENTRIES_OF_QUIET_KEY, to_days
 from recon.store.state import StoreState
 
@@ -262,7 +262,7 @@ class StoreTables(Tables):
         columns, presented = self._columns(name), []
         for side, entries in parts:
             values = {column: pl.selectors.by_name(column).as_expr() for column in entries.collect_schema()}
-            values |= {name.removeprefix(KEPT): it for name, it in values.items() if name.startswith(KEPT)}
+            values |= {rename_kept(name).removeprefix(KEPT): it for name, it in values.items() if name.startswith(KEPT)}
             values |= {"side": pl.lit(side), "amount": as_money(pl.col("amount"), self.state.schema.scale)}
             if "first_seen" in values:
                 values["age_days"] = (pl.lit(self.as_of) - pl.col("first_seen")).dt.total_days().clip(0)

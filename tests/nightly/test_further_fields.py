@@ -72,8 +72,8 @@ def test_kept_columns_are_stored_and_their_correction_leaves_decisions_standing(
 
 def test_what_a_store_refuses(store):
     cards = ledger("s A 10 0", status=["card"])
-    with pytest.raises(recon.ReconError, match="keep cannot use a column named 'status'"):
-        night(store, 0, Feed(cards, keep="status"))
+    with pytest.raises(recon.ReconError, match="keep cannot have both 'status' and 'own_status'"):
+        night(store, 0, Feed(cards, keep={"status": "status", "own_status": "id"}))
     with pytest.raises(recon.ReconError, match="Neither side has"):
         night(store, 0, cards, ["t A 10 0"], rules=[Pair(where="kind = 'card'")])
     rules = [Pair(where="status = 'card'")]
@@ -104,3 +104,43 @@ def test_nights_equal_one_run(store, seed):
     totals = [it.exceptions.select(pl.sum("overcharge")).collect().item() for it in (store, result)]
     assert totals[0] == totals[1]
     assert store.verify() == []
+
+
+def test_a_kept_status_stands_beside_that_of_the_store(store, tmp_path):
+    night(store, 9, Feed(ledger("s1 A 10 0", "s2 B 5 0", status=["paid", "void"]), keep=["status"]), ["t A 10 0"])
+    assert store.exceptions.select("own_status", "status").collect().rows() == [("void", "open")]
+    assert store.matches.select("own_status").collect().rows() == [("paid",), (None,)]
+    night(store, 10, Feed(ledger("s2 B 5 0", status=["sent"]), keep=["status"]))
+    assert store.history.collect()["own_status"].to_list() == ["void"]
+    assert "sent" in str(recon.explain(store, "B"))
+    assert recon.report(store, tmp_path / "report.xlsx").proof_failure is None
+    assert store.verify() == []
+
+
+@pytest.mark.parametrize("by", [None, "currency"])
+def test_decisions_leave_what_the_rules_have_found(store, by):
+    source = ledger("s1 A 10 0", "s2 A 5 0", "s3 B 100 0", "s4 C 7 0", "s5 C 1 0", shop=["x"] * 5)
+    target = ledger("t1 A 10 0", "t3 B 96 0", "t4 D 7 0", shop=["y", "x", "x"])
+    rules = [Pair(), Pair(fee=recon.Fee(fixed=3)), Pair(on="shop", link=True)]
+    night(store, 9, source, target, compare="shop", rules=rules, by=by)
+
+    def findings():
+        columns = ["id", "type", "case_type", "case_id", "note", "counterpart_id", "overcharge"]
+        return store.exceptions.select(columns).sort("id").collect()
+
+    before, cases = findings(), exceptions(store, "case_id")
+    assert (exceptions(store)["s1"], exceptions(store, "overcharge")["s3"]) == ("field_mismatch", 1)
+    assert cases["s4"] == cases["t4"]
+    for row in ("s2", "s1", "s3", "s5", "s4"):
+        store.write_off(cases[row], why="Small")
+        assert_frame_equal(findings(), before)
+        store.reopen(cases[row], why="Not so small")
+        assert_frame_equal(findings(), before)
+    assert store.verify() == []
+
+
+def test_a_field_mismatch_that_loses_a_row_is_typed_afresh(store):
+    source, target = ledger("s A 10 0", shop=["x"]), ledger("t1 A 10 0", "t2 B 10 0", shop=["y", "x"])
+    night(store, 9, source, target, compare="shop")
+    store.match(["s"], ["t2"], why="The reference was wrong")
+    assert exceptions(store) == {"t1": "missing_in_source"}
