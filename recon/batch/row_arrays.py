@@ -87,6 +87,7 @@ class RowArrays:
         self.note: NDArray[np.uint8] = np.zeros(self.height, np.uint8)
         # For each further column of the matches: positions of first legs, beside their values.
         self.evidence: dict[str, list[tuple[Ints, NDArray[Any]]]] = {}
+        self.compared: Sequence[Ints] = ()  # For each field of `compare`, a code that equal values share.
         self.learnt: list[Any] = []  # What the first rule that learns from the rows has found, once it has run.
         self.rule_cache: dict[object, Any] = {}  # What one rule has worked out that the next can use.
 

@@ -7,12 +7,13 @@ import numpy as np
 import polars as pl
 from polars import col
 
-from recon.batch.arrays import Ints, Mask
+from recon.batch.arrays import Mask
 from recon.batch.batch import Batch
 from recon.batch.interning import dense_codes
 from recon.batch.row_arrays import RowArrays
 from recon.column_text import format_as_text
 from recon.engine.columns import SharedColumn, find_comparable_dtype
+from recon.matching.agreement import mark_differing
 from recon.matching.formulas import WORKING_DECIMALS
 from recon.matching.rule import Matches
 from recon.schema import SIDES
@@ -22,11 +23,10 @@ MAX_VALUES_NAMED = 3  # For each field and side of a case.
 
 @dataclass(frozen=True)
 class ComparedFields:
-    """Each field's value for every valid row, and a code that equal values share. Null is a value like any other."""
+    """Each field's value for every valid row. Their codes are in `arrays.compared`. Null is a value like any other."""
 
     arrays: RowArrays
     values: Sequence[pl.Series]
-    codes: Sequence[Ints]
 
     @classmethod
     def of(cls, arrays: RowArrays, fields: Sequence[SharedColumn]) -> "ComparedFields | None":
@@ -38,16 +38,17 @@ class ComparedFields:
             both = zip(SIDES, arrays.input.valid, strict=True)
             sides = [field.formula(side).evaluate(rows, side, arrays.scale) for side, rows in both]
             values.append(pl.concat(_make_comparable(field.label, sides), rechunk=True).alias(field.label))
-        return cls(arrays, values, [dense_codes(it, arrays.interning) for it in values])
+        arrays.compared = [dense_codes(it, arrays.interning) for it in values]
+        return cls(arrays, values)
 
     def split(self, rows: Batch) -> Batch:
         """Split groups into those whose rows agree on every field."""
-        return rows.split_by(*(codes.take(rows.position) for codes in self.codes))
+        return rows.split_by(*(codes.take(rows.position) for codes in self.arrays.compared))
 
     def differ(self, found: Matches) -> Mask:
         """Mark the legs of the matches that have both sides, and in which some field has more than one value."""
         first_leg, leg = found.first_leg, found.leg
-        differs = np.logical_or.reduce([codes.take(leg) != codes.take(first_leg) for codes in self.codes])
+        differs = mark_differing(self.arrays, found)
         if not differs.any():
             return differs
         is_opposite = self.arrays.is_target(leg) != self.arrays.is_target(first_leg)

@@ -8,6 +8,7 @@ import polars as pl
 
 from recon.batch.arrays import Mask, run_starts
 from recon.batch.batch import Batch
+from recon.matching.agreement import uncross
 from recon.matching.equal_amounts import match_nearest_first, match_oldest_first
 from recon.matching.keys import group_by_keys
 from recon.matching.near_amounts import match_best_first
@@ -59,11 +60,12 @@ class Pair(AmountRule):
             return one_to_one
         match_by_day = match_nearest_first if self.order == "nearest" else match_oldest_first
         if self.needs_equal_amounts:
-            return Matches.concat([one_to_one, match_by_day(larger, self.window)])
-        is_series = self._is_series(larger)
-        series = larger.where(is_series)
-        by_day = match_by_day(series.with_values(amount=np.zeros(len(series), np.int64)), self.window)
-        return Matches.concat([one_to_one, by_day, match_best_first(larger.where(~is_series), self, self.order)])
+            return Matches.concat([one_to_one, uncross(match_by_day(larger, self.window), larger)])
+        is_uniform = self._has_one_amount_a_side(larger)
+        uniform = larger.where(is_uniform)
+        by_day = match_by_day(uniform.with_values(amount=np.zeros(len(uniform), np.int64)), self.window)
+        by_amount = match_best_first(larger.where(~is_uniform), self, self.order)
+        return Matches.concat([one_to_one, uncross(Matches.concat([by_day, by_amount]), larger)])
 
     def _match_one_to_one(self, rows: Batch) -> Matches:
         """Match the groups of one source and one target. Most are like that, and they leave nothing to choose.
@@ -86,7 +88,7 @@ class Pair(AmountRule):
         evidence = {name: amount[following].take(source) - expected.take(source) for name in self.evidence}
         return Matches(rows.position.take(source), rows.position[following].take(source), evidence)
 
-    def _is_series(self, rows: Batch) -> Mask:
+    def _has_one_amount_a_side(self, rows: Batch) -> Mask:
         """Mark the groups that have one amount a side, where the two fit, such as a monthly rent less its fee.
 
         Only the days are left to choose by there, and the searches by day have no limit on the number of rows.

@@ -1,5 +1,6 @@
 """More than amount and date: `keep`, `compare`, `by` with two names, `where`, and fees that are expressions."""
 
+from collections import Counter
 from decimal import Decimal
 
 import polars as pl
@@ -70,7 +71,8 @@ def test_equal_rows_are_not_paired_crosswise_and_a_reversal_is_not_compared():
 def test_compare_turns_exactly_the_differing_matches_into_cases(thresholds):
     rules = [Pair(days=2, order="oldest"), Group(), Similar(days=1, min_score=0)]
     for seed in range(15):
-        source, target = crowded_books(seed, rows=60)
+        # Rows of one day have one account here, so that no pairs can be swapped.
+        source, target = (side.with_columns(account=col("date").dt.day() % 2) for side in crowded_books(seed, rows=60))
         plain = recon.reconcile(Feed(source, keep="account"), Feed(target, keep="account"), rules=rules).matches
         expected = plain.filter(col("account").n_unique().over("match_id") > 1).select("side", "id", "match_id")
         found = recon.reconcile(source, target, rules=rules, compare="account").exceptions
@@ -265,3 +267,45 @@ def test_timestamps_with_and_without_a_zone_are_refused(option):
     source = ledger("s A 10 0").with_columns(at=pl.datetime(2026, 1, 1, time_zone="UTC"))
     with pytest.raises(recon.ReconError, match=r"The column 'at' holds Datetime.* Give both one type"):
         recon.reconcile(source, source.with_columns(at=pl.datetime(2026, 1, 1)), **{option: "at"}).matches.collect()
+
+
+def daily(letter, days, shops):
+    return ledger(*(f"{letter}{number} A 10 {day}" for number, day in enumerate(days)), shop=list(shops))
+
+
+def test_a_series_gives_way_to_rows_that_agree():
+    result = recon.reconcile(daily("s", range(6), "abcdef"), daily("t", range(1, 7), "bcdefg"), compare="shop")
+    assert matches(result) == {f"s{number + 1}+t{number}": "exact" for number in range(5)}
+
+
+def test_a_series_stays_in_step_past_a_row_that_differs():
+    result = recon.reconcile(daily("s", range(8), "aaaxaaaa"), daily("t", range(2, 10), "a" * 8), compare="shop")
+    assert matches(result) == {f"s{number}+t{number}": "series" for number in range(8) if number != 3}
+    assert exceptions(result) == {"s3": "field_mismatch", "t3": "field_mismatch"}
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [None, [Pair(days=2, order="oldest")], [Pair(days=(2, 2), on="reference", tolerance=1)]],
+)
+def test_equal_payments_of_one_day_are_not_paired_crosswise(rules):
+    days = [0, 0, 1, 1, 2, 2, 3, 3]
+    source, target = daily("s", days, "abababab"), daily("t", [day + 2 for day in days], "babababx")
+    for order in (1, -1):
+        result = recon.reconcile(source[::order], target[::order], compare="shop", rules=rules)
+        assert set(matches(result)) == {"s0+t1", "s1+t0", "s2+t3", "s3+t2", "s4+t5", "s5+t4", "s7+t6"}
+        assert exceptions(result) == {"s6": "field_mismatch", "t7": "field_mismatch"}
+
+
+def test_as_many_equal_payments_agree_as_can(thresholds):
+    rules = [Pair(days=2, order="oldest")]
+    for seed in range(15):
+        books = crowded_books(seed, rows=60)
+        plain = recon.reconcile(*(Feed(side, keep="account") for side in books), rules=rules).matches.collect()
+        pairs = plain.filter(side="source").join(plain.filter(side="target"), on="match_id")
+        pairs = pairs.with_columns(col("reference").str.to_uppercase().str.replace_all(r"[\s/-]", ""))
+        alike = ["reference", "currency", "amount", "date", "date_right"]
+        ours, theirs = (Counter(pairs.select(*alike, account).rows()) for account in ("account", "account_right"))
+        result = recon.reconcile(*books, rules=rules, compare="account")
+        assert len(matches(result)) == (ours & theirs).total()
+        assert list(exceptions(result).values()).count("field_mismatch") == 2 * (ours - theirs).total()
