@@ -17,6 +17,7 @@ from polars import col
 from recon.reports.findings import MIN_BREAKS, Breaks, Finding, format_pair_rule, rules_in_use
 
 MAX_SERIES_KEYS = 1000
+MAX_SUSPECT_ROWS = 100_000
 _WINDOW_DAYS = 3
 
 
@@ -28,7 +29,7 @@ def find_shifted_series(breaks: Breaks) -> Iterator[Finding]:
         return
     timeline = ["key", "currency", "amount", *(name for name in tables.by if name != "currency")]
     beside_matches = breaks.select([*timeline, "note"]).filter(col("note") == "already_matched").drop("note")
-    suspects = beside_matches.unique().sort(timeline).head(MAX_SERIES_KEYS).collect()
+    suspects = beside_matches.tail(MAX_SUSPECT_ROWS).unique().sort(timeline).head(MAX_SERIES_KEYS).collect()
     if suspects.is_empty():
         return
 

@@ -260,8 +260,13 @@ class SegmentedTable:
         taken = parallel_map(lambda hit: hit[0].take(self.home, schema, hit[1]), list(self._by_segment(addresses)))
         return pl.concat([blank, *(part for part in taken if part is not None)])
 
+    @cached
+    def blank(self) -> pl.DataFrame:
+        """No entries, in the table's columns. Most searches find nothing, and making this is what they would cost."""
+        return pl.DataFrame(schema={**self.schema, ADDRESS: pl.Int64})
+
     def _blank(self, columns: Sequence[str] | None) -> pl.DataFrame:
-        return pl.DataFrame(schema={**{name: self.schema[name] for name in columns or self.schema}, ADDRESS: pl.Int64})
+        return self.blank if columns is None else self.blank[[*columns, ADDRESS]]
 
     def _by_segment(self, addresses: Ints) -> Iterator[tuple[Segment, Ints]]:
         """Divide ascending addresses among the segments that hold them."""

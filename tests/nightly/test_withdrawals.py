@@ -193,7 +193,7 @@ def test_an_unusual_share_of_withdrawals_alerts(tmp_path):
         export(tmp_path / "bank/1.csv", *rows[:kept])
         codes.append((done := command("run", job, "--as-of", "2026-03-01")).returncode)
     assert codes == [0, 0, 3]
-    assert "The target has withdrawn 45 rows, and delivered 50" in done.stdout
+    assert "The target has withdrawn 45 rows (45.00 EUR), and delivered 50" in done.stdout
 
 
 def test_new_bytes_are_read_whatever_the_size_and_time_say(bank, run):
