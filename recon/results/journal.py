@@ -5,7 +5,7 @@
     2026-03-31   RECON-C15   bank                   12.50
 
 A period's journal has what is absorbed at its end, less what was at the close before. So no entry is given twice, and
-a write-off that is taken back after its close is reversed.
+a write-off that is taken back after its close is reversed. So is one that is made again to another account.
 """
 
 from datetime import date, timedelta
@@ -53,7 +53,7 @@ def list_entries(statement: Statement, tables: Tables) -> pl.DataFrame:
     before = find_period_before(tables.periods, statement.through)
     if before is not None:
         earlier = Statement(tables.at_close(before), before.through)
-        posted, same = list_absorbed(earlier), [*GROUP, "currency", "amount"]
+        posted, same = list_absorbed(earlier), [*GROUP, "currency", "amount", "decided_account"]
         taken_back = posted.join(entries, on=same, how="anti", nulls_equal=True)
         reversals = _drop_booked(taken_back, statement.tables).with_columns(
             -col("amount"), description="Reversal of: " + col("description")
@@ -88,6 +88,7 @@ def list_absorbed(statement: Statement) -> pl.DataFrame:
     )
     return absorbed.select(
         col(*GROUP, *statement.labels, "date", "amount", "rows"),
+        decided_account="account",
         account=pl.coalesce("account", of_rule, pl.lit(DEFAULT_ACCOUNT)),
         description=pl.concat_str(what, col("references").replace("", None), "why", separator=": ", ignore_nulls=True),
     )
@@ -96,7 +97,13 @@ def list_absorbed(statement: Statement) -> pl.DataFrame:
 def _drop_booked(entries: pl.DataFrame, tables: Tables) -> pl.DataFrame:
     """Leave out the entries that have been posted and have cleared, since those must not be reversed.
 
-    The rows of such an entry are now in a match with a further row of the source, which has the entry's amount.
+    The rows of such an entry are now in a match with further rows of the source. Either those add up to all the entries
+    of that match, or one of them has the entry's amount.
+
+    entries     further rows   booked
+    -12         -5, -7         -12
+    -12, -8     -20            -12, -8
+    -12, -12    -12            the first
     """
     entries = entries.with_row_index("number")
     own = entries.select("number", "rows").explode("rows").unnest("rows")
@@ -104,6 +111,13 @@ def _drop_booked(entries: pl.DataFrame, tables: Tables) -> pl.DataFrame:
         return entries.drop("number")
     matched = tables.find_rows("id", own["id"].unique())["matches"].select("side", "row", "match_id")
     now = own.join(matched, on=["side", "row"]).select("number", "match_id").unique()
+    now = now.join(entries.select("number", "currency", "amount"), on="number").sort("number")
     legs = tables.find_rows("match_id", now["match_id"].unique())["matches"].filter(side="source")
-    further = now.join(legs, on="match_id").join(own, on=["number", "side", "row"], how="anti")
-    return entries.join(further, on=["number", "currency", "amount"], how="anti", nulls_equal=True).drop("number")
+    further = legs.join(own, on=["side", "row"], how="anti").select("match_id", "currency", "amount")
+
+    place = ["match_id", "currency"]
+    total, turn = col("amount").sum().over(place), pl.int_range(pl.len()).over(*place, "amount")
+    now, further = (it.with_columns(total=total, turn=turn) for it in (now, further))
+    ways = ([*place, "total"], [*place, "amount", "turn"])
+    booked = pl.concat(now.join(further, on=same, how="semi", nulls_equal=True) for same in ways)
+    return entries.join(booked, on="number", how="anti").drop("number")

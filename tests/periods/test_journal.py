@@ -100,3 +100,27 @@ def test_the_command_writes_csv_in_which_text_stays_text(store, tmp_path):
     assert "is not a journal" in command("journal", store.path, "-o", books).stderr
     assert command("journal", store.path, "-o", tmp_path / "journal.csv").returncode == 0
     assert pl.read_csv(tmp_path / "journal.csv").height == 4
+
+
+def test_a_write_off_that_is_moved_to_another_account_after_its_close_is_rebooked(store):
+    store.close(MARCH)
+    store.reopen(exceptions(store, "case_id")["B2"], why="Wrong account")
+    store.write_off(exceptions(store, "case_id")["B2"], why="It was interest", account="Interest")
+    fee = Decimal("12.5")
+    assert entries(store, APRIL) == [("bank", fee), ("Bank charges", -fee), ("Interest", fee), ("bank", -fee)]
+
+
+@pytest.mark.parametrize(
+    ("fees", "postings", "in_april"),
+    [([-12], [-5, -7], 0), ([-12, -8], [-20], 0), ([-12, -12], [-12], 0), ([-12], [-5], 5)],
+)
+def test_entries_that_were_posted_in_other_lines_are_not_reversed(tmp_path, fees, postings, in_april):
+    store = recon.Store(tmp_path)
+    night(store, 31, ["L1 A 1 1"], ["B A 1 1", *(f"B{n} F{n} {fee} 20" for n, fee in enumerate(fees))])
+    cases = exceptions(store, "case_id")
+    store.decide([recon.Decision(action="write_off", case_id=case, why="Fee") for case in cases.values()])
+    store.close(MARCH)
+    night(store, 33, [f"J{n} JE{n} {amount} 32" for n, amount in enumerate(postings)])
+    store.decide([recon.Decision(action="reopen", case_id=case, why="Posted") for case in cases.values()])
+    store.match([f"J{n}" for n in range(len(postings))], list(cases), why="Posted")
+    assert sum(amount for account, amount in entries(store, APRIL) if account == "bank") == in_april
