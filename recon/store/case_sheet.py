@@ -12,7 +12,6 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -23,7 +22,7 @@ from recon.connectors.excel import ERROR_CELL
 from recon.errors import ReconError
 from recon.parsing.words import UNCALCULATED
 from recon.schema import SIDES
-from recon.store.decisions import BOOKED, Action, Decision, DecisionList, Place
+from recon.store.decisions import MATCHED_ON, TAKING_ACCOUNTS, Action, Decision, DecisionList, Place
 from recon.store.state import StoreState
 from recon.store.tables import StoreTables
 
@@ -39,7 +38,6 @@ _ORDER: tuple[Action, ...] = ("assign", "note", "write_off", "accept", "match")
 _STAMP = re.compile(r"r([0-9]{1,18})-([0-9a-f]{12})-([0-9a-f]{8})")
 _NUMBER = re.compile(r"#?\s*([0-9]{1,18})")
 _ANSWERS = dict.fromkeys(("yes", "y", "x", "true", "1"), True) | dict.fromkeys(("", "no", "n", "false", "0"), False)
-_MATCHED_ON = "Matched on the line of case"  # With its number, this is the reason for a match that has no note.
 _AGAIN = "Write the report again."
 
 
@@ -75,26 +73,9 @@ def parse_case_sheet(state: StoreState, table: pl.DataFrame) -> DecisionList:
         if key not in earlier:
             earlier[key] = len(listed.decisions)
             listed.add(place, decision)
-            continue
-        try:
-            listed.decisions[earlier[key]] = _merge(listed.decisions[earlier[key]], decision)
-        except ReconError as error:
-            faults.append((place, f"{listed.places[earlier[key]].name} {error}"))
+        else:  # Two cases may each name the other as their partner.
+            listed.merge(earlier[key], place, decision)
     return listed
-
-
-def _merge(first: Decision, second: Decision) -> Decision:
-    """Make one of two lines that say the same, as when two cases each name the other as their partner."""
-    accounts = {first.account, second.account} - {None}
-    if len(accounts) > 1 or first.owner != second.owner:
-        raise ReconError(f"gives the same rows another {'account' if accounts else 'owner'}.")
-    reasons = dict.fromkeys(it.why for it in (first, second) if not it.why.startswith(_MATCHED_ON))
-    return replace(
-        first,
-        why="; ".join(reasons) or first.why,
-        account=next(iter(accounts), None),
-        confirm=first.confirm or second.confirm,
-    )
 
 
 def _list_lines(table: pl.DataFrame) -> Iterator[tuple[Place, dict[str, str]]]:
@@ -176,7 +157,7 @@ class _Line:
             raise ReconError(f"The action must be match, write off or accept, not {cells['action']!r}.")
         if cells["partner"] and action != "match":
             raise ReconError("There is a partner, but the action is not match.")
-        if cells["account"] and action not in BOOKED:
+        if cells["account"] and action not in TAKING_ACCOUNTS:
             raise ReconError("There is an account, but the action is neither match nor write off.")
         if parse_confirmation(cells["confirm"]) and not action:
             raise ReconError("The line is confirmed, but has no action.")
@@ -198,7 +179,7 @@ class _Line:
         if len(rows) < 2:
             raise ReconError(f"A match of case {case} needs a partner.")
         source, target = (tuple(sorted(it.row for it in rows if it.side == side)) for side in SIDES)
-        why, confirm = cells["note"] or f"{_MATCHED_ON} {case}", parse_confirmation(cells["confirm"])
+        why, confirm = cells["note"] or f"{MATCHED_ON} {case}", parse_confirmation(cells["confirm"])
         return Decision(
             action="match", source=source, target=target, why=why, account=account, confirm=confirm, run=run
         )

@@ -12,7 +12,7 @@ from recon.connectors.formats import WORKBOOK, find_format
 from recon.connectors.small_tables import read_table
 from recon.errors import ReconError
 from recon.store import case_sheet
-from recon.store.decisions import BOOKED, Decision, DecisionList, Place
+from recon.store.decisions import TAKING_ACCOUNTS, Decision, DecisionList, Place
 from recon.store.state import StoreState
 
 _BETWEEN_IDS = "|"
@@ -42,7 +42,7 @@ def parse_decisions(state: StoreState, table: pl.DataFrame) -> DecisionList:
         raise ReconError(f"Decisions need a column 'action'. There are: {', '.join(table.columns)}.")
     if set(_KEYS) <= set(table.columns):
         return case_sheet.parse_case_sheet(state, table)
-    listed, last_action, number = DecisionList(), dict[object, str](), 0
+    listed, last = DecisionList(), dict[object, tuple[str, int]]()  # What was last said about some rows, and where.
     for line in _select_lines(state, table).iter_rows(named=True):
         row = line.pop("line")
         place = Place((0, row), f"Row {row} of the decisions")
@@ -53,10 +53,11 @@ def parse_decisions(state: StoreState, table: pl.DataFrame) -> DecisionList:
             continue
         about = (decision.case_id, decision.match_id, tuple(decision.source), tuple(decision.target))
         said = f"note {decision.why}" if decision.action == "note" else f"{decision.action} {decision.owner}"
-        if last_action.get(about) != said:  # Several lines of a case may say the same.
-            number += 1
+        if about in last and last[about][0] == said:  # Several lines of a case may say the same.
+            listed.merge(last[about][1], place, decision)
+        else:
+            last[about], number = (said, len(listed.decisions)), len(listed.decisions) + 1
             listed.add(place._replace(name=f"Decision {number}" + f" (row {row})" * (row != number)), decision)
-        last_action[about] = said
     return listed
 
 
@@ -81,7 +82,7 @@ def _is_stored(state: StoreState, column: str) -> bool:
 def _parse_cells(line: Mapping[str, Any]) -> dict[str, Any]:
     """Leave out the empty cells, and those that mean nothing to the line's action, as an export's `owner` does."""
     cells = {name: _parse_cell(name, value) for name, value in line.items() if value not in (None, "")}
-    if cells["action"] not in BOOKED:
+    if cells["action"] not in TAKING_ACCOUNTS:
         cells.pop("account", None)
     if cells["action"] != "assign":
         cells.pop("owner", None)

@@ -29,7 +29,8 @@ EFFECTS: dict[Action, Effect] = {
     "assign": Effect("case_id", UNMATCHED, None, "is not a case"),
 }
 ANNOTATING = ("note", "assign")  # These move no row, and are kept only in the log.
-BOOKED = ("match", "write_off")  # A journal has entries for these.
+TAKING_ACCOUNTS = ("match", "write_off")  # A journal has entries for these.
+MATCHED_ON = "Matched on the line of case"  # With its number, this is the reason for a match that has no note.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +63,7 @@ class Decision:
 
     def __post_init__(self) -> None:
         validate_options(self)
+        check_texts(self.why, self.who, self.account, self.owner, *self.source, *self.target)
         if not self.why.strip() and self.action != "assign":
             raise ReconError("A decision needs a reason. Say why.")
         column = EFFECTS[self.action].named_by
@@ -69,7 +71,7 @@ class Decision:
             raise ReconError("match needs the ids of at least two rows, as source and target.")
         if column != "id" and getattr(self, column) is None:
             raise ReconError(f"{self.action} needs a {column}.")
-        if self.account is not None and self.action not in BOOKED:
+        if self.account is not None and self.action not in TAKING_ACCOUNTS:
             raise ReconError(f"{self.action} books nothing, so it takes no account.")
         if self.account is not None and not self.account.strip():
             raise ReconError("account is empty. Name one, or leave it out.")
@@ -113,6 +115,24 @@ class DecisionList:
         self.decisions.append(decision)
         self.places.append(place)
 
+    def merge(self, number: int, place: Place, repeat: Decision) -> None:
+        """Fold a line that repeats an earlier decision into it. Either may give the account, but they must agree."""
+        first = self.decisions[number]
+        accounts = {first.account, repeat.account} - {None}
+        if len(accounts) > 1 or first.owner != repeat.owner:
+            other = "account" if accounts else "owner"
+            self.faults.append((place, f"{self.places[number].name} gives the same rows another {other}."))
+            return
+        reasons = [] if first.why.startswith(MATCHED_ON) else [first.why]
+        if not repeat.why.startswith(MATCHED_ON) and f"; {repeat.why}; " not in f"; {first.why}; ":
+            reasons.append(repeat.why)
+        self.decisions[number] = replace(
+            first,
+            why="; ".join(filter(None, reasons)) or first.why,
+            account=next(iter(accounts), None),
+            confirm=first.confirm or repeat.confirm,
+        )
+
     def raise_faults(self) -> None:
         """Raise if anything is wrong, with a line for each place."""
         first_faults = sorted(dict(reversed(self.faults)).items())
@@ -123,6 +143,15 @@ class DecisionList:
             raise ReconError(
                 "\n".join([f"Nothing was decided, since {len(lines):,} lines are wrong or stale.", *lines])
             )
+
+
+def check_texts(*values: object) -> None:
+    """Refuse text that the log could store but not give back, such as a name typed in a terminal that is not UTF-8."""
+    for value in values:
+        try:
+            str(value).encode()
+        except UnicodeEncodeError:
+            raise ReconError(f"{value!r} is not valid text. Check that the terminal or script uses UTF-8.") from None
 
 
 def login_name() -> str:

@@ -27,7 +27,7 @@ from recon.results.periods import ClosedPeriod
 from recon.schema import SIDES, Side
 from recon.store.catalogue import checksum_file
 from recon.store.changeset import Changeset
-from recon.store.decisions import login_name
+from recon.store.decisions import check_texts, login_name
 from recon.store.inbox import label_origin, read_delivered
 from recon.store.late_changes import find_late_changes
 from recon.store.past import PastState, read_commits
@@ -51,6 +51,7 @@ class Signature:
 
     def __post_init__(self) -> None:
         validate_options(self)
+        check_texts(self.who, self.approved_by, self.why)
         for name, text in dataclasses.asdict(self).items():
             if text is not None and not text.strip():
                 raise ReconError(f"{name} is empty. The log needs to say who decided, and why.")

@@ -283,3 +283,13 @@ def test_a_file_with_a_column_confirm_must_confirm_each_difference(store):
     with pytest.raises(ReconError, match=r"^Decision 2: The match does not balance"):
         store.decide(lines.with_columns(confirm=pl.Series(["Yes", None])))
     assert store.decide(lines.with_columns(confirm=True))["difference"].to_list() == [-1, -1]
+
+
+def test_any_line_of_a_case_may_give_its_account_but_two_must_agree(tmp_path):
+    store = recon.Store(tmp_path)
+    night(store, 31, ["L1 A 5 1"], ["B1 A 1 1"])
+    lines = store.exceptions.collect().with_columns(action=pl.lit("write_off"), why=pl.lit("Short"))
+    with pytest.raises(recon.ReconError, match="another account"):
+        store.decide(lines.with_columns(account=pl.Series(["Fees", "Losses"])))
+    log = store.decide(lines.with_columns(account=pl.Series([None, "Losses"])))
+    assert log["account", "why"].rows() == [("Losses", "Short")]

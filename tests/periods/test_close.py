@@ -179,3 +179,13 @@ def test_the_command_and_the_input_files(tmp_path):
     assert (job.store.verify(), figures(job.store.backup(tmp_path / "copy"))) == ([], CLOSED)
     assert command("close", path, "--through", MARCH, "--reopen", "--why", "Restated").returncode == 0
     assert job.store.periods == []
+
+
+def test_text_that_is_not_unicode_never_reaches_the_log(tmp_path):
+    store, name = recon.Store(tmp_path), b"M\xfcller".decode(errors="surrogateescape")
+    night(store, 31, ["L1 A 1 1"], ["B1 B 2 1"])
+    with pytest.raises(recon.ReconError, match="not valid text"):
+        store.close(MARCH, who=name)
+    with pytest.raises(recon.ReconError, match="not valid text"):
+        store.assign(store.cases.collect()["case_id"][0], name)
+    assert store.decisions.collect().is_empty()
