@@ -1,15 +1,19 @@
 """Clears a difference once the books have it. A **booking** is the row with which the source posts a journal's entry.
 
 The rules never see rows that are written off, so the booking of a fee would be a new break. Instead it joins them in a
-match that balances. It must be unmatched, have exactly the amount and the scope of the difference, and name it:
+match that balances. It must have exactly the amount and the scope of the difference, and name it:
 
 | The difference is that of                | The booking has                                                       |
 | ---------------------------------------- | --------------------------------------------------------------------- |
 | Any match or write-off                   | The entry's reference, such as RECON-C15, as its own or in its text   |
 | A write-off, or a match that is fixed    | The key of one of its rows                                            |
 | A write-off of a row without a key       | No key either, and the same description or day                        |
+
+It must also be unmatched, unless it has the entry's reference. A rule that needs no key may have taken the booking of
+March's fee for April's fee, and that match gives way.
 """
 
+import dataclasses
 from collections import Counter
 
 import polars as pl
@@ -31,33 +35,55 @@ _NUMBER = "recon_group"  # Numbers the matches and cases that have a difference.
 _NAME = "recon_name"
 
 
-def plan_bookings(before: StoreState, state: StoreState) -> Changeset | None:
+def plan_bookings(before: StoreState, state: StoreState, settings: Settings) -> Changeset | None:
     """Find the bookings among the rows that a run has staged since `before`, and return what they clear."""
     if not before.metadata.run:
         return None
-    commit = state.metadata.commit
-    candidates = state.narrow(SINCE, commit).read("source", UNDECIDED, col(SINCE) == commit)
+    candidates = _find_candidates(state, settings)
     if candidates.is_empty():
         return None
     names = _name_candidates(candidates)
     groups = _find_groups(state, candidates, names)
     if not any(rows.height for rows in groups.values()):
         return None
-    pairs = _pair(state, groups, candidates.join(names, on="row"))
+    pairs = _pair(state, groups, candidates.join(groups["source"], on="row", how="anti").join(names, on="row"))
     if pairs.is_empty():
         return None
     rows = {side: groups[side].join(pairs, on=_NUMBER, how="semi") for side in SIDES}
-    bookings = candidates.join(pairs.select("row", _NUMBER), on="row")
-    rows["source"] = pl.concat([rows["source"], bookings], how="diagonal").sort("row")
-    changes = _make_matches(state, rows)
-    request = RematchRequest(leaving=rows, mode="decision")
-    changes = changes.then(rematch(state.after(changes), Settings([], state.schema.by, state.schema.scale), request))
+    bookings = candidates.join(pairs, on="row")
+
+    def add_to_rows(source: pl.DataFrame) -> BySide:
+        return rows | {"source": pl.concat([rows["source"], source], how="diagonal").sort("row")}
+
+    changes = _make_matches(state, add_to_rows(bookings.select(*state.schema.blank_rows("source").columns, _NUMBER)))
+    request, undone = RematchRequest(leaving=add_to_rows(bookings)), bookings.filter(status="matched")["match_id"]
+    if undone.is_empty():  # No row has lost a partner, so the rules have nothing new to try.
+        settings = Settings([], state.schema.by, state.schema.scale)
+        request = dataclasses.replace(request, mode="decision")
+    changes = changes.then(rematch(state.after(changes), settings, request))
 
     # The rules have counted a booking as a new exception, and `rematch` now counts it as a closed one. It is neither.
     opened = bookings.filter(status="open")
     opened = opened.join(before.find("source", ["open"], LookupKeys(opened["id"])), on="row", how="anti")
-    legs = Counter({BOOKED: sum(it.height for it in rows.values())})
+    legs = Counter({BOOKED: bookings.height + sum(it.height for it in rows.values())})
+    for side in SIDES if len(undone) else ():
+        legs.subtract(state.find(side, ["matched"], LookupKeys(undone), ["match_id", "rule"])["rule"])
     return changes.then(Changeset(counts=Counts(matched_by_rule=legs, opened=-opened.height, closed=-opened.height)))
+
+
+def _find_candidates(state: StoreState, settings: Settings) -> pl.DataFrame:
+    """Return the source's entries of this run that are unmatched, or that cite an entry and a rule has matched."""
+    commit = state.metadata.commit
+    staged, is_new = state.narrow(SINCE, commit), col(SINCE) == commit
+    found = [staged.read("source", UNDECIDED, is_new), pl.DataFrame(schema={"match_id": pl.Int64})]
+    if settings.first_crossing_rule is not None:
+        cites = _join_texts(state.schema.blank_rows("source")).str.contains(CITATION)
+        found.append(staged.read("source", ["matched"], is_new & state.metadata.is_provisional & cites))
+    return pl.concat(found, how="diagonal")
+
+
+def _join_texts(rows: pl.DataFrame) -> pl.Expr:
+    return pl.concat_str("reference", _describe(rows), separator=" ", ignore_nulls=True)
 
 
 def _describe(rows: pl.DataFrame) -> pl.Expr:
@@ -73,8 +99,7 @@ def _name_by_content(rows: pl.DataFrame) -> list[pl.Expr]:
 
 def _name_candidates(candidates: pl.DataFrame) -> pl.DataFrame:
     """List by what each row names a difference: the entry that it cites, as `M12` or `C15`, or else its content."""
-    text = pl.concat_str("reference", _describe(candidates), separator=" ", ignore_nulls=True)
-    cited = text.str.extract_groups(CITATION)
+    cited = _join_texts(candidates).str.extract_groups(CITATION)
     kind, number = cited.struct[0].str.to_uppercase(), cited.struct[1].cast(pl.Int64)
     names = [kind + number.cast(pl.String), *(pl.when(kind.is_null()).then(it) for it in _name_by_content(candidates))]
     cited_match = pl.when(kind == "M").then(number)

@@ -76,9 +76,11 @@ class Counts:
     closed: int = 0
 
     def __add__(self, other: "Counts") -> "Counts":
+        matched_by_rule = self.matched_by_rule.copy()
+        matched_by_rule.update(other.matched_by_rule)  # `+` would drop the negative count of a match that is undone.
         return Counts(
             self.versions + other.versions,
-            self.matched_by_rule + other.matched_by_rule,
+            matched_by_rule,
             self.opened + other.opened,
             self.closed + other.closed,
         )

@@ -89,7 +89,7 @@ def stage_night(transaction: Transaction, options: NightOptions, record: RunReco
         if options.rematch:
             stager.rematch_all()
         with timed_stage("store"):
-            if (cleared := plan_bookings(transaction.before, transaction.state)) is not None:
+            if (cleared := plan_bookings(transaction.before, transaction.state, options.settings)) is not None:
                 transaction.stage(cleared)
         stager.close(deliveries, record)
     return [path for delivery in deliveries for path in delivery.inbox.paths.values()]
@@ -197,7 +197,7 @@ class _Stager:
 
         state = self._transaction.state
         record.watermarks_after = dict(cursors.items())
-        record.count_work(dict(sorted(counts.matched_by_rule.items())), counts.opened, counts.closed)
+        record.count_work(dict(sorted((+counts.matched_by_rule).items())), counts.opened, counts.closed)
         record.count_books(state.totals.combine(state.schema), metadata.cases_open)
         record.learnt = list(metadata.learnt["sentences"]) if metadata.learnt else []
 
