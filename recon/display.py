@@ -20,6 +20,10 @@ def format_value(value: object) -> str:
     return "" if value is None else escape_controls(str(value))
 
 
+def format_money(amount: Decimal, currency: str | None) -> str:
+    return f"{format_value(amount)} {currency or ''}".rstrip()
+
+
 def format_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     """Lay rows out in aligned columns, with numbers to the right. Nothing is cut to fit a width."""
     lines = [list(header), *([format_value(value) for value in row] for row in rows)]

@@ -48,8 +48,6 @@ Dtypes = dict[str, pl.DataType]
 REJECTION: Dtypes = {"column": pl.String(), "value": pl.String(), "reason": pl.String()}
 SKIPPED: Dtypes = {"file": pl.String(), "line": pl.Int64(), "text": pl.String()}  # A line that is not a row.
 
-# What a control compares. docs/files.md has a line on each.
-CONTROL_KINDS = ("total", "count", "running_balance", "opening_closing", "continuity", "tie_out", "not_empty")
 # What `result.source` and `result.target` add to the user's rows.
 TAGS: Dtypes = {"recon_match_id": pl.Int64(), "recon_case_id": pl.Int64(), "recon_outcome": pl.String()}
 KEPT = "keep:"  # Rows hold a column of a feed's `keep` under its name with this before it. Tables drop it.

@@ -13,17 +13,16 @@ import polars as pl
 from polars import col
 
 from recon.column_text import format_as_text
-from recon.display import format_label, format_value
 from recon.flows.route import Route
 from recon.flows.tables import FlowTables
 from recon.flows.wording import describe_place
 from recon.paths import Location, check_apart
 from recon.reports.findings import Finding
 from recon.reports.overview import AGE_BANDS, band_ages
+from recon.reports.page_text import show_identifier
 from recon.reports.report import Report, check_report_path, write_report
 from recon.results.sinks import publish_together, translate_write_errors
 from recon.schema import DECIDED, SIDES
-from recon.version import __version__
 
 MAX_CASES_ON_PAGE = 500
 MAX_ROWS_A_CASE_ON_PAGE = 50
@@ -126,7 +125,7 @@ def _write_workbook(
 def _write_page(
     tables: FlowTables, figures: _Figures, report: Report, legs: Mapping[str, Report], path: Path
 ) -> list[str]:
-    import jinja2
+    from recon.reports.html import make_templates
 
     listed = {"cases": (figures.cases, MAX_CASES_ON_PAGE), "stages": (figures.stages, MAX_LINES_ON_PAGE)}
     notes = [f"{most} of {it.height:,} {name} are listed." for name, (it, most) in listed.items() if it.height > most]
@@ -141,15 +140,10 @@ def _write_page(
         percent=(100 * share / share.sum().over("currency")).fill_nan(0).cast(pl.Int64)
     )
 
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("recon.flows"),
-        autoescape=True,
-        finalize=format_value,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+    templates = make_templates("recon.flows")
+    templates.filters.update(
+        place=describe_place, identifier=show_identifier, link=lambda name: quote(name, errors="replace")
     )
-    templates.filters.update(place=describe_place, label=format_label, link=lambda name: quote(name, errors="replace"))
     page = templates.get_template("flow.html").render(
         route=tables.route,
         day=tables.day,
@@ -160,7 +154,6 @@ def _write_page(
         legs=_list_legs(tables, legs).to_dicts(),
         cases=cases.join(held, on="rank", how="left", maintain_order="left").to_dicts(),
         notes=notes,
-        version=__version__,
     )
     path.write_bytes(page.encode())
     return notes

@@ -8,7 +8,7 @@ from datetime import date
 
 import polars as pl
 
-from recon.errors import ReconError, translate_errors
+from recon.errors import ReconError
 from recon.execution.budget import Resources
 from recon.flows.flow import Flow, naming_leg
 from recon.flows.night import ROUTE_FILE, FlowNight, save_route
@@ -18,8 +18,7 @@ from recon.flows.tables import FlowTables
 from recon.monitoring.alerts import Alerts
 from recon.monitoring.record import RunRecord
 from recon.paths import to_path
-from recon.scratch import ScratchFolder
-from recon.store.catalogue import sync
+from recon.store.backup import publish_backup
 from recon.store.store import Store
 
 _MAX_ATTEMPTS = 3  # A run may commit between a look at one leg and a look at the next.
@@ -136,15 +135,7 @@ class FlowStore:
     def backup(self, folder: str | os.PathLike[str]) -> "FlowStore":
         """Copy all the legs as one run has left them, also while the next is going. The copy has passed `verify`."""
         route, destination = self.route, to_path(folder).resolve()
-        if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
-            raise ReconError(f"{destination} exists already. Give each backup a new or empty folder.")
-        if destination.is_relative_to(self.path):
-            raise ReconError(f"{destination} is inside the store. Put the backup somewhere else.")
-        with (
-            translate_errors(lambda reason: f"Cannot write the backup to {destination}: {reason}."),
-            ScratchFolder(destination.parent, is_hidden=True) as scratch,
-        ):
-            copy = scratch.path / "store"
+        with publish_backup(self.path, destination) as copy:
             for _ in range(_MAX_ATTEMPTS):
                 shutil.rmtree(copy, ignore_errors=True)
                 runs = {name: it.backup(copy / name).tables().state.metadata.run for name, it in self.legs.items()}
@@ -153,10 +144,6 @@ class FlowStore:
             else:
                 raise ReconError(f"No backup was made. {_describe_drift(runs)}")
             save_route(route, copy)
-            if destination.exists():
-                destination.rmdir()
-            os.rename(copy, destination)
-            sync(destination.parent)
         return FlowStore(destination)
 
 

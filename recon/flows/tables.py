@@ -47,12 +47,9 @@ class FlowTables:
 
     @cached
     def day(self) -> date | None:
-        """The day up to which money has stood: a store's own, or else the latest on any row."""
-        if self.as_of is not None:
-            return self.as_of
-        scans = [it.table(name, ["date"]).max() for it in self.legs.values() for name in ("matches", "exceptions")]
-        latest: date | None = pl.concat(pl.collect_all(scans)).max().item()
-        return latest
+        """The day up to which money has stood: a store's own, or else the latest on any row that is not yet to come."""
+        dates = (leg.find_last_date(date.today()) for leg in self.legs.values())
+        return self.as_of or max(filter(None, dates), default=date.today())
 
     @property
     def standing(self) -> pl.LazyFrame:

@@ -10,7 +10,7 @@ from decimal import Decimal
 import polars as pl
 from polars import col
 
-from recon.display import format_count, format_percent
+from recon.display import format_count, format_money, format_percent
 from recon.monitoring.alerts import Alerts
 from recon.monitoring.baseline import (
     MIN_ROWS_TO_JUDGE,
@@ -20,10 +20,9 @@ from recon.monitoring.baseline import (
     is_over_threshold,
     measure_match_rate,
 )
-from recon.monitoring.open_money import CASE_ROW_COLUMNS, describe_cases, format_money, sum_cases, sum_open_cases
+from recon.monitoring.open_money import CASE_ROW_COLUMNS, describe_cases, sum_cases, sum_open_cases
 from recon.monitoring.record import RunRecord
 from recon.results.tables import Tables
-from recon.schema import ROW_TABLES
 
 Message = tuple[str, str]  # An alert's kind, and its text.
 
@@ -133,7 +132,8 @@ class Checks:
         def is_over(day: date | None) -> pl.Expr:
             return pl.lit(day, pl.Date).to_physical() - col("since").to_physical() > most
 
-        today = self.tables.as_of or _find_last_day(self.tables)
+        # A one-off run has no day of its own, and takes that of its latest row. One dated in the future is a slip.
+        today = self.tables.as_of or self.tables.find_last_date(date.today())
         last_time = self.before.as_of if self.before else None
         cases = self._find_newly_over("max_age_days", is_over(today), is_over(last_time))
         if cases.height:
@@ -151,12 +151,6 @@ class Checks:
 
 def _to_units(amount: Decimal, scale: int) -> pl.Expr:
     return pl.lit(min(int(amount.scaleb(scale)), 10**38), pl.Int128)
-
-
-def _find_last_day(tables: Tables) -> date | None:
-    """A one-off run has no day of its own, and takes that of its latest row. One dated in the future is a slip."""
-    days = pl.concat(tables.table(name, ["date"]) for name in ROW_TABLES if name != "rejected")
-    return days.filter(col("date") <= date.today()).max().collect().item()
 
 
 def _add_money(text: str, label: str, cases: str) -> str:

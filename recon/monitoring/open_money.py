@@ -7,7 +7,7 @@ import polars as pl
 from polars import col
 
 from recon import tuning
-from recon.display import format_count, format_value
+from recon.display import format_count, format_money, format_value
 from recon.engine.differences import signed_amount
 from recon.results.tables import Tables
 from recon.schema import FIELD_MISMATCH, SIDES
@@ -76,10 +76,6 @@ def describe_sums(rows: pl.LazyFrame) -> str:
     """Word what some rows' amounts add up to in each currency."""
     sums = rows.group_by(col("currency").cast(pl.String)).agg(col("amount").sum()).sort("currency").collect()
     return list_some([format_money(amount, currency) for currency, amount in sums.rows()], MAX_CURRENCIES_NAMED)
-
-
-def format_money(amount: Decimal, currency: str | None) -> str:
-    return f"{format_value(amount)} {currency or ''}".rstrip()
 
 
 def list_some(texts: list[str], most: int, separator: str = ", ") -> str:

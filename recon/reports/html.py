@@ -36,7 +36,7 @@ def write_page(overview: Overview, path: Path) -> list[str]:
     """Write the page, and return its notes on what it leaves out."""
     notes = list(overview.notes)
     context = gather_sections(overview, notes) | {"statement": gather_statement(overview, notes)} | _load_assets()
-    template = _load_templates().get_template("report.html")
+    template = _load_template()
 
     # The list gets the room that the rest of the page leaves.
     without_list = template.render(context, list_json="", list_notes=[], notes=notes)
@@ -47,10 +47,10 @@ def write_page(overview: Overview, path: Path) -> list[str]:
     return notes
 
 
-@functools.cache
-def _load_templates() -> jinja2.Environment:
+def make_templates(package: str) -> jinja2.Environment:
+    """Return a package's templates, set up to escape every value that they print."""
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("recon.reports"),
+        loader=jinja2.PackageLoader(package),
         autoescape=True,
         finalize=_show_value,
         undefined=jinja2.StrictUndefined,
@@ -60,6 +60,11 @@ def _load_templates() -> jinja2.Environment:
     templates.filters.update(label=format_label, counted=format_count, percent_of=format_percent)
     templates.globals.update(TYPE_MEANINGS=TYPE_MEANINGS, MAX_CHARACTERS=MAX_CHARACTERS, version=__version__)
     return templates
+
+
+@functools.cache
+def _load_template() -> jinja2.Template:
+    return make_templates("recon.reports").get_template("report.html")
 
 
 def _show_value(value: object) -> str:

@@ -226,8 +226,4 @@ def _parse_scope(texts: pl.Series, known: pl.Series) -> pl.Series:
 
 def find_last_day(tables: Tables) -> date:
     """Return the day that a statement is for by default: a store's day, or else the last day that a row has."""
-    if tables.as_of is not None:
-        return tables.as_of
-    days = pl.concat(tables.table(name, ["date"]).max() for name in ("matches", "exceptions")).max().collect()
-    last_day = days.select(col("date").clip(date.min, date.max)).item()
-    return last_day or date.today()
+    return tables.as_of or tables.find_last_date(date.max) or date.today()

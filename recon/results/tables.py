@@ -235,6 +235,12 @@ class Tables(ABC):
             pl.DataFrame(schema=balance_columns(self.scale, by)) if balances is None else balances
         )
 
+    def find_last_date(self, up_to: date) -> date | None:
+        """Return the date of the latest valid row, leaving out those after a day."""
+        dates = pl.concat(self.table(name, ["date"]) for name in ("matches", "exceptions"))
+        last: date | None = dates.filter(pl.col("date").is_between(date.min, up_to)).max().collect().item()
+        return last
+
     def feed(self, side: Side) -> FeedConfig:
         return self.config.feeds[side] if self.config else FeedConfig()
 

@@ -3,7 +3,8 @@
 import os
 import shutil
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from recon.errors import ReconError, translate_errors
@@ -21,15 +22,8 @@ def back_up(catalogue: Catalogue, destination: Path) -> None:
     needing them. An index file may go at any time, so the copy rebuilds any that it has missed.
     """
     catalogue.query("SELECT 1")
-    if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
-        raise ReconError(f"{destination} exists already. Give each backup a new or empty folder.")
-    if destination.is_relative_to(catalogue.home):
-        raise ReconError(f"{destination} is inside the store. Put the backup somewhere else.")
-    with (
-        translate_errors(lambda reason: f"Cannot write the backup to {destination}: {reason}."),
-        ScratchFolder(destination.parent, is_hidden=True) as scratch,
-    ):
-        copy = Catalogue(scratch.path / "store")
+    with publish_backup(catalogue.home, destination) as home:
+        copy = Catalogue(home)
         _copy_catalogue(catalogue, copy)
         for (name,) in copy.query("SELECT file FROM segments UNION ALL SELECT file FROM spans"):
             _copy_file(catalogue.home / name, copy.home / name)
@@ -39,9 +33,24 @@ def back_up(catalogue: Catalogue, destination: Path) -> None:
             raise ReconError(f"No backup was made. {faults[0].replace(str(copy.home), str(catalogue.home))}")
         for folder in (copy.home / DATA, copy.home / INDEX, copy.home):
             sync(folder)
+
+
+@contextmanager
+def publish_backup(home: Path, destination: Path) -> Iterator[Path]:
+    """Give a place for a copy of the store in `home`. It becomes `destination` if the block ends well."""
+    if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
+        raise ReconError(f"{destination} exists already. Give each backup a new or empty folder.")
+    if destination.is_relative_to(home):
+        raise ReconError(f"{destination} is inside the store. Put the backup somewhere else.")
+    with (
+        translate_errors(lambda reason: f"Cannot write the backup to {destination}: {reason}."),
+        ScratchFolder(destination.parent, is_hidden=True) as scratch,
+    ):
+        copy = scratch.path / "store"
+        yield copy
         if destination.exists():
             destination.rmdir()
-        os.rename(copy.home, destination)
+        os.rename(copy, destination)
         sync(destination.parent)
 
 

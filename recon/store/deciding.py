@@ -11,7 +11,7 @@ import polars as pl
 from polars import col
 
 from recon.column_text import format_dates
-from recon.display import format_value
+from recon.display import format_money
 from recon.engine.differences import place_differences, signed_amount
 from recon.engine.settings import Settings
 from recon.errors import ReconError
@@ -144,7 +144,7 @@ class _AlikeDecisions:
         both = _both_sides(rows, _NUMBER, col("currency").cast(pl.String), self._amount)
         sums = both.filter(col(_NUMBER).is_in(unconfirmed)).group_by(_NUMBER, "currency", maintain_order=True)
         differences = sums.agg(signed_amount().sum().alias("amount")).filter(col("amount") != 0)
-        texts = pl.Series([_format_money(row) for row in differences.iter_rows(named=True)], dtype=pl.String)
+        texts = pl.Series([format_money(*row) for row in differences["amount", "currency"].rows()], dtype=pl.String)
         self._refuse(
             differences.with_columns(text=texts).group_by(_NUMBER).agg(col("text").str.join(" and ")),
             "The match does not balance: the target less the source is {text}. If you mean it, confirm it: "
@@ -214,7 +214,10 @@ class _AlikeDecisions:
         both = both.filter(col(_NUMBER).is_in(numbers.implode()))
         shown = both.with_columns(more=pl.len().over(_NUMBER).cast(pl.Int64) - _MAX_ROWS_SHOWN)
         shown = shown.group_by(_NUMBER).head(_MAX_ROWS_SHOWN)
-        texts = [f"{it['side']} {it['id']}, {_format_money(it)} on {it['date']}" for it in shown.iter_rows(named=True)]
+        texts = [
+            f"{it['side']} {it['id']}, {format_money(it['amount'], it['currency'])} on {it['date']}"
+            for it in shown.iter_rows(named=True)
+        ]
         more = pl.when(col("more").first() > 0).then(pl.format("; and {} more", col("more").first()))
         now = pl.concat_str(col("text").str.join("; "), more, ignore_nulls=True)
         return shown.with_columns(text=pl.Series(texts)).group_by(_NUMBER).agg(now=now)
@@ -274,7 +277,3 @@ def _block_pairs(metadata: Metadata, rows: BySide) -> Metadata:
 
 def _both_sides(rows: BySide, *columns: str | pl.Expr) -> pl.DataFrame:
     return pl.concat([rows[side].select(*columns).with_columns(side=pl.lit(side, SIDE)) for side in SIDES])
-
-
-def _format_money(row: Mapping[str, Any]) -> str:
-    return f"{format_value(row['amount'])} {row['currency'] or ''}".rstrip()

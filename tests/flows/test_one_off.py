@@ -42,6 +42,21 @@ def test_each_order_stands_where_the_last_of_its_money_does():
     assert result.legs["paid_out"].source.collect()["recon_case_id"].to_list() == [None, 2, None, 2, None]
 
 
+@pytest.mark.parametrize("days_ahead", [300_000, 3_000_000])
+def test_a_date_in_the_future_does_not_age_the_other_money(days_ahead):
+    orders = ledger("o1 A 10 0", "o2 X 20 0", "o3 Y 30 0")
+    orders = orders.with_columns((pl.col("date").to_physical() + pl.Series([0, 0, days_ahead])).cast(pl.Date))
+    stages = recon.follow(make_flow(orders, CHARGES, CREDITS)).stages.collect()
+    assert stages.filter(reached="ledger")["days"].to_list() == [2]
+
+
+def test_the_page_keeps_the_joiners_of_a_script_and_spells_out_an_override(tmp_path):
+    orders = ledger("o1 A 10 0", "o2 \u0645\u200c\u062e 20 0", "o3 X\u202eY 30 0")
+    report = recon.report(recon.follow(make_flow(orders, CHARGES, CREDITS)), tmp_path / "report.html")
+    page = report.path.read_text("utf-8")
+    assert ("\u0645\u200c\u062e" in page, "X\\u202eY" in page) == (True, True)
+
+
 def test_money_that_is_rejected_filtered_or_reversed_is_not_said_to_have_arrived():
     orders = ledger(
         "o1 A 10 0", "o2 B 20 0", "o3 C 30 0", "o4 C -30 1", "o5 D 5 0", "o6 E 7 0", "o7 F 8 0", "o8 G -8 0"
