@@ -35,6 +35,11 @@ class Formula:
     option: str
     is_optional: bool = False
 
+    def __post_init__(self) -> None:
+        # A pattern or a selector does not say which columns must be read, and would silently find none.
+        if self.expression.meta.has_multiple_outputs():
+            raise ReconError(f"{self.option} must name each column on its own, as in pl.col('a') + pl.col('b').")
+
     @property
     def names(self) -> list[str]:
         return list(dict.fromkeys(self.expression.meta.root_names()))

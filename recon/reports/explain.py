@@ -158,7 +158,8 @@ def _find_by_amount_or_name(tables: Tables, text: str) -> RowsByTable:
         if _AMOUNT.fullmatch(text):
             is_meant = col("amount").abs() == abs(Decimal(text.replace(",", "")))
         elif sum(map(str.isalpha, text)) >= _MIN_NAME_LETTERS:
-            texts = pl.selectors.string().exclude("id", "currency", "key", "rule", "note", "counterpart_id", "status")
+            texts = pl.selectors.string().exclude("id", "currency", "key", "rule", "note", "counterpart_id")
+            texts = texts.exclude("status") if tables.has_statuses else texts
             is_meant = pl.any_horizontal(texts.str.to_lowercase().str.contains(text.lower(), literal=True))
         else:
             break

@@ -309,3 +309,14 @@ def test_as_many_equal_payments_agree_as_can(thresholds):
         result = recon.reconcile(*books, rules=rules, compare="account")
         assert len(matches(result)) == (ours & theirs).total()
         assert list(exceptions(result).values()).count("field_mismatch") == 2 * (ours - theirs).total()
+
+
+@pytest.mark.parametrize("columns", [col("^sta.*$"), col("status", "merchant"), pl.selectors.string(), pl.nth(0)])
+def test_a_condition_on_columns_that_it_does_not_name_is_refused(columns):
+    with pytest.raises(recon.ReconError, match="where must name each column on its own"):
+        Pair(where=pl.all_horizontal(columns.is_not_null()))
+
+
+def test_explain_finds_a_row_by_a_kept_status():
+    result = recon.reconcile(Feed(ledger("s A 5 0", status=["cancelled"]), keep="status"), ledger("t B 6 0"))
+    assert recon.explain(result, "cancelled").accounts[0].rows["id"].to_list() == ["s"]
