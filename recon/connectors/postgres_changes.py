@@ -6,7 +6,7 @@ is only a short cut: it sees no deleted row, and a restore or a refreshed view c
 
 import hashlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ from recon.connectors.postgres import (
     quote_name,
     quote_text,
 )
+from recon.parallel import cached
 
 ReadPosition = dict[str, Any]  # How far a table has been read. A store keeps this as the cursor of the feed.
 
@@ -57,10 +58,11 @@ class Checksum(NamedTuple):
 
 
 @contextmanager
-def open_snapshot(database: Postgres) -> Iterator["Snapshot"]:
+def open_snapshot(database: Postgres, make: "Callable[..., Snapshot] | None" = None) -> Iterator["Snapshot"]:
+    """`make` may give a subclass, from the arguments of `Snapshot`."""
     with database.connect() as cursor:
         with database.translate_driver_errors():
-            snapshot = Snapshot(database, cursor, database.inspect(cursor))
+            snapshot = (make or Snapshot)(database, cursor, database.inspect(cursor))
         yield snapshot
 
 
@@ -84,11 +86,22 @@ class Snapshot:
                 name: relation.types[name] for name in sorted(columns or relation.types) if name != DIGEST_COLUMN
             }
             self._digest = _build_digest(digested, version)
-            facts = (_identify_server(cursor), relation.oid, relation.sql, relation.watermark, read_as, self._digest)
+            facts = (self._server, relation.oid, relation.sql, relation.watermark, read_as, self._digest)
             identity = hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
             before = before if before and before.get("of") == identity else {}
-            self._is_changed, position = _begin_read(cursor, relation, before)
+            self._is_changed, position = self._begin_read(before)
         self.position = {**position, "of": identity}
+
+    @cached
+    def _server(self) -> list[object]:
+        """This is asked before the transaction, which a refusal would end."""
+        return _identify_server(self._cursor)
+
+    def _begin_read(self, before: ReadPosition) -> tuple[str, ReadPosition]:
+        return _begin_read(self._cursor, self.relation, before)
+
+    def _select_lines(self, condition: str) -> Connector:
+        return _Lines(self, condition)
 
     @property
     def reads_all_lines(self) -> bool:
@@ -100,11 +113,11 @@ class Snapshot:
 
     def changed_lines(self) -> Connector:
         """Return the lines written since the last read, and perhaps some that it gave already."""
-        return _Lines(self, self._is_changed)
+        return self._select_lines(self._is_changed)
 
     def lines_in(self, buckets: Sequence[int]) -> Connector:
         listed = ",".join(str(int(bucket)) for bucket in buckets)
-        return _Lines(self, f"{self._digest} & {BUCKETS - 1} IN (SELECT unnest('{{{listed}}}'::bigint[]))")
+        return self._select_lines(f"{self._digest} & {BUCKETS - 1} IN (SELECT unnest('{{{listed}}}'::bigint[]))")
 
     def checksum(self) -> Checksum:
         with self.database.translate_driver_errors():

@@ -37,8 +37,8 @@ class Link:
         """
         if not self.earlier.has_statuses:
             return None
-        earlier = self._list_rows(self.earlier, "target", [it[0] for it in self.scopes]).rename({"row": "earlier"})
-        later = self._list_rows(self.later, "source", [it[1] for it in self.scopes]).rename({"row": "later"})
+        earlier = self._name_rows(self.earlier, "target").collect().rename({"row": "earlier"})
+        later = self._name_rows(self.later, "source").collect().rename({"row": "later"})
         same = earlier.join(later, left_on="earlier", right_on="later").filter(col("name") == col("name_right"))
         numbers = same["earlier"].implode()
         earlier, later = (
@@ -57,15 +57,21 @@ class Link:
     def backward(self, rows: pl.Series) -> pl.Series:
         return rows if self.pairs is None else self.pairs.filter(col("later").is_in(rows.implode()))["earlier"]
 
-    def _list_rows(self, tables: Tables, side: Side, scopes: Sequence[str]) -> pl.DataFrame:
+    def find_namesakes(self, earlier: Tables, later: Tables) -> pl.Series:
+        """Return the numbers in the earlier leg of all rows that are known as any in these parts of the legs is."""
+        names = pl.concat([self._name_rows(earlier, "target"), self._name_rows(later, "source")]).collect()["name"]
+        rows = self._name_rows(self.earlier, "target").filter(col("name").is_in(names.implode()))
+        return rows.select("row").collect().to_series()
+
+    def _name_rows(self, tables: Tables, side: Side) -> pl.LazyFrame:
         """Return each `row` with the `name` by which both legs know it."""
-        parts = []
+        parts, scopes = [], [earlier if side == "target" else later for earlier, later in self.scopes]
         for table in ROW_TABLES:
             rows = tables.table(table).filter(side=side)
             keys = [col(LINE_KEY)] if LINE_KEY in rows.collect_schema() else []
             name = pl.coalesce(*keys, _join_as_text(["id", *scopes]))
             parts.append(rows.select("row", name=name, is_rejected=pl.lit(table == "rejected")))
-        return pl.concat(parts).collect()
+        return pl.concat(parts)
 
 
 def add_line_key(sides: Sequence[Feed], settings: Sequence[Settings]) -> list[Feed]:

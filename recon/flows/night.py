@@ -17,8 +17,10 @@ from recon.errors import ReconError
 from recon.execution.budget import Resources
 from recon.execution.execute import open_reader
 from recon.feeds.feed import OMITTED, Feed
+from recon.flows.fetching import SharedFetcher
 from recon.flows.flow import Flow, naming_leg
 from recon.flows.links import add_line_key
+from recon.flows.monitor import LegMonitor
 from recon.flows.record import FlowRecord
 from recon.flows.route import Route
 from recon.flows.sharing import MiddleFeed
@@ -33,9 +35,11 @@ from recon.scratch import ScratchFolder
 from recon.store.catalogue import CATALOGUE, Catalogue, sync
 from recon.store.days import parse_day
 from recon.store.delivery import Delivery
+from recon.store.fetcher import Fetcher
 from recon.store.joint import commit_together
 from recon.store.preview import Preview, preview_run
 from recon.store.run import IncrementalRun, PreparedRun
+from recon.store.run_log import RunLog
 from recon.store.state import StoreState
 
 ROUTE_FILE = "flow.json"  # In the folder of the stores.
@@ -95,10 +99,15 @@ class FlowPreview:
 
 @dataclass(frozen=True, kw_only=True)
 class _LegRun(IncrementalRun):
+    leg: str
+    is_first: bool
     number: int | None = None  # All legs give a run the same number, whichever of them an earlier one got to.
 
     def begin_record(self) -> RunRecord:
         return dataclasses.replace(super().begin_record(), run=self.number)
+
+    def make_monitor(self, record: RunRecord, run_log: RunLog, name: str) -> RunMonitor:
+        return LegMonitor(self.alerts, record, run_log, name, self.leg, self.is_first)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,15 +135,16 @@ class FlowNight:
         route, legs = self.flow.route, dict[str, PreparedRun]()
         prepared = PreparedFlow(route, home, legs)
         try:
-            with ScratchFolder(self.resources.temp_dir) as scratch, ExitStack() as runs:
+            with ScratchFolder(self.resources.temp_dir) as scratch, ExitStack() as runs, ExitStack() as connections:
                 with self._alerting_failure(name):
                     _make_home(home, route)
-                    described, number = self._describe_runs(home, scratch), _choose_number(home, route)
+                    described, number = self._describe_runs(home, scratch, connections), _choose_number(home, route)
                 for leg, run in described.items():
                     with naming_leg(leg):
-                        preparing = dataclasses.replace(run, number=number).prepare(home / leg, f"{name}/{leg}")
+                        preparing = dataclasses.replace(run, number=number).prepare(home / leg, name)
                         legs[leg] = runs.enter_context(preparing)
                     number = legs[leg].monitor.record.run
+                connections.close()
                 _check_has_started(list(legs.values()))
                 yield prepared
         finally:
@@ -151,17 +161,18 @@ class FlowNight:
                 raise
 
     def preview(self, home: Path) -> FlowPreview:
-        with ScratchFolder(self.resources.temp_dir) as scratch:
+        with ScratchFolder(self.resources.temp_dir) as scratch, ExitStack() as connections:
             legs = {}
-            for leg, run in self._describe_runs(home, scratch).items():
+            for leg, run in self._describe_runs(home, scratch, connections).items():
                 with naming_leg(leg):
                     legs[leg] = preview_run(run, home / leg)
         return FlowPreview(self.flow.route, legs)
 
-    def _describe_runs(self, home: Path, scratch: ScratchFolder) -> dict[str, _LegRun]:
+    def _describe_runs(self, home: Path, scratch: ScratchFolder, connections: ExitStack) -> dict[str, _LegRun]:
         flow, as_of = self.flow, parse_day(self.as_of)  # Midnight may pass between two legs.
         sides = [list(pair) for pair in flow.sides]
         middles: list[dict[Side, MiddleFeed]] = [{} for _ in flow.legs]
+        fetchers: list[dict[Side, Fetcher]] = [{} for _ in flow.legs]
         for place, (before, after) in enumerate(itertools.pairwise(flow.legs)):
             pair = [sides[place][1], sides[place + 1][0]]
             if pair[0].data is not None and not self._has_ids(home, place, pair):
@@ -169,11 +180,14 @@ class FlowNight:
             watermark = self.watermarks.get(before.feed_name("target"))
             middle = MiddleFeed(before, pair[0], after, pair[1], self.resources, scratch, watermark)
             middles[place]["target"] = middles[place + 1]["source"] = middle
+            fetchers[place]["target"] = fetchers[place + 1]["source"] = SharedFetcher(middle, connections)
             if not (pair[0].data is None or is_location(pair[0].data) or isinstance(pair[0].data, Postgres)):
                 pair = list(middle.share())
             sides[place][1], sides[place + 1][0] = pair
         return {
             leg.name: _LegRun(
+                leg=leg.name,
+                is_first=leg is flow.legs[0],
                 feeds=[None if feed.data is None else feed for feed in feeds],
                 settings=leg.settings,
                 watermarks={
@@ -186,8 +200,9 @@ class FlowNight:
                 rematch=self.rematch,
                 may_start_empty=True,  # The first orders come before the first payout.
                 share=partial(_share, shared),
+                fetchers=fetching,
             )
-            for leg, feeds, shared in zip(flow.legs, sides, middles, strict=True)
+            for leg, feeds, shared, fetching in zip(flow.legs, sides, middles, fetchers, strict=True)
         }
 
     def _has_ids(self, home: Path, place: int, pair: Sequence[Feed]) -> bool:

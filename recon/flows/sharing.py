@@ -56,7 +56,7 @@ class MiddleFeed:
             )
         if is_location(self.as_source.data):
             connector = Files(connector.files(), self._read_options)
-        recording = Recording(connector, self._list_columns(connector), self.resources, self.scratch)
+        recording = Recording(connector, self.list_columns(connector), self.resources, self.scratch)
         return (
             dataclasses.replace(self.as_target, data=self._replay(recording, "target")),
             dataclasses.replace(self.as_source, data=self._replay(recording, "source")),
@@ -73,6 +73,10 @@ class MiddleFeed:
             readers.append(reader.with_connector(self._replay(recording, delivery.side)) if recording else reader)
         return dataclasses.replace(delivery, readers=readers)
 
+    def record_lines(self, lines: Connector, columns: list[str] | None) -> Connector:
+        """Return some lines of a database, which is asked for them only the first time that they are read."""
+        return _Replay(Recording(lines, columns, self.resources, self.scratch), has_balances=True)
+
     def _record_files(self, paths: list[str], schema: pl.Schema) -> "Recording | None":
         """Return None where a reader does not have whole files to itself, as with an archive of several layouts."""
         if not paths or any(map(is_url, paths)):
@@ -84,10 +88,10 @@ class MiddleFeed:
                 first, *others = files.by_group()
             self._recordings[version] = None
             if not others and first.schema() == schema:
-                self._recordings[version] = Recording(first, self._list_columns(first), self.resources, self.scratch)
+                self._recordings[version] = Recording(first, self.list_columns(first), self.resources, self.scratch)
         return self._recordings[version]
 
-    def _list_columns(self, connector: Connector) -> list[str] | None:
+    def list_columns(self, connector: Connector) -> list[str] | None:
         """Return the columns that either leg reads, or None for all."""
 
         def list_used(leg: FlowLeg, feed: Feed, side: Side, settings: Settings) -> list[str] | None:

@@ -15,11 +15,10 @@ from recon.flows.route import Route
 from recon.flows.tables import AS_OF_KEY, ROUTE_KEY, TRACE_FILE, FlowTables
 from recon.parallel import parallel_map
 from recon.paths import check_apart, hide_secrets, is_url, redact_url
-from recon.results.exports import Export
 from recon.results.parquet import TABLE_KEY, write_parquet
 from recon.results.sinks import ParquetSink, publish_together, translate_write_errors
 from recon.stages import timed_stage
-from recon.store.export import list_exports, list_match_parts
+from recon.store.export import list_match_parts
 from recon.store.tables import StoreTables
 
 
@@ -110,12 +109,6 @@ class FlowSink:
         except Exception as error:  # Each cloud's credential library has errors of its own.
             reason = hide_secrets(first_line(error), place, self.whole.storage_options)
             raise ReconError(f"Cannot write the trace to {redact_url(place)}: {reason}. Run again.") from None
-
-
-def list_flow_exports(tables: FlowTables) -> list[Export]:
-    """Return the tables for a database: each leg's, with its name before theirs, and the trace."""
-    legs = [export for name, leg in tables.legs.items() for export in list_exports(leg, f"{name}_")]
-    return [*legs, Export.from_frame("trace", tables.trace)]
 
 
 def _check_replaceable(path: str) -> None:

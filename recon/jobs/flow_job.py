@@ -9,12 +9,13 @@ from functools import partial
 
 from recon.errors import ReconError
 from recon.execution.budget import Resources
+from recon.flows.export import list_flow_exports
 from recon.flows.flow import Flow
 from recon.flows.night import FlowNight, FlowPreview
 from recon.flows.one_off import FlowPlan
 from recon.flows.record import FlowRecord
 from recon.flows.report import name_leg_reports, write_flow_report
-from recon.flows.sink import FlowSink, list_flow_exports
+from recon.flows.sink import FlowSink
 from recon.flows.store import FlowStore
 from recon.flows.tables import FlowTables
 from recon.jobs.job_file import Output, State

@@ -80,8 +80,15 @@ class RunMonitor:
 
     def alert(self, kind: str, message: str) -> None:
         if not self._is_quiet:
-            log.warning("%s", message)
+            self.log_alert(kind, message)
         self._add_alert(kind, message)
+
+    def log_alert(self, kind: str, message: str) -> None:
+        log.warning("%s", message)
+
+    def name_sender(self, kind: str) -> str | None:
+        """Return the name under which alerts of this kind are sent, or None if another monitor sends them."""
+        return self._job
 
     def attempt(self, kind: str, step: Callable[[], object]) -> None:
         """Take a step that comes too late to fail the run. Whatever goes wrong in it becomes an alert."""
@@ -198,7 +205,8 @@ class RunMonitor:
         for alerts in ([alert for alert in stored if alert.run != run], self.raised):
             down: set[str] = set()
             for alert in alerts:
-                down |= receivers.send(self._job, alert, skipped=down)
+                if (sender := self.name_sender(alert.kind)) is not None:
+                    down |= receivers.send(sender, alert, skipped=down)
                 if self._keeper is not None and alert.number is not None and self._has_options:
                     with suppress(ReconError):
-                        self._keeper.note_sent(alert, is_complete=receivers.names <= alert.sent_to)
+                        self._keeper.note_sent(alert, is_complete=sender is None or receivers.names <= alert.sent_to)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +13,7 @@ from polars import col
 from recon.connectors.files import Files
 from recon.connectors.frames import Frame
 from recon.connectors.postgres import Postgres
-from recon.connectors.postgres_changes import DIGEST_COLUMN, Snapshot, open_snapshot
+from recon.connectors.postgres_changes import DIGEST_COLUMN, Snapshot
 from recon.engine.settings import Settings
 from recon.errors import ReconError
 from recon.execution.spill import read_in_chunks
@@ -25,6 +25,7 @@ from recon.parallel import parallel_map
 from recon.paths import Location, is_location, is_url
 from recon.schema import REJECTION, Side
 from recon.scratch import ScratchFolder
+from recon.store.fetcher import Fetcher
 from recon.store.identity import spell_id
 from recon.store.inbox import Inbox, open_inbox, read_delivered
 from recon.store.schema import DIGEST, FIELDS, IDENTITY, PROVENANCE, VERSION, StoreSchema
@@ -142,6 +143,7 @@ class DeliveryFinder:
     temp_dir: Location | None
     scratch: ScratchFolder
     closing: ExitStack
+    fetchers: Mapping[Side, Fetcher] = field(default_factory=dict)  # For the sides that another store reads too.
 
     def find(self, side: Side, feed: Feed | None, watermark: str | None, place: int = 0) -> Delivery:
         """Find what is new. `watermark` orders the versions of a row, and `place` is the feed's among its side's."""
@@ -155,7 +157,7 @@ class DeliveryFinder:
         if not is_location(feed.data):
             return dataclasses.replace(delivery, readers=[self._open_reader(delivery, feed.data, watermark)])
 
-        inbox = open_inbox(self.state.catalogue, side, feed, self.scratch)
+        inbox = open_inbox(self.state.catalogue, side, feed, self._choose_fetcher(side))
         delivery = self._note_files(dataclasses.replace(delivery, inbox=inbox))
         self.closing.enter_context(_naming_objects(inbox))
         if feed.replaces in ("file", "nothing"):  # Otherwise a delivery has the only say on its days.
@@ -171,13 +173,16 @@ class DeliveryFinder:
             return self._join(Delivery(side, feed, only_fills=True), parts)
         if feed is None or not is_location(feed.data):
             return Delivery(side, only_fills=True)
-        inbox = open_inbox(self.state.catalogue, side, feed, self.scratch, read_before=True)
+        inbox = open_inbox(self.state.catalogue, side, feed, self._choose_fetcher(side), read_before=True)
         delivery, readers = Delivery(side, feed, inbox=inbox, only_fills=True), []
         self.closing.enter_context(_naming_objects(inbox))
         for file in inbox.changed:
             with suppress(ReconError):
                 readers += self._open_files(delivery, feed, [file.path], watermark)
         return dataclasses.replace(delivery, readers=readers)
+
+    def _choose_fetcher(self, side: Side) -> Fetcher:
+        return self.fetchers.get(side) or Fetcher(self.scratch, self.closing)
 
     def _join(self, delivery: Delivery, parts: Sequence[Delivery]) -> Delivery:
         """Make one delivery of those of a side's several feeds."""
@@ -206,7 +211,7 @@ class DeliveryFinder:
                 f"The {delivery.side} is a database, which has no deliveries of some days, so replaces cannot be "
                 "'dates'. Leave it out or, if old rows are purged and should stay in the store, set it to 'nothing'."
             )
-        snapshot = self.closing.enter_context(open_snapshot(feed.data))
+        snapshot = self._choose_fetcher(delivery.side).open_snapshot(feed.data)
         reader = self._open_reader(delivery, snapshot.all_lines(), watermark, {DIGEST: DIGEST_COLUMN})
         snapshot.begin(reader.columns_used(), delivery.cursor, fingerprint([feed], Settings([])))
         # Format 1 kept no digests, so the rows that it took from the database are known only by having no file.

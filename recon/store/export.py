@@ -36,7 +36,7 @@ def list_exports(tables: Tables, prefix: str = "") -> list[Export]:
     """Return the tables of a one-off run, or of a store that has been committed, for a database."""
     if not isinstance(tables, StoreTables):
         return list_whole_tables(tables, prefix)
-    metadata, journal = tables.state.metadata, _Journal(tables.state)
+    metadata, journal = tables.state.metadata, Journal(tables.state)
     blank = _select(tables.state, lambda side, status: tables.state.tables[side, status].scan([]))
 
     def export(name: str, key: Sequence[str], first_date: str | None = None) -> Export:
@@ -118,7 +118,7 @@ def _select(state: StoreState, scan: Scan) -> StoreTables:
     return StoreTables(_Selection(state.catalogue, state.metadata, state.tables, state.totals, scan_selected=scan))
 
 
-class _Journal:
+class Journal:
     """Finds what has changed in a store since one of its commits.
 
     A position is a commit's number with its time. A store that was restored from a backup, or built anew, uses the same
@@ -134,14 +134,24 @@ class _Journal:
         [(at,)] = self._state.catalogue.query("SELECT at FROM commits WHERE number = ?", number)
         return f"{number} {at}"
 
+    def select_changed(self, position: str) -> StoreTables | None:
+        """Return tables of the entries that have come or gone since a position, or None if the store never had it."""
+        if (found := self._find_commit(position)) is None:
+            return None
+        commit, _ = found
+
+        def scan(side: Side, status: StoredTable) -> pl.LazyFrame:
+            added = self._scan_added(commit, side, status)
+            removed = self._scan_removed(commit, side, [status]).select(pl.selectors.by_name(added.collect_schema()))
+            return pl.concat([added, removed])
+
+        return _select(self._state, scan)
+
     def find_changes(self, name: str, position: str) -> Changes | None:
         state = self._state
-        statement = "SELECT number, decisions FROM commits WHERE number = ? AND at = ? AND number <= ?"
-        number, _, at = position.partition(" ")
-        found = state.catalogue.query(statement, number, at, state.metadata.commit)
-        if not found:
+        if (found := self._find_commit(position)) is None:
             return None
-        commit, decisions = found[0]
+        commit, decisions = found
         if name == "cases":
             return self._find_changed_cases(commit, decisions)
         added = _select(state, partial(self._scan_added, commit))
@@ -151,6 +161,13 @@ class _Journal:
         ]
         rows = sum(state.count_rows(side, _STATUSES_OF[name]) for side in SIDES)
         return Changes(pl.concat(removed).collect(), _read_when_asked(added, name), rows)
+
+    def _find_commit(self, position: str) -> tuple[int, int] | None:
+        """Return the commit's number, and how many decisions had been made by its end."""
+        statement = "SELECT number, decisions FROM commits WHERE number = ? AND at = ? AND number <= ?"
+        number, _, at = position.partition(" ")
+        found = self._state.catalogue.query(statement, number, at, self._state.metadata.commit)
+        return (found[0][0], found[0][1]) if found else None
 
     def _find_changed_cases(self, commit: int, decisions: int) -> Changes:
         """A case is sent again if it has gained or lost an entry, or if a decision names it."""
@@ -167,7 +184,7 @@ class _Journal:
     def _scan_added(self, commit: int, side: Side, status: StoredTable) -> pl.LazyFrame:
         return self._state.tables[side, status].scan_added_after(commit)
 
-    def _scan_removed(self, commit: int, side: Side, statuses: Sequence[Status]) -> pl.LazyFrame:
+    def _scan_removed(self, commit: int, side: Side, statuses: Sequence[StoredTable]) -> pl.LazyFrame:
         """Return the entries that some tables had at the commit, and have lost since."""
         past = self._state.tables[side, "past"]
         entries = past.scan([it for it in past.segments if it.bounds_of(UNTIL)[1] > commit])

@@ -27,9 +27,9 @@ from recon.paths import (
     relative_path,
 )
 from recon.schema import Side
-from recon.scratch import ScratchFolder, name_new_file
 from recon.store.catalogue import Catalogue, checksum_file
 from recon.store.changeset import DeliveredFile, Stamp
+from recon.store.fetcher import Fetcher
 from recon.store.ranges import Ranges
 
 
@@ -118,9 +118,7 @@ def read_delivered(catalogue: Catalogue, side: Side, with_rows: bool = True) -> 
     return {file.origin: file for file in files}
 
 
-def open_inbox(
-    catalogue: Catalogue, side: Side, feed: Feed, scratch: ScratchFolder, read_before: bool = False
-) -> Inbox:
+def open_inbox(catalogue: Catalogue, side: Side, feed: Feed, fetcher: Fetcher, read_before: bool = False) -> Inbox:
     """Find the files that are new or changed or else, with `read_before`, those that are not.
 
     | The file's stamp                               | It is                                            |
@@ -138,7 +136,7 @@ def open_inbox(
     def look_at(file: _Listed) -> ChangedFile:
         before, path = known.get(file.origin), file.location
         if file.stored_object is not None:
-            path = file.stored_object.download(name_new_file(scratch.path, "object"))
+            path = fetcher.download(file.stored_object)
         if is_url(path):  # A web server tells nothing of a file, so it counts as edited each time.
             return ChangedFile(path, DeliveredFile(side, file.origin, file.stamp, time.time_ns()), before, not before)
         with translate_errors(lambda reason: f"Cannot read {file.location}: {reason}."):

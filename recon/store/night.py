@@ -42,6 +42,7 @@ from recon.store.compatibility import check_compatible, has_new_columns
 from recon.store.controls import note_controls
 from recon.store.days import choose_day
 from recon.store.delivery import Delivery, DeliveryFinder
+from recon.store.fetcher import Fetcher
 from recon.store.plan import Night, note_rules, plan_changes
 from recon.store.rematch import rematch
 
@@ -63,6 +64,7 @@ class NightOptions:
     rematch: bool = False
     may_start_empty: bool = False  # A first run need not have anything to read.
     share: Callable[[Delivery], Delivery] = lambda delivery: delivery  # Lets two stores read one delivery once.
+    fetchers: Mapping[Side, Fetcher] = field(default_factory=dict)  # Lets them fetch it once, too.
 
     def __post_init__(self) -> None:
         if not isinstance(self.watermarks, Mapping) or not all(
@@ -80,7 +82,9 @@ def stage_night(transaction: Transaction, options: NightOptions, record: RunReco
         stager = _Stager(transaction, options, scratch)
         with timed_stage("open"):
             transaction.repair()
-            finder = DeliveryFinder(transaction.state, options.settings, options.resources.temp_dir, scratch, closing)
+            finder = DeliveryFinder(
+                transaction.state, options.settings, options.resources.temp_dir, scratch, closing, options.fetchers
+            )
             night, fills = stager.open(finder, record)
         if any(delivery.readers for delivery in fills):
             stager.take_in(Night(options.settings, fills))

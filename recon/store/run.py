@@ -56,6 +56,9 @@ class IncrementalRun(NightOptions):
     def begin_record(self) -> RunRecord:
         return RunRecord(as_of=parse_day(self.as_of), fingerprint=fingerprint(self.feeds, self.settings))
 
+    def make_monitor(self, record: RunRecord, run_log: RunLog, name: str) -> RunMonitor:
+        return RunMonitor(self.alerts, record, run_log, name)
+
     @contextmanager
     def prepare(self, home: Path, name: str) -> Iterator[PreparedRun]:
         """Do all of the run but its commit, which is the block's to make. The store is locked until the block ends.
@@ -64,7 +67,7 @@ class IncrementalRun(NightOptions):
         """
         record, catalogue = self.begin_record(), Catalogue(home)
         run_log = RunLog(catalogue)
-        monitor = RunMonitor(self.alerts, record, run_log, name)
+        monitor = self.make_monitor(record, run_log, name)
         # The monitor sees a failure to get the lock, and delivers the alerts before the lock is given back.
         with ExitStack() as locks, monitor.watch():
             locks.enter_context(run_log.begin(record))
