@@ -29,7 +29,7 @@ def list_flow_exports(tables: FlowTables) -> list[Export]:
 
 
 def _find_trace_changes(tables: FlowTables, journals: Sequence[Journal], position: str) -> Changes | None:
-    route, *positions = json.loads(position) if position.startswith("[") else [None]
+    route, *positions = json.loads(position)
     if route != tables.route.to_json():
         return None
     changed = []

@@ -132,6 +132,9 @@ class RunMonitor:
         if earlier is not None and earlier.height:  # Before its first run, a store does not know its scale.
             controls = controls.join(earlier, on=controls.columns, how="anti", nulls_equal=True, maintain_order="left")
         if failure := describe_failures(controls):
+            for side in controls.filter(kind="not_empty")["side"]:
+                if filtered := self.record.feeds[side]["rows_filtered"]:
+                    failure += f" The {side}'s filter left out every row, {filtered:,} in all. Check it."
             self.record.control_failure = failure
             self.alert("control", failure)
 

@@ -129,6 +129,8 @@ def _find_rows(tables: Tables, text: str) -> RowsByTable:
         found = _find_cases(tables, text)
     if _is_empty(found):
         found = _find_by_amount_or_name(tables, text.strip())
+    if _is_empty(found) and text.startswith("#") and text[1:].isdecimal():
+        raise NothingFound(f"There is no case {text[1:]}, and no row has the reference or id {text!r}.")
     if _is_empty(found):
         raise NothingFound(
             f"No row has the reference or id {text!r}, nor such an amount or name.{_suggest_references(tables, keys)}"

@@ -1,6 +1,6 @@
 """The table of cases: the one query that turns unmatched rows into a row for each case."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 import polars as pl
@@ -14,6 +14,7 @@ MAX_REFERENCES = 5  # A case that has more ends its list with "…".
 ANNOTATIONS: Dtypes = {"case_id": pl.Int64(), "owner": pl.String(), "comment": pl.String()}
 
 _ROW_COLUMNS = ("case_id", "case_type", "side", "currency", "amount", "date", "reference", "key")
+_FINDINGS = ("overcharge",)  # The exceptions have these only under some rules, and on one row of a case.
 _AGES = ("age_days", "days_outstanding")
 # One open row makes a case open, even if its partner is still pending.
 _STATUS = pl.Enum(["open", *(status for status in UNMATCHED if status != "open")])
@@ -23,7 +24,8 @@ def case_columns(exceptions: Mapping[str, pl.DataType], by: list[str]) -> Dtypes
     """Return the columns of the cases, given those of the exceptions and the names of the scopes."""
     scopes = {name_scope_column(name): exceptions[name] for name in by if name != "currency"}
     own = _own_columns(exceptions["case_type"], exceptions["amount"])
-    return {name: own[name] for name in ("case_id", "case_type", "status")} | scopes | own
+    findings = {name: exceptions[name] for name in _FINDINGS if name in exceptions}
+    return {name: own[name] for name in ("case_id", "case_type", "status")} | scopes | own | findings
 
 
 def name_scope_column(name: str) -> str:
@@ -44,9 +46,9 @@ def _own_columns(case_type: pl.DataType, amount: pl.DataType) -> Dtypes:
     }
 
 
-def list_row_columns(by: list[str]) -> list[str]:
-    """Name the columns that `summarize_cases` reads from the exceptions of a one-off run."""
-    return list(dict.fromkeys([*_ROW_COLUMNS, *by]))
+def list_row_columns(exceptions: Collection[str], by: list[str]) -> list[str]:
+    """Name those columns of a one-off run's exceptions that `summarize_cases` reads."""
+    return list(dict.fromkeys([*_ROW_COLUMNS, *by, *(name for name in _FINDINGS if name in exceptions)]))
 
 
 def summarize_cases(
@@ -67,6 +69,7 @@ def summarize_cases(
         *(col(name).first().alias(name_scope_column(name)) for name in by if name != "currency"),
         *([col("status").cast(_STATUS).min()] if has_statuses else []),
         *(col(name).max() for name in _AGES if has_statuses and name in schema),
+        *(col(name).max() for name in _FINDINGS if name in schema),
         *(_is_on(side).sum().alias(f"{side}_rows") for side in SIDES),
         *(pl.when(_is_on(side)).then("amount").sum().alias(f"{side}_amount") for side in SIDES),
         first_date=col("date").min(),

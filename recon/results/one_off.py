@@ -94,9 +94,13 @@ class MemoryTables(RunTables):
     def table(self, name: TableName, columns: Sequence[str] | None = None) -> pl.LazyFrame:
         return self._result.table(name, columns)
 
+    def _list_columns_for_cases(self) -> list[str]:
+        """Asking for the whole table, only to see its columns, would have all of them worked out."""
+        return list_row_columns(self._result.schema.columns("exceptions"), self.by)
+
     def table_to_write(self, name: str) -> tuple[pl.LazyFrame, Mapping[str, pl.DataType]]:
         if name == "cases":
-            rows = self.table("exceptions", list_row_columns(self.by)).collect(engine="in-memory")
+            rows = self.table("exceptions", self._list_columns_for_cases()).collect(engine="in-memory")
             columns = case_columns(rows.schema, self.by)
             return stream_frames(columns, summarize_cases_by_slice(rows, self.by)), columns
         if name not in ROW_TABLES:

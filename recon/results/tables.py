@@ -272,8 +272,11 @@ class Tables(ABC):
 
     def case_table(self) -> pl.LazyFrame:
         """Return one row for each case, of any status."""
-        rows = self.table("exceptions", None if self.has_statuses else list_row_columns(self.by))
+        rows = self.table("exceptions", None if self.has_statuses else self._list_columns_for_cases())
         return summarize_cases(rows, self.by, self.has_statuses, self.annotations())
+
+    def _list_columns_for_cases(self) -> list[str]:
+        return list_row_columns(self.table("exceptions").collect_schema(), self.by)
 
     def cases(self, columns: Sequence[str] | None = None) -> pl.LazyFrame:
         """Return the rows of the open cases. One open row makes a case open, even if its partner is pending."""

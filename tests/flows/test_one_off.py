@@ -251,3 +251,33 @@ def test_a_wrong_job_file_is_refused(tmp_path, old, new, message):
     with pytest.raises(ReconError, match=message):
         recon.Job.load(tmp_path / "job.toml").run()
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("memory_limit", [None, 1000])
+def test_an_overcharged_fee_is_a_case_with_its_amount(tmp_path, memory_limit):
+    flow = make_flow(
+        ledger("o1 A 100 0", "o2 B 100 0", "o3 C 5 0"),
+        settlement("c1 A 98 0 P", "c2 B 95 0 P"),
+        ledger("b P 193 0"),
+        rules=[recon.Pair(fee=recon.Fee(percent=2))],
+    )
+    result, store = recon.follow(flow, memory_limit=memory_limit), recon.FlowStore(tmp_path / "state")
+    result.write_parquet(tmp_path / "out")
+    store.add(flow, as_of="2026-04-01", memory_limit=memory_limit)
+    written = pl.scan_parquet(tmp_path / "out/captured/cases.parquet")
+    for cases in (result.legs["captured"].cases, store.legs["captured"].cases, written):
+        rows = cases.select("references", "difference", "overcharge").sort("references").collect().rows()
+        assert rows == [("B", -5, 3), ("C", -5, None)]
+
+
+def test_a_filter_that_leaves_out_every_row_is_named_as_the_cause(tmp_path):
+    path = write_job(tmp_path, '[output]\npath = "out"\n')
+    path.write_text(path.read_text().replace('"payout" }', '"payout", filter = "amount IS NULL" }'))
+    deliver(tmp_path, ledger=ORDERS, processor=CHARGES, bank=CREDITS)
+    [alert] = recon.Job.load(path).run().alerts
+    assert alert["message"].endswith("has no rows. The source's filter left out every row, 5 in all. Check it.")
+
+
+def test_a_case_that_does_not_exist_is_said_not_to():
+    with pytest.raises(ReconError, match="There is no case 99"):
+        recon.explain(recon.follow(make_flow(ORDERS, CHARGES, CREDITS)), "paid_out#99")

@@ -94,7 +94,8 @@ def test_a_database_between_two_legs_is_read_once(tmp_path, server, sql, monkeyp
         return [status for _, (status,) in sorted(places(store.trace, "status").items())]
 
     sql(
-        "CREATE TABLE charges (id text, \"order\" text, amount numeric, date date, payout text, currency text DEFAULT 'EUR')",
+        'CREATE TABLE charges (id text, "order" text, amount numeric, date date, payout text)',
+        "ALTER TABLE charges ADD currency text DEFAULT 'EUR'",
         f"INSERT INTO charges VALUES ('c1', 'A', 10, '{day(0)}', NULL), ('c2', 'B', 20, '{day(0)}', 'P2')",
     )
     store, charges = FlowStore(tmp_path), recon.Postgres(server, table="charges")
