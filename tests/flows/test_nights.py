@@ -171,7 +171,8 @@ def test_a_leg_that_is_added_later_catches_up(tmp_path):
 def test_every_command_takes_a_job_with_legs(tmp_path, capsys, monkeypatch):
     def run(*arguments, code=0):
         assert main([*arguments]) == code
-        return "".join(capsys.readouterr())
+        printed = capsys.readouterr()  # A slow run shows its stage on standard error, which is no part of the JSON.
+        return printed.out if "--json" in arguments else "".join(printed)
 
     job = first_night(tmp_path)
     monkeypatch.chdir(tmp_path)
