@@ -1,5 +1,7 @@
 """Lays out a store's open cases as a sheet for people to fill in. `store/case_sheet.py` reads it back."""
 
+from datetime import date
+
 import polars as pl
 from polars import col
 
@@ -34,9 +36,14 @@ _SUGGESTED = ("suggestion", "score", "reasons")
 _LATER = ("comment", "days_outstanding", "source_ids", "target_ids")
 
 
-def lay_out_cases(tables: StoreTables, order: pl.Series, notes: list[str]) -> Block:
-    """Return a line for each of the open cases, which `order` lists. What has to be left out is added to `notes`."""
+def lay_out_cases(tables: StoreTables, order: pl.Series, through: date | None, notes: list[str]) -> Block:
+    """Return a line for each of the open cases, which `order` lists. What has to be left out is added to `notes`.
+
+    A period's last fees and interest are still pending when it is closed, so with `through` its pending cases follow.
+    """
     rows = tables.undecided().sort("side", "row").collect()
+    if through is not None:
+        order = pl.concat([order, rows.filter(col("date") <= through)["case_id"]]).unique(maintain_order=True)
     own = rows.filter(col("case_id").is_in(order.implode()))
     cases = summarize_cases(own.lazy(), tables.by, True, tables.annotations()).collect()
     scopes = [name_scope_column(name) for name in tables.by if name != "currency"]

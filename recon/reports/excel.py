@@ -41,7 +41,7 @@ def write_workbook(overview: Overview, path: Path) -> list[str]:
             cases = None
             if isinstance(overview.tables, StoreTables):  # Partners are searched for while other sheets are written.
                 writer.add_sheet(case_sheet.NAME)
-                cases = pool.submit(lay_out_cases, overview.tables, overview.cases["case_id"], notes)
+                cases = pool.submit(lay_out_cases, overview.tables, overview.cases["case_id"], overview.through, notes)
             for name, table in _collect_tables(overview):
                 _add_sheets(writer, name, Block(table), notes)
             if cases is not None:

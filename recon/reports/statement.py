@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date
 from typing import Any
 
 import polars as pl
@@ -12,7 +12,7 @@ from recon.column_text import format_as_text
 from recon.display import format_count, format_value
 from recon.results.balances import GROUP, ITEMS, Statement, find_last_day
 from recon.results.journal import list_absorbed
-from recon.results.periods import find_period, find_period_before
+from recon.results.periods import ClosedPeriod, find_period, find_period_before
 from recon.results.tables import Tables
 from recon.schema import SIDES
 
@@ -62,7 +62,6 @@ class StatementView:
 def view_statement(tables: Tables, through: date | None, max_accounts: int, max_rows: int) -> StatementView:
     statement = Statement.of(tables, through or find_last_day(tables))
     figures, before = statement.figures, find_period_before(tables.periods, statement.through)
-    first_day = statement.through.replace(day=1) if before is None else before.through + timedelta(1)
     notes = []
     if figures.height > max_accounts:
         notes.append(f"The statement shows {max_accounts:,} of {figures.height:,} accounts, unexplained ones first.")
@@ -83,16 +82,13 @@ def view_statement(tables: Tables, through: date | None, max_accounts: int, max_
             )
         return rows.sort("line", *order).collect()
 
-    items, shown = number(statement.items()).with_columns(brought_forward=col("date") < first_day), []
+    items, shown = number(_mark_brought_forward(statement, before)), []
     if tables.totals.rows() <= MAX_ROWS_TO_LIST_ABSORBED:
         shown.append(_show_absorbed(limit(number(list_absorbed(statement).lazy()), "differences", "date", *GROUP)))
     elif (figures["absorbed"] != 0).any():
         notes.append("The statement does not list what was absorbed in so many rows. `recon journal` does.")
-    if before is not None:  # A row that came after the close was on no earlier statement.
+    if before is not None:
         late = statement.tables.changes_since(before).lazy()
-        has_come = late.filter(change="added").select("side", "row", is_late=True)
-        items = items.join(has_come, on=["side", "row"], how="left")
-        items = items.with_columns(col("brought_forward") & col("is_late").is_null())
         shown.append(_show_late_changes(limit(number(late), "late changes", "date", "side", "row", "change")))
     lines = statement.spell_labels(_add_up_items(figures, items))
     return StatementView(
@@ -102,6 +98,17 @@ def view_statement(tables: Tables, through: date | None, max_accounts: int, max_
         doubts=list_doubts(statement) + _describe_later_changes(tables, statement.through),
         notes=notes,
     )
+
+
+def _mark_brought_forward(statement: Statement, before: ClosedPeriod | None) -> pl.LazyFrame:
+    """Return the items, marking those that the close before had or, without one, those of earlier months."""
+    if before is None:
+        return statement.items().with_columns(brought_forward=col("date") < statement.through.replace(day=1))
+    items, same = statement.items(), ["side", "row", "amount", *statement.labels]
+    earlier = Statement(statement.tables.at_close(before), before.through).items().select(same)
+    earlier = earlier.cast(items.select(same).collect_schema()).with_columns(brought_forward=True)
+    items = items.join(earlier, on=same, how="left", nulls_equal=True)
+    return items.with_columns(col("brought_forward").fill_null(False))
 
 
 def _show_items(items: pl.DataFrame) -> pl.DataFrame:
@@ -162,6 +169,8 @@ def list_doubts(statement: Statement) -> list[str]:
 
 def _find_doubts(statement: Statement) -> Iterator[str]:
     tables = statement.tables
+    if tables.as_of is not None and tables.as_of < statement.through:
+        yield f"The last run was as of {tables.as_of}, so the rows of the days after that may be missing."
     if failed := int((~tables.controls["holds"]).sum()):
         yield f"{format_count(failed, 'control')} failed, so rows may be missing."
     if tables.totals.rows("rejected"):

@@ -10,8 +10,9 @@ Only rows dated up to that day count. Each of them has either **cleared**, or is
 | Accepted                         | The rows of its case up to that day add up to 0                            |
 | Open or pending                  | Never                                                                      |
 
-What the cleared rows differ by is `absorbed`. The work goes back from the totals, so that of all the matches only those
-with a later leg are read.
+What the cleared rows differ by is `absorbed`. Until the day on which the books post that difference, they count as the
+match or write-off that they were before. The work goes back from the totals, so that of all the matches only those with
+a later leg are read.
 """
 
 from collections.abc import Mapping, Sequence
@@ -27,7 +28,7 @@ from recon.parallel import cached
 from recon.results.controls import list_closing_balances
 from recon.results.periods import find_period
 from recon.results.tables import Tables
-from recon.schema import DECIDED, MANUAL, SIDES, UNDECIDED, UNMATCHED, VALID, Side, Status, money
+from recon.schema import BOOKED, DECIDED, MANUAL, SIDES, UNDECIDED, UNMATCHED, VALID, Side, Status, money
 
 ITEMS = ("in_transit", "outstanding", "unbooked")
 FIGURES = ("target_balance", "in_transit", "outstanding", "source_balance", "unbooked", "absorbed", "unexplained")
@@ -99,8 +100,8 @@ class Statement:
     def absorbing_rows(self) -> pl.DataFrame:
         """Return the rows of the matches and write-offs that make up `absorbed`. This reads all the matches."""
         differing = self.tables.table("matches", ["match_id", "difference"]).filter(col("difference") != 0)
-        legs = self.tables.find_rows("match_id", differing.collect()["match_id"].unique())["matches"]
-        rows = pl.concat([self._select_matched(legs.lazy()), self._select_unmatched(["written_off"])], how="diagonal")
+        match_ids = pl.concat([differing.collect()["match_id"], self._later_legs.filter("is_booked")["match_id"]])
+        rows = pl.concat([self._find_legs(match_ids), self._select_unmatched(["written_off"])], how="diagonal")
         return rows.filter(self._counts.all().over(GROUP), _differs()).collect()
 
     def select_columns(self, rows: pl.LazyFrame, *further: str | pl.Expr) -> pl.LazyFrame:
@@ -115,7 +116,8 @@ class Statement:
     def _later_legs(self) -> pl.DataFrame:
         columns = ["side", "amount", "date", "match_id", "difference"]
         legs = self.tables.matches_after(self.through, [*columns, "rule", "currency", *self.tables.by])
-        return self.select_columns(legs, *columns, (col("rule") == MANUAL).alias("is_manual")).collect()
+        kinds = (col("rule") == MANUAL).alias("is_manual"), (col("rule") == BOOKED).alias("is_booked")
+        return self.select_columns(legs, *columns, *kinds).collect()
 
     @cached
     def _uncleared(self) -> pl.DataFrame:
@@ -130,9 +132,8 @@ class Statement:
         )
         is_whole = (col("signed") == col("difference")) & (col("stated") > 0) & ~col("is_manual")
         is_whole &= col("is_target").is_between(0, col("legs"), closed="none")
-        unfinished = sums.filter(~is_whole).collect()["match_id"].unique()
-        legs = self.tables.find_rows("match_id", unfinished)["matches"].lazy()
-        rows = pl.concat([self._select_matched(legs), self._select_unmatched(DECIDED)], how="diagonal")
+        unfinished = sums.filter(~is_whole).collect()["match_id"]
+        rows = pl.concat([self._find_legs(unfinished), self._select_unmatched(DECIDED)], how="diagonal")
 
         may_clear = self._counts.all().over(GROUP) & (col("status") != "accepted")
         return rows.filter(self._counts, ~may_clear).filter(_differs()).collect()
@@ -197,8 +198,24 @@ class Statement:
         known = self.select_columns(self.tables.totals.frame.lazy()).collect()
         return lines.with_columns(_parse_scope(lines[name], known[name]) for name in self.labels)
 
-    def _select_matched(self, legs: pl.LazyFrame) -> pl.LazyFrame:
-        return self.select_columns(legs, *_ROW, "match_id", "rule", pl.lit("matched").alias("status"))
+    def _find_legs(self, match_ids: pl.Series) -> pl.LazyFrame:
+        """Return the rows of some matches. One that is booked after the statement's day is as it was before that."""
+        found = self.tables.find_rows("match_id", match_ids.unique())["matches"].lazy()
+        legs = self.select_columns(found, *_ROW, "match_id", col("rule").cast(pl.String)).collect()
+        legs = legs.with_columns(case_id=pl.lit(None, pl.Int64), status=pl.lit("matched"))
+        booked = legs.filter(col("rule") == BOOKED)
+        if booked.is_empty():
+            return legs.lazy()
+        outcome = [*GROUP, "rule", "status"]
+        former = self.tables.outcomes_before_booking(booked).select("side", "row", former=pl.struct(outcome))
+        legs = legs.join(former, on=["side", "row"], how="left", maintain_order="left")
+        is_later_booking = col("former").is_null() & ~self._counts
+        goes_back = is_later_booking.any().over("match_id") & col("former").is_not_null().any().over("match_id")
+        restored = legs.filter(goes_back, ~is_later_booking).with_columns(
+            col("former").drop_nulls().first().over("match_id")
+        )
+        parts = [legs.filter(~goes_back).drop("former"), restored.drop(outcome).unnest("former")]
+        return pl.concat(parts, how="diagonal").lazy()
 
     def _select_unmatched(self, statuses: Sequence[Status], after: date | None = None) -> pl.LazyFrame:
         rows = self.tables.unmatched(statuses, after)

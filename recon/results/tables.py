@@ -117,6 +117,13 @@ class Tables(ABC):
         """Return the rows of a closed period, or an earlier one, that are not as they were at its close."""
         raise NotImplementedError
 
+    def outcomes_before_booking(self, legs: pl.DataFrame) -> pl.DataFrame:
+        """Return the `match_id`, `case_id`, `rule` and `status` that some legs had before their difference was booked.
+
+        Each has its `side` and `row`. The booking itself had no such outcome, and is left out.
+        """
+        raise NotImplementedError
+
     def annotations(self) -> pl.DataFrame:
         """Return the `owner` and the latest `comment` of each `case_id` to which people have given one."""
         return pl.DataFrame(schema=ANNOTATIONS)

@@ -5,6 +5,7 @@ transaction lists them here. Until then they are orphans, which the next run rem
 """
 
 import functools
+import hashlib
 import os
 import re
 import sqlite3
@@ -164,10 +165,24 @@ def sync(path: Path) -> None:
 def checksum_file(path: str | Path, length: int = sys.maxsize) -> int:
     """Return the checksum of a file, or of so many bytes at its start."""
     checksum = 0
+    for block in _read_blocks(path, length):
+        checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+def digest_file(path: str | Path, length: int = sys.maxsize) -> str:
+    """Return the SHA-256 of a file, or of so many bytes at its start. Unlike a checksum, no edit can keep it."""
+    digest = hashlib.sha256()
+    for block in _read_blocks(path, length):
+        digest.update(block)
+    return digest.hexdigest()
+
+
+def _read_blocks(path: str | Path, length: int) -> Iterator[bytes]:
     with open(path, "rb", buffering=0) as file:
         while block := file.read(min(2**18, length)):
-            checksum, length = zlib.crc32(block, checksum), length - len(block)
-    return checksum
+            length -= len(block)
+            yield block
 
 
 def recall_checksum(path: Path) -> int:

@@ -62,6 +62,7 @@ class DeliveredFile:
     rows: Ranges | None = None  # The numbers of the rows that it has. Format 1 did not keep them.
     has_rolled: bool = False  # It has been seen to drop its oldest days as it gained new ones.
     is_empty: bool = False  # It has no rows now, and `rows` are those that it had before.
+    sha256: str | None = None  # A close is bound to this. Format 1 kept none, and a web server's file has none.
     statements: Sequence[StatementCopy] = ()  # The copies that are to be added.
     replaces_statements: int | None = None  # The checksum of its earlier version, if the copies of that are to go.
 

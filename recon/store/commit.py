@@ -102,7 +102,7 @@ class Transaction:
             _replace_facts(db, facts, state.metadata.commit)
             list_files(db, list(state.tables.values()))
             files = map(_describe_delivered, self.staged.files)
-            db.executemany("REPLACE INTO delivered VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", files)
+            db.executemany("REPLACE INTO delivered VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", files)
             for file in self.staged.files:
                 save_copies(db, file)
             earlier_decisions = db.execute("SELECT count(*) FROM decisions").fetchone()[0]
@@ -214,6 +214,7 @@ def _describe_delivered(file: DeliveredFile) -> tuple[object, ...]:
         rows,
         file.has_rolled,
         file.is_empty,
+        file.sha256,
     )
 
 

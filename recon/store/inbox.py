@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 import polars as pl
@@ -27,7 +27,7 @@ from recon.paths import (
     relative_path,
 )
 from recon.schema import Side
-from recon.store.catalogue import Catalogue, checksum_file
+from recon.store.catalogue import Catalogue, checksum_file, digest_file
 from recon.store.changeset import DeliveredFile, Stamp
 from recon.store.fetcher import Fetcher
 from recon.store.ranges import Ranges
@@ -54,7 +54,9 @@ class ChangedFile:
 
     @property
     def is_edited(self) -> bool:
-        return self.before is not None and self.before.checksum != self.now.checksum
+        if self.before is None:
+            return False
+        return self.before.checksum != self.now.checksum or self.before.sha256 not in (None, self.now.sha256)
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ class _Listed(NamedTuple):
 
 def read_delivered(catalogue: Catalogue, side: Side, with_rows: bool = True) -> dict[str, DeliveredFile]:
     """Return what the store knows of each file that it has read, by its origin."""
-    columns = f"path, size, modified_ns, tag, checksum, {'rows' if with_rows else 'NULL'}, has_rolled, is_empty"
+    columns = f"path, size, modified_ns, tag, checksum, {'rows' if with_rows else 'NULL'}, has_rolled, is_empty, sha256"
     files = [
         DeliveredFile(
             side,
@@ -110,8 +112,9 @@ def read_delivered(catalogue: Catalogue, side: Side, with_rows: bool = True) -> 
             Ranges.from_bytes(rows) if rows else None,
             bool(has_rolled),
             bool(is_empty),
+            sha256,
         )
-        for path, *stamp, checksum, rows, has_rolled, is_empty in catalogue.query(
+        for path, *stamp, checksum, rows, has_rolled, is_empty, sha256 in catalogue.query(
             f"SELECT {columns} FROM delivered WHERE side = ?", side
         )
     ]
@@ -140,10 +143,8 @@ def open_inbox(catalogue: Catalogue, side: Side, feed: Feed, fetcher: Fetcher, r
         if is_url(path):  # A web server tells nothing of a file, so it counts as edited each time.
             return ChangedFile(path, DeliveredFile(side, file.origin, file.stamp, time.time_ns()), before, not before)
         with translate_errors(lambda reason: f"Cannot read {file.location}: {reason}."):
-            now = DeliveredFile(side, file.origin, file.stamp, checksum_file(path))
-            has_only_grown = (
-                before is not None and not before.is_empty and checksum_file(path, before.stamp.size) == before.checksum
-            )
+            now = DeliveredFile(side, file.origin, file.stamp, checksum_file(path), sha256=digest_file(path))
+            has_only_grown = before is not None and not before.is_empty and begins_as_before(path, before)
         is_new_export = before is None and (now.stamp.size, now.checksum) not in contents
         return ChangedFile(path, now, before, is_new_export, has_only_grown)
 
@@ -162,6 +163,13 @@ def open_inbox(catalogue: Catalogue, side: Side, feed: Feed, fetcher: Fetcher, r
         else:
             changed.append(file)
     return Inbox(changed, restamped, {it.origin: it.location for it in listed}, passed_over)
+
+
+def begins_as_before(path: str | Path, before: DeliveredFile) -> bool:
+    """Say whether a file begins with all the bytes that it had when it was read."""
+    if before.sha256 is None:
+        return checksum_file(path, before.stamp.size) == before.checksum
+    return digest_file(path, before.stamp.size) == before.sha256
 
 
 def label_origin(origin: str) -> str:

@@ -26,6 +26,7 @@ _FORMAT_2 = (
     "ALTER TABLE delivered ADD COLUMN rows",
     "ALTER TABLE delivered ADD COLUMN has_rolled",
     "ALTER TABLE delivered ADD COLUMN is_empty",
+    "ALTER TABLE delivered ADD COLUMN sha256",
     "CREATE TABLE statement_files (copy INTEGER PRIMARY KEY, side, path, checksum, member, data)",
     "CREATE INDEX statement_files_by_path ON statement_files (side, path)",
     "CREATE TABLE statement_days (copy, side, feed, account, first_day, last_day)",

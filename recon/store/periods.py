@@ -1,7 +1,7 @@
 """Closing a period, opening it again, and checking that it is as it was closed.
 
 A close is a decision. Its entry in the log has the period's balances, the checksum of the store's rows and matches, the
-size and checksum of each input file, and the digest of the close before. Its own digest is the SHA-256 of all that. No
+size and SHA-256 of each input file, and the digest of the close before. Its own digest is the SHA-256 of all that. No
 row is copied: the store can be shown as it was at the commit of the close.
 """
 
@@ -25,10 +25,9 @@ from recon.paths import is_url
 from recon.results.balances import Statement
 from recon.results.periods import ClosedPeriod
 from recon.schema import SIDES, Side
-from recon.store.catalogue import checksum_file
 from recon.store.changeset import Changeset
 from recon.store.decisions import check_texts, login_name
-from recon.store.inbox import label_origin, read_delivered
+from recon.store.inbox import begins_as_before, label_origin, read_delivered
 from recon.store.late_changes import find_late_changes
 from recon.store.past import PastState, read_commits
 from recon.store.row_checksum import count_row_checksum
@@ -166,20 +165,20 @@ def find_broken_closes(state: StoreState) -> Iterator[str]:
 def find_edited_inputs(state: StoreState) -> Iterator[str]:
     """Name the input files of a close that have been edited, if no run has yet seen how.
 
-    A file may grow, and may be moved away. Once a run has read an edit, that is among the late changes.
+    A file may grow, and may be moved away. Once a run has read an edit, that is among the late changes. The file is
+    then held to what that run read, for as long as it has rows that the close had.
     """
-    entries = [] if isinstance(state, PastState) else _read_standing_closes(state)
-    closed = {tuple(file) for entry in entries for file in entry["files"]}
-    for side in SIDES if closed else ():
-        for origin, file in read_delivered(state.catalogue, side, with_rows=False).items():
+    if isinstance(state, PastState) or not state.metadata.periods:
+        return
+    closed = {(side, origin) for entry in _read_standing_closes(state) for side, origin, *_ in entry["files"]}
+    at_close = StoreTables(state).at_close(state.metadata.periods[-1]).state.metadata
+    for side in SIDES:
+        for origin, file in read_delivered(state.catalogue, side).items():
             path = state.catalogue.home / origin
-            is_closed = (side, label_origin(origin), file.stamp.size, file.checksum) in closed
-            if (
-                is_closed
-                and not is_url(origin)
-                and path.is_file()
-                and checksum_file(path, file.stamp.size) != file.checksum
-            ):
+            if (side, label_origin(origin)) not in closed or is_url(origin) or not path.is_file():
+                continue
+            has_closed_rows = file.rows is None or file.rows.overlaps(0, at_close.next_row[side] - 1)
+            if has_closed_rows and not begins_as_before(path, file):
                 yield (
                     f"{os.path.normpath(path)} has been edited since a period was closed on it. Put it back, or run "
                     "the job, which will list any closed rows that have changed."
@@ -220,7 +219,7 @@ def _spell_balances(tables: StoreTables, through: date) -> list[dict[str, str | 
 
 def _list_files(state: StoreState) -> list[list[object]]:
     files = [file for side in SIDES for file in read_delivered(state.catalogue, side, with_rows=False).values()]
-    return [[file.side, label_origin(file.origin), file.stamp.size, file.checksum] for file in files]
+    return [[file.side, label_origin(file.origin), file.stamp.size, file.sha256 or file.checksum] for file in files]
 
 
 def _digest(entry: Mapping[str, Any]) -> str:

@@ -15,14 +15,27 @@ from recon.results.config import RunConfig
 from recon.results.controls import gather_controls
 from recon.results.periods import ClosedPeriod
 from recon.results.tables import Audit, RowsByTable, Tables
-from recon.schema import KEPT, ROW_TABLES, SIDES, UNMATCHED, Dtypes, Side, Status, TableName, as_money, money
+from recon.schema import (
+    BOOKED,
+    KEPT,
+    ROW_TABLES,
+    SIDE,
+    SIDES,
+    UNMATCHED,
+    Dtypes,
+    Side,
+    Status,
+    TableName,
+    as_money,
+    money,
+)
 from recon.store.controls import read_stored
 from recon.store.decisions import ANNOTATING
 from recon.store.index import LookupKeys
 from recon.store.late_changes import find_late_changes
 from recon.store.past import PastState, load_past, read_commits
 from recon.store.run_log import RunLog, records_to_frame
-from recon.store.schema import WITHDRAWN, rename_kept
+from recon.store.schema import PAST_STATUS, UNTIL, WITHDRAWN, rename_kept
 from recon.store.segments import MAX_ENTRIES_OF_QUIET_KEY, to_days
 from recon.store.state import StoreState
 
@@ -165,6 +178,16 @@ class StoreTables(Tables):
 
     def changes_since(self, period: ClosedPeriod) -> pl.DataFrame:
         return find_late_changes(self.state, period.through, period.commit)
+
+    def outcomes_before_booking(self, legs: pl.DataFrame) -> pl.DataFrame:
+        parts = []
+        for side in SIDES:
+            is_leg = pl.col("row").is_in(legs.filter(side=side)["row"].implode())
+            past = self.state.tables[side, "past"].scan().filter(is_leg, pl.col(UNTIL) <= self.state.metadata.commit)
+            rule = pl.col("rule").cast(pl.String)
+            last = past.filter(rule.ne_missing(BOOKED)).sort(UNTIL).unique("row", keep="last")
+            parts.append(last.select("row", "match_id", "case_id", rule, side=pl.lit(side, SIDE), status=PAST_STATUS))
+        return pl.concat(parts).filter(pl.col("status").is_in(["matched", "written_off"])).collect()
 
     def unmatched(self, statuses: Sequence[Status], after: date | None = None) -> pl.LazyFrame:
         return self._scan_after("exceptions", statuses, after)

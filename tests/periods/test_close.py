@@ -1,5 +1,6 @@
 """Closing a period, and all the ways in which someone might change it afterwards."""
 
+import hashlib
 import json
 import sqlite3
 from contextlib import closing
@@ -9,6 +10,7 @@ import pytest
 
 import recon
 from recon.store.catalogue import checksum_file
+from recon.store.row_checksum import count_row_checksum
 from tests.ledgers import command, exceptions, ledger, matches
 from tests.nightly.nights import export, job_file, night
 from tests.periods.books import APRIL, MARCH, figures
@@ -140,9 +142,12 @@ def edit_catalogue(store, *statements):
             db.execute(statement, values)
 
 
-def test_verify_finds_a_closed_row_that_was_edited_in_the_stores_own_files(store):
+@pytest.mark.parametrize(
+    "edit", [pl.col("date") - pl.duration(days=1), pl.lit("B7").alias("id"), pl.lit("Z").alias("reference")]
+)
+def test_verify_finds_a_closed_row_that_was_edited_in_the_stores_own_files(store, edit):
     (path,) = (store.path / "data").glob("target-matched-*")
-    pl.read_parquet(path).with_columns(pl.col("date") - pl.duration(days=1)).write_parquet(path)
+    pl.read_parquet(path).with_columns(edit).write_parquet(path)
     update = "UPDATE segments SET size = ?, checksum = ? WHERE file = ?"
     edit_catalogue(store, (update, path.stat().st_size, checksum_file(path), f"data/{path.name}"))
     assert "The close through 2026-03-31 is broken: its rows or matches have changed" in store.verify()[0]
@@ -189,3 +194,55 @@ def test_text_that_is_not_unicode_never_reaches_the_log(tmp_path):
     with pytest.raises(recon.ReconError, match="not valid text"):
         store.assign(store.cases.collect()["case_id"][0], name)
     assert store.decisions.collect().is_empty()
+
+
+def test_the_row_checksum_takes_in_every_byte_of_a_text_and_no_neighbours():
+    def checksum(*references):
+        rows = pl.LazyFrame({"reference": references}, {"reference": pl.String})
+        rows = rows.with_columns(row=1, amount=1, date=1, match_id=1, id=1)
+        return count_row_checksum(lambda side, status: rows)
+
+    texts = [None, *("é" + "x" * before + letter for before in range(20) for letter in "ab\0")]
+    alone = [checksum(text) for text in texts]
+    assert len(set(alone)) == len(texts)
+    assert checksum(*texts) == sum(alone) % 2**64
+
+
+@pytest.fixture
+def job(tmp_path):
+    """A job whose March is closed on one file of each side."""
+    job = recon.Job.load(job_file(tmp_path, pattern="*.csv"))
+    export(tmp_path / "ledger/all.csv", "L1 A 100 10", "L2 B 50 30")
+    export(tmp_path / "bank/march.csv", "B1 A 100 12")
+    job.run(MARCH)
+    job.store.close(MARCH)
+    return job
+
+
+def test_a_close_is_bound_to_the_sha_256_of_its_files(job, tmp_path, monkeypatch):
+    books = tmp_path / "ledger/all.csv"
+    with closing(sqlite3.connect(job.store.path / "catalogue.sqlite")) as db:
+        (entry,) = db.execute("SELECT entry FROM decisions").fetchone()
+    assert hashlib.sha256(books.read_bytes()).hexdigest() in entry
+    unedited = checksum_file(books)
+    monkeypatch.setattr("recon.store.inbox.checksum_file", lambda *_: unedited)  # An edit can be made to keep it.
+    export(books, "L1 A 900 10", "L2 B 50 30")
+    assert "has been edited" in job.store.verify()[0]
+    assert "is now 900.00 EUR" in alerts(job.run("2026-04-02"))[0]
+
+
+def test_a_file_is_watched_for_as_long_as_it_has_closed_rows(job, tmp_path):
+    books = tmp_path / "ledger/all.csv"
+    export(books, "L1 A 100 10", "L2 B 50 30", "L3 C 1 32")
+    job.run("2026-04-02")
+    export(books, "L1 A 900 10", "L2 B 50 30", "L3 C 1 32")
+    assert "has been edited" in job.store.verify()[0]
+    export(books, "L4 D 1 33")
+    job.run("2026-04-03")
+    export(books, "L5 E 1 34")
+    assert job.store.verify() == []
+
+
+def test_a_close_names_the_days_that_no_run_has_seen(store):
+    assert "The last run was as of" not in command("balances", store.path, "--through", MARCH).stdout
+    assert "The last run was as of 2026-04-01" in command("close", store.path, "--through", APRIL).stdout

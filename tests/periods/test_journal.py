@@ -46,9 +46,39 @@ def test_a_journal_that_is_posted_clears(store, is_closed):
     assert matches(store) == {"B1+J1+L1": "booked_difference", "B2+J2": "booked_difference"}
     assert (record.exceptions_new, record.cases_open, record.needs_attention) == (0, 0, False)
     assert figures(store, APRIL) == {"target_balance": Decimal("84.5"), "source_balance": Decimal("84.5")}
-    assert (entries(store, APRIL), len(entries(store)), store.verify()) == ([], 4 if is_closed else 0, [])
+    assert (entries(store, APRIL), len(entries(store)), store.verify()) == ([], 4, [])
     night(store, 46, ["L9 Z 1 46"], rules=RULES, rematch=True)
     assert len(matches(store)) == 2
+
+
+def test_a_posting_in_april_changes_nothing_in_march(store, thresholds):
+    night(store, 32, ["L3 C 20 25", "L4 E 9 26"], ["B3 D 25 25"], rules=RULES)
+    store.match("L3", "B3", why="Overpaid", account="Sundry")
+    store.write_off(exceptions(store, "case_id")["L4"], why="Never paid", run=2)
+    march = figures(store), recon.journal(store, MARCH).collect().rows()
+    assert march[0]["absorbed"] == Decimal("-19.5")
+    night(store, 33, post(store, MARCH, 33), rules=RULES)
+    assert set(matches(store).values()) == {"booked_difference"}
+    assert (figures(store), recon.journal(store, MARCH).collect().rows()) == march
+    store.close(MARCH)
+    assert (figures(store), recon.journal(store, MARCH).collect().rows()) == march
+    assert (entries(store, APRIL), "absorbed" in figures(store, APRIL), store.verify()) == ([], False, [])
+
+
+def test_a_booked_match_is_still_in_transit_before_its_own_later_leg(store):
+    night(store, 33, post(store, MARCH, 33), rules=RULES)
+    assert figures(store, "2026-03-11") == {"source_balance": 100, "in_transit": 100}
+    assert figures(store, "2026-03-12") == {"target_balance": 97, "source_balance": 100, "absorbed": -3}
+
+
+def test_a_posting_clears_once_its_text_has_been_given_the_entrys_reference(tmp_path):
+    store, sale = recon.Store(tmp_path), ledger("L1 A 100 10", description=["Sale"])
+    night(store, 31, sale, ["B1 A 97 11"], rules=RULES)
+    store.close(MARCH)
+    night(store, 40, ledger("J1 JV-88 -3 33", description=["Card fees"]), rules=RULES)
+    cited = recon.journal(store, MARCH).collect()["reference"][0]
+    night(store, 41, ledger("J1 JV-88 -3 33", description=[f"Card fees {cited}"]), rules=RULES)
+    assert matches(store) == {"B1+J1+L1": "booked_difference"}
 
 
 def test_a_fee_that_is_booked_under_the_banks_reference_clears_once(store):
@@ -124,3 +154,9 @@ def test_entries_that_were_posted_in_other_lines_are_not_reversed(tmp_path, fees
     store.decide([recon.Decision(action="reopen", case_id=case, why="Posted") for case in cases.values()])
     store.match([f"J{n}" for n in range(len(postings))], list(cases), why="Posted")
     assert sum(amount for account, amount in entries(store, APRIL) if account == "bank") == in_april
+
+
+def test_a_posting_that_a_rule_had_taken_first_changes_nothing_in_march(store):
+    march, rules = figures(store), [*RULES, recon.Pair(on="currency", days=3, name="amount")]
+    night(store, 34, post(store, MARCH, 33), ["B3 NEXT -12.5 33"], rules=rules)
+    assert (matches(store)["B2+J2"], figures(store)) == ("booked_difference", march)

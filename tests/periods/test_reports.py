@@ -11,7 +11,7 @@ import recon
 from recon.reports import statement_section
 from tests.ledgers import ledger
 from tests.nightly.nights import night
-from tests.periods.books import APRIL, MARCH
+from tests.periods.books import APRIL, MARCH, figures
 
 
 @pytest.fixture(scope="module")
@@ -68,3 +68,27 @@ def test_a_statement_is_shown_on_request_whatever_the_dates_and_scopes(tmp_path)
     assert "Deposits in transit" not in (tmp_path / "plain.html").read_text()
     assert "Deposits in transit 1 row; 1.00 brought forward" in read_section(result, tmp_path / "page.html", MARCH)[0]
     assert recon.balances(result).collect()["source_balance"].to_list() == [1, 4, 0]
+
+
+def test_a_row_that_had_cleared_at_the_close_is_not_brought_forward(tmp_path):
+    store = recon.Store(tmp_path / "state")
+    night(store, 30, ["L1 A 100 1"], ["B1 A 100 1"])
+    store.close(MARCH)
+    night(store, 60, ["L1 A 110 1"])
+    text, _ = read_section(store, tmp_path / "april.html", APRIL)
+    assert "B1 A 100.00 This period" in text and "rought forward" not in text
+
+
+def test_a_periods_workbook_takes_decisions_on_its_pending_cases(tmp_path):
+    store, path = recon.Store(tmp_path / "state"), tmp_path / "march.xlsx"
+    night(store, 31, ["L1 A 100 1"], ["B1 FEE -5 30", "B2 APRIL 7 31"])
+    assert store.exceptions.filter(id="B1").collect()["status"].item() == "pending"
+    recon.report(store, path, through=MARCH)
+    book = openpyxl.load_workbook(path)
+    headings, *lines = book["Cases"].rows
+    assert [line[2].value for line in lines] == ["A", "FEE"]
+    fee = {heading.value: cell for heading, cell in zip(headings, lines[1], strict=True)}
+    fee["action"].value, fee["note"].value = "write off", "Monthly fee"
+    book.save(path)
+    store.decide(path)
+    assert figures(store)["absorbed"] == -5
