@@ -121,7 +121,8 @@ def _read_texts(
     has_name, wording, lead = np.empty(len(day), bool), np.empty(len(day), np.uint64), np.empty(len(day), np.int32)
 
     def read_slice(rows: slice) -> tuple[SliceTokens, Numbers]:
-        text = read_text(texts[position[rows]], rows.start, day[rows], sides.scope[rows])
+        is_target = rows.start >= sides.source_rows
+        text = read_text(texts[position[rows]], rows.start, day[rows], sides.scope[rows], is_target)
         has_name[rows], wording[rows], lead[rows] = text.has_name, text.wording, text.lead
         return SliceTokens.of(text.entries, rows.start), text.numbers
 

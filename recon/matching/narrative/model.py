@@ -65,7 +65,7 @@ class Model:
         rows = np.flatnonzero(is_open)
         has_habits = len(evident) >= _MIN_PAIRS_TO_SKIP_A_PASS
         if not has_habits:
-            fit.learn(fit.propose_pairs(rows), rounds=2)
+            fit.learn(fit.propose_pairs(rows), rounds=3, warm_up=2)
         fit.drop_noise()
         fit.learn(fit.propose_pairs(rows), rounds=1 + has_habits)
         for _ in range(2):
@@ -111,7 +111,7 @@ class _Fit:
         deductions = [deduction for deduction, _ in self.habits.differences.list_deductions()]
         return Proposals.of_pairs(self.books, *find_candidates(self.books, rows, self.usual_lag, deductions))
 
-    def learn(self, proposals: Proposals, rounds: int) -> None:
+    def learn(self, proposals: Proposals, rounds: int, warm_up: int = 0) -> None:
         """Go at least so many rounds, and on while the number of rows without a partner still moves."""
         self.proposals, self.probability = proposals, self._carry_over(proposals)
         for done in range(1, _MAX_ROUNDS + 1 if rounds else 0):
@@ -125,7 +125,10 @@ class _Fit:
                 competes &= proposals.differs_by_under(0.25)
             rivals = proposals.select(competes)
             probability = rivals.contest.decide(total[competes]).probability
-            self.habits = self.habits.relearn(self.books, rivals, probability, self.known)
+            habits = self.habits.relearn(self.books, rivals, probability, self.known)
+            if done <= warm_up:
+                habits = replace(habits, sizes=self.habits.sizes, alone=self.habits.alone)
+            self.habits = habits
             self.probability = np.zeros(len(proposals))
             self.probability[competes] = probability
             is_steady = np.abs(np.log(self.habits.alone / before)).max() < _STEADY_SHARE

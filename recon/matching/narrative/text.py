@@ -49,6 +49,11 @@ _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio. 
 _LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)  # Masks that keep 0 to 8 bytes.
 _POWERS_OF_16 = 16 ** np.arange(MAX_DIGITS, dtype=np.uint64)
 
+# Banks write these letters plainly, but Unicode does not take them for a letter with an accent.
+_PLAIN_LETTERS = {"Ł": "L", "Ø": "O", "Đ": "D", "Ð": "D", "Þ": "TH", "Æ": "AE", "Œ": "OE"}
+# A Chinese or Japanese character starts with this byte or a higher one. It is a syllable, and counts as two letters.
+_FIRST_SYLLABLE_BYTE = 0xE3
+
 # These words say how money moved, not whose it is. Large books show that themselves; books of five rows cannot.
 _PAYMENT_WORDS = """
     ACH AND ATM BACS BANK BATCH BGC BILL BRANCH CARD CASH CHAPS CHECK CHEQUE CHK CHQ COMPANY CORP CREDIT CUSTOMER DEBIT
@@ -106,7 +111,7 @@ class _Runs(NamedTuple):
         return cls(start, edges[1::2] - start, row_of_byte.take(start))
 
 
-def read_text(texts: pl.DataFrame, first_row: int, day: Ints, scope: Ints) -> Text:
+def read_text(texts: pl.DataFrame, first_row: int, day: Ints, scope: Ints, is_target: bool) -> Text:
     """Read the text of the rows from `first_row` on. Rows of different scopes get different word tokens."""
     symbols, row_of_byte = _to_symbols(texts)
     is_letter, is_digit = symbols >= ord("A"), _is_in_range(symbols, "0", 10)
@@ -125,6 +130,8 @@ def read_text(texts: pl.DataFrame, first_row: int, day: Ints, scope: Ints) -> Te
     parts = [
         (hash_token(token + word_salt) | tail)[has] for token, has in _cut_words(symbols, words, spelling, is_name)
     ]
+    word, token = _cut_initials(words, spelling, is_name, is_target)
+    parts.append(hash_token(token + word_salt.take(word)) | tail.take(word))
     short_row = digit_runs.row.take(short.run)
     parts.append(hash_token(short.token + salt.take(short_row)) | (short_row + first_row).astype(np.uint64))
 
@@ -161,7 +168,7 @@ def _to_symbols(texts: pl.DataFrame) -> tuple[Bytes, Ints]:
     is_ascii = text.str.len_bytes().sum() == text.str.len_chars().sum()
     if not is_ascii:  # Accents are dropped, and of the other characters beyond ASCII only letters are kept.
         text = text.str.to_uppercase().str.normalize("NFKD").str.replace_all(r"\p{M}", "")
-        text = text.str.replace_all(r"[^\p{L}\x00-\x7f]", " ")
+        text = text.str.replace_many(_PLAIN_LETTERS).str.replace_all(r"[^\p{L}\x00-\x7f]", " ")
 
     array = text.to_arrow()
     _, offset_buffer, data_buffer = array.buffers()
@@ -169,13 +176,22 @@ def _to_symbols(texts: pl.DataFrame) -> tuple[Bytes, Ints]:
     data = np.frombuffer(data_buffer, np.uint8)[offsets[0] : offsets[-1]]
     row_of_byte = np.repeat(np.arange(len(array), dtype=np.int32), np.diff(offsets))
     if data.max() > 127:  # A character of several bytes is known by its last, which is 128 or more.
-        ends_character = np.append((data[1:] & 0xC0) != 0x80, True)
-        data, row_of_byte = data[ends_character], row_of_byte[ends_character]
+        is_read = np.append((data[1:] & 0xC0) != 0x80, True)
+        is_read[1:] |= data[:-1] >= _FIRST_SYLLABLE_BYTE
+        data, row_of_byte = data[is_read], row_of_byte[is_read]
 
     # Arithmetic on bytes is five times as quick as looking each one up.
     upper = data - _is_in_range(data, "a", 26).view(np.uint8) * np.uint8(ord("a") - ord("A"))
     is_kept = _is_in_range(upper, "A", 26) | _is_in_range(data, "0", 10) | (data > 127)
-    return upper * is_kept.view(np.uint8), row_of_byte
+    return _drop_umlauts(upper * is_kept.view(np.uint8), row_of_byte)
+
+
+def _drop_umlauts(symbols: Bytes, row_of_byte: Ints) -> tuple[Bytes, Ints]:
+    """Drop the E of AE, OE and UE inside a word, so that BOEHM reads as Böhm does."""
+    at = np.flatnonzero(symbols == ord("E"))
+    before = symbols.take(at - 1)
+    at = at[((before == ord("A")) | (before == ord("O")) | (before == ord("U"))) & (symbols.take(at + 1) >= ord("A"))]
+    return (np.delete(symbols, at), np.delete(row_of_byte, at)) if len(at) else (symbols, row_of_byte)
 
 
 def _cut_words(symbols: Bytes, words: _Runs, spelling: UInt64s, is_name: Mask) -> list[tuple[UInt64s, Mask]]:
@@ -199,6 +215,21 @@ def _cut_words(symbols: Bytes, words: _Runs, spelling: UInt64s, is_name: Mask) -
         (first_eight, is_name & (letters_left >= 8)),
         (first_twelve, is_name & (letters_left >= 12)),
     ]
+
+
+def _cut_initials(words: _Runs, spelling: UInt64s, is_name: Mask, is_target: bool) -> tuple[Ints, UInt64s]:
+    """Return the names that stand beside a single letter or another name, each with a token of it and that initial.
+
+    `A Miller` on one side has a token of `Anna Miller` on the other. `Anna Miller` and `Adam Miller` share none.
+    """
+    is_letter = words.length == 1
+    may_pair = is_name | is_letter
+    first = np.flatnonzero(may_pair[:-1] & may_pair[1:] & (words.row[:-1] == words.row[1:]))
+    name, initial = np.concatenate([first, first + 1]), np.concatenate([first + 1, first])
+    name, initial = name[is_name.take(name)], initial[is_name.take(name)]
+    is_short_in_target = is_letter.take(initial) == is_target
+    token = (spelling.take(name) & _LOW_BYTES[4]) << 8 | spelling.take(initial) & _LOW_BYTES[1]
+    return name, token << 8 | (1 + is_short_in_target).astype(np.uint64)
 
 
 def _drop_vowels(spelling: UInt64s) -> UInt64s:
