@@ -17,6 +17,7 @@ RATE_STEPS = 2000  # A deduction is known again by its rate, to 0.05%.
 _MAX_RATE = 0.35  # A half that is missing is a part payment, whose other half is worth looking for.
 _MAX_DEDUCTIONS = 3
 _MIN_REPEATS = 2.5
+_MIN_PAIRS_OF_A_RATE, _MIN_TIMES_COMMONER, _RATES_BESIDE = 2.5, 5, 10
 _BINS_PER_DOUBLING = 3
 _BINS = 64 * _BINS_PER_DOUBLING  # For shortfalls, and as many again for overpayments.
 _WHOLE_AMOUNT = 2.0**40  # Shares of an amount are multiplied by this, which puts them on the same bins as money.
@@ -134,6 +135,20 @@ class Differences:
         percent, fraction = np.divmod(gaps.rate, RATE_STEPS // 100)
         is_round: Mask = ((rest == 0) & (fives <= 10)) | ((fraction == 0) & (percent >= 1) & (percent <= 5))
         return is_round
+
+
+def has_recurring_rate(source: Ints, target: Ints, scale: int) -> Mask:
+    """Mark the pairs, true or not, that fall short by a rate which is far commoner than the rates beside it.
+
+    Round amounts differ by round rates by chance, and equal amounts repeat their rate, so neither counts.
+    """
+    rate = np.maximum(_find_rate(_find_shortfall(source, target), np.maximum(np.abs(source), 1.0), scale), 0)
+    at = np.flatnonzero((rate > 0) & (target % 10**scale != 0))
+    _, distinct = np.unique(mix(source.take(at)) + rate.take(at).view(np.uint64), return_index=True)
+    count = np.bincount(rate.take(at.take(distinct)), minlength=RATE_STEPS)
+    beside = (np.convolve(count, np.ones(2 * _RATES_BESIDE + 1), "same") - count) / (2 * _RATES_BESIDE)
+    recurs: Mask = count >= _MIN_PAIRS_OF_A_RATE + _MIN_TIMES_COMMONER * beside
+    return recurs.take(rate)
 
 
 def _tell_apart(source: Ints, target: Ints) -> tuple[Mask, Mask, Mask]:

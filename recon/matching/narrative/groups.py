@@ -8,6 +8,7 @@
 | All rows that share a number with it, whatever they add up to       | A remittance advice; part payments   |
 | Those rows, with the further ones that make up the rest             | A list of invoices that is cut short |
 | All rows of one day, or of one day and text, that make it or nearly | A day's takings, less a fee          |
+| Up to 8 rows of one party, one after another, that add up to it     | A payment that has no text           |
 
 Among many sets, one will add up by chance. So a set pays, in its `choice`, for all that could have been picked instead.
 """
@@ -21,6 +22,7 @@ import numpy as np
 
 from recon import tuning
 from recon.batch.arrays import Ints, Mask, ranges, run_firsts, run_starts, sort_order
+from recon.matching.narrative.batches import MAX_GROUP_ROWS, MAX_NEAR_SHARE, RUN_BITS, Sets, gather_days, gather_parties
 from recon.matching.narrative.books import Books
 from recon.matching.narrative.candidates import find_pool_candidates
 from recon.matching.narrative.compare import Name, Number, Pairs
@@ -29,20 +31,15 @@ from recon.matching.narrative.differences import Deduction
 from recon.matching.narrative.habits import Habits
 from recon.matching.narrative.proposals import Proposals
 from recon.matching.narrative.vocabulary import Floats
-from recon.matching.range_search import Boxes, Points, RangeSearch
 from recon.parallel import parallel_map
 
 MAX_POOL_ROWS = 12
 MAX_RUN_ROWS = 24
-MAX_GROUP_ROWS = 10_000
 _MAX_NEAR_POOL_ROWS = 8
 _MAX_SETS_PER_HUB = 8
-_MAX_DAYS_OFF = 10  # So far from the usual lag, a day's total is looked for.
-_MAX_NEAR_SHARE = 0.05
 _MIN_MEMBER_BITS = -9.0  # A row that is less likely than this to be a member, before amounts, is left out of the pool.
 _OTHER_SIGN_BITS = 3.0
 _MAX_GAIN_BY_NAME = 2.0
-_RUN_BITS = -3.0  # One group in eight is taken to be a run.
 _MAX_AMOUNT = 2**63 // (2 * MAX_GROUP_ROWS)  # No sum can wrap.
 
 
@@ -60,31 +57,22 @@ class _Members(NamedTuple):
         return _Members(*(column[which] for column in self))  # type: ignore[arg-type]
 
 
-class _Sets(NamedTuple):
-    hub: Ints
-    size: Ints
-    members: Ints  # Of all sets, end to end.
-    choice: Doubles
-
-    @classmethod
-    def concat(cls, parts: list["_Sets"]) -> "_Sets":
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
-
-
 def propose_groups(books: Books, habits: Habits, is_free: Mask, partner: Ints) -> Proposals:
     """Propose groups of the free rows. A row that has a likely `partner` joins no other row's group."""
     rows = np.flatnonzero(is_free & (books.amount != 0) & (np.abs(books.amount) <= _MAX_AMOUNT))
     members = _list_members(books, habits, rows, partner)
     alone = np.log2(habits.count_alone(books, members.row))
     deductions = [deduction for deduction, _ in habits.differences.list_deductions()]
+    single = rows[partner.take(rows) < 0]
     sets = [
         *_search_pools(books, members, alone, deductions, books.amount),
         *_complete_cited(books, members, alone),
         *(_gather(members.select(members.number >= least)) for least in (Number.SAME, Number.SLIP)),
         *_search_runs(books, members.select(members.is_tied)),
-        *_gather_days(books, rows[partner.take(rows) < 0], habits.tally.find_lag(0.5)),
+        *gather_days(books, single, habits.tally.find_lag(0.5), deductions),
+        *gather_parties(books, single, habits.tally),
     ]
-    groups = drop_repeats(Proposals.of_groups(books, *_Sets.concat(sets)))
+    groups = drop_repeats(Proposals.of_groups(books, *Sets.concat(sets)))
     return replace(groups, choice=groups.choice + _count_gains(books, habits, groups))
 
 
@@ -133,7 +121,7 @@ def _list_members(books: Books, habits: Habits, rows: Ints, partner: Ints) -> _M
 
 def _search_pools(
     books: Books, members: _Members, alone: Doubles, deductions: list[Deduction], totals: Ints, min_rows: int = 2
-) -> list[_Sets]:
+) -> list[Sets]:
     """Pools of one size have the same sets, so they are searched together, as the columns of a matrix."""
     starts = np.flatnonzero(run_starts(members.hub))
     pool_size = np.minimum(np.diff(starts, append=len(members.hub)), MAX_POOL_ROWS)
@@ -145,7 +133,7 @@ def _search_pools(
         odds * is_beyond, starts
     )
 
-    def search(task: tuple[int, Ints]) -> _Sets:
+    def search(task: tuple[int, Ints]) -> Sets:
         size, pools = task
         index = starts.take(pools) + np.arange(size)[:, None]
         pool, hub = members.select(index), members.hub.take(index[0])
@@ -164,7 +152,7 @@ def _search_pools(
         order = sort_order(column, cancels, np.rint((choice + summed / count) * -64).astype(np.int64))
         is_best = np.arange(len(order)) - run_firsts(run_starts(column.take(order))) < _MAX_SETS_PER_HUB
         kept = order[is_best & ~cancels.take(order)]
-        return _Sets(hub.take(column[kept]), count[kept], pool.row[kept][is_in[kept]], choice[kept])
+        return Sets(hub.take(column[kept]), count[kept], pool.row[kept][is_in[kept]], choice[kept])
 
     tasks = []
     for size in range(min_rows, MAX_POOL_ROWS + 1):
@@ -189,7 +177,7 @@ def _find_sums(amounts: Ints, total: Ints, near: list[Ints], is_tied: Mask, min_
     for sought in (total, *near):
         distance = np.abs(tied_sums - sought)
         least = distance.min(axis=0)
-        found.append(np.flatnonzero((distance == least) & (least < _MAX_NEAR_SHARE * np.abs(total))))
+        found.append(np.flatnonzero((distance == least) & (least < MAX_NEAR_SHARE * np.abs(total))))
     chosen, column = np.divmod(np.unique(np.concatenate(found)), len(total))
     is_group = np.bitwise_count(chosen) >= min_rows
     return chosen[is_group], column[is_group]
@@ -208,7 +196,7 @@ def _factorials() -> Doubles:
     return np.array([math.factorial(count) for count in range(MAX_POOL_ROWS + 1)], np.float64)
 
 
-def _search_runs(books: Books, members: _Members) -> list[_Sets]:
+def _search_runs(books: Books, members: _Members) -> list[Sets]:
     """Find the rows that follow one another in time and add up, as when a month's invoices are paid together."""
     members = members.select(sort_order(members.hub, members.row))
     sum_before = np.insert(np.cumsum(books.amount.take(members.row)), 0, 0)  # It may wrap, but differences are right.
@@ -221,21 +209,21 @@ def _search_runs(books: Books, members: _Members) -> list[_Sets]:
         hit = start[sum_before.take(start + size) - sum_before.take(start) == total.take(start)]
         sizes = np.full(len(hit), size)
         found.append(
-            _Sets(members.hub.take(hit), sizes, members.row.take(ranges(hit, sizes)), np.full(len(hit), _RUN_BITS))
+            Sets(members.hub.take(hit), sizes, members.row.take(ranges(hit, sizes)), np.full(len(hit), RUN_BITS))
         )
     return found
 
 
-def _gather(members: _Members, min_rows: int = 2) -> _Sets:
+def _gather(members: _Members, min_rows: int = 2) -> Sets:
     """Take all of each hub's members together."""
     starts = np.flatnonzero(run_starts(members.hub))
     size = np.diff(starts, append=len(members.hub))
     is_group = (size >= min_rows) & (size <= MAX_GROUP_ROWS)
     row = members.row[np.repeat(is_group, size)]
-    return _Sets(members.hub.take(starts[is_group]), size[is_group], row, np.log2(size[is_group]))
+    return Sets(members.hub.take(starts[is_group]), size[is_group], row, np.log2(size[is_group]))
 
 
-def _complete_cited(books: Books, members: _Members, alone: Doubles) -> list[_Sets]:
+def _complete_cited(books: Books, members: _Members, alone: Doubles) -> list[Sets]:
     """Find the rows that make up what the cited ones lack, as when the bank has cut a long list of invoices short."""
     is_cited = members.number == Number.SAME
     cited = _gather(members.select(is_cited))
@@ -245,46 +233,12 @@ def _complete_cited(books: Books, members: _Members, alone: Doubles) -> list[_Se
     lacking[cited.hub] -= np.add.reduceat(books.amount.take(cited.members), starts)
     is_left = ~is_cited & (place.take(members.hub) >= 0) & (lacking.take(members.hub) != 0)
 
-    def complete(rest: _Sets) -> _Sets:
+    def complete(rest: Sets) -> Sets:
         own = place.take(rest.hub)
         size, first = cited.size.take(own), cited.members.take(ranges(starts.take(own), cited.size.take(own)))
         rows = np.insert(rest.members, np.repeat(np.cumsum(rest.size) - rest.size, size), first)
-        return _Sets(rest.hub, size + rest.size, rows, rest.choice)
+        return Sets(rest.hub, size + rest.size, rows, rest.choice)
 
     left = members.select(is_left)
     left = left._replace(bits=left.bits - left.number_bits.clip(max=0))  # One cut explains why none of them is cited.
     return [complete(it) for it in _search_pools(books, left, alone[is_left], [], lacking, 1)]
-
-
-def _gather_days(books: Books, rows: Ints, lag: int) -> list[_Sets]:
-    """Total each side's rows by day, and by day and text, and look each total up among the other side's rows."""
-    line, place = np.nonzero(books.words.tokens.take(rows, axis=0))
-    keys: list[tuple[Ints, Ints | Mask, float]] = [
-        (rows, np.zeros(len(rows), np.int64), 0),
-        (rows, books.amount.take(rows) < 0, 0),
-        (rows, books.wording.take(rows) >> 40, _MAX_NEAR_SHARE),
-        (rows.take(line), books.words.tokens[rows.take(line), place], 0),
-    ]
-    hubs = Points(
-        [2 * books.scope.take(rows) + (rows >= books.source_rows)], books.day.take(rows), books.amount.take(rows)
-    )
-
-    def gather(row: Ints, key: Ints | Mask, leeway: float) -> _Sets:
-        columns: list[Ints | Mask] = [row >= books.source_rows, books.scope.take(row), books.day.take(row), key]
-        order = sort_order(*columns)
-        row, starts = row.take(order), np.flatnonzero(run_starts(*(column.take(order) for column in columns)))
-        total, size = np.add.reduceat(books.amount.take(row), starts), np.diff(starts, append=len(row))
-        is_group = (size > 2) & (size <= MAX_GROUP_ROWS)
-        starts, size, total, first = starts[is_group], size[is_group], total[is_group], row.take(starts[is_group])
-
-        is_source, reach = first < books.source_rows, (np.abs(total) * leeway).astype(np.int64)
-        due = books.day.take(first) + np.where(is_source, lag, -lag)
-        days = due - _MAX_DAYS_OFF, due + _MAX_DAYS_OFF
-        boxes = Boxes([2 * books.scope.take(first) + is_source], *days, total - reach, total + reach)
-        search = RangeSearch.locate(hubs, boxes, _MAX_DAYS_OFF)
-        box, hub = search.list_points(search.count() <= 4 * _MAX_SETS_PER_HUB)
-        starts, size = starts.take(box), size.take(box)
-        # There are fewer such days to choose from than rows.
-        return _Sets(rows.take(hub), size, row.take(ranges(starts, size)), np.log2(size))
-
-    return parallel_map(lambda it: gather(*it), keys, rows=len(rows))

@@ -9,6 +9,7 @@ from recon.matching.narrative.books import Books
 from recon.matching.narrative.candidates import find_candidates, find_evident_pairs
 from recon.matching.narrative.compare import Name, Number
 from recon.matching.narrative.compete import Doubles, Outcome, probability_of
+from recon.matching.narrative.differences import has_recurring_rate
 from recon.matching.narrative.groups import drop_repeats, propose_groups
 from recon.matching.narrative.habits import Expectations, Habits, Known, Tally, Weights
 from recon.matching.narrative.proposals import Proposals
@@ -65,7 +66,7 @@ class Model:
         rows = np.flatnonzero(is_open)
         has_habits = len(evident) >= _MIN_PAIRS_TO_SKIP_A_PASS
         if not has_habits:
-            fit.learn(fit.propose_pairs(rows), rounds=3, warm_up=2)
+            fit.learn(fit.propose_pairs(rows), rounds=2, is_first=True)
         fit.drop_noise()
         fit.learn(fit.propose_pairs(rows), rounds=1 + has_habits)
         for _ in range(2):
@@ -111,12 +112,16 @@ class _Fit:
         deductions = [deduction for deduction, _ in self.habits.differences.list_deductions()]
         return Proposals.of_pairs(self.books, *find_candidates(self.books, rows, self.usual_lag, deductions))
 
-    def learn(self, proposals: Proposals, rounds: int, warm_up: int = 0) -> None:
-        """Go at least so many rounds, and on while the number of rows without a partner still moves."""
+    def learn(self, proposals: Proposals, rounds: int, is_first: bool = False) -> None:
+        """Go at least so many rounds, and on while the number of rows without a partner still moves.
+
+        A pair that is doubted teaches nothing, and so stays doubted. The first pass is therefore hopeful: it keeps the
+        guess that most rows have a partner, and gives even odds to the pairs that fall short by a recurring rate.
+        """
         self.proposals, self.probability = proposals, self._carry_over(proposals)
         for done in range(1, _MAX_ROUNDS + 1 if rounds else 0):
             before = self.habits.alone
-            total = self.weigh().total
+            total = self._weigh_hopefully() if is_first else self.weigh().total
             is_kept = total > _MIN_BITS_TO_KEEP
             self.proposals = proposals = self.proposals.select(is_kept)
             total = total[is_kept]
@@ -126,7 +131,7 @@ class _Fit:
             rivals = proposals.select(competes)
             probability = rivals.contest.decide(total[competes]).probability
             habits = self.habits.relearn(self.books, rivals, probability, self.known)
-            if done <= warm_up:
+            if is_first:
                 habits = replace(habits, sizes=self.habits.sizes, alone=self.habits.alone)
             self.habits = habits
             self.probability = np.zeros(len(proposals))
@@ -138,6 +143,13 @@ class _Fit:
     def weigh(self) -> Weights:
         weights = self.habits.weigh(self.books, self.proposals, self.probability)
         return weights._replace(date=weights.date - _LATER_CLAIM_BITS * _is_later_claim(self.books, self.proposals))
+
+    def _weigh_hopefully(self) -> Doubles:
+        weights, proposals = self.weigh(), self.proposals
+        total, at = weights.total, np.flatnonzero(weights.number + weights.name + weights.date > 0)
+        at = at[has_recurring_rate(proposals.source_total.take(at), proposals.target_total.take(at), self.books.scale)]
+        total[at] = np.maximum(total.take(at), 0)
+        return total
 
     def _carry_over(self, proposals: Proposals) -> Doubles:
         """Return the probability at which each of these proposals is in the habits' counts."""

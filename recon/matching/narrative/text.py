@@ -138,8 +138,8 @@ def read_text(texts: pl.DataFrame, first_row: int, day: Ints, scope: Ints, is_ta
     has_name, wording = np.zeros(texts.height, bool), np.zeros(texts.height, np.uint64)
     has_name[words.row[is_name]] = True
     np.add.at(wording, words.row, mix(spelling))
-    np.add.at(wording, short_row, mix(short.token))
     lead, first_name = wording.copy(), np.flatnonzero(is_name)[run_starts(words.row[is_name])]
+    np.add.at(wording, short_row, mix(short.token))
     lead[words.row.take(first_name)] = mix(spelling.take(first_name))
     numbers = numbers._replace(row=numbers.row + first_row)
     return Text(np.concatenate(parts), numbers, has_name, wording, (lead >> 33).astype(np.int32))
