@@ -60,7 +60,7 @@ def gather_days(books: Books, rows: Ints, lag: int, deductions: list[Deduction])
 
         reach = (np.abs(total) * leeway).astype(np.int64)
         if deduction:  # The fee was rounded to a cent.
-            total, reach = deduction.apply(total), reach + 10 ** max(books.scale - 2, 0)
+            total, reach = deduction.apply(total), reach + books.cent
         found, hub = _find_hubs(books, hubs, first, (lag, lag), total - reach, total + reach)
         starts, size = starts.take(found), size.take(found)
         # There are fewer such days to choose from than rows.

@@ -76,6 +76,10 @@ class Books:
     def scope(self) -> Ints:
         return self.sides.scope
 
+    @property
+    def cent(self) -> int:
+        return int(10 ** max(self.scale - 2, 0))
+
     @cached
     def scope_share(self) -> Floats:
         """The share of the rows that each scope has, on the side where it is larger."""

@@ -140,10 +140,11 @@ class Differences:
 def has_recurring_rate(source: Ints, target: Ints, scale: int) -> Mask:
     """Mark the pairs, true or not, that fall short by a rate which is far commoner than the rates beside it.
 
-    Round amounts differ by round rates by chance, and equal amounts repeat their rate, so neither counts.
+    Round amounts differ by round rates by chance, some rate fits any small amount, and equal amounts repeat their rate.
+    So none of those counts.
     """
     rate = np.maximum(_find_rate(_find_shortfall(source, target), np.maximum(np.abs(source), 1.0), scale), 0)
-    at = np.flatnonzero((rate > 0) & (target % 10**scale != 0))
+    at = np.flatnonzero((rate > 0) & (target % 10**scale != 0) & (np.abs(source) > 2 * RATE_STEPS * _cent(scale)))
     _, distinct = np.unique(mix(source.take(at)) + rate.take(at).view(np.uint64), return_index=True)
     count = np.bincount(rate.take(at.take(distinct)), minlength=RATE_STEPS)
     beside = (np.convolve(count, np.ones(2 * _RATES_BESIDE + 1), "same") - count) / (2 * _RATES_BESIDE)

@@ -65,10 +65,10 @@ def propose_groups(books: Books, habits: Habits, is_free: Mask, partner: Ints) -
     deductions = [deduction for deduction, _ in habits.differences.list_deductions()]
     single = rows[partner.take(rows) < 0]
     sets = [
-        *_search_pools(books, members, alone, deductions, books.amount),
-        *_complete_cited(books, members, alone),
+        *_search_pools(books, members, alone, deductions, np.zeros(len(books), np.int64)),
+        *_complete_cited(books, members, alone, deductions),
         *(_gather(members.select(members.number >= least)) for least in (Number.SAME, Number.SLIP)),
-        *_search_runs(books, members.select(members.is_tied)),
+        *_search_runs(books, members.select(members.is_tied), deductions),
         *gather_days(books, single, habits.tally.find_lag(0.5), deductions),
         *gather_parties(books, single, habits.tally),
     ]
@@ -90,7 +90,10 @@ def _count_gains(books: Books, habits: Habits, groups: Proposals) -> Floats:
 
 
 def _is_tied(books: Books, pairs: Pairs) -> Mask:
-    return pairs.shares_digits | ((pairs.name >= Name.PARTLY) & books.words.is_name.take(pairs.token))
+    """The largest party of small books has too common a name to count, unless it agrees in full."""
+    is_named = (pairs.name >= Name.PARTLY) & books.words.is_name.take(pairs.token)
+    is_named |= (pairs.name == Name.SAME) & ~books.words.is_payment_word.take(pairs.token)
+    return pairs.shares_digits | is_named
 
 
 def drop_repeats(proposals: Proposals) -> Proposals:
@@ -120,9 +123,12 @@ def _list_members(books: Books, habits: Habits, rows: Ints, partner: Ints) -> _M
 
 
 def _search_pools(
-    books: Books, members: _Members, alone: Doubles, deductions: list[Deduction], totals: Ints, min_rows: int = 2
+    books: Books, members: _Members, alone: Doubles, deductions: list[Deduction], found: Ints, min_rows: int = 2
 ) -> list[Sets]:
-    """Pools of one size have the same sets, so they are searched together, as the columns of a matrix."""
+    """Find the sets that make up each hub's amount, beyond what has been `found` of it already.
+
+    Pools of one size have the same sets, so they are searched together, as the columns of a matrix.
+    """
     starts = np.flatnonzero(run_starts(members.hub))
     pool_size = np.minimum(np.diff(starts, append=len(members.hub)), MAX_POOL_ROWS)
     odds = np.exp2(members.bits)
@@ -137,9 +143,10 @@ def _search_pools(
         size, pools = task
         index = starts.take(pools) + np.arange(size)[:, None]
         pool, hub = members.select(index), members.hub.take(index[0])
-        total, is_source = totals.take(hub), hub < books.source_rows
-        near = [np.where(is_source, it.apply(total), it.undo(total)) for it in deductions]
-        chosen, column = _find_sums(books.amount.take(pool.row), total, near, pool.is_tied, min_rows)
+        whole, is_source = books.amount.take(hub), hub < books.source_rows
+        near = [np.where(is_source, it.apply(whole), it.undo(whole)) - found.take(hub) for it in deductions]
+        total = whole - found.take(hub)
+        chosen, column = _find_sums(books.amount.take(pool.row), total, near, pool.is_tied, min_rows, books.cent)
         is_in = (chosen[:, None] >> np.arange(size) & 1).astype(bool)
         pool, count = members.select(index.T.take(column, axis=0)), is_in.sum(axis=1)
 
@@ -161,7 +168,7 @@ def _search_pools(
     return parallel_map(search, tasks, rows=len(books))
 
 
-def _find_sums(amounts: Ints, total: Ints, near: list[Ints], is_tied: Mask, min_rows: int) -> tuple[Ints, Ints]:
+def _find_sums(amounts: Ints, total: Ints, near: list[Ints], is_tied: Mask, min_rows: int, cent: int) -> tuple[Ints, Ints]:
     """Find the sets that make each column's total, and those that come nearest to it or to the totals `near` it.
 
     Returns each set, as a bit for each line of `amounts`, beside its column.
@@ -173,7 +180,12 @@ def _find_sums(amounts: Ints, total: Ints, near: list[Ints], is_tied: Mask, min_
 
     sets = np.arange(1 << min(len(amounts), _MAX_NEAR_POOL_ROWS))[:, None]
     untied = (~is_tied << np.arange(len(amounts))[:, None]).sum(axis=0)
-    tied_sums = np.where((sets & untied == 0) & (np.bitwise_count(sets) > 1), sums[: len(sets)], 2**62)
+    tied_sums = np.where((sets & untied == 0) & (np.bitwise_count(sets) >= min_rows), sums[: len(sets)], 2**62)
+    if len(amounts) > _MAX_NEAR_POOL_ROWS:  # Among more sets, only a deduction that is right to the cent will do.
+        tied = np.flatnonzero(is_tied.all(axis=0))
+        for sought in near:
+            chosen, column = np.nonzero(np.abs(sums[:, tied] - sought.take(tied)) <= cent)
+            found.append(chosen * len(total) + tied.take(column))
     for sought in (total, *near):
         distance = np.abs(tied_sums - sought)
         least = distance.min(axis=0)
@@ -196,17 +208,23 @@ def _factorials() -> Doubles:
     return np.array([math.factorial(count) for count in range(MAX_POOL_ROWS + 1)], np.float64)
 
 
-def _search_runs(books: Books, members: _Members) -> list[Sets]:
+def _search_runs(books: Books, members: _Members, deductions: list[Deduction]) -> list[Sets]:
     """Find the rows that follow one another in time and add up, as when a month's invoices are paid together."""
     members = members.select(sort_order(members.hub, members.row))
     sum_before = np.insert(np.cumsum(books.amount.take(members.row)), 0, 0)  # It may wrap, but differences are right.
     total, start, found = books.amount.take(members.hub), np.arange(len(members.hub)), []
+    is_source = members.hub < books.source_rows
+    near = [np.where(is_source, it.apply(total), it.undo(total)) for it in deductions]
     for size in range(3, MAX_RUN_ROWS + 1):
         start = start[start + size <= len(total)]
         start = start[members.hub.take(start) == members.hub.take(start + size - 1)]
         if not len(start):
             break
-        hit = start[sum_before.take(start + size) - sum_before.take(start) == total.take(start)]
+        sums = sum_before.take(start + size) - sum_before.take(start)
+        is_hit = sums == total.take(start)
+        for sought in near:
+            is_hit |= np.abs(sums - sought.take(start)) <= books.cent
+        hit = start[is_hit]
         sizes = np.full(len(hit), size)
         found.append(
             Sets(members.hub.take(hit), sizes, members.row.take(ranges(hit, sizes)), np.full(len(hit), RUN_BITS))
@@ -223,15 +241,15 @@ def _gather(members: _Members, min_rows: int = 2) -> Sets:
     return Sets(members.hub.take(starts[is_group]), size[is_group], row, np.log2(size[is_group]))
 
 
-def _complete_cited(books: Books, members: _Members, alone: Doubles) -> list[Sets]:
+def _complete_cited(books: Books, members: _Members, alone: Doubles, deductions: list[Deduction]) -> list[Sets]:
     """Find the rows that make up what the cited ones lack, as when the bank has cut a long list of invoices short."""
     is_cited = members.number == Number.SAME
     cited = _gather(members.select(is_cited))
     starts, place = np.cumsum(cited.size) - cited.size, np.full(len(books), -1)
     place[cited.hub] = np.arange(len(cited.hub))
-    lacking = books.amount.copy()
-    lacking[cited.hub] -= np.add.reduceat(books.amount.take(cited.members), starts)
-    is_left = ~is_cited & (place.take(members.hub) >= 0) & (lacking.take(members.hub) != 0)
+    found = np.zeros(len(books), np.int64)
+    found[cited.hub] = np.add.reduceat(books.amount.take(cited.members), starts)
+    is_left = ~is_cited & (place.take(members.hub) >= 0) & (found != books.amount).take(members.hub)
 
     def complete(rest: Sets) -> Sets:
         own = place.take(rest.hub)
@@ -241,4 +259,4 @@ def _complete_cited(books: Books, members: _Members, alone: Doubles) -> list[Set
 
     left = members.select(is_left)
     left = left._replace(bits=left.bits - left.number_bits.clip(max=0))  # One cut explains why none of them is cited.
-    return [complete(it) for it in _search_pools(books, left, alone[is_left], [], lacking, 1)]
+    return [complete(it) for it in _search_pools(books, left, alone[is_left], deductions, found, 1)]

@@ -103,6 +103,7 @@ class _Fit:
         self.known = Known(tally, len(evident), evident.pairs.select(evident.pairs.name <= Name.OTHERS))
         self.habits = Habits.assume(books, tally, len(evident), expected)
         self.proposals, self.probability = evident.select(np.zeros(len(evident), bool)), np.zeros(0)
+        self.is_vetoed = np.zeros(0, bool)
 
     @property
     def usual_lag(self) -> int:
@@ -121,10 +122,12 @@ class _Fit:
         self.proposals, self.probability = proposals, self._carry_over(proposals)
         for done in range(1, _MAX_ROUNDS + 1 if rounds else 0):
             before = self.habits.alone
-            total = self._weigh_hopefully() if is_first else self.weigh().total
+            weights = self.weigh()
+            total = self._raise_recurring_rates(weights) if is_first else weights.total
             is_kept = total > _MIN_BITS_TO_KEEP
             self.proposals = proposals = self.proposals.select(is_kept)
-            total = total[is_kept]
+            total, self.is_vetoed = total[is_kept], weights.is_vetoed[is_kept]
+            del weights
             competes = total > _MIN_BITS_TO_COMPETE
             if not self.has_groups:  # A part of a group would be taken for a pair that differs by much.
                 competes &= proposals.differs_by_under(0.25)
@@ -144,8 +147,8 @@ class _Fit:
         weights = self.habits.weigh(self.books, self.proposals, self.probability)
         return weights._replace(date=weights.date - _LATER_CLAIM_BITS * _is_later_claim(self.books, self.proposals))
 
-    def _weigh_hopefully(self) -> Doubles:
-        weights, proposals = self.weigh(), self.proposals
+    def _raise_recurring_rates(self, weights: Weights) -> Doubles:
+        proposals = self.proposals
         total, at = weights.total, np.flatnonzero(weights.number + weights.name + weights.date > 0)
         at = at[has_recurring_rate(proposals.source_total.take(at), proposals.target_total.take(at), self.books.scale)]
         total[at] = np.maximum(total.take(at), 0)
@@ -166,7 +169,7 @@ class _Fit:
 
     def propose_groups(self, is_open: Mask) -> Proposals:
         """Keep the groups that are not ruled out, and look for more among the rows that are not sure of a partner."""
-        proposals, is_sure = self.proposals, self.probability > _SURE
+        proposals, is_sure = self.proposals, (self.probability > _SURE) & ~self.is_vetoed
         is_free = is_open.copy()
         is_free[proposals.select(is_sure & proposals.is_balanced).contest.row] = False
         near = proposals.select(is_sure & proposals.differs_by_under(0.05))
