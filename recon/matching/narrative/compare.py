@@ -37,6 +37,7 @@ class Name(IntEnum):
 
 
 _MIN_BITS_RARER = 2
+_MIN_BITS_APART = 3
 _MIN_SLIP_DIGITS = 4
 _MIN_LONG_DIGITS = 4
 
@@ -95,7 +96,8 @@ def _compare_names(books: Books, source: Ints, target: Ints) -> tuple[Ints, Ints
     is_name, without = words.is_name.take(token[sharing]), name[sharing]
     is_payment_word = words.is_payment_word.take(token[sharing])
     counts = np.where(without == Name.OTHERS, is_name & is_telling, (without == Name.NONE) | ~is_payment_word)
-    name[sharing[counts]] = (Name.WEAK + (share > 1 / 3) + (share > 2 / 3))[counts]
+    is_apart = words.bits.take(token[sharing]) < np.maximum(our_bits[0], words.bits.take(theirs[0])) - _MIN_BITS_APART
+    name[sharing[counts]] = np.where(is_apart, Name.WEAK, Name.WEAK + (share > 1 / 3) + (share > 2 / 3))[counts]
     token[sharing[~counts]] = 0
     return name, token
 
