@@ -17,6 +17,7 @@ from recon.results.tables import Tables
 from recon.schema import CURRENCY, SIDES, WEIGHTS, as_money
 
 MAX_TOP = 20
+_SHARE_IN_UNFOUND_GROUPS = 0.02
 
 _NUMBER_REASONS = {
     Number.SAME: "same number",
@@ -83,6 +84,7 @@ def _score_pairs(model: Model) -> pl.DataFrame:
     """Give each pair the probability that it is in any true proposal, and the evidence of the likeliest of those."""
     books, proposals, weights = model.books, model.contested.proposals, model.contested.weights
     pairs = proposals.pairs
+    by_text = model.habits.weigh_pairs(books, pairs, np.zeros(len(pairs)), is_member=True)
     of_proposal = {
         "probability": model.contested.outcome.probability,
         "weight": weights.decisive,
@@ -97,6 +99,7 @@ def _score_pairs(model: Model) -> pl.DataFrame:
             "target": books.position.take(pairs.target).astype(np.int64),
             "number": pairs.number,
             "name": pairs.name,
+            "text_odds": np.exp2(np.sum(by_text, axis=0)) / model.habits.count_alone(books, pairs.source),
             "lag": books.day.take(pairs.target) - books.day.take(pairs.source),
             **{name: proposals.spread(values) for name, values in of_proposal.items()},
         }
@@ -105,7 +108,18 @@ def _score_pairs(model: Model) -> pl.DataFrame:
         listed.sort("probability", "weight", descending=True, maintain_order=True)
         .with_columns(col("probability").sum().over("source", "target").clip(0, 1), col(WEIGHTS).round(1))
         .unique(["source", "target"], keep="first", maintain_order=True)
+        .pipe(_add_unfound_groups)
     )
+
+
+def _add_unfound_groups(pairs: pl.DataFrame) -> pl.DataFrame:
+    """Rows that nothing explains may be in a group that was not found. Only their text and days can say with which."""
+    probability = col("probability")
+    unexplained = [(1 - probability.sum().over(side)).clip(0, 1) for side in SIDES]
+    pairs = pairs.with_columns(unexplained=unexplained[0] * unexplained[1])
+    pairs = pairs.with_columns(odds=_SHARE_IN_UNFOUND_GROUPS * col("text_odds") * col("unexplained"))
+    rivals = pl.max_horizontal(col("odds").sum().over(side) for side in SIDES)
+    return pairs.with_columns(probability + col("unexplained") * col("odds") / (1 + 2 * rivals))  # At most a half.
 
 
 def _list_reasons(sign: int, scale: int) -> pl.Expr:

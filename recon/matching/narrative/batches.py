@@ -12,6 +12,7 @@ from recon.matching.narrative.books import Books
 from recon.matching.narrative.compete import Doubles
 from recon.matching.narrative.differences import Deduction
 from recon.matching.narrative.habits import Tally
+from recon.matching.narrative.text import mix
 from recon.matching.range_search import Boxes, Points, RangeSearch
 from recon.parallel import parallel_map
 
@@ -85,7 +86,11 @@ def gather_parties(books: Books, rows: Ints, tally: Tally) -> list[Sets]:
     most = np.minimum(np.cumsum(np.bincount(party)).take(party) - np.arange(len(row)), _MAX_ROWS_OF_A_PARTY)
     start, size = np.repeat(np.arange(len(row)), most - 1), ranges(np.full(len(row), 2), most - 1)
     total = sum_before.take(start + size) - sum_before.take(start)
-    is_known = np.isin(total, books.amount.take(silent))
+    # Where a party has an amount twice, only their order would speak for the one that is in the run.
+    price = mix(party) + books.amount.take(row).view(np.uint64)
+    _, same, count = np.unique(price, return_inverse=True, return_counts=True)
+    repeats_before = np.insert(np.cumsum(count.take(same) > 1), 0, 0)
+    is_known = np.isin(total, books.amount.take(silent)) & (repeats_before[start + size] == repeats_before[start])
     start, size, total = start[is_known], size[is_known], total[is_known]
     lags = tally.find_lag(0.02), tally.find_lag(0.98)
     found, hub = _find_hubs(books, _index_hubs(books, silent), row.take(start + size - 1), lags, total, total)
