@@ -7,8 +7,8 @@ Read `model.py` first. It takes these steps, in this order:
 | Cut each row's text into words and numbers, and count them  | `text.py`, `vocabulary.py`, `books.py`       |
 | Estimate how often amounts and days agree by chance         | `chance.py`                                  |
 | Look up the pairs that are worth comparing, and compare them | `candidates.py`, `compare.py`               |
-| Propose groups of one row against several                   | `groups.py`, `proposals.py`                  |
-| Weigh each proposal by the habits of true pairs             | `habits.py`, `differences.py`                |
+| Propose groups of one row against several                   | `groups.py`, `batches.py`, `proposals.py`    |
+| Weigh each proposal by the habits of true pairs             | `habits.py`, `differences.py`, `wordings.py` |
 | Let the proposals compete for their rows                    | `compete.py`                                 |
 | Count the habits again from the winners, and weigh again    | `model.py`                                   |
 | Say what was learnt                                         | `learnt.py`                                  |

@@ -31,13 +31,13 @@ class Name(IntEnum):
     NONE = 0  # They share nothing, and one has only payment words.
     STRANGERS = 1  # They share nothing, though both have names.
     OTHERS = 2  # They share nothing, and each has a name that other rows of the other side have.
-    WEAK = 3  # They share under a third of what either could share, or only what is much commoner than one's name.
+    WEAK = 3  # They share under a third of what either could share, or only a common word.
     PARTLY = 4
     SAME = 5  # They share over two thirds of what one of them could share.
 
 
 _MIN_BITS_RARER = 2
-_TOKENS_OF_A_NAME = 3
+_MIN_BITS_APART = 3
 _MIN_SLIP_DIGITS = 4
 _MIN_LONG_DIGITS = 4
 
@@ -96,9 +96,9 @@ def _compare_names(books: Books, source: Ints, target: Ints) -> tuple[Ints, Ints
     is_name, without = words.is_name.take(token[sharing]), name[sharing]
     is_payment_word = words.is_payment_word.take(token[sharing])
     counts = np.where(without == Name.OTHERS, is_name & is_telling, (without == Name.NONE) | ~is_payment_word)
-    # A row's own name gives it several tokens. If all that is shared is much commoner, it is a trade or a first name.
-    own_name = np.maximum(our_bits[_TOKENS_OF_A_NAME - 1], words.bits.take(theirs[_TOKENS_OF_A_NAME - 1]))
-    is_apart = words.bits.take(token[sharing]) < own_name - _MIN_BITS_RARER
+    # What is much commoner than one row's own name is only a trade or a first name.
+    own_name = np.maximum(our_bits[0], words.bits.take(theirs[0]))
+    is_apart = words.bits.take(token[sharing]) < own_name - _MIN_BITS_APART
     name[sharing[counts]] = np.where(is_apart, Name.WEAK, Name.WEAK + (share > 1 / 3) + (share > 2 / 3))[counts]
     token[sharing[~counts]] = 0
     return name, token

@@ -168,7 +168,9 @@ def _search_pools(
     return parallel_map(search, tasks, rows=len(books))
 
 
-def _find_sums(amounts: Ints, total: Ints, near: list[Ints], is_tied: Mask, min_rows: int, cent: int) -> tuple[Ints, Ints]:
+def _find_sums(
+    amounts: Ints, total: Ints, near: list[Ints], is_tied: Mask, min_rows: int, cent: int
+) -> tuple[Ints, Ints]:
     """Find the sets that make each column's total, and those that come nearest to it or to the totals `near` it.
 
     Returns each set, as a bit for each line of `amounts`, beside its column.

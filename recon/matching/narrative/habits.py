@@ -18,12 +18,12 @@ from recon.batch.arrays import Ints, Mask
 from recon.matching.amounts import Tolerance
 from recon.matching.narrative.aliases import Aliases
 from recon.matching.narrative.books import Books
-from recon.matching.narrative.citing import Citing
 from recon.matching.narrative.compare import Name, Number, Pairs
 from recon.matching.narrative.compete import Doubles, sum_by
 from recon.matching.narrative.differences import Differences
 from recon.matching.narrative.histogram import Smoothed
 from recon.matching.narrative.proposals import Proposals
+from recon.matching.narrative.wordings import Wordings
 from recon.parallel import cached, parallel_map
 
 MAX_LAG_DAYS = 400  # Longer lags are counted as this one.
@@ -40,7 +40,10 @@ _MIN_SHARE_ALONE = 0.02
 _MAX_SHARE_OF_OTHER_NUMBERS = 0.25
 _MAX_SHARE_OF_OTHER_NAMES = 0.15
 _MAX_SHARE_OF_STRANGERS = 0.01
-_MAX_FEW_STRANGERS, _PAIRS_PER_STRANGER = 2.5, 30  # In smaller books, two or three decoys must not vouch for each other.
+_MAX_FEW_STRANGERS, _PAIRS_PER_STRANGER = (
+    2.5,
+    30,
+)  # In smaller books, two or three decoys must not vouch for each other.
 _MIN_PAIRS_FOR_A_HABIT = 3.5
 _MIN_PAIRS_OF_AN_ALIAS = 1.8
 
@@ -117,7 +120,7 @@ class Habits:
     tally: Tally
     differences: Differences
     aliases: Aliases
-    citing: Citing
+    wordings: Wordings
     sizes: Doubles  # Proposals by whether their hub is a source, and by their number of members.
     alone: Doubles  # By side: the rows without a partner.
     expected: Expectations
@@ -130,8 +133,8 @@ class Habits:
         sizes[0, 1] = equal + 0.7 * (rows.min() - equal)
         differences = Differences.count(nothing, nothing, np.zeros(0), books.scale, min(equal, 20))
         unnamed = Pairs.compare(books, nothing, nothing), np.zeros(0)
-        aliases, citing = Aliases.of(books, *unnamed), Citing.of(books, *unnamed)
-        return cls(tally, differences, aliases, citing, sizes, _limit_alone(rows - sizes[0, 1], rows), expected)
+        aliases, wordings = Aliases.of(books, *unnamed), Wordings.of(books, *unnamed)
+        return cls(tally, differences, aliases, wordings, sizes, _limit_alone(rows - sizes[0, 1], rows), expected)
 
     def relearn(self, books: Books, proposals: Proposals, probability: Doubles, known: Known) -> "Habits":
         """Count the proposals, on top of what is known."""
@@ -144,8 +147,8 @@ class Habits:
         sizes[0, 1] += equal
         rows, is_source = books.sides.rows_in_scope.sum(axis=1), proposals.hub < books.source_rows
         taken = [probability @ np.where(is_hub, 1, proposals.size) + equal for is_hub in (is_source, ~is_source)]
-        aliases, citing = Aliases.of(books, *unnamed), Citing.of(books, *unnamed)
-        return Habits(tally, differences, aliases, citing, sizes, _limit_alone(rows - taken, rows), self.expected)
+        aliases, wordings = Aliases.of(books, *unnamed), Wordings.of(books, *unnamed)
+        return Habits(tally, differences, aliases, wordings, sizes, _limit_alone(rows - taken, rows), self.expected)
 
     def weigh(self, books: Books, proposals: Proposals, own: Doubles | None = None) -> Weights:
         """`own` is the probability at which each proposal is in the counts."""
@@ -283,8 +286,9 @@ class Habits:
         at = np.flatnonzero(is_other_party)
         by_alias, seen = self.aliases.weigh(books, pairs.select(at), own[at])
         is_other_party[at] = (seen < _MIN_PAIRS_OF_AN_ALIAS) | (by_alias < 1)
+        is_other_party[at] &= ~self.wordings.has_nameless_row(books, pairs.select(at))
         is_vetoed: Mask = (is_other_number & ~are_own_numbers) | (is_other_party & ~pairs.shares_digits)
-        return is_vetoed | self.citing.cites_another(books, pairs)
+        return is_vetoed | self.wordings.cites_another(books, pairs)
 
 
 def _log_share(count: Doubles | float, among: float, assumed: Doubles | float) -> Doubles:

@@ -10,6 +10,7 @@ A **word token** is a short piece of the letters. For `Müller Bäckerei, Shop 1
 | 8 letters from the start of a word on, across words  | MULLERBA, BACKEREI            |
 | 12 letters, likewise                                 | MULLERBACKER, BACKEREISHOP    |
 | The first 4 letters of two words, in either order    | MULL+BACK, BACK+SHOP          |
+| A word's first 4 letters and its neighbour's initial | MULL+B, BACK+M, BACK+S        |
 | One or two digits, with the word before them         | SHOP 12                       |
 
 So names still share tokens when they are cut short, run together, reordered or misspelt. No token ever exists as a
