@@ -25,7 +25,7 @@ from polars import col
 from recon.column_text import format_as_text
 from recon.engine.differences import signed_amount
 from recon.parallel import cached
-from recon.results.controls import list_closing_balances
+from recon.results.continuity import list_closing_balances
 from recon.results.periods import find_period
 from recon.results.tables import Tables
 from recon.schema import BOOKED, DECIDED, MANUAL, SIDES, UNDECIDED, UNMATCHED, VALID, Side, Status, money

@@ -25,7 +25,7 @@ from recon.matching.narrative.learnt import Learnt
 from recon.parallel import cached, parallel_map
 from recon.results.cases import ANNOTATIONS, list_row_columns, summarize_cases
 from recon.results.config import FeedConfig, RunConfig
-from recon.results.controls import list_opening_balances
+from recon.results.continuity import list_opening_balances
 from recon.results.periods import ClosedPeriod
 from recon.schema import (
     ROW_TABLES,

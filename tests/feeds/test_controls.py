@@ -329,6 +329,7 @@ def test_an_export_that_shares_a_day_with_the_one_before_hides_no_gap(file):
         ([(26061, 2, "EUR"), (26063, 5, "EUR")], False),
         ([(1, 2, "EUR"), (2, 3, "USD"), (3, 5, "EUR")], True),
         ([(1, 2, "EUR"), (2, 3, "USD"), (4, 5, "EUR")], False),
+        ([(1, 2, "EUR"), (1, 2, "USD"), (2, 3, "USD"), (3, 5, "USD"), (3, 5, "EUR")], False),
     ],
 )
 def test_statement_numbers_that_are_days_or_shared_by_currencies(file, statements, holds):
