@@ -36,8 +36,7 @@ Convention = tuple[str, str]  # Such as ("separator", ";").
 # A bank statement's parser may also give these two, and gives all its figures with its first chunk. An `interim` is an
 # intraday report's last balance: it is compared with its `found`, and no statement has to follow from it. An `implied`
 # stands in for an opening balance that is not stated: it is the closing balance less the entries.
-FIGURES = ("opening", "closing", "total", "credits", "debits", "turnover", "count", "credit_count", "debit_count")
-
+#
 # A stated figure. Those of one statement, which is of one account and currency, agree in the first seven columns.
 STATED: Dtypes = {
     "file": pl.String(),  # As in `Chunk.files`.
@@ -56,8 +55,10 @@ STATED: Dtypes = {
     "found": pl.String(),
 }
 
-# The reason for rejecting a line that nothing shows to be a payment, a total or a balance.
+# The reasons for rejecting a whole line.
 IN_DOUBT = "line reads like a total or a balance, but the rows do not add up to it; mend it, or leave it out by filter"
+UNDECIDED = "line equals the sum of other lines, and nothing shows whether it is a total or a payment"
+TOO_MANY_CELLS = "line has more than the {} cells of the header; a quote may be missing"
 
 _SAMPLE_ROWS = 1000
 

@@ -18,7 +18,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from recon import tuning
-from recon.connectors.base import Chunk, FileGroup, ReadOptions
+from recon.connectors.base import TOO_MANY_CELLS, Chunk, FileGroup, ReadOptions
 from recon.connectors.csv_layout import FIGURE, MAX_LINE_BYTES, CsvHead, CsvLayout, check_lines
 from recon.connectors.footers import Lines, skip_other_lines
 from recon.connectors.text import TextFile
@@ -57,7 +57,7 @@ class CsvFiles(FileGroup):
 
     def __init__(self, file: TextFile, head: CsvHead, size: int | None, options: ReadOptions) -> None:
         """`size` is the length of the file's text in bytes, if its head was all of it."""
-        super().__init__([file.path], pl.Schema(dict.fromkeys(head.layout.names, pl.String)))
+        super().__init__([file.path], _make_schema(head.layout.names))
         self._files, self._layout, self._options = [_File(file, head)], head.layout, options
         self._is_small = size is not None and size <= tuning.SMALL_TEXT_FILE_BYTES
         self._size = size or 0
@@ -125,6 +125,12 @@ class CsvFiles(FileGroup):
 
         passes = functools.partial(iter, list(lines())) if keep else lines
         return skip_other_lines(passes, self._options, self._layout.names, self._layout.separator)
+
+
+@functools.lru_cache(16)
+def _make_schema(names: tuple[str, ...]) -> pl.Schema:
+    """Thousands of files may have one header, and a schema is slow to make."""
+    return pl.Schema(dict.fromkeys(names, pl.String))
 
 
 def _read_body(file: _File) -> bytes:
@@ -312,7 +318,7 @@ def _find_long_lines(records: _Records, layout: CsvLayout) -> pl.DataFrame | Non
         too_long = overfull if too_long is None else too_long.fill_null(overfull)
     if too_long is None or too_long.is_null().all():
         return None
-    reason = pl.lit(f"line has more than the {len(layout.names)} cells of the header; a quote may be missing")
+    reason = pl.lit(TOO_MANY_CELLS.format(len(layout.names)))
     return too_long.to_frame("value").with_columns(reason=pl.when(pl.col("value").is_not_null()).then(reason))
 
 

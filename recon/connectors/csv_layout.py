@@ -109,9 +109,10 @@ def _describe_layout(candidate: _Candidate, sample: str, options: ReadOptions) -
     cells = records[header].cells
     names = name_columns(cells if options.has_header else [""] * len(cells))
     rows = [record.cells for record in records[header + 1 : header + _SAMPLE_ROWS]]
-    used = {find_header(name, names) for name in options.columns_of(*options.columns)}
     titled = len(names)
-    while options.has_header and titled > 1 and not cells[titled - 1].strip() and names[titled - 1] not in used:
+    while options.has_header and titled > 1 and not cells[titled - 1].strip():
+        if any(find_header(name, names) == names[titled - 1] for name in options.columns_of(*options.columns)):
+            break
         titled -= 1
     rows = [row for row in rows if len(row) >= titled]
     widths = Counter(map(len, rows))
@@ -126,10 +127,12 @@ def _describe_layout(candidate: _Candidate, sample: str, options: ReadOptions) -
 
 def _does_text_run_on(rows: Sequence[Sequence[str]], names: Sequence[str], options: ReadOptions) -> bool:
     """Whether most rows have text past the header's end, and no text that could have pushed a debit to the credits."""
+    longer = [row for row in rows if len(row) > len(names) and "".join(row[len(names) :]).strip()]
+    if len(longer) < 2 or 2 * len(longer) <= len(rows):
+        return False
     found = [find_header(name, names) for name in options.columns_of(*(options.columns.keys() - {"description"}))]
     amounts = [names.index(name) for it in options.amount_columns if (name := find_header(it, names)) is not None]
-    longer = [row for row in rows if any(cell.strip() for cell in row[len(names) :])]
-    if len(longer) < 2 or 2 * len(longer) <= len(rows) or names[-1] in found or not amounts:
+    if names[-1] in found or not amounts:
         return False
     if any(re.fullmatch("[0-9]{1,3}(?:[.][0-9]+)?", row[n + 1]) for row in longer for n in amounts[-1:]):
         return False  # These may be the decimals or the thousands of an amount that lacks its quotes.

@@ -19,8 +19,8 @@ from typing import NamedTuple
 import polars as pl
 from polars import col
 
-from recon.connectors.base import IN_DOUBT, STATED, Chunk, ReadOptions, no_malformed_lines
-from recon.connectors.line_signs import LineSigns, cell_at
+from recon.connectors.base import IN_DOUBT, STATED, UNDECIDED, Chunk, ReadOptions, no_malformed_lines
+from recon.connectors.line_signs import LineSigns
 from recon.connectors.outline import Lines, Outliner, find_odd_lines, frame_lines
 from recon.connectors.sections import Sections
 from recon.connectors.summaries import Reading, Verdict, find_day_totals, judge_file
@@ -29,6 +29,8 @@ from recon.parsing.text_amounts import MARKS, Mark
 from recon.parsing.words import WHOLE_CURRENCIES
 
 __all__ = ["Lines", "skip_other_lines"]
+
+_REASONS = {Verdict.IN_DOUBT: IN_DOUBT, Verdict.UNDECIDED: UNDECIDED}
 
 
 def skip_other_lines(
@@ -50,7 +52,7 @@ class _Examined(NamedTuple):
 
 
 class _Judgement(NamedTuple):
-    verdicts: pl.DataFrame  # The `position` of each line that is no plain row, and whether it `is_skipped`.
+    verdicts: pl.DataFrame  # The `position` of each line that is no plain row, and the `reason` if it is rejected.
     stated: pl.DataFrame  # As STATED, with each figure's `position` in place of its line.
     marks: dict[str, str]  # The decimal mark of each file in which only one makes the figures add up.
 
@@ -74,7 +76,7 @@ class _Table:
                 chunk = self._add_stated(chunk, lines, is_first=not is_judged)
                 chunk, is_judged = dataclasses.replace(chunk, parsed=dict(parsed)), True
             gone = odd.filter(col("kind").is_in(["empty", "remark"]))
-            verdicts = gone.select("position", is_skipped=True, is_listed=col("kind") != "empty")
+            verdicts = gone.select("position", reason=pl.lit(None, pl.String), is_listed=col("kind") != "empty")
             if is_judged:
                 is_here = col("position").is_between(lines.start, lines.start + frame.height - 1)
                 verdicts = pl.concat([verdicts, self._judgement.verdicts.filter(is_here).with_columns(is_listed=True)])
@@ -123,12 +125,12 @@ class _Table:
                     lead = sum(map(abs, readings[file].tally.sums[""])) - sum(map(abs, other.tally.sums[""]))
                 readings[file] = other if lead < 0 else readings[file]
         verdicts = [
-            (position, verdict == Verdict.SKIP)
+            (position, _REASONS.get(verdict))
             for reading in readings.values()
             for position, verdict in reading.verdicts.items()
             if verdict != Verdict.ROW and position >= 0
         ]
-        schema = {"position": pl.Int64, "is_skipped": pl.Boolean}
+        schema = {"position": pl.Int64, "reason": pl.String}
         return _Judgement(pl.DataFrame(verdicts, schema, orient="row"), self._list_stated(readings), marks)
 
     def _has_no_decimals(self, reading: Reading) -> bool:
@@ -167,19 +169,20 @@ class _Table:
 
     def _apply(self, chunk: Chunk, lines: Lines, frame: pl.DataFrame, verdicts: pl.DataFrame) -> Chunk:
         """Take the skipped lines out of the chunk and list them, and mark those in doubt as malformed."""
-        cells = pl.concat_str([cell_at(n).fill_null("") for n in self._signs.all], separator=self._separator)
         index = verdicts["position"] - lines.start
-        text = pl.coalesce("unsplit", cells.str.strip_chars_end(self._separator))
-        verdicts = verdicts.hstack(frame[index].select(text=text)).with_columns(index=index)
+        verdicts = verdicts.hstack(frame[index].select(text=self._signs.as_written(self._separator))).with_columns(
+            index=index
+        )
         if lines.listed is not None:
             verdicts = verdicts.update(lines.listed.with_columns(is_listed=True), on="position")
-        if (in_doubt := verdicts.filter(~col("is_skipped"))).height:
+        if (in_doubt := verdicts.drop_nulls("reason")).height:
             value, reason = (
                 no_malformed_lines(frame.height) if chunk.malformed_lines is None else chunk.malformed_lines.clone()
             )
             in_doubt = in_doubt.filter(reason.gather(in_doubt["index"]).is_null())
-            marked = [value.scatter(in_doubt["index"], in_doubt["text"]), reason.scatter(in_doubt["index"], IN_DOUBT)]
+            at = in_doubt["index"]
+            marked = [value.scatter(at, in_doubt["text"]), reason.scatter(at, in_doubt["reason"])]
             chunk = dataclasses.replace(chunk, malformed_lines=pl.DataFrame(marked))
-        gone = verdicts.filter("is_skipped")
+        gone = verdicts.filter(col("reason").is_null())
         listed = gone.filter("is_listed")
         return chunk.without_lines(gone["index"], listed["index"], listed["text"])

@@ -97,6 +97,10 @@ class LineSigns:
     def is_priced(self) -> pl.Expr:
         return matches(self.amounts, AMOUNT_LIKE)
 
+    def ends_in_figure(self) -> pl.Expr:
+        """A quick test that most amounts pass."""
+        return pl.any_horizontal(_is_digit(n, -1) for n in self.amounts).fill_null(False)
+
     def is_named(self) -> pl.Expr:
         """Whether the first of its id and reference that is no placeholder is no label either."""
         nothing = "|".join(re.sub(r"([.^$*+?()\[\]{}|\\])", r"\\\1", word) for word in self.options.placeholders)
@@ -119,7 +123,7 @@ class LineSigns:
         return matches(self.identifiers, _IDENTIFIER) & ~is_caption & ~is_count
 
     def is_labelled(self) -> pl.Expr:
-        return matches([n for n in self.all if n not in self.amounts], LABEL)
+        return matches(self.dates + self.others, LABEL)
 
     def label(self) -> pl.Expr:
         """The cell that reads like a total or a balance, if one does."""
@@ -135,6 +139,11 @@ class LineSigns:
         cells = [cell_at(n) for n in self.others if n not in self.directions + self.currencies + self.balances]
         words = pl.concat_str(pl.lit(""), *cells, separator=" ", ignore_nulls=True)
         return words.str.replace_all(r"\P{L}+", " ").str.strip_chars().str.to_lowercase()
+
+    def as_written(self, separator: str) -> pl.Expr:
+        """The whole line, as it is listed when it is skipped or rejected."""
+        cells = pl.concat_str([cell_at(n).fill_null("") for n in self.all], separator=separator)
+        return pl.coalesce("unsplit", cells.str.strip_chars_end(separator))
 
     def is_empty(self) -> pl.Expr:
         return ~matches(self.all, r"[^\s\x1a\x00]")

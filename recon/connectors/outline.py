@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from polars import col
 
 from recon.connectors.base import Chunk
@@ -37,8 +38,10 @@ from recon.parsing.text_amounts import Mark, parse_amounts
 
 MAX_LINES_IN_DOUBT = 1_000_000
 LAST_LINES = 6  # So many dated lines at the end of a file may be its totals and balances, whatever they are called.
-_FEW_STRETCHES = 8
+_SAMPLE_CELLS = 1000
+_KIND = pl.Enum(["empty", "remark", "doubt", "unnamed"])
 
+Indices = NDArray[np.integer]
 Parsed = dict[tuple[str, int], pl.DataFrame]
 
 
@@ -139,30 +142,41 @@ def find_odd_lines(frame: pl.DataFrame, signs: LineSigns) -> pl.DataFrame:
     """
     is_plain = frame.lazy().select(signs.is_plain_payment()).collect().to_series()
     frame = frame.filter(~is_plain) if is_plain.any() else frame
+    has_digit = _test(frame, signs.has_digit_in_name())
+    if has_digit.any():
+        frame = frame.filter(~(has_digit & signs.is_dated() & signs.is_priced() & signs.is_named()))
     if frame.is_empty():
         return pl.DataFrame(schema={"position": pl.Int64, "kind": _KIND})
-    frame = frame.with_columns(is_full=signs.is_dated() & signs.is_priced(), is_named=signs.is_named())
-    frame = frame.filter(~(col("is_full") & col("is_named") & signs.has_digit_in_name()))
-    frame = frame.with_columns(is_labelled=signs.is_labelled())
-    is_unnamed = col("is_full") & (col("is_named") | ~col("is_labelled"))
-    is_whole = col("unsplit").is_null()
-    is_remark = signs.is_remark() & is_whole & ~col("is_labelled") & ~signs.is_numbered() & ~signs.is_unsplit()
+    # In a file without ids, nearly all lines pass these few tests and need no others.
+    is_bare = _test(frame, signs.is_dated()) & _test(frame, signs.ends_in_figure())
+    for n in signs.dates + signs.others:
+        is_bare &= ~_test(frame, matches([n], LABEL))
+    bare = frame[["position"]].filter(is_bare).with_columns(kind=pl.lit("unnamed", _KIND))
+    if bare.height == frame.height:
+        return bare
+    is_whole, is_labelled = col("unsplit").is_null(), signs.is_labelled()
     kind = (
-        pl.when(signs.is_empty() & is_whole)
-        .then(pl.lit("empty"))
-        .when(is_remark)
-        .then(pl.lit("remark"))
-        .when(col("is_full") & signs.is_described())
+        pl.when(signs.is_dated() & signs.is_priced() & (signs.is_named() | ~is_labelled | signs.is_described()))
         .then(pl.lit("unnamed"))
+        .when(signs.is_empty() & is_whole)
+        .then(pl.lit("empty"))
+        .when(signs.is_remark() & is_whole & ~is_labelled & ~signs.is_numbered() & ~signs.is_unsplit())
+        .then(pl.lit("remark"))
         .otherwise(pl.lit("doubt"))
     )
-    unnamed = frame.select("position", kind=pl.lit("unnamed", _KIND)).filter(frame.select(is_unnamed).to_series())
-    if unnamed.height == frame.height:
-        return unnamed
-    return pl.concat([unnamed, frame.filter(~is_unnamed).select("position", kind=kind.cast(_KIND))])
+    return pl.concat([bare, frame.filter(~is_bare).select("position", kind=kind.cast(_KIND))])
 
 
-_KIND = pl.Enum(["empty", "remark", "doubt", "unnamed"])
+def _test(frame: pl.DataFrame, test: pl.Expr) -> pl.Series:
+    """Test each line. A column that repeats itself, as dates and currencies do, is tested once for each value."""
+    names = set(test.meta.root_names())
+    if len(names) == 1 and (cells := frame[names.pop()]).head(_SAMPLE_CELLS).n_unique() < _SAMPLE_CELLS / 4:
+        values = cells.unique()
+        passed = values.to_frame().filter(test).to_series()
+        if len(passed) in (0, len(values)):
+            return pl.repeat(len(passed) > 0, frame.height, eager=True)
+        return cells.is_in(passed.implode(), nulls_equal=True)
+    return frame.select(test).to_series()
 
 
 class Outliner:
@@ -185,7 +199,7 @@ class Outliner:
         self._add_titles(lines.chunk)
         kinds = pl.Series("kind", dtype=_KIND).clear(frame.height).scatter(odd["position"] - lines.start, odd["kind"])
         if frame.height:
-            frame = self._add_amounts(frame.hstack([kinds]), parsed)
+            frame = frame.hstack([kinds, *self._read_amounts(frame, parsed)])
         if odd["kind"].is_in(["empty", "remark"]).any():
             frame = frame.filter(~col("kind").is_in(["empty", "remark"]).fill_null(False))
         if frame.is_empty():
@@ -195,49 +209,42 @@ class Outliner:
         is_suspect, rows_of_day = ~frame["is_row"], np.zeros(frame.height, np.int32)
         if has_unnamed:
             is_suspect |= frame["kind"].eq_missing("unnamed") & self._pick_unnamed(frame, rows_of_day)
-        frame = frame.hstack([is_suspect.alias("is_suspect"), pl.Series("rows_of_day", rows_of_day)])
-        self._count_cells(frame)
-        suspects = frame[is_suspect.arg_true()]
+        at, file_starts = is_suspect.arg_true().to_numpy(), _find_starts(frame["file"])
+        self._count_cells(frame, file_starts)
+        suspects = frame[at].with_columns(rows_of_day=rows_of_day[at])
         self._lines_in_doubt += suspects.height
         if self._lines_in_doubt > MAX_LINES_IN_DOUBT:
             raise ReconError(
                 f"{lines.chunk.files[0]} has more than {MAX_LINES_IN_DOUBT:,} lines that lack a date or an amount, or "
                 "that read like totals. Check the columns that the feed names."
             )
-        entries: list[tuple[int, Line | Stretch]] = [*self._make_lines(suspects), *self._make_stretches(frame)]
+        stretches = self._make_stretches(frame, at, file_starts)
+        entries: list[tuple[int, Line | Stretch]] = [*self._make_lines(suspects), *stretches]
         for file, entry in sorted(entries, key=lambda pair: pair[1].position):
             self.outlines[file].entries.append(entry)
 
     def _read(self, text: pl.Series) -> pl.Series:
-        return self._take_mark(parse_amounts(text, self._decimals))["units"]
+        return self._take_mark(parse_amounts(text, self._decimals))
 
-    def _take_mark(self, parsed: pl.DataFrame, file: pl.Series | None = None) -> pl.DataFrame:
-        """Read amounts under the outline's mark. With each one's `file`, they also vote on the mark."""
-        if "comma_units" in parsed.columns:
-            self.is_ambiguous = True
-            if self._mark == Mark.COMMA:
-                parsed = parsed.with_columns(units=pl.coalesce("comma_units", "units"))
-        if file is not None:
-            mark = parsed["mark"].fill_null(0).to_numpy()
-            votes = (mark == Mark.POINT).view(np.int8) - (mark == Mark.COMMA).view(np.int8)
-            tally = (
-                [np.count_nonzero(votes > 0) - np.count_nonzero(votes < 0)]
-                if file[0] == file[-1]
-                else np.bincount(file.to_numpy() - file[0], votes)
-            )
-            for index, count in enumerate(tally, file[0]):
-                self.votes[index] += int(count)
-        return parsed
+    def _take_mark(self, parsed: pl.DataFrame) -> pl.Series:
+        """Give the units of parsed amounts under the outline's mark."""
+        if "comma_units" not in parsed.columns:
+            return parsed["units"]
+        self.is_ambiguous = True
+        return parsed["comma_units"].fill_null(parsed["units"]) if self._mark == Mark.COMMA else parsed["units"]
 
-    def _add_amounts(self, frame: pl.DataFrame, known: Parsed) -> pl.DataFrame:
-        """Add each amount column in units, and the line's `credit` and `debit` as they are written."""
-        signs, options = self._signs, self._signs.options
+    def _read_amounts(self, frame: pl.DataFrame, known: Parsed) -> list[pl.Series]:
+        """Give each amount column in units, and each line's `credit` and `debit` as they are written."""
+        signs, options, starts = self._signs, self._signs.options, _find_starts(frame["file"])
         parsed = {}
         for n in signs.amounts:
             if (key := (signs.names[n], self._decimals)) not in known:
                 known[key] = parse_amounts(frame[str(n)], self._decimals)
-            parsed[n] = self._take_mark(known[key], frame["file"])
-        amounts = {n: each["units"].fill_null(0).alias(f"amount {n}") for n, each in parsed.items()}
+            parsed[n] = known[key]
+            points, commas = (_count(parsed[n]["mark"].eq_missing(it), starts) for it in (Mark.POINT, Mark.COMMA))
+            for file, point, comma in zip(frame["file"].gather(starts), points, commas, strict=True):
+                self.votes[file] += point - comma
+        amounts = {n: self._take_mark(each).fill_null(0).alias(f"amount {n}") for n, each in parsed.items()}
         amount, first = amounts[signs.amounts[0]], parsed[signs.amounts[0]]
         if signs.credits or signs.debits:
             credit, debit = (amounts[it[0]] if it else amount * 0 for it in (signs.credits, signs.debits))
@@ -250,15 +257,14 @@ class Outliner:
             else:
                 credit = amount.clip(0)
             debit = amount - credit
-        return frame.hstack([*amounts.values(), credit.alias("credit"), debit.alias("debit")])
+        return [*amounts.values(), credit.alias("credit"), debit.alias("debit")]
 
     def _pick_unnamed(self, frame: pl.DataFrame, rows_of_day: np.ndarray) -> pl.Series:
         """Mark the rows that start or end a file, or that add up their day. For those, fill in `rows_of_day`."""
         rows = frame["file", "credit", "debit", *map(str, self._signs.dates[:1])]
         rows = rows if frame["is_row"].all() else rows.filter(frame["is_row"])
-        index, file = frame["is_row"].arg_true().to_numpy(), rows["file"].to_numpy()
-        ends = np.flatnonzero(np.r_[file[1:] != file[:-1], True]) + 1
-        near_ends = np.r_[0, ends, (ends[:, None] - np.arange(1, LAST_LINES + 1)).ravel()]
+        index, bounds = np.flatnonzero(frame["is_row"].to_numpy()), np.r_[_find_starts(rows["file"]), rows.height]
+        near_ends = (bounds[:, None] - np.arange(LAST_LINES + 1)).ravel()
         is_picked = np.zeros(frame.height, bool)
         is_picked[index[near_ends[(near_ends >= 0) & (near_ends < len(index))]]] = True
         if rows.height and self._signs.dates:
@@ -274,13 +280,11 @@ class Outliner:
         """Find the rows that equal the sum of those above them with the same date, and count those."""
         file, day = rows["file"], rows[str(self._signs.dates[0])]
         last_file, last_day, carried_sum, carried_rows = self._last_day
-        is_first = (file.ne_missing(file.shift(fill_value=last_file)) | day.ne_missing(day.shift())).to_numpy().copy()
-        is_first[0] = (file[0], day[0]) != (last_file, last_day)
-        for index, count in file.filter(is_first).value_counts().iter_rows():
+        starts = np.union1d(_find_starts(file), _find_starts(day))[int((file[0], day[0]) == (last_file, last_day)) :]
+        for index, count in file.gather(starts).value_counts().iter_rows():
             self.outlines[index].days += count
         amount = (rows["credit"] + rows["debit"]).to_numpy()
         before = np.cumsum(amount) - amount
-        starts = np.flatnonzero(is_first)
         bases = np.r_[-carried_sum, before[starts]]
         day_sum = before - np.repeat(bases, np.diff(np.r_[0, starts, len(amount)]))
         starts = np.r_[-carried_rows, starts]
@@ -288,57 +292,48 @@ class Outliner:
         found = np.flatnonzero((day_sum == amount) & (amount != 0))
         return found, found - starts[np.searchsorted(starts, found, "right") - 1]
 
-    def _count_cells(self, frame: pl.DataFrame) -> None:
+    def _count_cells(self, frame: pl.DataFrame, file_starts: Indices) -> None:
         is_row, others = frame["is_row"], self._signs.others
-        filled = [(frame[str(n)].str.len_bytes() > 0) & is_row for n in others]
-        marks = pl.DataFrame([frame["file"], is_row, *filled])
-        for file, rows, *counts in _aggregate(marks, ["file"], [pl.exclude("file").sum()]).iter_rows():
+        filled = (_count((frame[str(n)].str.len_bytes() > 0).fill_null(False) & is_row, file_starts) for n in others)
+        files = frame["file"].gather(file_starts)
+        for file, rows, *counts in zip(files, _count(is_row, file_starts), *filled, strict=True):
             self.outlines[file].rows += rows
             for position, count in zip(others, counts, strict=True):
                 self.outlines[file].filled[position] += count
 
     def _currency(self) -> pl.Expr:
-        return (cell_at(self._signs.currencies[0]) if self._signs.currencies else pl.lit(None, pl.String)).alias(
-            "currency"
-        )
+        cell = cell_at(self._signs.currencies[0]) if self._signs.currencies else pl.lit("")
+        return cell.str.strip_chars().str.to_uppercase().fill_null("").alias("currency")
 
     def _summed(self) -> list[str]:
         return ["credit", "debit", *(f"amount {n}" for n in self._signs.amounts)]
 
-    def _make_stretches(self, frame: pl.DataFrame) -> Iterator[tuple[int, Stretch]]:
-        signs, nothing = self._signs, pl.Series(dtype=pl.Null).clear(frame.height)
-        currency, balance = (frame[str(it[0])] if it else nothing for it in (signs.currencies, signs.balances))
-        rows = frame["file", "position", "is_suspect", *self._summed()]
-        rows = rows.hstack([currency.alias("currency"), balance.alias("balance")])
-        amounts = col(self._summed()[2:])
-        largest = max(
-            rows[self._summed()[2:]]
-            .select(pl.max_horizontal(amounts.max()), least=-pl.min_horizontal(amounts.min()))
-            .row(0)
-        )
-        values = [
-            col("position").first(),
-            (col("credit").first() + col("debit").first()).alias("first_amount"),
-            col("balance").first().alias("first"),
-            col("balance").last(ignore_nulls=True).alias("last"),
-            pl.len(),
-            (col("credit", "debit") != 0).sum().name.suffix(" rows"),
-            col(self._summed()).cast(pl.Int64 if largest * rows.height < 2**63 else pl.Int128).sum(),
-        ]
-        cuts = [-1, *rows["is_suspect"].arg_true().head(_FEW_STRETCHES), rows.height]
-        if len(cuts) > _FEW_STRETCHES:
-            rows = rows.with_columns(part=col("is_suspect").cum_sum()).filter(~col("is_suspect"))
-            parts = [_aggregate(rows, ["file", "part", "currency"], values).drop("part")] if rows.height else []
-        else:  # Slices are much quicker than groups.
-            slices = (rows[start + 1 : end] for start, end in itertools.pairwise(cuts) if end > start + 1)
-            parts = [_aggregate(each, ["file", "currency"], values) for each in slices]
-        if not parts:
-            return
-        found = pl.concat(parts)
-        if self._signs.balances:
-            found = found.with_columns(self._read(found[name]).alias(name) for name in ("first", "last"))
-        for file, currency, position, amount, first, last, *sums in found.iter_rows():
-            yield file, Stretch(position, (currency or "").strip().upper(), Sums(sums), amount, first, last)
+    def _make_stretches(
+        self, frame: pl.DataFrame, suspects: Indices, file_starts: Indices
+    ) -> Iterator[tuple[int, Stretch]]:
+        """Add up the rows between the lines at `suspects`, by file and currency."""
+        signs = self._signs
+        starts = np.setdiff1d(np.r_[file_starts, suspects, suspects + 1], [frame.height])
+        is_stretch = pl.Series(~np.isin(starts, suspects))
+        rows = frame["file", "position", *self._summed(), *map(str, {*signs.currencies[:1], *signs.balances})]
+        currency = str(signs.currencies[0]) if signs.currencies else "file"
+        if not np.isin(_find_starts(rows[currency]), starts).all():  # Some stretch has several.
+            part = pl.Series("part", np.repeat(np.arange(len(starts)), np.diff(np.r_[starts, rows.height])))
+            rows = rows.hstack([part]).sort("part", currency, maintain_order=True)
+            starts = np.union1d(starts, _find_starts(rows[currency]))
+            is_stretch = is_stretch.gather(rows["part"].gather(starts))
+        amounts = [rows[name] for name in self._summed()]
+        counts = [np.diff(np.r_[starts, rows.height]).tolist(), *(_count(it != 0, starts) for it in amounts[:2])]
+        sums = zip(*counts, *(_add_up(it.to_numpy(), starts) for it in amounts), strict=True)
+        first_balance = last_balance = pl.Series(dtype=pl.Int64).clear(len(starts))
+        if signs.balances:
+            balance = rows[str(signs.balances[0])]
+            last = np.maximum.reduceat(np.arange(rows.height) * balance.is_not_null().to_numpy(), starts)
+            first_balance, last_balance = (self._read(balance.gather(it)) for it in (starts, np.maximum(last, starts)))
+        firsts = rows[starts].select("file", "position", self._currency(), col("credit") + col("debit"))
+        found = zip(firsts.iter_rows(), sums, first_balance, last_balance, strict=True)
+        for (file, position, code, amount), own, *balances in itertools.compress(found, is_stretch):
+            yield file, Stretch(position, code, Sums(own), amount, *balances)
 
     def _make_lines(self, suspects: pl.DataFrame) -> Iterator[tuple[int, Line]]:
         if suspects.is_empty():
@@ -347,7 +342,7 @@ class Outliner:
         label = pl.when(col("is_row")).then(None).otherwise(signs.label())
         is_shifted = col("unsplit").is_not_null() & signs.has_any_date()
         facts = suspects.select(
-            self._currency().str.strip_chars().str.to_uppercase().fill_null(""),
+            self._currency(),
             "rows_of_day",
             text=signs.text(),
             is_dated=signs.is_dated(),
@@ -392,10 +387,22 @@ def _split_title(text: str, separator: str) -> list[str]:
     return [part for cell in cells for part in cell.split(": ")]
 
 
-def _aggregate(frame: pl.DataFrame, keys: list[str], values: list[pl.Expr]) -> pl.DataFrame:
-    """Group rows, quickly where most keys have one value."""
-    varying = [key for key in keys if frame[key].ne_missing(frame[key][:1]).any()]
-    constant = [pl.lit(frame[key][0], frame[key].dtype).alias(key) for key in keys if key not in varying]
-    frame = frame[[name for name in frame.columns if name in varying or name not in keys]]
-    found = frame.group_by(varying).agg(values) if varying else frame.select(values)
-    return found.with_columns(constant).select(*keys, pl.exclude(keys))
+def _find_starts(values: pl.Series) -> Indices:
+    """Give the index at which each run of equal values starts."""
+    if values.dtype.is_integer() and (values.is_empty() or values.min() == values.max()):
+        return np.zeros(1, np.int64)
+    lengths = values.rle().struct.field("len").to_numpy()
+    return (np.cumsum(lengths) - lengths).astype(np.int64)
+
+
+def _count(is_so: pl.Series, starts: Indices) -> list[int]:
+    """Count the true values from each start to the next."""
+    if len(starts) == 1:
+        return [int(is_so.sum())]
+    return list(np.add.reduceat(is_so.to_numpy(), starts, dtype=np.int32).tolist())
+
+
+def _add_up(units: NDArray[np.int64], starts: Indices) -> list[int]:
+    """Add up the units from each start to the next. Sums that could outgrow 64 bits are made with Python's integers."""
+    is_safe = max(int(units.max()), -int(units.min())) * len(units) < 2**63
+    return list(np.add.reduceat(units if is_safe else units.astype(object), starts).tolist())

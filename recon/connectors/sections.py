@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import polars as pl
 
-from recon.connectors.base import Chunk, no_malformed_lines
+from recon.connectors.base import TOO_MANY_CELLS, Chunk, no_malformed_lines
 from recon.connectors.headers import find_header, fold_name, name_columns
 from recon.connectors.line_signs import BALANCE, CLOSING, LineSigns, cell_at, matches
 from recon.connectors.outline import Lines
@@ -99,8 +99,7 @@ def _align(
     """Move, mark or list each section's lines. Those that are listed stay as empty lines, so that positions hold."""
     chunk = lines.chunk
     malformed = no_malformed_lines(frame.height) if chunk.malformed_lines is None else chunk.malformed_lines
-    cells = pl.concat_str([cell_at(n).fill_null("") for n in signs.all], separator=separator)
-    frame = frame.hstack(malformed).with_columns(text=pl.coalesce("unsplit", cells.str.strip_chars_end(separator)))
+    frame = frame.hstack(malformed).with_columns(text=signs.as_written(separator))
     frame = frame.with_columns(is_gone=(pl.col("position") - lines.start).is_in(headers))
     bounds = [at for at, before in zip(starts, [None, *starts.values()], strict=False) if starts[at] != before]
     parts = []
@@ -130,7 +129,7 @@ def _move_cells(part: pl.DataFrame, cells: pl.Series, section: _Section) -> pl.D
         for n, place in enumerate(section.cells or ())
     }
     is_too_long = pl.lit(cells.list.slice(section.width).list.join("").str.strip_chars() != "")
-    reason = pl.lit(f"line has more than the {section.width} cells of the header; a quote may be missing")
+    reason = pl.lit(TOO_MANY_CELLS.format(section.width))
     return part.with_columns(**moved, value=pl.when(is_too_long).then("text"), reason=pl.when(is_too_long).then(reason))
 
 

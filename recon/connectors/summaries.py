@@ -5,6 +5,7 @@ A line is a total or a balance when the figures show that it is. The first row o
 | The line                                                        | Example                    | Is                    |
 | --------------------------------------------------------------- | -------------------------- | --------------------- |
 | has an id, or an amount that moves the running balance          | `02.03.,Total,9.00,99.00`  | a row                 |
+| has a date and adds up, but has no words of its own             | `31.03.,,100.00`           | rejected as undecided |
 | adds up rows above it, or all rows below it                     | `,Kokku,100.00`            | a total               |
 | is an earlier balance plus the rows since, or the running one   | `31.03.,Lõppsaldo,94.00`   | a balance             |
 | is labelled as one of those, and is not shaped like a payment   | `Total,,155.00`            | one to be checked     |
@@ -12,7 +13,8 @@ A line is a total or a balance when the figures show that it is. The first row o
 | has a date, or looks like a damaged payment                     | `02.03.,Rent,`             | a row                 |
 | is anything else                                                | `Printed by Ann`           | a remark              |
 
-A payment may equal the sum of others by chance. So a line with a date and no label needs more evidence: see `_weigh`.
+A payment may equal the sum of others. So a line with a date and no label is only guessed to be a total. `_weigh` gives
+the guess points against chance, and `_settle_last_lines` decides once the whole file has been seen.
 """
 
 import enum
@@ -33,7 +35,8 @@ _HEADER = re.compile(r"(?i)H|HD|HDR|HEADER|[SRF]H")  # What files of typed recor
 
 class Verdict(enum.Enum):
     ROW = enum.auto()
-    IN_DOUBT = enum.auto()
+    IN_DOUBT = enum.auto()  # It reads like a total or a balance, and does not add up.
+    UNDECIDED = enum.auto()  # It reads like a payment, and adds up.
     SKIP = enum.auto()
 
 
@@ -57,59 +60,56 @@ def find_day_totals(outline: Outline) -> set[str]:
     return {text for text, rows in hits.items() if len(rows) > max(outline.days / 2, 1) and sum(rows) > len(rows) + 1}
 
 
-def _read(file: Surroundings, fixed: Mapping[int, Verdict]) -> "Reading":
-    """Go through the file, and again where its end has shown something about the lines before."""
-    reading, may_guess = Reading(file, fixed), True
-    if reading.found_balances:
-        fixed = {**fixed, **dict.fromkeys(reading.found_balances, Verdict.SKIP)}
-        reading = Reading(file, fixed)
-    if chance := dict.fromkeys(_find_chance_sums(file, reading), Verdict.ROW):
-        fixed = {**fixed, **chance}
-        reading = Reading(file, fixed)
-    if reading.evidence:
-        verdicts, may_guess = _settle_last_lines(file, reading)
-        fixed = {**fixed, **verdicts}
-        reading = Reading(file, fixed, may_guess) if verdicts else reading
-    return Reading(file, fixed, may_guess, reading.tally) if reading.has_totals_on_top else reading
+def _read(file: Surroundings, fixed: dict[int, Verdict]) -> "Reading":
+    """Go through the file, and again each time that its end has shown something about the lines before."""
+    reading = Reading(file, fixed)
+    for review in (_find_balances, _find_chance_sums, _find_chance_sums, _settle_last_lines):
+        if verdicts := review(file, reading):
+            reading = Reading(file, fixed := fixed | verdicts)
+    return Reading(file, fixed, reading.tally) if reading.has_totals_on_top else reading
 
 
-def _find_chance_sums(file: Surroundings, reading: "Reading") -> set[int]:
+def _find_balances(file: Surroundings, reading: "Reading") -> dict[int, Verdict]:
+    """Find the lines in doubt that a later one has shown to be balances."""
+    return dict.fromkeys(reading.found_balances, Verdict.SKIP)
+
+
+def _find_chance_sums(file: Surroundings, reading: "Reading") -> dict[int, Verdict]:
     """Find the lines without a label that add up, but stand above a complete payment, as no total does."""
-    complete = (it.position for it in reading.rows if isinstance(it, Stretch) or not file.lacks(it))
-    last_payment = max(complete, default=-1)
-    return {at for at, (_, lacks) in reading.evidence.items() if at < last_payment and lacks < 2}
+    complete = (it.position for it in reversed(reading.rows) if isinstance(it, Stretch) or not file.lacks(it))
+    last_payment = next(complete, -1)
+    return {
+        it.position: Verdict.ROW for it, _ in reading.guesses if it.position < last_payment and len(file.lacks(it)) < 2
+    }
 
 
-def _settle_last_lines(file: Surroundings, reading: "Reading") -> tuple[dict[int, Verdict], bool]:
-    """Weigh together the dated lines without a label that add up. Return the verdicts to change, and if they hold.
-
-    If they hold, their like that do not add up are in doubt.
-    """
-    verdicts = dict.fromkeys(_find_chance_sums(file, reading), Verdict.ROW)
-    weights = {at: weight for at, (weight, _) in reading.evidence.items() if at not in verdicts}
-    if (weight := sum(weights.values())) < _MIN_EVIDENCE:
-        return verdicts | dict.fromkeys(
-            weights, Verdict.IN_DOUBT if weight == _MIN_EVIDENCE - 1 else Verdict.ROW
-        ), False
-    first, texts = min(weights), {it.text for it in file.lines if it.position in weights}
-    near = (it for it in file.lines if it.position in reading.unexplained and it.position > first - LAST_LINES)
-    alike = (it for it in near if file.lacks(it) and (it.text in texts or it.position > first))
-    return verdicts | {it.position: Verdict.IN_DOUBT for it in alike}, True
+def _settle_last_lines(file: Surroundings, reading: "Reading") -> dict[int, Verdict]:
+    """Weigh together the dated lines without a label that add up. If they hold, their like that do not are in doubt."""
+    if not reading.guesses:
+        return {}
+    lines, weight = [line for line, _ in reading.guesses], sum(points for _, points in reading.guesses)
+    payments = [it for it in file.lines if reads_as_payment(it) and it.position not in reading.fixed]
+    if weight < _MIN_EVIDENCE or not reading.has_more_than_a_sum():
+        verdict = Verdict.UNDECIDED if weight >= _MIN_EVIDENCE - 1 else Verdict.ROW
+        return {it.position: verdict if it in lines else Verdict.ROW for it in payments}
+    first, texts = lines[0].position, {it.text for it in lines}
+    near = (it for it in payments if it.position in reading.unexplained and it.position > first - LAST_LINES)
+    return {
+        it.position: Verdict.IN_DOUBT for it in near if file.lacks(it) and (it.text in texts or it.position > first)
+    }
 
 
 class Reading:
     """One pass through a file's outline, from the top."""
 
-    def __init__(
-        self, file: Surroundings, fixed: Mapping[int, Verdict], may_guess: bool = True, whole: Tally | None = None
-    ) -> None:
+    def __init__(self, file: Surroundings, fixed: Mapping[int, Verdict], whole: Tally | None = None) -> None:
         """`fixed` are verdicts already reached. `whole` is an earlier pass's tally, for totals above the rows."""
-        self._file, self._signs, self._whole, self._may_guess = file, file.signs, whole, may_guess
+        self._file, self._signs, self.fixed, self._whole = file, file.signs, fixed, whole
         self.tally = Tally(file.whole, file.signs.knows_signs)
         self.verdicts: dict[int, Verdict] = {}
         self.figures: list[Figure] = []
         self.rows: list[Line | Stretch] = []
-        self.evidence: dict[int, tuple[int, int]] = {}  # For dated lines without a label: points, and cells lacked.
+        self.guesses: list[tuple[Line, int]] = []  # Dated lines without a label that add up, with their points.
         self.unexplained: set[int] = set()
         self.found_balances: set[int] = set()  # Lines in doubt that a later one has shown to be balances.
         self.has_totals_on_top = False
@@ -126,11 +126,15 @@ class Reading:
             verdict = self.verdicts[entry.position] = fixed.get(entry.position) or self._judge(entry)
             if verdict == Verdict.ROW:
                 self._add_rows(entry, file.balance_of(entry))
-            elif verdict == Verdict.IN_DOUBT:
+            elif verdict != Verdict.SKIP:
                 self.tally.add_row_in_doubt()
                 if not entry.is_dated:
                     self._candidates.append(Balance(entry, self._file.amount(entry), dict(self.tally.sums)))
-        if not self._balances and (pair := self.tally.find_ends(self._candidates[:_MAX_CANDIDATES])):
+        if (
+            self._candidates
+            and not self._balances
+            and (pair := self.tally.find_ends(self._candidates[:_MAX_CANDIDATES]))
+        ):
             self._balances = list(pair)
             self.found_balances = {it.line.position for it in pair if self.verdicts[it.line.position] != Verdict.SKIP}
         self.figures += self.tally.pair_balances(self._balances)
@@ -159,6 +163,21 @@ class Reading:
                 return Verdict.IN_DOUBT
         return Verdict.ROW
 
+    def has_more_than_a_sum(self) -> bool:
+        """Whether anything but one sum shows that the guesses are no payments.
+
+        A payment may pass on all that came in before it, however odd the figure. So there must be words that the rows
+        above do not have, a second figure that adds up, or a running balance that stands still.
+        """
+        line, file = self.guesses[0][0], self._file
+        payments = (it for it in self.rows[-LAST_LINES:] if isinstance(it, Line) and file.amount(it))
+        above = {word for it in payments for word in it.text.split()}
+        has_own_words = line.text and (file.twin_of(line) or not above.issuperset(line.text.split()))
+        figures = sum(it.position == line.position and it.stated != 0 for it in self.figures)
+        is_balance = any(it.line is line for it in self._balances)
+        stands_still = line.currency in self._running and file.balance_of(line) == self._running[line.currency]
+        return bool(has_own_words) or len(self.guesses) > 1 or figures > 1 or is_balance or stands_still
+
     def _add_rows(self, entry: Line | Stretch, balance: int | None) -> None:
         self.tally.add(entry.currency, entry.sums)
         self.rows.append(entry)
@@ -185,15 +204,14 @@ class Reading:
 
     def _judge_unlabelled_payment(self, line: Line) -> Verdict:
         """Such a line is a row, unless it is among the file's last and the figures show otherwise."""
-        if self._may_guess and self._file.is_last(line) and self._file.amount(line) and not self._has_own_balance(line):
-            lacks = len(self._file.lacks(line))
+        if self._file.is_last(line) and self._file.amount(line) and not self._has_own_balance(line):
             rows = self._prove_balance(line) or self._prove_total(line)
             if rows:
                 has_twin = any(are_akin(line, it.line) for it in self._balances[:1]) or self._file.twin_of(line)
-                self.evidence[line.position] = self._weigh(line, rows, bonus=2 * bool(has_twin)), lacks
+                self.guesses.append((line, self._weigh(line, rows, bonus=2 * bool(has_twin))))
                 self.proofs += 1
                 return Verdict.SKIP
-            if (twin := self._file.twin_of(line)) and twin.position in self.evidence:
+            if (twin := self._file.twin_of(line)) and any(twin is it for it, _ in self.guesses):
                 return Verdict.IN_DOUBT
         self.unexplained.add(line.position)
         return Verdict.ROW
@@ -219,11 +237,10 @@ class Reading:
     # Arithmetic.
 
     def _moves_balance(self, line: Line) -> bool:
-        own, amount = self._file.balance_of(line), abs(self._file.amount(line))
+        if (own := self._file.balance_of(line)) is None or not (amount := abs(self._file.amount(line))):
+            return False
         above = self._running.get(line.currency)
         below = self._file.balance_of(self._file.next_payment[line.position])
-        if own is None or not amount:
-            return False
         moves_down = below is not None and abs(own - below) == amount and (own != above or not line.label)
         return moves_down or (above is not None and abs(own - above) == amount)
 
@@ -332,13 +349,13 @@ class Reading:
                 return False
         elif line.is_priced and line.label and not (line.is_whole_label or lacks):
             return False
-        tally, money = self._tally_for(line), self._file.money(line)
+        money = self._file.money(line)
         if is_balance:
             own = self._file.amount(line) if self._file.own_figures(line) else self._file.balance_of(line)
             if (own is not None or len(money) == 1) and not says(line, AVAILABLE):
                 self._note_balance(line, next(iter(money.values())) if own is None else own)
         elif line.is_whole_label or line.is_priced or not line.label:
-            self._note_totals(line, tally, None)
+            self._note_totals(line, self._tally_for(line), None)
         return True
 
     def _note_totals(self, line: Line, tally: Tally, proof: Match | None) -> None:

@@ -20,7 +20,7 @@ class Surroundings:
 
     def __init__(self, outline: Outline, signs: LineSigns, day_totals: Collection[str]) -> None:
         self.outline, self.signs = outline, signs
-        self.entries = [_label_as_total(it) if _is_among(it, day_totals) else it for it in outline.entries]
+        self.entries = [_label_day_total(it, day_totals) for it in outline.entries]
         self.lines = [it for it in self.entries if isinstance(it, Line)]
         self.usual_cells = [n for n, count in outline.filled.items() if count and 2 * count >= outline.rows]
         self.labels = Counter(line.label for line in self.lines)
@@ -115,10 +115,7 @@ def are_akin(one: Line, other: Line) -> bool:
     return ours != theirs and len(ours) > 4 and (ours[:4] == theirs[:4] or ours[-4:] == theirs[-4:])
 
 
-def _is_among(entry: Line | Stretch, texts: Collection[str]) -> bool:
-    return isinstance(entry, Line) and reads_as_payment(entry) and entry.text in texts
-
-
-def _label_as_total(entry: Line | Stretch) -> Line:
-    assert isinstance(entry, Line)
-    return dataclasses.replace(entry, label=DAY_TOTAL, is_whole_label=True, is_firm_label=True)
+def _label_day_total(entry: Line | Stretch, texts: Collection[str]) -> Line | Stretch:
+    if isinstance(entry, Line) and entry.text in texts and reads_as_payment(entry):
+        return dataclasses.replace(entry, label=DAY_TOTAL, is_whole_label=True, is_firm_label=True)
+    return entry

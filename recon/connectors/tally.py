@@ -1,5 +1,6 @@
 """The arithmetic of a file's totals and balances: what the rows above a line add up to, and what it states of them."""
 
+import functools
 import itertools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -69,7 +70,7 @@ class Tally:
         return int(self.sums[""].rows)
 
     def add(self, currency: str, sums: Sums) -> None:
-        for key in {"", currency}:
+        for key in ("", currency) if currency else ("",):
             self.sums[key] = self.sums.get(key, self._nothing).plus(sums)
 
     def add_row_in_doubt(self) -> None:
@@ -98,7 +99,8 @@ class Tally:
         """Return the currency of the rows that a line names in any cell, or else "" for all of them."""
         if line.currency in self.sums and line.currency:
             return line.currency
-        return next((word for word in re.findall("[A-Z]{3}", " ".join(line.cells)) if word in self.sums), "")
+        words = re.findall("[A-Z]{3}", " ".join(line.cells)) if len(self.sums) > 1 else ()
+        return next((word for word in words if word in self.sums), "")
 
     def list_matches(self, line: Line) -> Iterator[Match]:
         """List what a total here could be of: the nearest section first, and the line's currency before all."""
@@ -196,4 +198,9 @@ class Tally:
 
 def says(line: Line, words: str) -> bool:
     """Whether the line's label has one of the words."""
-    return line.label is not None and re.search(words, line.label, re.IGNORECASE) is not None
+    return line.label is not None and _has_word(line.label, words)
+
+
+@functools.lru_cache(4096)
+def _has_word(label: str, words: str) -> bool:
+    return re.search(words, label, re.IGNORECASE) is not None

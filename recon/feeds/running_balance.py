@@ -131,18 +131,12 @@ class _Chain:
 
     def _add_unbroken(self, rows: _Rows, number_lines: Callable[[], Numbers]) -> bool:
         """Take the short way through many rows that all have a balance, if one reading holds for all of them."""
-        rise = np.diff(rows.balance)
-        for reading in _READINGS:
-            flow, sign = (
-                (rows.amount[:-1], -reading.sign) if reading.is_newest_first else (rows.amount[1:], reading.sign)
-            )
-            if np.array_equal(rise[:9] * sign, flow[:9]) and np.array_equal(rise if sign > 0 else -rise, flow):
-                break
-        else:
+        if (reading := _find_unbroken_reading(rows)) is None:
             return False
+        links, moving = len(rows.amount) - 1, int(np.count_nonzero(rows.balance[1:] != rows.balance[:-1]))
         self.add(_take(rows, slice(1)), lambda: number_lines()[:1])
-        self._links, self._moving = self._links + len(rise), self._moving + int(np.count_nonzero(rise))
-        self._holding[_READINGS.index(reading)] += len(rise)
+        self._links, self._moving = self._links + links, self._moving + moving
+        self._holding[_READINGS.index(reading)] += links
         self._totals += rows.amount[1:].sum()
         totals = [np.array([it]) for total in self._totals for it in (total - rows.amount[-1], total)]
         self._last = [rows.balance[-1:].copy(), rows.day[-1:].copy(), *totals[: len(self._last) - 2]]
@@ -172,7 +166,7 @@ class _Chain:
         self._links += len(rise)
         self._holding = [sum(pair) for pair in zip(self._holding, counts, strict=True)]
         # Numbering lines takes time, so it is not done for readings that are plainly wrong.
-        is_settled = max(counts) == len(rise) and len(rise) > tuning.UNBROKEN_FROM_LINKS
+        is_settled = (max(counts) if len(rise) > tuning.UNBROKEN_FROM_LINKS else min(counts)) == len(rise)
         lines = np.zeros(len(balance), np.int64) if is_settled else number_lines()
         for number, reading in enumerate(_READINGS):
             if counts[number] < len(rise) and broken[number] < MAX_BREAKS:
@@ -209,6 +203,27 @@ class _Chain:
         return Course(
             self.account, *counts, breaks[::-1] if is_newest_first else breaks, sign, opening, closing, *self._days
         )
+
+
+def _find_unbroken_reading(rows: _Rows) -> _Reading | None:
+    """Find a reading under which all links hold, among rows that all have a balance. The days settle a tie."""
+    rise, seems_newest_first = rows.balance[1:] - rows.balance[:-1], rows.day[0] > rows.day[-1]
+    for reading in sorted(_READINGS, key=lambda it: it.is_newest_first != bool(seems_newest_first)):
+        flow, sign = (rows.amount[:-1], -reading.sign) if reading.is_newest_first else (rows.amount[1:], reading.sign)
+        if int(rise[0]) * sign == flow[0] and ((rise if sign > 0 else -rise) == flow).all():
+            return reading
+    return None
+
+
+def _follow_unbroken(account: tuple[Any, ...], rows: _Rows) -> Course | None:
+    """Follow a whole file at once, if it has a day and a balance on every line and no break. Most files do."""
+    links, days = len(rows.amount) - 1, (int(rows.day.min()), int(rows.day.max()))
+    if not (links and days[0] > NO_DAY and rows.has_balance.all() and (reading := _find_unbroken_reading(rows))):
+        return None
+    first, last = (-1, 0) if reading.is_newest_first else (0, -1)
+    opening = int(rows.balance[first]) - reading.sign * int(rows.amount[first])
+    moving = int(np.count_nonzero(rows.balance[1:] != rows.balance[:-1]))
+    return Course(account, links, links, moving, [], reading.sign, opening, int(rows.balance[last]), *days)
 
 
 def _reorder(course: Course) -> Course | None:
@@ -290,26 +305,30 @@ class RunningBalances:
         for chain in (self._whole, *(self._accounts or {}).values()):
             if chain is not None:
                 chain.let_go()
-        amount, has_balance = rows["amount"].fill_null(0).to_numpy(), rows["balance"].is_not_null().to_numpy()
+        amount, has_balance = _to_array(rows["amount"], 0), rows["balance"].is_not_null().to_numpy()
         has_filter = "is_filtered" in rows.columns
         is_filtered = rows["is_filtered"].to_numpy() if has_filter else np.zeros(rows.height, bool)
         arrays = _Rows(
             amount,
             np.where(is_filtered & ~has_balance, 0, amount) if has_filter else amount,
-            rows["balance"].fill_null(0).to_numpy(),
+            _to_array(rows["balance"], 0),
             has_balance,
-            rows["date"].to_physical().fill_null(NO_DAY).to_numpy(),
+            _to_array(rows["date"].to_physical(), NO_DAY),
             is_filtered,
         )
         lines = _LineNumbers(chunk)
         one_account = accounts[:1] if all(it.eq_missing(it[:1]).all() for it in accounts) else None
+        account = one_account.row(0) if one_account is not None and one_account.height else ()
         for name, start, end in list_files(chunk):
+            at = slice(start, end)
             if name != self._file:
                 self._settle()
                 self._file = name
-            self._add_rows(
-                arrays, slice(start, end), accounts[start:end] if one_account is None else one_account, lines
-            )
+                is_whole = end < rows.height and one_account is not None
+                if is_whole and (course := _follow_unbroken(account, _take(arrays, at))):
+                    self._settled[name] = [course]
+                    continue
+            self._add_rows(arrays, at, accounts[at] if one_account is None else one_account, lines)
 
     def finish(self) -> dict[str, list[Course]]:
         """Return the courses of each file that has balances."""
@@ -360,6 +379,10 @@ class RunningBalances:
         if are_amounts_due(rows.amount, rows.balance):
             return [course._replace(moving=0)]
         return _split_accounts(course, rows.balance, rows.day)
+
+
+def _to_array(values: pl.Series, null: int) -> NDArray[Any]:
+    return (values.fill_null(null) if values.has_nulls() else values).to_numpy()
 
 
 def are_amounts_due(amount: Numbers, balance: Numbers) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from recon.connectors.base import IN_DOUBT, Chunk
+from recon.connectors.base import IN_DOUBT, UNDECIDED, Chunk
 from recon.feeds.cells import NumberAndDateFormat, ParsedCells
 from recon.feeds.feed import Feed
 from recon.feeds.fields import DIRECTION, FILTER, Field
@@ -111,7 +111,8 @@ def _split_rows(
     if chunk.malformed_lines is not None:
         is_out = chunk.malformed_lines["reason"].is_not_null()
         if feed.filter is not None:  # A line that may be a total has its cells in place, so the filter can judge it.
-            is_out &= chunk.malformed_lines["reason"].ne_missing(IN_DOUBT) | chunk.rows[FILTER].fill_null(False)
+            may_be_total = chunk.malformed_lines["reason"].is_in([IN_DOUBT, UNDECIDED]).fill_null(False)
+            is_out &= ~may_be_total | chunk.rows[FILTER].fill_null(False)
         column = pl.lit(fields[feed.amount_fields[0]].column).alias("column")
         rejected.append(rows.filter(is_out).hstack(chunk.malformed_lines.filter(is_out).select(column, pl.all())))
     if feed.filter is not None:

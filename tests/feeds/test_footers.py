@@ -22,7 +22,6 @@ def with_line(file, table, line, at):
         (FULL, "Total,4,100.00,EUR"),
         (FULL, "TOTAL EUR,,77.00,EUR,2026-03-31"),
         (FULL, ",,100.00"),
-        (FULL, ",,100.00,EUR,2026-03-31"),
         (FULL, ",,100.00,,,Jumlah"),
         (FULL, "Baki,,100.00,EUR"),
         (FULL, ",,555.00,EUR,2026-03-31,Closing balance"),
@@ -49,7 +48,6 @@ def with_line(file, table, line, at):
         (PLAIN, "Printed,2026-03-31"),
         (PLAIN, "*** End of statement ***"),
         (BARE, "Total,100.00"),
-        (BARE, ",100.00,2026-03-09"),
         (BARE, "Total (1250 rows),77.00"),
         (BARE, "Saldo 20260331,77.00"),
         (BARE, "Jumlah,100.00"),
@@ -143,6 +141,28 @@ def test_payments_that_only_sound_like_totals(file, table, line, at):
 )
 def test_a_line_that_could_be_either_is_rejected(file, table, line, at):
     assert "reads like a total" in with_line(file, table, line, at).rejected["reason"].item()
+
+
+@pytest.mark.parametrize(
+    "table, line",
+    [
+        (FULL, ",,100.00,EUR,2026-03-31"),
+        (BARE, ",100.00,2026-03-09"),
+        (PLAIN, "09.03.2026,,100.00,"),
+        (PLAIN, "09.03.2026,Shop 5,100.00,"),
+    ],
+)
+def test_a_dated_line_that_only_adds_up_is_rejected(file, thresholds, table, line):
+    reading = with_line(file, table, line, 5)
+    assert (amounts(reading), skipped(reading)) == ([*AMOUNTS, None], {})
+    assert "whether it is a total or a payment" in reading.rejected["reason"].item()
+
+
+@pytest.mark.parametrize("line", ["2026-03-31,,6.25,7.50,", "2026-03-31,,,1.25,101.25"])
+def test_a_second_figure_shows_that_a_line_without_text_is_a_total(file, line):
+    rows = ["2026-03-02,Ann,5.10,,94.90", "2026-03-03,Bob,,7.50,102.40", "2026-03-04,Cy,1.15,,101.25"]
+    reading = read(file("date,text,out,in,balance", *rows, line), debit="out", credit="in", reference=None)
+    assert (amounts(reading), skipped(reading)) == (["-5.1", "7.5", "-1.15"], {5: line})
 
 
 @pytest.mark.parametrize("text", ["B", "KFC", "Total Wine"])
