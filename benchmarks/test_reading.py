@@ -9,6 +9,8 @@ import pytest
 from benchmarks.workloads import books
 from recon.feeds.feed import Feed
 from recon.feeds.reader import Reader
+from recon.results.continuity import check_continuity
+from recon.schema import balance_columns
 
 ROWS = 5_000_000
 FILES = 2_000
@@ -90,3 +92,19 @@ def test_controls_add_at_most_a_tenth(bank, tmp_path, states):
         assert Reader(Feed(plain, balance=None), "target", 4, {}).read_all().controls is None
 
     assert ratio(states, checked, unchecked, beside="reading unchecked") <= 1.1
+
+
+def test_continuity_of_ten_years():
+    """Fifty accounts have a statement each day, and a store checks them all twice a night."""
+    index = pl.int_range(50 * 3650)
+    day, columns = index // 50, balance_columns(4, [])
+    figures = {"account": index % 50, "number": day + 1, "line": index % 50 + 1, "opening": day, "closing": day + 1}
+    days = dict.fromkeys(("first_day", "last_day"), (day + 17_000).cast(pl.Date))
+    balances = pl.select(origin=day, currency=pl.lit("EUR"), basis=pl.lit("statement"), **figures, **days)
+    balances = balances.select(*columns).cast(columns)
+    start = time.perf_counter()
+    controls = check_continuity(balances, 4)
+    seconds = time.perf_counter() - start
+    print(f"\ncontinuity of {balances.height:,} statements: {seconds:.3f} s")
+    assert controls["holds"].sum() == 2 * 50 * 3649
+    assert seconds <= 0.5

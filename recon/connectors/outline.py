@@ -84,6 +84,7 @@ class Stretch(NamedTuple):
     currency: str
     sums: Sums
     first_amount: int
+    text: str  # That of its first row.
     first_balance: int | None
     last_balance: int | None
 
@@ -330,10 +331,11 @@ class Outliner:
             balance = rows[str(signs.balances[0])]
             last = np.maximum.reduceat(np.arange(rows.height) * balance.is_not_null().to_numpy(), starts)
             first_balance, last_balance = (self._read(balance.gather(it)) for it in (starts, np.maximum(last, starts)))
-        firsts = rows[starts].select("file", "position", self._currency(), col("credit") + col("debit"))
+        firsts = frame[frame["position"].search_sorted(rows["position"].gather(starts))]
+        firsts = firsts.select("file", "position", self._currency(), col("credit") + col("debit"), text=signs.text())
         found = zip(firsts.iter_rows(), sums, first_balance, last_balance, strict=True)
-        for (file, position, code, amount), own, *balances in itertools.compress(found, is_stretch):
-            yield file, Stretch(position, code, Sums(own), amount, *balances)
+        for (file, position, code, amount, text), own, *balances in itertools.compress(found, is_stretch):
+            yield file, Stretch(position, code, Sums(own), amount, text, *balances)
 
     def _make_lines(self, suspects: pl.DataFrame) -> Iterator[tuple[int, Line]]:
         if suspects.is_empty():

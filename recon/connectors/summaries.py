@@ -63,6 +63,7 @@ def find_day_totals(outline: Outline) -> set[str]:
 def _read(file: Surroundings, fixed: dict[int, Verdict]) -> "Reading":
     """Go through the file, and again each time that its end has shown something about the lines before."""
     reading = Reading(file, fixed)
+    # A chance sum that becomes a row changes the sums below it, so those are looked for twice.
     for review in (_find_balances, _find_chance_sums, _find_chance_sums, _settle_last_lines):
         if verdicts := review(file, reading):
             reading = Reading(file, fixed := fixed | verdicts)
@@ -176,7 +177,8 @@ class Reading:
         figures = sum(it.position == line.position and it.stated != 0 for it in self.figures)
         is_balance = any(it.line is line for it in self._balances)
         stands_still = line.currency in self._running and file.balance_of(line) == self._running[line.currency]
-        return bool(has_own_words) or len(self.guesses) > 1 or figures > 1 or is_balance or stands_still
+        sums = len({file.amount(it) for it, _ in self.guesses})
+        return bool(has_own_words) or max(sums, figures) > 1 or is_balance or stands_still
 
     def _add_rows(self, entry: Line | Stretch, balance: int | None) -> None:
         self.tally.add(entry.currency, entry.sums)

@@ -20,7 +20,7 @@ class Surroundings:
 
     def __init__(self, outline: Outline, signs: LineSigns, day_totals: Collection[str]) -> None:
         self.outline, self.signs = outline, signs
-        self.entries = [_label_day_total(it, day_totals) for it in outline.entries]
+        self.entries = _drop_common_words([_label_day_total(it, day_totals) for it in outline.entries])
         self.lines = [it for it in self.entries if isinstance(it, Line)]
         self.usual_cells = [n for n, count in outline.filled.items() if count and 2 * count >= outline.rows]
         self.labels = Counter(line.label for line in self.lines)
@@ -113,6 +113,21 @@ def are_akin(one: Line, other: Line) -> bool:
     """Whether two texts differ but start or end alike, as those of an opening and a closing balance do."""
     ours, theirs = one.text.encode(), other.text.encode()
     return ours != theirs and len(ours) > 4 and (ours[:4] == theirs[:4] or ours[-4:] == theirs[-4:])
+
+
+def _drop_common_words(entries: list[Line | Stretch]) -> list[Line | Stretch]:
+    """Leave out the words that all payments have, such as the account's name. They tell no line from another."""
+    payments = [it for it in entries if isinstance(it, Stretch) or reads_as_payment(it)]
+    common = set(payments[0].text.split()) if len(payments) > 1 else set()
+    for it in payments:
+        if not (common := common.intersection(it.text.split())):
+            return entries
+    return [
+        dataclasses.replace(it, text=" ".join(word for word in it.text.split() if word not in common))
+        if isinstance(it, Line) and reads_as_payment(it)
+        else it
+        for it in entries
+    ]
 
 
 def _label_day_total(entry: Line | Stretch, texts: Collection[str]) -> Line | Stretch:

@@ -74,7 +74,7 @@ class Controller:
         if self._needs_sums or (self._is_table and not self._is_whole):  # A table's balances may come at its end.
             self._ranges.add(chunk, rows)
         if balance is not None:
-            figures = rows.select("amount", "date", balance=balance)
+            figures = rows["amount", "date"].hstack([balance.alias("balance")])
             if FILTER in chunk.rows.columns:
                 figures = figures.with_columns(is_filtered=~chunk.rows[FILTER].fill_null(False))
             account = chunk.rows.get_column(ACCOUNT, default=pl.Series(ACCOUNT).clear(rows.height))

@@ -317,7 +317,7 @@ class RunningBalances:
             is_filtered,
         )
         lines = _LineNumbers(chunk)
-        one_account = accounts[:1] if all(it.eq_missing(it[:1]).all() for it in accounts) else None
+        one_account = accounts[:1] if all(map(_is_constant, accounts)) else None
         account = one_account.row(0) if one_account is not None and one_account.height else ()
         for name, start, end in list_files(chunk):
             at = slice(start, end)
@@ -379,6 +379,10 @@ class RunningBalances:
         if are_amounts_due(rows.amount, rows.balance):
             return [course._replace(moving=0)]
         return _split_accounts(course, rows.balance, rows.day)
+
+
+def _is_constant(values: pl.Series) -> bool:
+    return values.null_count() == len(values) or bool(values.eq_missing(values[:1]).all())
 
 
 def _to_array(values: pl.Series, null: int) -> NDArray[Any]:

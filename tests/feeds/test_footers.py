@@ -158,6 +158,13 @@ def test_a_dated_line_that_only_adds_up_is_rejected(file, thresholds, table, lin
     assert "whether it is a total or a payment" in reading.rejected["reason"].item()
 
 
+@pytest.mark.parametrize("names", [("Ann", "Bob", "Cy"), ("A1", "A2", "A3")])
+def test_words_that_all_lines_have_show_no_total_or_balance(file, thresholds, names):
+    rows = zip((*names, ""), ("12.34", "56.78", "9.10", "78.22"), strict=True)
+    reading = read(file("date,reference,amount,account", *(f"2026-03-02,{it},{amount},Main" for it, amount in rows)))
+    assert (amounts(reading), skipped(reading)) == (["12.34", "56.78", "9.1", None], {})
+
+
 @pytest.mark.parametrize("line", ["2026-03-31,,6.25,7.50,", "2026-03-31,,,1.25,101.25"])
 def test_a_second_figure_shows_that_a_line_without_text_is_a_total(file, line):
     rows = ["2026-03-02,Ann,5.10,,94.90", "2026-03-03,Bob,,7.50,102.40", "2026-03-04,Cy,1.15,,101.25"]
