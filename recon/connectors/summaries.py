@@ -278,7 +278,7 @@ class Reading:
         if not self._is_beyond_chance(line, rows + 2 * (len(matches) - 1)):
             return 0
         self._note_totals(line, tally, matches[0])
-        return rows
+        return sum(match.rows for match in matches)
 
     def _is_beyond_chance(self, line: Line, rows: int) -> bool:
         """Whether a line that adds up so many rows is a total. One that reads as a payment is weighed later."""

@@ -169,7 +169,7 @@ def test_words_that_all_lines_have_show_no_total_or_balance(file, thresholds, na
 def test_a_second_figure_shows_that_a_line_without_text_is_a_total(file, line):
     rows = ["2026-03-02,Ann,5.10,,94.90", "2026-03-03,Bob,,7.50,102.40", "2026-03-04,Cy,1.15,,101.25"]
     reading = read(file("date,text,out,in,balance", *rows, line), debit="out", credit="in", reference=None)
-    assert (amounts(reading), skipped(reading)) == (["-5.1", "7.5", "-1.15"], {5: line})
+    assert (amounts(reading), skipped(reading)) == (["-5.1", "7.5", "-1.15"], {5: line.rstrip(",")})
 
 
 @pytest.mark.parametrize("text", ["B", "KFC", "Total Wine"])
