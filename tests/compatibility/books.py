@@ -14,6 +14,7 @@ import recon
 
 HEADER = "id,account,reference,amount,currency,date,description,edited"
 STORE_TABLES = ("matches", "exceptions", "rejected", "history", "summary", "decisions", "runs")
+LATER_TABLES = (*STORE_TABLES, "changes", "cases", "controls")
 
 JOB = """
 by = ["account"]
@@ -117,15 +118,15 @@ def deliver(folder, day, ledger, bank):
         (folder / name / f"{day}.csv").write_text("\n".join([HEADER, *lines, ""]))
 
 
-def rows_of(store):
+def rows_of(store, names=STORE_TABLES):
     """Every table of a store, as plain values."""
-    tables = {name: getattr(store, name).collect() for name in STORE_TABLES}
+    tables = {name: getattr(store, name).collect() for name in names}
     return {name: sorted(json.loads(table.write_json()), key=json.dumps) for name, table in tables.items()}
 
 
 def assert_holds(store, expected):
     """The store has these tables, row for row. A later release may have added columns."""
-    found = rows_of(store)
+    found = rows_of(store, expected)
     for name, rows in expected.items():
         assert sorted(({it: row[it] for it in rows[0]} for row in found[name]), key=json.dumps) == rows, name
 
@@ -148,6 +149,19 @@ def write_books(folder):
     one_off_run().write_parquet(folder / "output")
 
 
+def extend_books(folder):
+    """Add to those books what format 2 can hold: a withdrawal, controls, a note on a case and a closed period."""
+    job, signed = recon.Job.load(folder / "job.toml"), {"why": "Agreed with the bank", "who": "treasury"}
+    ledger, bank = NIGHTS["2026-03-10"]
+    deliver(folder, "2026-03-10", ledger, [line for line in bank if not line.startswith("B07")])
+    deliver(folder, "2026-03-20", [], ["B20,main,INV-20,20.00,EUR,2026-03-20,Twenty,3", ",,Total,20.00,EUR,,,"])
+    job.run("2026-03-20")
+    case = job.store.exceptions.filter(id="L08").collect()["case_id"].item()
+    job.store.decide([recon.Decision(action="note", case_id=case, **signed)])
+    job.store.close(through="2026-02-28", **signed)
+    (folder / "tables.json").write_text(json.dumps(rows_of(job.store, LATER_TABLES)))
+
+
 def one_off_run():
     sides = (pl.read_csv("\n".join([HEADER, *lines]).encode(), infer_schema=False) for lines in NIGHTS["2026-03-10"])
     return recon.reconcile(*sides, by="account", rules=recon.DEFAULT_RULES[1:])
@@ -156,5 +170,6 @@ def one_off_run():
 if __name__ == "__main__":
     destination = Path(sys.argv[1])
     write_books(destination / "books")
+    extend_books(destination / "books")
     shutil.make_archive(str(destination / "books"), "zip", destination / "books")
     shutil.rmtree(destination / "books")

@@ -8,7 +8,6 @@ import pytest
 
 import recon
 from recon.cli import main
-from recon.jobs.job_file import JobOptions, read_job_file
 from tests.jobs.exports import BANKS, LEDGERS, Layout, make_books, point
 from tests.statements import writers
 
@@ -54,7 +53,7 @@ def test_two_exports_are_read_and_matched_as_under_the_right_options(ledger, ban
     layouts = LEDGERS[ledger], BANKS[bank]
     paths = [it.write(name, book) for it, name, book in zip(layouts, ("l.csv", "b.csv"), make_books(1), strict=True)]
     init(*paths)
-    job = read_job_file("recon.toml", JobOptions)
+    job = recon.Job.load("recon.toml")
     rows, matched = read_and_match(job.source, job.target, job.settings.rules)
 
     feeds = [it.make_feed(path) for it, path in zip(layouts, paths, strict=True)]
@@ -106,7 +105,7 @@ def test_the_other_file_shows_the_order_of_day_and_month():
 def test_dates_without_a_year_cross_new_year_with_the_other_file():
     ledger, bank = make_books(3, count=30, first_day=date(2025, 12, 15))
     init(LEDGERS["no year"].write("l.csv", ledger), BANKS["german"].write("b.csv", bank))
-    job = read_job_file("recon.toml", JobOptions)
+    job = recon.Job.load("recon.toml")
     rows, _ = read_and_match(job.source, job.target, [])
     assert rows.filter(side="source")["date"].to_list() == [payment.day for payment in ledger]
 
@@ -151,7 +150,7 @@ def test_a_statement_needs_no_column_named(tmp_path, write):
     (tmp_path / "statement").write_text(write([writers.Statement(payments)]))
     job = init(["Date,Ref,Debit,Credit", "2026-03-02,A1,10.00,", "2026-03-01,A2,,20.50"], "statement")
     assert job["target"] == {"path": "statement", "unsure": set()}
-    job = read_job_file("recon.toml", JobOptions)
+    job = recon.Job.load("recon.toml")
     assert read_and_match(job.source, job.target, job.settings.rules)[1] == 4
 
 

@@ -236,12 +236,12 @@ def test_a_night_of_only_refunds_is_not_read_as_payments(store):
 
 @pytest.mark.parametrize("state", ["", '[state]\npath = "state"'])
 @pytest.mark.parametrize("error", [OverflowError("date value out of range"), pl.exceptions.PanicException("index")])
-@pytest.mark.parametrize(("step", "kind"), [("diagnose", "diagnosis"), ("write_report", "report")])
+@pytest.mark.parametrize(("step", "kind"), [("steps.diagnose", "diagnosis"), ("job.write_report", "report")])
 def test_a_diagnosis_or_a_report_cannot_fail_a_run(tmp_path, store, monkeypatch, state, error, step, kind):
     def fail(*_):
         raise error
 
-    monkeypatch.setattr(f"recon.jobs.steps.{step}", fail)
+    monkeypatch.setattr(f"recon.jobs.{step}", fail)
     ledger("s1 A 10 0").write_parquet(tmp_path / "rows")
     output = '[output]\npath = "out"\nreport = "report.html"'
     (tmp_path / "job.toml").write_text(f'[source]\npath = "rows"\n[target]\npath = "rows"\n{output}\n{state}')
