@@ -185,6 +185,16 @@ class LookupKeys:
         return entries[ranges(first, np.maximum(end - first, 0))]  # A damaged block may be out of order.
 
 
+def thin_entries(entries: IndexEntries, before_place: int, keep: int) -> IndexEntries:
+    """Drop the sorted index entries that lie before a place, except for the last `keep` of each prefix."""
+    if before_place <= 0 or len(entries) <= keep:
+        return entries
+    earlier, later = entries[:-keep], entries[keep:]
+    is_wanted = np.ones(len(entries), bool)
+    is_wanted[:-keep] = ((earlier ^ later) > _PLACE) | ((earlier & _PLACE) >= before_place)
+    return entries[is_wanted]
+
+
 def split_entries(entries: IndexEntries, first_address: int) -> pl.DataFrame:
     """Return the `prefix` and the `address` of each index entry."""
     return pl.DataFrame({"prefix": entries & ~_PLACE, "address": (entries & _PLACE).view(np.int64) + first_address})

@@ -21,7 +21,7 @@ from recon.batch.arrays import Ints, Mask, release_buffers, run_starts
 from recon.parallel import cached, parallel_map
 from recon.schema import Dtypes
 from recon.store.catalogue import StoredFile
-from recon.store.index import IndexEntries, IndexFile, LookupKeys, build_index_entries, split_entries
+from recon.store.index import IndexEntries, IndexFile, LookupKeys, build_index_entries, split_entries, thin_entries
 from recon.store.ranges import Ranges
 from recon.store.schema import SINCE, UNTIL
 
@@ -159,10 +159,11 @@ class SegmentedTable:
         In a table of matches, a busy key that has a first day gives only its entries from that day on, and its newest
         few. Those among them that are older are marked `IS_BEYOND_REACH`.
         """
-        wanted, first_days = self._find_hits(keys), None
+        is_limited = keys.first_days is not None and "match_id" in self.indexed
+        wanted, first_days = self._find_hits(keys, self._find_recent_address(keys) if is_limited else 0), None
         if wanted is None:
             return self._blank(columns)
-        if keys.first_days is not None and "match_id" in self.indexed:
+        if is_limited:
             wanted, first_days = self._limit_busy_keys(wanted, keys)
         entries = self._take(wanted["address"].sort().to_numpy(), columns)
         entries = entries.join(keys.values.to_frame(), on=keys.column, how="semi", maintain_order="left")
@@ -214,8 +215,17 @@ class SegmentedTable:
     def segments_in(self, index: IndexFile) -> list[Segment]:
         return [segment for segment in self.segments if index.first <= segment.first < index.end]
 
-    def _find_hits(self, keys: LookupKeys) -> pl.DataFrame | None:
+    def _find_recent_address(self, keys: LookupKeys) -> int:
+        """Return the address before which every segment ends too early for all the keys."""
+        first_day = keys.first_day_by_prefix["first_day"].min()
+        if not isinstance(first_day, int):
+            return 0
+        return next((it.first for it in self.segments if it.bounds_of("date")[1] >= first_day), self.next_address)
+
+    def _find_hits(self, keys: LookupKeys, recent_address: int = 0) -> pl.DataFrame | None:
         """Return the `prefix` and `address` of each entry that may have a value, or None if none may.
+
+        Before `recent_address`, a busy value gives only enough of its newest entries to show that it is busy.
 
         Ids and references are often serial. Most new ones then lie beyond all that are stored, and need no search.
         """
@@ -233,7 +243,10 @@ class SegmentedTable:
             found = None
             with suppress(FileNotFoundError):  # A writer may have just merged it into another.
                 found = index.search(self.home, near)
-            return split_entries(near.find_entries(self.derive_index(index)) if found is None else found, index.first)
+            if found is None:
+                found = near.find_entries(self.derive_index(index))
+            found = thin_entries(found, recent_address - index.first, keep=MAX_ENTRIES_OF_QUIET_KEY + 1)
+            return split_entries(found, index.first)
 
         hits = parallel_map(
             search, filter(may_have_values, self.index_files_of(keys.column) if len(near.values) else ())

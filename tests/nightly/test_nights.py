@@ -1,13 +1,15 @@
 """What becomes of rows over several nights."""
 
+import random
 from decimal import Decimal
 
+import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
 import recon
-from recon.store import segments
+from recon.store import index, segments
 from tests.ledgers import exceptions, ledger, matches
 from tests.nightly.nights import counts, day, night
 from tests.random_books import crowded_books
@@ -138,6 +140,16 @@ def test_a_reference_that_recurs_for_years_is_looked_at_only_near_the_change(sto
     assert (max(seen), store.matches.collect().height) == (3 + 2 * 21, 602)
     night(store, 11, target=["late RENT 10 -600"])
     assert sorted(exceptions(store).values()) == ["duplicate_in_target"] * 2
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_thinning_an_index_keeps_the_recent_entries_and_each_keys_newest(seed):
+    rng = random.Random(seed)
+    keys = rng.choices(["RENT", "PAYROLL", "FEE"], weights=[20, 5, 1], k=rng.randrange(1, 60))
+    recent, keep = rng.randrange(-5, 65), rng.randrange(1, 8)
+    entries = index.build_index_entries(pl.Series(keys), np.arange(len(keys)))
+    kept = index.split_entries(index.thin_entries(entries, recent, keep), 0)["address"]
+    assert sorted(kept) == [n for n, key in enumerate(keys) if n >= recent or keys[n:].count(key) <= keep]
 
 
 def test_parts_of_a_payment_may_come_on_different_nights(store):
