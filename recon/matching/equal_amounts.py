@@ -31,9 +31,10 @@ class Buckets:
     size: Ints  # For each bucket, how many rows it has left.
 
     @classmethod
-    def of(cls, arrays: RowArrays, position: Ints, starts_bucket: Mask) -> "Buckets":
+    def of(cls, arrays: RowArrays, position: Ints, starts_bucket: Mask, by_id: bool = True) -> "Buckets":
         front = np.flatnonzero(starts_bucket)
-        return cls(_order_by_id(arrays, position, starts_bucket), front, np.diff(front, append=len(position)))
+        queued = _order_by_id(arrays, position, starts_bucket) if by_id else position
+        return cls(queued, front, np.diff(front, append=len(position)))
 
     def pop_pairs(self, source: Ints, target: Ints) -> tuple[Matches, Ints]:
         """Pair the rows of each source bucket with those of its target bucket, until one of the two is empty.
@@ -63,7 +64,7 @@ def _order_by_id(arrays: RowArrays, position: Ints, starts_bucket: Mask) -> Ints
     return position
 
 
-def match_nearest_first(rows: Batch, window: Window) -> Matches:
+def match_nearest_first(rows: Batch, window: Window, by_id: bool = True) -> Matches:
     """Pair rows of equal amount, serving the gaps in the order 0, +1, -1, +2, -2 and so on.
 
     The smallest gap on a timeline always lies between neighbours, since a bucket between two others is nearer to one
@@ -75,6 +76,8 @@ def match_nearest_first(rows: Batch, window: Window) -> Matches:
     | 1     | S0 S0 T1 T3 S4 T6 | +1, -1, +2              | One S0 with T1  |
     | 2     | S0 T3 S4 T6       | +3, -1, +2              | S4 with T3      |
     | 3     | S0 T6             | +6                      | None is allowed |
+
+    Ids decide which rows of a bucket are paired, but not how many. A caller that only counts can turn `by_id` off.
     """
     # Under a window such as (2, 5), a target that is too near could stand between a source and one that fits.
     # So each source is placed on the nearest day that its window allows.
@@ -85,7 +88,8 @@ def match_nearest_first(rows: Batch, window: Window) -> Matches:
     order = sort_order(rows.code, rows.currency, rows.amount, day)  # Being stable, it leaves each day's sources first.
     starts_timeline = rows.is_start | run_starts(rows.currency.take(order), rows.amount.take(order))
     day, is_target = day.take(order), rows.is_target.take(order)
-    buckets = Buckets.of(rows.arrays, rows.position.take(order), starts_timeline | run_starts(day, is_target))
+    starts_bucket = starts_timeline | run_starts(day, is_target)
+    buckets = Buckets.of(rows.arrays, rows.position.take(order), starts_bucket, by_id)
     placed_day, real_day = day.take(buckets.front), rows.day.take(order.take(buckets.front))
 
     def rank_gaps(source: Ints, target: Ints) -> Ints:

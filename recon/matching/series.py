@@ -57,7 +57,7 @@ class Series(Rule):
             return count(pairs.where(~mark_differing(rows.arrays, pairs)))
 
         # Where nearest first uses up a side, nothing can match more.
-        nearest_first = match_nearest_first(rows, self.window)
+        nearest_first = match_nearest_first(rows, self.window, by_id=bool(rows.arrays.compared))
         nearest_pairs = count(nearest_first)
         could_gain = nearest_pairs < np.minimum(rows.count(rows.is_target), rows.count(~rows.is_target))
         oldest_first = match_oldest_first(rows.where(could_gain.take(rows.code)), self.window)
