@@ -1,4 +1,4 @@
-"""What is usual for a job, as its earlier run records show it. docs/alerts.md gives these rules in words."""
+"""What is usual for a job, as its earlier run records show it. docs/reference/alerts.md gives these rules in words."""
 
 import statistics
 from collections import defaultdict

@@ -139,7 +139,7 @@ def test_the_rows_of_a_partition_arrive_when_it_is_attached(database, store):
 
 
 def test_the_documented_index_is_used(database, store):
-    [statements] = re.findall(r"```sql\n(.*?);\n```", (ROOT / "docs/nightly.md").read_text(), re.DOTALL)
+    [statements] = re.findall(r"```sql\n(.*?);\n```", (ROOT / "docs/reference/nightly.md").read_text(), re.DOTALL)
     database(
         "CREATE TABLE ledger_entries AS SELECT n AS id, n AS reference, n AS amount, current_date AS date "
         "FROM generate_series(1, 20000) n",
