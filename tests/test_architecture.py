@@ -90,6 +90,7 @@ def test_importing_loads_no_extra():
         "xlsxwriter",
         "obstore",
         "pandas",
+        "rich",
         "distributed",
         "apprise",
         "holidays",

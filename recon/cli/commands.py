@@ -9,8 +9,9 @@ from typing import Any, get_args, get_type_hints
 
 from recon.api import explain, report
 from recon.cli.flags import add_feed_flags, read_feed_options
-from recon.cli.output import EXIT_DONE, EXIT_NEEDS_ATTENTION, format_summary, show_progress
+from recon.cli.output import EXIT_DONE, EXIT_NEEDS_ATTENTION, format_summary
 from recon.cli.period_commands import add_through_flag
+from recon.cli.progress import show_progress
 from recon.cli.store_commands import add_at_flag, add_leg_flag, add_night_flags, open_results
 from recon.display import escape_controls
 from recon.engine.settings import Settings
@@ -22,6 +23,7 @@ from recon.jobs.job_file import RESOURCES_KEYS, SETTINGS_KEYS, Output, is_job_fi
 from recon.jobs.proposal.job_text import format_job_file
 from recon.jobs.proposal.propose import propose
 from recon.schema import SIDES
+from recon.stages import untimed_stage
 
 # The flags of `recon run`, by the part of a job that they set. Those for output and resources override a job file.
 _SETTINGS_FLAGS = ("rules", *SETTINGS_KEYS)
@@ -79,9 +81,9 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run_job(options: argparse.Namespace) -> int:
     """Run the job that a job file or the flags describe, and print its record or a summary of it."""
+    job = _load_job(options) if options.target is None else _build_job(options)
+    job = _override_job(job, options)
     with show_progress():
-        job = _load_job(options) if options.target is None else _build_job(options)
-        job = _override_job(job, options)
         record = job.run(options.as_of, feed_changed=options.feed_changed, rematch=options.rematch)
     print(record.to_json() if options.json else format_summary(record, job))
     return EXIT_NEEDS_ATTENTION if record.needs_attention else EXIT_DONE
@@ -141,7 +143,8 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def write_report(options: argparse.Namespace) -> int:
-    written = report(open_results(options), options.out, through=options.through)
+    with show_progress(), untimed_stage("report"):
+        written = report(open_results(options), options.out, through=options.through)
     failures = [written.proof_failure, written.control_failure]
     for line in filter(None, [*failures, *written.notes, f"The report is in {written.path}"]):
         print(escape_controls(line))

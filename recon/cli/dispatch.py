@@ -5,7 +5,7 @@ import signal
 from collections.abc import Sequence
 
 from recon.cli import commands, period_commands, store_commands
-from recon.cli.output import EXIT_FAILED, configure_streams, print_error
+from recon.cli.output import EXIT_FAILED, configure_streams, print_error, print_warnings
 from recon.errors import ReconError
 from recon.version import __version__
 
@@ -82,7 +82,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # A scheduler's stop unwinds like Ctrl-C, so that scratch files are removed.
     earlier_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return options.execute(options)
+        with print_warnings():
+            return options.execute(options)
     except (ReconError, OSError) as error:
         print_error(str(error), keep_lines=True)
     except KeyboardInterrupt:

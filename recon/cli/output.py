@@ -1,11 +1,9 @@
-"""What the commands give back: exit codes, errors, progress, and records laid out for a person to read."""
+"""What the commands give back: exit codes, errors, warnings, and records laid out for a person to read."""
 
 import io
 import logging
 import sys
 import textwrap
-import threading
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -26,9 +24,6 @@ EXIT_DONE = 0
 EXIT_FAILED = 1
 EXIT_NEEDS_ATTENTION = 3  # argparse uses 2, for wrong usage.
 
-_QUIET_FOR_S = 2.0  # A short run says nothing until it is done.
-_CHECK_EVERY_S = 1.0
-_REPEAT_AFTER_S = 10.0
 _MAX_IDS_SHOWN = 5
 
 # The counts that `recon runs` shows: each one's heading, and its field of the run record.
@@ -61,45 +56,19 @@ def print_error(message: str, keep_lines: bool = False) -> None:
 
 
 @contextmanager
-def show_progress() -> Iterator[None]:
-    """Print recon's warnings on standard error, and in a long run also the stage that is under way."""
-    progress, earlier_level = _Progress(), log.level
-    log.addHandler(progress)
-    log.setLevel(logging.INFO)
-    threading.Thread(target=progress.print_stages, daemon=True).start()
+def print_warnings() -> Iterator[None]:
+    """Print on standard error the warnings that recon logs within the block."""
+    printer = _WarningPrinter(logging.WARNING)
+    log.addHandler(printer)
     try:
         yield
     finally:
-        progress.finished.set()
-        log.removeHandler(progress)
-        log.setLevel(earlier_level)
+        log.removeHandler(printer)
 
 
-class _Progress(logging.Handler):
-    """Follows recon's log, to know which stage is under way."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.stage = "start"
-        self.finished = threading.Event()
-
+class _WarningPrinter(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.WARNING:
-            print_error(record.getMessage())
-        elif hasattr(record, "stage"):
-            self.stage = record.getMessage()
-
-    def print_stages(self) -> None:
-        """Print the stage when it has changed, and again now and then while it lasts, until the run is finished."""
-        started_at = printed_at = time.monotonic()
-        printed_stage = None
-        self.finished.wait(_QUIET_FOR_S)
-        while not self.finished.is_set():
-            now = time.monotonic()
-            if self.stage != printed_stage or now - printed_at >= _REPEAT_AFTER_S:
-                printed_stage, printed_at = self.stage, now
-                print(f"[{now - started_at:4.0f} s] {printed_stage}", file=sys.stderr, flush=True)
-            self.finished.wait(_CHECK_EVERY_S)
+        print_error(record.getMessage())
 
 
 def format_summary(record: RunRecord, job: Job | FlowJob) -> str:

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 
-from recon.cli.output import EXIT_DONE, EXIT_FAILED, format_decisions, format_runs, print_error, show_progress
+from recon.cli.output import EXIT_DONE, EXIT_FAILED, format_decisions, format_runs, print_error
+from recon.cli.progress import show_progress
 from recon.display import escape_controls, format_count, format_value
 from recon.errors import ReconError, translate_errors
 from recon.flows.store import FlowStore
@@ -103,7 +104,8 @@ def add_backup_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def back_up_store(options: argparse.Namespace) -> int:
-    copy = open_store(options.job).backup(options.folder)
+    with show_progress():
+        copy = open_store(options.job).backup(options.folder)
     print(escape_controls(f"The backup is in {copy.path}. It is as of {copy.as_of}, and has passed `recon verify`."))
     return EXIT_DONE
 
@@ -219,7 +221,8 @@ def print_runs(options: argparse.Namespace) -> int:
 def verify_store(options: argparse.Namespace) -> int:
     store = open_store(options.job)
     store = store if isinstance(store, FlowStore) else store.pinned()
-    faults = store.verify()
+    with show_progress():
+        faults = store.verify()
     for fault in faults:
         print_error(fault)
     if faults:

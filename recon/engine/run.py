@@ -34,7 +34,7 @@ from recon.engine.tables import EngineResult
 from recon.matching.rule import Matches, Rule
 from recon.parallel import parallel_map
 from recon.schema import FIELD_MISMATCH
-from recon.stages import timed_stage
+from recon.stages import count_done, timed_stage
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def match(rows: EngineInput, schema: OutputSchema, rules: Sequence[Rule] | None 
         return Matching(arrays, schema, None)
     with timed_stage("intern"):
         batch = Batch.by_key(arrays)
-    with timed_stage("match"):
+    with timed_stage("match", len(batch)):
         needed = map(operator.attrgetter, ("currency", "amount", "day"))
         parallel_map(lambda build: build(arrays), needed, rows=len(batch))
         compared = ComparedFields.of(arrays, settings.compare)
@@ -149,7 +149,9 @@ def _run_stretch(batch: Batch, steps: Sequence[_Step], are_keyed: bool) -> Batch
             if has_marked_rows:
                 unmatched = unmatched.where(unmatched.state == UNMATCHED)
             has_marked_rows = _run_step(step.view.narrow(unmatched), step, keys.arrays)
-        return keys.groups_with(keys.state < ELSEWHERE)
+        unfinished = keys.groups_with(keys.state < ELSEWHERE)
+        count_done(len(keys) - len(unfinished))
+        return unfinished
 
     # Keyed rules look at one key at a time, so slices of whole keys can run side by side.
     return Batch.concat(parallel_map(run, batch.slices() if are_keyed else [batch]))

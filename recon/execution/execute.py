@@ -74,7 +74,7 @@ def execute(plan: Plan, resources: Resources, kept: Sequence[Sequence[str]] = ((
                 reading.enter_context(reader.watch())
             strategy = choose_strategy(plan.readers, schema.settings.rules, resources, scratch, kept)
             if strategy.sizes is None:
-                with timed_stage("read"):
+                with timed_stage("read", strategy.rows):
                     feeds = parallel_map(lambda side: strategy.readers[side].read_all(kept[side]), (0, 1))
                 reading.close()
                 rows = EngineInput([feed.valid for feed in feeds], [feed.rejected for feed in feeds])
@@ -85,7 +85,7 @@ def execute(plan: Plan, resources: Resources, kept: Sequence[Sequence[str]] = ((
 
             budget = Budget.measure(resources)
             with open_workers(resources, scratch.path) as workers:
-                with timed_stage("partition"):
+                with timed_stage("partition", strategy.rows):
                     spilled = spill_feeds(strategy.readers, strategy.sizes, kept, schema, budget, workers)
                 reading.close()
                 files, totals, learnt = run_partitions(spilled, schema, budget, workers)

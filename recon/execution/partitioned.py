@@ -42,7 +42,7 @@ from recon.results.cases import case_columns, summarize_cases
 from recon.results.parquet import TABLE_KEY, write_parquet
 from recon.schema import CURRENCY, ROW_TABLES, SIDE, Dtypes, as_money
 from recon.scratch import name_new_file, save_copy, scan_own_files
-from recon.stages import timed_stage
+from recon.stages import count_done, current_stage, expect_rows, timed_stage
 
 _FILES = (*ROW_TABLES, "cases")
 
@@ -141,7 +141,7 @@ def run_partitions(
     """Run every partition. Return the files of the row tables and cases, the totals and what was learnt."""
     shared = (schema, spilled.chunk_ends, workers.folder)
     results: list[_PassResult] = []
-    with timed_stage("match"):
+    with timed_stage("match", sum(it.size.rows for it in spilled.partitions)):
         for is_large, slots in ((False, budget.worker_slots), (True, 1)):
             chosen = [it for it in spilled.partitions if (peak_bytes(it.size) > budget.max_slot) is is_large]
             results += workers.run([partial(_run_keyed_pass, partition, *shared) for partition in chosen], slots)
@@ -155,6 +155,7 @@ def run_partitions(
         tasks = []
         for name in _FILES:
             blocks = [block for result in results for block in result.tables[name]]
+            expect_rows(sum(block.size.rows for block in blocks))
             tasks.append(
                 partial(_assemble, name, blocks, spilled.chunks, schema, workers.folder, workers.executor is None)
             )
@@ -170,7 +171,9 @@ def _run_keyed_pass(partition: Partition, schema: OutputSchema, ends: ChunkEnds,
         matching, later = postpone_unfinished_keys(matching)
         for part, rows in zip(INPUT_PARTS, [*later.valid, *later.rejected], strict=True):
             postponed += write_blocks(rows, [rows.height], folder, part)
-    return _spill_results(classify(matching), ends, folder)._replace(postponed=postponed)
+    result = _spill_results(classify(matching), ends, folder)
+    count_done(partition.size.rows - sum(block.size.rows for block in postponed))
+    return result._replace(postponed=postponed)
 
 
 def _run_last_pass(postponed: Partition, schema: OutputSchema, ends: ChunkEnds, folder: Path) -> _PassResult:
@@ -252,12 +255,14 @@ def _assemble(
 
     # Fetching a chunk takes about twice as long as writing it.
     fetched = stop_if_cancelled(prefetch(fetch, chunks[0].with_blocks(blocks).by_bucket(), threads=2))
+    stage = current_stage()
 
     def in_order() -> Iterator[pl.DataFrame]:
         step = tuning.OUTPUT_ROW_GROUP_ROWS
         for parts in fetched:
             for start in range(0, len(parts[0][1]), step):
                 yield pl.DataFrame([it for frame, order in parts for it in reorder(frame, order[start : start + step])])
+            stage.count(len(parts[0][1]))
             del parts
 
     rows = pl.LazyFrame(schema=dtypes)

@@ -15,7 +15,7 @@ from recon.lazy import stream_frames
 from recon.matching.rule import Rule
 from recon.parallel import parallel_map
 from recon.scratch import ScratchFolder, save_copy
-from recon.stages import timed_stage
+from recon.stages import count_done, timed_stage
 
 _MAX_PEAK_PER_FILE_BYTE = 200  # This is ten times what compressed payments come to.
 # A query is read in longer chunks where there is more room, since they make the later steps quicker. With this much
@@ -29,6 +29,7 @@ class Strategy:
 
     readers: Sequence[Reader]
     sizes: Sequence[Size] | None  # Of each reader if the run must be partitioned, and None if it fits in memory.
+    rows: int = 0  # About how many the readers have, or 0 if they are too few to be worth counting.
 
 
 def choose_strategy(
@@ -75,6 +76,7 @@ def choose_strategy(
             held = [pl.DataFrame(schema=schema)]
             for frame in frames:
                 held.append(frame)
+                count_done(frame.height)
                 if not take_room(Size.of_frame(frame)):
                     break
             holder: Connector
@@ -90,7 +92,8 @@ def choose_strategy(
     apply = parallel_map if budget.stream_slots > 1 else map  # Polars reads ahead in each query that is running.
     with timed_stage("read"):
         sized = list(apply(lambda pair: size_up(*pair), zip(readers, kept or [()] * len(readers), strict=True)))
-    return Strategy([reader for reader, _ in sized], None if sum(peaks) < room else [size for _, size in sized])
+    sizes = [size for _, size in sized]
+    return Strategy([reader for reader, _ in sized], None if sum(peaks) < room else sizes, Size.total(sizes).rows)
 
 
 def _drain(frames: list[pl.DataFrame]) -> Iterator[pl.DataFrame]:

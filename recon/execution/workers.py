@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Executor, Future, as_completed
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -17,7 +17,7 @@ import pyarrow as pa
 from recon.errors import ReconError, first_line, require, translate_errors
 from recon.execution.budget import Resources
 from recon.parallel import start_threads
-from recon.stages import collect_stage_times, log
+from recon.stages import collect_stage_times, count_done, log, untimed_stage
 from recon.version import __version__
 
 T = TypeVar("T")
@@ -28,8 +28,6 @@ _IMPORTED_BY_PROCESS = os.getpid()
 
 # Within a task, this is an event that is set once nobody waits for the task any more.
 _given_up: ContextVar[threading.Event | None] = ContextVar("recon_given_up", default=None)
-# Tasks overlap, so their own stages would flicker in the progress display.
-log.addFilter(lambda record: not (_given_up.get() and hasattr(record, "stage")))
 
 
 @dataclass(frozen=True)
@@ -43,12 +41,15 @@ class Workers:
         """Return each task's result. `slots` is how many run at once here; an executor decides that for itself."""
         if self.executor is not None:
             with _blaming_workers():
-                return _collect(self.executor.submit(_attempt_elsewhere, it, self.folder, _versions()) for it in tasks)
+                futures = (self.executor.submit(_attempt_elsewhere, it, self.folder, _versions()) for it in tasks)
+                return [result for result, _ in _collect(futures, on_result=lambda done: count_done(done[1]))]
         # This thread only waits, so that it can take a signal at once.
         given_up = threading.Event()
         with start_threads(slots) as threads:
             try:
-                results = _collect(threads.submit(_attempt, task, self.folder, given_up) for task in tasks)
+                results = _collect(
+                    threads.submit(copy_context().run, _attempt, it, self.folder, given_up) for it in tasks
+                )
             finally:
                 given_up.set()
         pa.default_memory_pool().release_unused()
@@ -109,13 +110,13 @@ def _blaming_workers() -> Iterator[None]:
         ) from error
 
 
-def _collect(submitted: Iterable[Future[T]]) -> list[T]:
+def _collect(submitted: Iterable[Future[T]], on_result: Callable[[T], None] = lambda result: None) -> list[T]:
     """Return the results in order. The first failure cancels the rest."""
     futures: list[Future[T]] = []
     try:
         futures.extend(submitted)
         for future in as_completed(futures):
-            future.result()
+            on_result(future.result())
         return [future.result() for future in futures]
     finally:
         for future in futures:
@@ -135,7 +136,8 @@ def _attempt(task: Task[T], folder: Path, given_up: threading.Event) -> T:
         _given_up.reset(token)
 
 
-def _attempt_elsewhere(task: Task[T], folder: Path, versions: tuple[str, ...]) -> T:
+def _attempt_elsewhere(task: Task[T], folder: Path, versions: tuple[str, ...]) -> tuple[T, int]:
+    """Return the task's result and the rows that it has done, which the progress bar cannot see from afar."""
     if _versions() != versions:
         raise ReconError(
             f"A worker has {', '.join(_versions())}, but this process has {', '.join(versions)}. "
@@ -143,7 +145,8 @@ def _attempt_elsewhere(task: Task[T], folder: Path, versions: tuple[str, ...]) -
         )
     if not folder.is_dir():
         raise ReconError(f"A worker cannot see {folder}. Set temp_dir to a folder that every worker has at that path.")
-    return _attempt(task, folder, threading.Event())
+    with untimed_stage("task") as stage:
+        return _attempt(task, folder, threading.Event()), stage.rows_done
 
 
 @functools.cache

@@ -22,6 +22,7 @@ from recon.feeds.opening import list_given_balances
 from recon.feeds.validate import read_identifiers, validate_rows
 from recon.paths import Location, find_files, is_location
 from recon.schema import SKIPPED
+from recon.stages import count_done
 
 FILTERED = "the row does not pass the filter"
 
@@ -185,6 +186,7 @@ class Reader:
                 part = self._validate(cells, formats, first_row, controller)
                 part = dataclasses.replace(part, input=given[list(kept)]) if kept else part
                 first_row += given.height
+                count_done(given.height)
             assert part is not None
             controls, balances = controller.finish(self._opening_balances)
             yield dataclasses.replace(part, controls=controls, balances=balances)

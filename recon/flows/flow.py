@@ -15,6 +15,7 @@ from recon.flows.route import Route, check_leg_name
 from recon.matching.rule import Rule
 from recon.options import check_keys
 from recon.schema import SIDES, Side
+from recon.stages import label_stages
 from recon.store.joint import MAX_STORES
 
 MAX_LEGS = MAX_STORES
@@ -135,9 +136,10 @@ class Flow:
 
 @contextmanager
 def naming_leg(name: str) -> Iterator[None]:
-    """An error within the block says which leg it is about."""
+    """An error within the block says which leg it is about, and so does the progress bar."""
     try:
-        yield
+        with label_stages(name):
+            yield
     except ReconError as error:
         raise ReconError(f"Leg {name!r}: {error}") from None
 

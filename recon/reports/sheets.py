@@ -21,6 +21,7 @@ from xlsxwriter.worksheet import Worksheet
 
 from recon import tuning
 from recon.column_text import format_as_text
+from recon.stages import count_done, expect_rows
 
 # These two limits are Excel's own.
 MAX_DIGITS = 15
@@ -226,6 +227,7 @@ class SheetWriter:
         for position, width in enumerate(_measure_widths(blocks)):
             width, style = (max(width, _INPUT_WIDTH), self._formats["input"]) if position in inputs else (width, None)
             sheet.set_column_pixels(position, position, 7 * width, style)  # A digit of the default font is 7 wide.
+        expect_rows(sum(block.rows.height for block in blocks))
         row = 0
         for block in blocks:
             if block.title:
@@ -254,6 +256,7 @@ class SheetWriter:
                     elif cell is not None:
                         sheet.write_number(row, position, cell, formats[position])
                 row += 1
+            count_done(chunk.height)
 
     def _choose_number_format(self, dtype: pl.DataType, has_percentages: bool) -> object:
         if dtype.is_float():

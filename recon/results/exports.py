@@ -7,6 +7,7 @@ from functools import partial
 import polars as pl
 
 from recon.results.tables import Tables
+from recon.schema import UNMATCHED
 
 WRITTEN_TABLES = ("matches", "exceptions", "cases", "rejected", "skipped", "controls", "summary")
 
@@ -44,6 +45,7 @@ class Export:
     position: str | None = None
     find_changes: Callable[[str], Changes | None] = lambda position: None
     ages: Ages | None = None
+    rows_expected: int = 0  # For the progress bar: about how many rows `read` gives, if they may be many.
 
     @classmethod
     def from_frame(cls, name: str, rows: pl.DataFrame | pl.LazyFrame) -> "Export":
@@ -55,4 +57,13 @@ def list_whole_tables(tables: Tables, prefix: str = "") -> list[Export]:
     """Prove the tables of a one-off run, and return them with `prefix` before their names."""
     tables.prove()
     written = {name: tables.table_to_write(name) for name in WRITTEN_TABLES}
-    return [Export(prefix + name, schema, partial(tables.evaluate, rows)) for name, (rows, schema) in written.items()]
+    return [
+        Export(prefix + name, schema, partial(tables.evaluate, rows), rows_expected=estimate_rows(tables, name))
+        for name, (rows, schema) in written.items()
+    ]
+
+
+def estimate_rows(tables: Tables, name: str) -> int:
+    """Return how many rows the matches or the exceptions have, and 0 for any other table."""
+    statuses = {"matches": ["matched"], "exceptions": UNMATCHED}.get(name)
+    return tables.totals.rows(*statuses) if statuses else 0

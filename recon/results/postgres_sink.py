@@ -28,7 +28,7 @@ from recon.options import validate_options
 from recon.paths import redact_url
 from recon.results.exports import Changes, Export
 from recon.results.sql_types import convert_rows, name_sql_type
-from recon.stages import timed_stage
+from recon.stages import count_done, expect_rows, timed_stage
 
 MAX_NAME_BYTES = 63  # PostgreSQL would cut a longer name short, and two might become one.
 MAX_LOCK_WAIT_S = 60
@@ -128,6 +128,7 @@ class _Writer:
             if found is not None:
                 self._cursor.execute(f"DELETE FROM {self._quote(name)}")
                 self._alter(name, export, found, types)
+            expect_rows(export.rows_expected)
             rows = self._insert(name, schema, export.read())
         if found is None and export.key:  # Building the index now is quicker than keeping it up during the load.
             self._cursor.execute(f"ALTER TABLE {self._quote(name)} ADD PRIMARY KEY ({_list_names(export.key)})")
@@ -185,6 +186,7 @@ class _Writer:
                 table = convert_rows(rows, schema)
                 self._cursor.adbc_ingest(self._prefix + name, table, mode="append", db_schema_name=self._schema)
                 inserted += rows.height
+                count_done(rows.height)
         return inserted
 
     def _alter(self, name: str, export: Export, found: _Relation, types: Mapping[str, str]) -> None:

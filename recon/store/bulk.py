@@ -23,7 +23,7 @@ from recon.execution.workers import Workers
 from recon.feeds.reader import FeedRows
 from recon.parallel import parallel_map
 from recon.schema import SIDES, UNDECIDED, Side
-from recon.stages import timed_stage
+from recon.stages import count_done, timed_stage, untimed_stage
 from recon.store.affected import RematchRequest, find_affected
 from recon.store.changeset import Changeset
 from recon.store.commit import Transaction
@@ -52,7 +52,7 @@ def stage_in_partitions(
     """Stage all that deliveries change, and return what reading each side has shown. `whole` is the size of both."""
     state, count = transaction.state, budget.count_partitions(whole)
     new_from = state.metadata.next_row
-    with timed_stage("partition"):
+    with timed_stage("partition", whole.rows):
         rows = budget.chunk_rows(whole, whole)
         spilled = parallel_map(lambda it: _spill_by_id(state, it, rows, count, folder), night.deliveries)
     next_row = {side: it.next_row for side, it in zip(SIDES, spilled, strict=True)}
@@ -63,7 +63,7 @@ def stage_in_partitions(
         blank, valid=[it.with_columns(pl.lit(None, pl.Int64).alias(NTH)) for it in blank.valid]
     )
     diffs, by_key, days = list[VersionDiff](), list[SpillBlock](), list[pl.Series]()
-    with timed_stage("take in"):
+    with timed_stage("take in", sum(it.feed.rows for it in spilled)):
         for side, delivery in enumerate(night.deliveries):
             of_side, contents = [VersionDiff(delivery.side)], [Contents.of(state, delivery, blank.valid[side], None)]
             for identifier, blocks in spilled[side].blocks.items():
@@ -79,6 +79,7 @@ def stage_in_partitions(
                         by_key += hash_partition([(InputPart(side), new)], "key", {}, count, folder)
                         days.append(new["date"].unique())
                     of_side.append(dataclasses.replace(diff, changes=Changeset(), new=None, held=None))
+                    count_done(partition.size.rows)
             diff = finish_delivery(transaction.state, delivery, merge_diffs(of_side), contents, new_from[delivery.side])
             transaction.stage(diff.changes)
             diffs.append(diff)
@@ -87,7 +88,8 @@ def stage_in_partitions(
         changes, request = request_rematch(transaction.state, night, diffs, new_from)
         transaction.stage(changes)
         partitions = split_oversized(Partition(by_key, numbered).by_bucket(), {}, budget, Workers(folder))
-    _rematch_partitions(transaction, night, partitions, dataclasses.replace(request, days=days), budget)
+    with untimed_stage("match", sum(it.size.rows for it in partitions)):
+        _rematch_partitions(transaction, night, partitions, dataclasses.replace(request, days=days), budget)
     return [it.feed for it in spilled]
 
 
@@ -134,6 +136,7 @@ def _rematch_partitions(
         transaction.stage(rematch(transaction.state, settings, dataclasses.replace(each, arrivals=arrivals)))
         del arrivals
         transaction.merge_indexes()
+        count_done(partition.size.rows)
 
     last = dataclasses.replace(
         last, arrivals={it: pl.concat(parts, how="diagonal") for it, parts in held.items() if parts}

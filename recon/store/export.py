@@ -16,7 +16,7 @@ from polars import col
 
 from recon import tuning
 from recon.parallel import cached
-from recon.results.exports import Ages, Changes, Export, list_whole_tables
+from recon.results.exports import Ages, Changes, Export, estimate_rows, list_whole_tables
 from recon.results.parts import Part
 from recon.results.tables import Tables
 from recon.schema import SIDE, SIDES, UNMATCHED, Side, Status
@@ -49,6 +49,7 @@ def list_exports(tables: Tables, prefix: str = "") -> list[Export]:
             journal.position,
             partial(journal.find_changes, name),
             Ages(prefix + _LAST_RUN, since, never_negative=["age_days"]) if first_date else None,
+            estimate_rows(tables, name),
         )
 
     return [

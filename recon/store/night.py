@@ -144,7 +144,7 @@ class _Stager:
         deliveries = [dataclasses.replace(it, readers=[sized[one] for one in it.readers]) for it in night.deliveries]
         night = dataclasses.replace(night, deliveries=deliveries)
         if strategy.sizes is None:
-            changes, read = plan_changes(transaction.state, night)
+            changes, read = plan_changes(transaction.state, night, strategy.rows)
             with timed_stage("store"):
                 transaction.stage(changes)
         else:

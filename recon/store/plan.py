@@ -59,14 +59,14 @@ def note_rules(state: StoreState, settings: Settings) -> Metadata:
     return dataclasses.replace(metadata, cases_to_retry=[*metadata.cases_to_retry, *concerned["case_id"]])
 
 
-def plan_changes(state: StoreState, night: Night) -> tuple[Changeset, list[FeedRows]]:
+def plan_changes(state: StoreState, night: Night, rows_expected: int = 0) -> tuple[Changeset, list[FeedRows]]:
     """Return all that deliveries change, if they fit in memory, and what reading each side has shown."""
     new_from = state.metadata.next_row
-    with timed_stage("read"):
+    with timed_stage("read", rows_expected):
         read = parallel_map(
             lambda it: FeedRows.concat([*it.read(state)] or [it.blank_rows(state.schema)]), night.deliveries
         )
-    with timed_stage("take in"):
+    with timed_stage("take in", sum(it.rows for it in read)):
         diffs = parallel_map(lambda pair: _diff_delivery(state, *pair), zip(night.deliveries, read, strict=True))
         next_row = {side: row_after(rows, new_from[side]) for side, rows in zip(SIDES, read, strict=True)}
         state = state.after(Changeset(metadata=dataclasses.replace(state.metadata, next_row=next_row)))

@@ -1,14 +1,18 @@
 """Checks a whole store against its catalogue: every file, every row and the proof."""
 
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 
 from recon.connectors.postgres_changes import Checksum
 from recon.parallel import parallel_map
 from recon.schema import SIDES, VALID, Side
+from recon.stages import count_done, untimed_stage
 from recon.store.catalogue import forget_checksums
 from recon.store.past import PastState
 from recon.store.periods import find_broken_closes
+from recon.store.segments import Segment
 from recon.store.state import StoreState
 from recon.store.tables import StoreTables
 from recon.store.tie_out import sum_digests
@@ -20,16 +24,18 @@ def find_faults(state: StoreState) -> list[str]:
     catalogue, tables = state.catalogue, state.tables.values()
     complaints = [said for (said,) in catalogue.query("PRAGMA integrity_check") if said != "ok"]
     faults = [f"{catalogue.path} is damaged: {complaint}." for complaint in complaints]
-    segments = [segment.file for table in tables for segment in table.segments]
-    damaged = parallel_map(lambda file: file.find_fault(catalogue.home, thorough=True), segments)
+    segments = [segment for table in tables for segment in table.segments]
+    with untimed_stage("check files", sum(segment.rows for segment in segments)):
+        damaged = parallel_map(lambda segment: _check_segment(segment, catalogue.home), segments)
     faults += [f"{fault}. Restore it from a backup." for fault in damaged if fault]
     if not faults:
-        stored = StoreTables(state)
-        failures = [
-            stored.audit().failure or stored.audit_rows().failure,
-            *(find(state, side) for find in (_find_doubled_row, _find_wrong_checksum) for side in SIDES),
-            *find_broken_closes(state),
-        ]
+        with untimed_stage("prove", sum(segment.live for segment in segments)):
+            stored = StoreTables(state)
+            failures = [
+                stored.audit().failure or stored.audit_rows().failure,
+                *(find(state, side) for find in (_find_doubled_row, _find_wrong_checksum) for side in SIDES),
+                *find_broken_closes(state),
+            ]
         faults += filter(None, failures)
 
     indexes = [run.file for table in tables for run in table.index_files]
@@ -39,6 +45,12 @@ def find_faults(state: StoreState) -> list[str]:
     return faults + [
         f"{fault}. {advice}" for file, fault in zip(indexes, damaged, strict=True) if fault and file.name in listed
     ]
+
+
+def _check_segment(segment: Segment, home: Path) -> str | None:
+    fault = segment.file.find_fault(home, thorough=True)
+    count_done(segment.rows)
+    return fault
 
 
 def _find_doubled_row(state: StoreState, side: Side) -> str | None:

@@ -2,15 +2,13 @@
 
 import dataclasses
 import json
-import logging
 import os
-import time
 
 import polars as pl
 import pytest
 
 from recon import Job
-from recon.cli import main, output
+from recon.cli import main
 from recon.jobs.job_file import Output
 from tests.ledgers import command, ledger
 
@@ -210,14 +208,3 @@ def test_a_report_that_cannot_be_written_is_an_alert_and_the_tables_stand(run, t
     code, out, _ = run("ledger.csv", "bank.parquet", "-o", "out", "--report", "ledger.csv/r.html", "--json")
     assert (code, json.loads(out)["alerts"][0]["kind"]) == (3, "report")
     assert (tmp_path / "out/summary.parquet").exists()
-
-
-def test_a_long_run_shows_its_stage_on_standard_error(monkeypatch, capsys):
-    monkeypatch.setattr(output, "_QUIET_FOR_S", 0.05)
-    with output.show_progress():
-        logging.getLogger("recon").info("match", extra={"stage": "match"})
-        shown, deadline = "", time.monotonic() + 30
-        while "match" not in shown and time.monotonic() < deadline:
-            time.sleep(0.05)
-            shown += capsys.readouterr().err
-    assert " s] match" in shown
