@@ -20,7 +20,8 @@ from numpy.typing import NDArray
 from recon import tuning
 from recon.connectors.base import TOO_MANY_CELLS, Chunk, FileGroup, ReadOptions
 from recon.connectors.csv_layout import FIGURE, MAX_LINE_BYTES, CsvHead, CsvLayout, check_lines
-from recon.connectors.footers import Lines, skip_other_lines
+from recon.connectors.footers.lines import Lines
+from recon.connectors.footers.table import skip_other_lines
 from recon.connectors.text import TextFile
 from recon.errors import ReconError
 from recon.schema import SKIPPED

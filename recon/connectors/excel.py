@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from recon.connectors.base import Chunk, FileGroup, ReadOptions
-from recon.connectors.footers import Lines, skip_other_lines
+from recon.connectors.footers.lines import Lines
+from recon.connectors.footers.table import skip_other_lines
 from recon.connectors.headers import MAX_TITLE_LINES, HeaderFinder, Score, find_header, fold_name, name_columns
 from recon.connectors.workbook_parts import check_workbook
 from recon.errors import ReconError, first_line, require, suggest_names

@@ -7,14 +7,14 @@
     29.03.,Client,30.00      /
     31.03.,Lõppsaldo,900.00     Line      among the last of its file
 
-Polars does the work on every line. `summaries` then reads the outline, which is short.
+Polars does the work on every line. `verdicts` then reads the outline, which is short.
 """
 
 import csv
 import itertools
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -24,12 +24,13 @@ from numpy.typing import NDArray
 from polars import col
 
 from recon.connectors.base import Chunk
-from recon.connectors.line_signs import (
+from recon.connectors.footers.lines import KIND, Lines
+from recon.connectors.footers.traits import (
     AMOUNT_LIKE,
     FIRM_LABEL,
     LABEL,
     WHOLE_LABEL,
-    LineSigns,
+    LineTraits,
     cell_at,
     matches,
 )
@@ -38,22 +39,9 @@ from recon.parsing.text_amounts import Mark, parse_amounts
 
 MAX_LINES_IN_DOUBT = 1_000_000
 LAST_LINES = 6  # So many dated lines at the end of a file may be its totals and balances, whatever they are called.
-_SAMPLE_CELLS = 1000
-_KIND = pl.Enum(["empty", "remark", "doubt", "unnamed"])
 
 Indices = NDArray[np.integer]
 Parsed = dict[tuple[str, int], pl.DataFrame]
-
-
-@dataclass(frozen=True)
-class Lines:
-    """Some lines of a table, split into cells of text. All of a table's chunks list the same files."""
-
-    chunk: Chunk
-    start: int  # The position of the first among all the table's lines.
-    numbers: Callable[[], pl.Series]  # Each one's line in its file.
-    all_cells: pl.Series | None = None  # Each one's cells as a list, where some have more than the header.
-    listed: pl.DataFrame | None = None  # The `position` and `text` of lines that are made empty, to be skipped.
 
 
 class Sums(tuple[int, ...]):
@@ -67,8 +55,8 @@ class Sums(tuple[int, ...]):
     columns = property(operator.itemgetter(slice(5, None)))
 
     @classmethod
-    def of_nothing(cls, signs: LineSigns) -> "Sums":
-        return cls([0] * (5 + len(signs.amounts)))
+    def of_nothing(cls, traits: LineTraits) -> "Sums":
+        return cls([0] * (5 + len(traits.amounts)))
 
     def plus(self, other: "Sums") -> "Sums":
         return Sums(map(operator.add, self, other))
@@ -120,76 +108,16 @@ class Outline:
     filled: dict[int, int] = field(default_factory=lambda: defaultdict(int))  # How many of them fill each cell.
 
 
-def frame_lines(lines: Lines, signs: LineSigns) -> pl.DataFrame:
-    """Give the cells by position, with each line's `position` in the table and its `file` in the chunk."""
-    chunk = lines.chunk
-    cells = chunk.rows.rename(dict(zip(signs.names, map(str, signs.all), strict=True)))
-    return cells.with_columns(
-        position=pl.int_range(lines.start, lines.start + cells.height),
-        file=pl.lit(0, pl.UInt32) if chunk.file is None else pl.Series(chunk.file, dtype=pl.UInt32),
-        unsplit=pl.lit(None, pl.String) if chunk.malformed_lines is None else chunk.malformed_lines["value"],
-    )
-
-
-def find_odd_lines(frame: pl.DataFrame, signs: LineSigns) -> pl.DataFrame:
-    """Give the `position` of each line that is not plainly a row, and its `kind`.
-
-    | Kind      | The line                                                                 |
-    | --------- | ------------------------------------------------------------------------ |
-    | `empty`   | is blank                                                                 |
-    | `remark`  | has only text, and no id or label                                        |
-    | `doubt`   | lacks a date or an amount, or has a label in place of an id              |
-    | `unnamed` | has a date, an amount and no id with a digit: only arithmetic can tell   |
-    """
-    is_plain = frame.lazy().select(signs.is_plain_payment()).collect().to_series()
-    frame = frame.filter(~is_plain) if is_plain.any() else frame
-    has_digit = _test(frame, signs.has_digit_in_name())
-    if has_digit.any():
-        frame = frame.filter(~(has_digit & signs.is_dated() & signs.is_priced() & signs.is_named()))
-    if frame.is_empty():
-        return pl.DataFrame(schema={"position": pl.Int64, "kind": _KIND})
-    # In a file without ids, nearly all lines pass these few tests and need no others.
-    is_bare = _test(frame, signs.is_dated()) & _test(frame, signs.ends_in_figure())
-    for n in signs.dates + signs.others:
-        is_bare &= ~_test(frame, matches([n], LABEL))
-    bare = frame[["position"]].filter(is_bare).with_columns(kind=pl.lit("unnamed", _KIND))
-    if bare.height == frame.height:
-        return bare
-    is_whole, is_labelled = col("unsplit").is_null(), signs.is_labelled()
-    kind = (
-        pl.when(signs.is_dated() & signs.is_priced() & (signs.is_named() | ~is_labelled | signs.is_described()))
-        .then(pl.lit("unnamed"))
-        .when(signs.is_empty() & is_whole)
-        .then(pl.lit("empty"))
-        .when(signs.is_remark() & is_whole & ~is_labelled & ~signs.is_numbered() & ~signs.is_unsplit())
-        .then(pl.lit("remark"))
-        .otherwise(pl.lit("doubt"))
-    )
-    return pl.concat([bare, frame.filter(~is_bare).select("position", kind=kind.cast(_KIND))])
-
-
-def _test(frame: pl.DataFrame, test: pl.Expr) -> pl.Series:
-    """Test each line. A column that repeats itself, as dates and currencies do, is tested once for each value."""
-    names = set(test.meta.root_names())
-    if len(names) == 1 and (cells := frame[names.pop()]).head(_SAMPLE_CELLS).n_unique() < _SAMPLE_CELLS / 4:
-        values = cells.unique()
-        passed = values.to_frame().filter(test).to_series()
-        if len(passed) in (0, len(values)):
-            return pl.repeat(len(passed) > 0, frame.height, eager=True)
-        return cells.is_in(passed.implode(), nulls_equal=True)
-    return frame.select(test).to_series()
-
-
 class Outliner:
     """Makes the outline of each file of a table, reading amounts such as 1,234 under one decimal mark."""
 
-    def __init__(self, signs: LineSigns, separator: str, mark: Mark, learned: Collection[str] = ()) -> None:
-        """`learned` are lines known to be totals, each as its file's index, a space and its `LineSigns.text`."""
-        self._signs, self._separator, self._mark, self._learned = signs, separator, mark, learned
+    def __init__(self, traits: LineTraits, separator: str, mark: Mark, learned: Collection[str] = ()) -> None:
+        """`learned` are lines known to be totals, each as its file's index, a space and its `LineTraits.text`."""
+        self._traits, self._separator, self._mark, self._learned = traits, separator, mark, learned
         self.outlines: dict[int, Outline] = defaultdict(Outline)
         self.is_ambiguous = False  # Whether the other mark would give other figures.
         self.votes: dict[int, int] = defaultdict(int)  # By file: cells that need a point, less those for a comma.
-        self._decimals, self._lines_in_doubt = signs.options.scale - signs.options.minor_digits, 0
+        self._decimals, self._lines_in_doubt = traits.options.scale - traits.options.minor_digits, 0
         self._last_day: tuple[Any, ...] = (None, None, 0, 0)  # Its file and date, and its sum and lines so far.
 
     def add(self, lines: Lines, frame: pl.DataFrame, odd: pl.DataFrame, parsed: Parsed, has_unnamed: bool) -> None:
@@ -198,7 +126,7 @@ class Outliner:
         `has_unnamed` is false if no line of the whole table is of that kind.
         """
         self._add_titles(lines.chunk)
-        kinds = pl.Series("kind", dtype=_KIND).clear(frame.height).scatter(odd["position"] - lines.start, odd["kind"])
+        kinds = pl.Series("kind", dtype=KIND).clear(frame.height).scatter(odd["position"] - lines.start, odd["kind"])
         if frame.height:
             frame = frame.hstack([kinds, *self._read_amounts(frame, parsed)])
         if odd["kind"].is_in(["empty", "remark"]).any():
@@ -236,22 +164,22 @@ class Outliner:
 
     def _read_amounts(self, frame: pl.DataFrame, known: Parsed) -> list[pl.Series]:
         """Give each amount column in units, and each line's `credit` and `debit` as they are written."""
-        signs, options, starts = self._signs, self._signs.options, _find_starts(frame["file"])
+        traits, options, starts = self._traits, self._traits.options, _find_starts(frame["file"])
         parsed = {}
-        for n in signs.amounts:
-            if (key := (signs.names[n], self._decimals)) not in known:
+        for n in traits.amounts:
+            if (key := (traits.names[n], self._decimals)) not in known:
                 known[key] = parse_amounts(frame[str(n)], self._decimals)
             parsed[n] = known[key]
             points, commas = (_count(parsed[n]["mark"].eq_missing(it), starts) for it in (Mark.POINT, Mark.COMMA))
             for file, point, comma in zip(frame["file"].gather(starts), points, commas, strict=True):
                 self.votes[file] += point - comma
         amounts = {n: self._take_mark(each).fill_null(0).alias(f"amount {n}") for n, each in parsed.items()}
-        amount, first = amounts[signs.amounts[0]], parsed[signs.amounts[0]]
-        if signs.credits or signs.debits:
-            credit, debit = (amounts[it[0]] if it else amount * 0 for it in (signs.credits, signs.debits))
+        amount, first = amounts[traits.amounts[0]], parsed[traits.amounts[0]]
+        if traits.credits or traits.debits:
+            credit, debit = (amounts[it[0]] if it else amount * 0 for it in (traits.credits, traits.debits))
         else:
-            if signs.directions:
-                word = frame[str(signs.directions[0])].str.strip_chars().str.to_lowercase()
+            if traits.directions:
+                word = frame[str(traits.directions[0])].str.strip_chars().str.to_lowercase()
                 credit = amount.set(word.is_in(options.debit_words).fill_null(False), 0)
             elif options.unmarked == "debit":
                 credit = amount.set(first["direction"].ne_missing(1), 0) if "direction" in first.columns else amount * 0
@@ -262,24 +190,24 @@ class Outliner:
 
     def _pick_unnamed(self, frame: pl.DataFrame, rows_of_day: np.ndarray) -> pl.Series:
         """Mark the rows that start or end a file, or that add up their day. For those, fill in `rows_of_day`."""
-        rows = frame["file", "credit", "debit", *map(str, self._signs.dates[:1])]
+        rows = frame["file", "credit", "debit", *map(str, self._traits.dates[:1])]
         rows = rows if frame["is_row"].all() else rows.filter(frame["is_row"])
         index, bounds = np.flatnonzero(frame["is_row"].to_numpy()), np.r_[_find_starts(rows["file"]), rows.height]
         near_ends = (bounds[:, None] - np.arange(LAST_LINES + 1)).ravel()
         is_picked = np.zeros(frame.height, bool)
         is_picked[index[near_ends[(near_ends >= 0) & (near_ends < len(index))]]] = True
-        if rows.height and self._signs.dates:
+        if rows.height and self._traits.dates:
             found, counts = self._find_day_totals(rows)
             rows_of_day[index[found]] = counts
             is_picked |= rows_of_day > 0
         if self._learned:
-            text = pl.concat_str("file", self._signs.text(), separator=" ")
+            text = pl.concat_str("file", self._traits.text(), separator=" ")
             is_picked |= frame.select(text.is_in(list(self._learned))).to_series().to_numpy()
         return pl.Series(is_picked)
 
     def _find_day_totals(self, rows: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         """Find the rows that equal the sum of those above them with the same date, and count those."""
-        file, day = rows["file"], rows[str(self._signs.dates[0])]
+        file, day = rows["file"], rows[str(self._traits.dates[0])]
         last_file, last_day, carried_sum, carried_rows = self._last_day
         starts = np.union1d(_find_starts(file), _find_starts(day))[int((file[0], day[0]) == (last_file, last_day)) :]
         for index, count in file.gather(starts).value_counts().iter_rows():
@@ -294,7 +222,7 @@ class Outliner:
         return found, found - starts[np.searchsorted(starts, found, "right") - 1]
 
     def _count_cells(self, frame: pl.DataFrame, file_starts: Indices) -> None:
-        is_row, others = frame["is_row"], self._signs.others
+        is_row, others = frame["is_row"], self._traits.others
         filled = (_count((frame[str(n)].str.len_bytes() > 0).fill_null(False) & is_row, file_starts) for n in others)
         files = frame["file"].gather(file_starts)
         for file, rows, *counts in zip(files, _count(is_row, file_starts), *filled, strict=True):
@@ -303,21 +231,21 @@ class Outliner:
                 self.outlines[file].filled[position] += count
 
     def _currency(self) -> pl.Expr:
-        cell = cell_at(self._signs.currencies[0]) if self._signs.currencies else pl.lit("")
+        cell = cell_at(self._traits.currencies[0]) if self._traits.currencies else pl.lit("")
         return cell.str.strip_chars().str.to_uppercase().fill_null("").alias("currency")
 
     def _summed(self) -> list[str]:
-        return ["credit", "debit", *(f"amount {n}" for n in self._signs.amounts)]
+        return ["credit", "debit", *(f"amount {n}" for n in self._traits.amounts)]
 
     def _make_stretches(
         self, frame: pl.DataFrame, suspects: Indices, file_starts: Indices
     ) -> Iterator[tuple[int, Stretch]]:
         """Add up the rows between the lines at `suspects`, by file and currency."""
-        signs = self._signs
+        traits = self._traits
         starts = np.setdiff1d(np.r_[file_starts, suspects, suspects + 1], [frame.height])
         is_stretch = pl.Series(~np.isin(starts, suspects))
-        rows = frame["file", "position", *self._summed(), *map(str, {*signs.currencies[:1], *signs.balances})]
-        currency = str(signs.currencies[0]) if signs.currencies else "file"
+        rows = frame["file", "position", *self._summed(), *map(str, {*traits.currencies[:1], *traits.balances})]
+        currency = str(traits.currencies[0]) if traits.currencies else "file"
         if not np.isin(_find_starts(rows[currency]), starts).all():  # Some stretch has several.
             part = pl.Series("part", np.repeat(np.arange(len(starts)), np.diff(np.r_[starts, rows.height])))
             rows = rows.hstack([part]).sort("part", currency, maintain_order=True)
@@ -327,12 +255,12 @@ class Outliner:
         counts = [np.diff(np.r_[starts, rows.height]).tolist(), *(_count(it != 0, starts) for it in amounts[:2])]
         sums = zip(*counts, *(_add_up(it.to_numpy(), starts) for it in amounts), strict=True)
         first_balance = last_balance = pl.Series(dtype=pl.Int64).clear(len(starts))
-        if signs.balances:
-            balance = rows[str(signs.balances[0])]
+        if traits.balances:
+            balance = rows[str(traits.balances[0])]
             last = np.maximum.reduceat(np.arange(rows.height) * balance.is_not_null().to_numpy(), starts)
             first_balance, last_balance = (self._read(balance.gather(it)) for it in (starts, np.maximum(last, starts)))
         firsts = frame[frame["position"].search_sorted(rows["position"].gather(starts))]
-        firsts = firsts.select("file", "position", self._currency(), col("credit") + col("debit"), text=signs.text())
+        firsts = firsts.select("file", "position", self._currency(), col("credit") + col("debit"), text=traits.text())
         found = zip(firsts.iter_rows(), sums, first_balance, last_balance, strict=True)
         for (file, position, code, amount, text), own, *balances in itertools.compress(found, is_stretch):
             yield file, Stretch(position, code, Sums(own), amount, text, *balances)
@@ -340,20 +268,20 @@ class Outliner:
     def _make_lines(self, suspects: pl.DataFrame) -> Iterator[tuple[int, Line]]:
         if suspects.is_empty():
             return
-        signs = self._signs
-        label = pl.when(col("is_row")).then(None).otherwise(signs.label())
-        is_shifted = col("unsplit").is_not_null() & signs.has_any_date()
+        traits = self._traits
+        label = pl.when(col("is_row")).then(None).otherwise(traits.label())
+        is_shifted = col("unsplit").is_not_null() & traits.has_any_date()
         facts = suspects.select(
             self._currency(),
             "rows_of_day",
-            text=signs.text(),
-            is_dated=signs.is_dated(),
-            is_priced=signs.is_priced(),
-            is_named=signs.is_named(),
-            is_numbered=signs.is_named() & signs.is_numbered(),
-            is_damaged=signs.is_unsplit() | is_shifted,
+            text=traits.text(),
+            is_dated=traits.is_dated(),
+            is_priced=traits.is_priced(),
+            is_named=traits.is_named(),
+            is_numbered=traits.is_named() & traits.is_numbered(),
+            is_damaged=traits.is_unsplit() | is_shifted,
         )
-        cells = suspects.select(pl.concat_list(cell_at(n).fill_null("") for n in signs.all)).to_series()
+        cells = suspects.select(pl.concat_list(cell_at(n).fill_null("") for n in traits.all)).to_series()
         described = self._describe(cells, suspects.select(label).to_series())
         sums = suspects.select("file", "position", *self._summed()).iter_rows()
         for (file, position, *own), parts, named in zip(sums, described, facts.iter_rows(named=True), strict=True):
@@ -366,7 +294,7 @@ class Outliner:
         cells = pl.Series([_split_title(text, self._separator) for text in titles["text"]], dtype=pl.List(pl.String))
         labels = cells.list.eval(pl.element().filter(pl.element().str.contains(LABEL))).list.first()
         files = {name: index for index, name in enumerate(chunk.files)}
-        nothing = Sums.of_nothing(self._signs)
+        nothing = Sums.of_nothing(self._traits)
         for (file, number, _), parts in zip(titles.iter_rows(), self._describe(cells, labels), strict=True):
             self.outlines[files[file]].entries.append(Line(-number, *parts, nothing))
 

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Collection, Iterator
 
-from recon.connectors.line_signs import COUNT, CREDITS, DEBITS
-from recon.connectors.outline import Line
-from recon.connectors.surroundings import Surroundings, reads_as_payment
-from recon.connectors.tally import Figure, Match, Tally, says
+from recon.connectors.footers.outline import Line
+from recon.connectors.footers.surroundings import Surroundings, reads_as_payment
+from recon.connectors.footers.tally import Figure, Match, Tally, says
+from recon.connectors.footers.traits import COUNT, CREDITS, DEBITS
 
 _WHOLE_NUMBER = re.compile(r"[0-9]{1,7}")
 
@@ -55,18 +55,18 @@ def _pair_totals(file: Surroundings, tally: Tally, line: Line, counts: list[int]
 
 def _list_claims(file: Surroundings, line: Line, cell: int) -> Collection[str]:
     """List the figures that a cell may be stating."""
-    signs = file.signs
+    traits = file.traits
     side = "debits" if line.sums.debits else "credits"
-    if line.position >= 0 and signs.credits + signs.debits and cell in signs.amounts and signs.knows_signs:
-        side = "debits" if cell in signs.debits else "credits"
+    if line.position >= 0 and traits.credits + traits.debits and cell in traits.amounts and traits.knows_signs:
+        side = "debits" if cell in traits.debits else "credits"
         return (side,) if len(file.own_figures(line)) > 1 else (side, "total")
     if reads_as_payment(line):
-        return ("total", side) if signs.knows_signs else ("column",)
+        return ("total", side) if traits.knows_signs else ("column",)
     if says(line, CREDITS) != says(line, DEBITS):
         return ("credits",) if says(line, CREDITS) else ("debits",)
     is_only_total = line.is_whole_label and file.labels[line.label] == 1 and len(file.money(line)) == 1
     is_only_total &= not file.is_beside_total(line)
-    if is_only_total and not any(line.cells[n] for n in signs.directions if line.position >= 0):
+    if is_only_total and not any(line.cells[n] for n in traits.directions if line.position >= 0):
         return ("total", "column", "turnover")
     return ("total", "column", "turnover", "credits", "debits")
 

@@ -1,6 +1,6 @@
 """What a line of a table shows by itself: whether it has a date, an amount, a name of its own, or a label.
 
-Arithmetic decides what a line is, in `summaries`. The words here do two things that figures cannot. They say that a
+Arithmetic decides what a line is, in `verdicts`. The words here do two things that figures cannot. They say that a
 line which does not add up was meant to, and they tell an opening balance from a closing one.
 """
 
@@ -54,7 +54,7 @@ _ANY_DATE = rf"(?i)[0-9]{{1,4}}(?:[-/.][0-9]{{1,2}}[-/.]|[-/. ](?:{MONTH})[-/. ]
 _WORD = r"\p{L}{3}|[^\x00-\u2fff]"
 
 
-class LineSigns:
+class LineTraits:
     """Knows at which positions a layout has each field, and makes the expressions for that layout."""
 
     def __init__(self, options: ReadOptions, names: Sequence[str]) -> None:

@@ -6,9 +6,9 @@ import re
 from collections import Counter
 from collections.abc import Collection
 
-from recon.connectors.line_signs import BALANCE, TOTAL, LineSigns
-from recon.connectors.outline import LAST_LINES, Line, Outline, Stretch, Sums
-from recon.connectors.tally import Tally, says
+from recon.connectors.footers.outline import LAST_LINES, Line, Outline, Stretch, Sums
+from recon.connectors.footers.tally import Tally, says
+from recon.connectors.footers.traits import BALANCE, TOTAL, LineTraits
 
 DAY_TOTAL = "total of the day"  # The label of the lines that arithmetic has shown to be that.
 
@@ -18,8 +18,8 @@ _TRAILER = re.compile(r"(?i)T|TR|TRL|TRLR|FT|[SRF]F|EOF|9+")  # What files of ty
 class Surroundings:
     """What is known of a file before any line is judged."""
 
-    def __init__(self, outline: Outline, signs: LineSigns, day_totals: Collection[str]) -> None:
-        self.outline, self.signs = outline, signs
+    def __init__(self, outline: Outline, traits: LineTraits, day_totals: Collection[str]) -> None:
+        self.outline, self.traits = outline, traits
         self.entries = _drop_common_words([_label_day_total(it, day_totals) for it in outline.entries])
         self.lines = [it for it in self.entries if isinstance(it, Line)]
         self.usual_cells = [n for n, count in outline.filled.items() if count and 2 * count >= outline.rows]
@@ -28,9 +28,9 @@ class Surroundings:
         self._total_lines = {it.position for it in self.lines if says(it, TOTAL)}
         self.has_balances = len(self._balance_lines) > 1
         payments = [it for it in self.entries if isinstance(it, Stretch) or reads_as_payment(it)]
-        nothing = Sums.of_nothing(signs)
+        nothing = Sums.of_nothing(traits)
         self.whole = functools.reduce(Sums.plus, (it.sums for it in payments), nothing)
-        self._net = Tally(self.whole, signs.knows_signs).net
+        self._net = Tally(self.whole, traits.knows_signs).net
         self.first_line = payments[0] if len(payments) > 1 and isinstance(payments[0], Line) else None
         self.payments_after: dict[int, int] = {}  # By a line's position: how many payments stand below it.
         self.next_payment: dict[int, Line | Stretch | None] = {}
@@ -68,8 +68,8 @@ class Surroundings:
 
     def balance_of(self, entry: Line | Stretch | None) -> int | None:
         """Return the running balance on a line, or on the first row of a stretch."""
-        if isinstance(entry, Line) and entry.position >= 0 and self.signs.balances:
-            return entry.figures.get(self.signs.balances[0])
+        if isinstance(entry, Line) and entry.position >= 0 and self.traits.balances:
+            return entry.figures.get(self.traits.balances[0])
         return entry.first_balance if isinstance(entry, Stretch) else None
 
     def is_outside(self, line: Line) -> bool:
@@ -78,31 +78,31 @@ class Surroundings:
 
     def is_trailer(self, line: Line) -> bool:
         is_last = self.whole.rows > 0 and not self.payments_after[line.position]
-        may_be_id = 0 in self.signs.identifiers and (line.is_dated or line.cells[0].isdigit() or len(line.figures) < 2)
+        may_be_id = 0 in self.traits.identifiers and (line.is_dated or line.cells[0].isdigit() or len(line.figures) < 2)
         return is_last and not may_be_id and bool(_TRAILER.fullmatch(line.cells[0]))
 
     def amount_cells(self, line: Line) -> list[int]:
-        return self.signs.amounts if line.position >= 0 else []
+        return self.traits.amounts if line.position >= 0 else []
 
     def own_figures(self, line: Line) -> dict[int, int]:
         """Return the figures in the line's amount cells."""
         return {n: line.figures[n] for n in self.amount_cells(line) if n in line.figures}
 
     def amount(self, line: Line) -> int:
-        has_sides = self.signs.knows_signs and (self.signs.directions or self.signs.credits or self.signs.debits)
+        has_sides = self.traits.knows_signs and (self.traits.directions or self.traits.credits or self.traits.debits)
         return self._net(line.sums) if has_sides else int(line.sums.credits + line.sums.debits)
 
     def money(self, line: Line) -> dict[int, int]:
         """Return the line's figures, wherever they stand, but for its date and its running balance."""
         if line.position < 0 or not (line.is_dated or line.is_priced):
             return line.figures
-        left_out = (self.signs.dates if line.is_dated else []) + (self.signs.balances if line.is_priced else [])
+        left_out = (self.traits.dates if line.is_dated else []) + (self.traits.balances if line.is_priced else [])
         return {n: value for n, value in line.figures.items() if n not in left_out}
 
     def is_free_cell(self, line: Line, cell: int) -> bool:
         """Whether a figure in this cell cannot be the total of the column above it."""
-        signs = self.signs
-        return line.position < 0 or cell in signs.dates + signs.identifiers + signs.descriptions + signs.currencies
+        traits = self.traits
+        return line.position < 0 or cell in traits.dates + traits.identifiers + traits.descriptions + traits.currencies
 
 
 def reads_as_payment(line: Line) -> bool:

@@ -1,14 +1,4 @@
-"""Tells a table's rows from its other lines, and hands on the totals, counts and balances that those state.
-
-`skip_other_lines` is the way in. A payment with a bad cell stays a row, and is rejected later.
-
-| Module       | Step                                                                         |
-| ------------ | ---------------------------------------------------------------------------- |
-| `sections`   | Brings the further tables of a file into the columns of its first            |
-| `line_signs` | Says what each line shows by itself                                          |
-| `outline`    | Boils a file down to its lines in doubt, and the sums of the rows between    |
-| `summaries`  | Judges those lines, with the help of `surroundings`, `claims` and `tally`    |
-"""
+"""Takes the lines that are no rows out of a table's chunks, and adds the figures that they state."""
 
 import dataclasses
 import itertools
@@ -20,15 +10,14 @@ import polars as pl
 from polars import col
 
 from recon.connectors.base import IN_DOUBT, STATED, UNDECIDED, Chunk, ReadOptions, no_malformed_lines
-from recon.connectors.line_signs import LineSigns
-from recon.connectors.outline import Lines, Outliner, find_odd_lines, frame_lines
-from recon.connectors.sections import Sections
-from recon.connectors.summaries import Reading, Verdict, find_day_totals, judge_file
+from recon.connectors.footers.lines import Lines, find_odd_lines, frame_lines
+from recon.connectors.footers.outline import Outliner
+from recon.connectors.footers.sections import Sections
+from recon.connectors.footers.traits import LineTraits
+from recon.connectors.footers.verdicts import Reading, Verdict, find_day_totals, judge_file
 from recon.parallel import cached
 from recon.parsing.text_amounts import MARKS, Mark
 from recon.parsing.words import WHOLE_CURRENCIES
-
-__all__ = ["Lines", "skip_other_lines"]
 
 _REASONS = {Verdict.IN_DOUBT: IN_DOUBT, Verdict.UNDECIDED: UNDECIDED}
 
@@ -41,7 +30,7 @@ def skip_other_lines(
     The table is the files of one layout, whose columns are `names`. `lines` goes through it from the start, and is
     called again only if some line is in doubt.
     """
-    return _Table(lines, LineSigns(options, names), separator).chunks()
+    return _Table(lines, LineTraits(options, names), separator).chunks()
 
 
 class _Examined(NamedTuple):
@@ -58,13 +47,13 @@ class _Judgement(NamedTuple):
 
 
 class _Table:
-    def __init__(self, lines: Callable[[], Iterable[Lines]], signs: LineSigns, separator: str) -> None:
-        self._lines, self._signs, self._separator = lines, signs, separator
+    def __init__(self, lines: Callable[[], Iterable[Lines]], traits: LineTraits, separator: str) -> None:
+        self._lines, self._traits, self._separator = lines, traits, separator
         self._only: _Examined | None = None
         self._files: Sequence[str] = ()
 
     def chunks(self) -> Iterator[Chunk]:
-        if not self._signs.amounts:
+        if not self._traits.amounts:
             yield from (lines.chunk for lines in self._lines())
             return
         is_judged = False
@@ -87,7 +76,7 @@ class _Table:
         if self._only is not None:
             yield self._only
             return
-        pieces, sections = iter(self._lines()), Sections(self._signs, self._separator)
+        pieces, sections = iter(self._lines()), Sections(self._traits, self._separator)
         ahead = list(itertools.islice(pieces, 2))
         for lines in itertools.chain(ahead, pieces):
             examined = self._look_at(lines)
@@ -97,23 +86,25 @@ class _Table:
             yield examined
 
     def _look_at(self, lines: Lines) -> _Examined:
-        frame = frame_lines(lines, self._signs)
-        return _Examined(lines, frame, find_odd_lines(frame, self._signs), {})
+        frame = frame_lines(lines, self._traits)
+        return _Examined(lines, frame, find_odd_lines(frame, self._traits), {})
 
     def _read_files(self, mark: Mark, learned: Collection[str] = ()) -> tuple[Outliner, dict[int, Reading]]:
-        outliner = Outliner(self._signs, self._separator, mark, learned)
+        outliner = Outliner(self._traits, self._separator, mark, learned)
         has_unnamed = self._only is None or (self._only.odd["kind"] == "unnamed").any()
         for examined in self._examine():
             outliner.add(*examined, has_unnamed)
         day_totals = {file: find_day_totals(outline) for file, outline in outliner.outlines.items()}
         if not learned and any(day_totals.values()):  # Their like that do not add up are still hidden in stretches.
             return self._read_files(mark, [f"{file} {text}" for file, texts in day_totals.items() for text in texts])
-        return outliner, {file: judge_file(it, self._signs, day_totals[file]) for file, it in outliner.outlines.items()}
+        return outliner, {
+            file: judge_file(it, self._traits, day_totals[file]) for file, it in outliner.outlines.items()
+        }
 
     @cached
     def _judgement(self) -> _Judgement:
         """Judge every file. Where figures such as 1,234 fit both marks, its other amounts or its sums say which."""
-        given = self._signs.options.decimal_mark
+        given = self._traits.options.decimal_mark
         outliner, readings = self._read_files(MARKS[given or "."])
         marks = {}
         if given is None and outliner.is_ambiguous:
@@ -134,12 +125,12 @@ class _Table:
         return _Judgement(pl.DataFrame(verdicts, schema, orient="row"), self._list_stated(readings), marks)
 
     def _has_no_decimals(self, reading: Reading) -> bool:
-        currencies = {*reading.tally.sums, (self._signs.options.currency_code or "").upper()}
+        currencies = {*reading.tally.sums, (self._traits.options.currency_code or "").upper()}
         return not currencies.isdisjoint(WHOLE_CURRENCIES)
 
     def _list_stated(self, readings: dict[int, Reading]) -> pl.DataFrame:
         def spell(value: int | None, figure: str) -> str | None:
-            exponent = 0 if figure == "count" else -self._signs.options.scale
+            exponent = 0 if figure == "count" else -self._traits.options.scale
             return None if value is None else f"{Decimal(f'{value}E{exponent}'):f}"
 
         rows = []
@@ -170,7 +161,7 @@ class _Table:
     def _apply(self, chunk: Chunk, lines: Lines, frame: pl.DataFrame, verdicts: pl.DataFrame) -> Chunk:
         """Take the skipped lines out of the chunk and list them, and mark those in doubt as malformed."""
         index = verdicts["position"] - lines.start
-        verdicts = verdicts.hstack(frame[index].select(text=self._signs.as_written(self._separator))).with_columns(
+        verdicts = verdicts.hstack(frame[index].select(text=self._traits.as_written(self._separator))).with_columns(
             index=index
         )
         if lines.listed is not None:

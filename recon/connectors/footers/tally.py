@@ -6,8 +6,8 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from recon.connectors.line_signs import CLOSING, OPENING, TOTAL
-from recon.connectors.outline import Line, Sums
+from recon.connectors.footers.outline import Line, Sums
+from recon.connectors.footers.traits import CLOSING, OPENING, TOTAL
 
 MAX_SECTIONS_BACK = 400  # A total may span so many subtotals, or else the whole file.
 

@@ -22,11 +22,11 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
-from recon.connectors.claims import find_match, list_figures
-from recon.connectors.line_signs import AVAILABLE, BALANCE, TOTAL, LineSigns
-from recon.connectors.outline import LAST_LINES, Line, Outline, Stretch
-from recon.connectors.surroundings import DAY_TOTAL, Surroundings, are_akin, reads_as_payment
-from recon.connectors.tally import Balance, Figure, Match, Tally, says
+from recon.connectors.footers.claims import find_match, list_figures
+from recon.connectors.footers.outline import LAST_LINES, Line, Outline, Stretch
+from recon.connectors.footers.surroundings import DAY_TOTAL, Surroundings, are_akin, reads_as_payment
+from recon.connectors.footers.tally import Balance, Figure, Match, Tally, says
+from recon.connectors.footers.traits import AVAILABLE, BALANCE, TOTAL, LineTraits
 
 _MIN_EVIDENCE = 5  # With one point less a line is in doubt, and with fewer still it is a payment.
 _MAX_CANDIDATES = 20  # So many of a file's first figures without a label may turn out to be balances.
@@ -40,9 +40,9 @@ class Verdict(enum.Enum):
     SKIP = enum.auto()
 
 
-def judge_file(outline: Outline, signs: LineSigns, day_totals: Collection[str] = ()) -> "Reading":
+def judge_file(outline: Outline, traits: LineTraits, day_totals: Collection[str] = ()) -> "Reading":
     """Read a file's outline. `day_totals` are the texts of lines that `find_day_totals` has found to be such."""
-    file = Surroundings(outline, signs, day_totals)
+    file = Surroundings(outline, traits, day_totals)
     first = file.first_line
     if first is not None and file.may_be_balance(first):
         reading = _read(file, {first.position: Verdict.SKIP})
@@ -105,8 +105,8 @@ class Reading:
 
     def __init__(self, file: Surroundings, fixed: Mapping[int, Verdict], whole: Tally | None = None) -> None:
         """`fixed` are verdicts already reached. `whole` is an earlier pass's tally, for totals above the rows."""
-        self._file, self._signs, self.fixed, self._whole = file, file.signs, fixed, whole
-        self.tally = Tally(file.whole, file.signs.knows_signs)
+        self._file, self._traits, self.fixed, self._whole = file, file.traits, fixed, whole
+        self.tally = Tally(file.whole, file.traits.knows_signs)
         self.verdicts: dict[int, Verdict] = {}
         self.figures: list[Figure] = []
         self.rows: list[Line | Stretch] = []
@@ -158,9 +158,9 @@ class Reading:
                 if is_alike or has_totals or closing.rank:
                     return Verdict.SKIP
         if file.balance_of(first) is None and self._leads_to_next_balance(first, opening.value):
-            if lacks - set(self._signs.balances):
+            if lacks - set(self._traits.balances):
                 return Verdict.SKIP
-            if lacks and file.outline.filled[self._signs.balances[0]] == file.outline.rows - 1:
+            if lacks and file.outline.filled[self._traits.balances[0]] == file.outline.rows - 1:
                 return Verdict.IN_DOUBT
         return Verdict.ROW
 
@@ -226,8 +226,8 @@ class Reading:
                 if is_outside and self.tally.rows > 1 and line.is_whole_label and says(line, TOTAL):
                     self._note_totals(line, self.tally, None)
                 return Verdict.IN_DOUBT if stands_out else Verdict.ROW
-            is_blank = not any(line.cells[n] for n in self._signs.dates)
-            is_payment = is_blank and "date" in self._signs.options.computed_fields
+            is_blank = not any(line.cells[n] for n in self._traits.dates)
+            is_payment = is_blank and "date" in self._traits.options.computed_fields
             is_payment |= not line.label and not (is_outside and self._file.lacks(line))
             return Verdict.ROW if is_payment else Verdict.IN_DOUBT
         is_stamp = is_outside and sum(map(bool, line.cells)) == 1 and " " in "".join(line.cells)
@@ -287,7 +287,7 @@ class Reading:
             return rows > 1 or is_outside or line.is_firm_label or not line.is_dated
         if line.is_dated:
             return rows > 1 or is_outside
-        day = "".join(line.cells[n] for n in self._signs.dates if line.position >= 0)
+        day = "".join(line.cells[n] for n in self._traits.dates if line.position >= 0)
         if not (line.text or re.search(r"\w", day)):  # It has nothing but figures.
             return rows > 1 or is_outside
         points = 1 + is_outside + (not line.text and bool(re.search(r"[^\W\d]", day)))
@@ -312,7 +312,7 @@ class Reading:
         near = [self._file.amount(it) for it in self.rows[-LAST_LINES:] if isinstance(it, Line)]
         if rows < 2 or amount in near:
             return lacks + bonus
-        has_cents = rows > 2 and any(it % 10**self._signs.options.scale for it in near)
+        has_cents = rows > 2 and any(it % 10**self._traits.options.scale for it in near)
         odd_digits = 2 if has_cents else len(str(abs(amount)).rstrip("0")) - 2
         return rows + lacks + bonus + min(max(odd_digits, 0), 2)
 
@@ -368,7 +368,7 @@ class Reading:
     def _note_balance(self, line: Line, value: int) -> None:
         self._balances.append(Balance(line, value, dict(self.tally.sums)))
         self.tally.note_balance(line)
-        if self._signs.balances and line.label and not self.tally.rows:
+        if self._traits.balances and line.label and not self.tally.rows:
             self._running[line.currency] = self._running[""] = value
 
     def _tally_for(self, line: Line) -> Tally:
