@@ -84,21 +84,7 @@ class EngineResult:
             return self._exceptions(columns).lazy()
         if not self._arrays.input.rejected:
             return pl.LazyFrame(schema={**self.schema.columns("rejected"), "amount": pl.Int64})
-        return self._input_columns(self._arrays.input.rejected, columns).lazy()
-
-    def _input_columns(self, sides: BothSides, columns: Sequence[str]) -> pl.DataFrame:
-        """Return `side`, and those of `columns` that the input has, for both sides end to end."""
-        names = pl.Series("side", SIDES, SIDE)
-        given = [pl.concat([names.new_from_index(number, frame.height) for number, frame in enumerate(sides)])]
-        dtypes = {"id": self.schema.id, **self.schema.by, "currency": CURRENCY}
-        for name in columns:
-            if name in self.schema.kept:
-                given.append(_concat_where_present(sides, KEPT + name, self.schema.kept[name]).alias(name))
-            elif name == "description":
-                given.append(_concat_where_present(sides, name, pl.String()))
-            elif name in sides[0].columns:
-                given.append(pl.concat([frame[name].cast(dtypes.get(name, frame[name].dtype)) for frame in sides]))
-        return pl.DataFrame(given)
+        return select_input_columns(self.schema, self._arrays.input.rejected, columns).lazy()
 
     def _make_columns(self, table: TableName, makers: _Makers, columns: Sequence[str]) -> list[pl.Series]:
         """Return those of `columns` that have a maker. Each is made once, though the totals and a sink both use it."""
@@ -121,7 +107,7 @@ class EngineResult:
             _IS_MATCHED: lambda: pl.Series(is_matched),
         }
         made = self._make_columns("matches", makers, [*columns, _IS_MATCHED])
-        return self._input_columns(arrays.input.valid, columns).hstack(made).lazy().filter(_IS_MATCHED)
+        return select_input_columns(self.schema, arrays.input.valid, columns).hstack(made).lazy().filter(_IS_MATCHED)
 
     def _match_differences(self, first_leg: Ints) -> pl.Series:
         """Exact rules make matches that balance, so theirs are not added up here. Reports and `verify` do that."""
@@ -156,7 +142,7 @@ class EngineResult:
             "case_type": lambda: cases.case_type(self.schema.type),
             "type": lambda: cases.type(self.schema.type),
         }
-        rows = self._input_columns(self._arrays.input.valid, columns)
+        rows = select_input_columns(self.schema, self._arrays.input.valid, columns)
         if not isinstance(cases.position, slice):
             rows = filter_rows(rows, cases.is_exception)
         return rows.hstack(self._make_columns("exceptions", makers, columns))
@@ -177,6 +163,21 @@ class EngineResult:
 
     def _group_ids(self, first_row: Ints) -> pl.Series:
         return pl.Series(fill_by_slice(len(first_row), np.int64, lambda part: self._arrays.group_id(first_row[part])))
+
+
+def select_input_columns(schema: OutputSchema, sides: BothSides, columns: Sequence[str]) -> pl.DataFrame:
+    """Return `side`, and those of `columns` that the input has, for both sides end to end."""
+    names = pl.Series("side", SIDES, SIDE)
+    given = [pl.concat([names.new_from_index(number, frame.height) for number, frame in enumerate(sides)])]
+    dtypes = {"id": schema.id, **schema.by, "currency": CURRENCY}
+    for name in columns:
+        if name in schema.kept:
+            given.append(_concat_where_present(sides, KEPT + name, schema.kept[name]).alias(name))
+        elif name == "description":
+            given.append(_concat_where_present(sides, name, pl.String()))
+        elif name in sides[0].columns:
+            given.append(pl.concat([frame[name].cast(dtypes.get(name, frame[name].dtype)) for frame in sides]))
+    return pl.DataFrame(given)
 
 
 def _concat_where_present(sides: BothSides, name: str, dtype: pl.DataType) -> pl.Series:
