@@ -7,7 +7,9 @@ options as they were given.
 
 import dataclasses
 import functools
+import inspect
 import os
+import re
 import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
@@ -71,6 +73,22 @@ def check_keys(table: Mapping[str, object], known: Sequence[str], where: str) ->
     for key in table:
         if key not in known:
             raise ReconError(f"{where} has an unknown key {key!r}. {suggest_names(str(key), known)}")
+
+
+def list_alternatives(annotation: Any) -> list[Any]:
+    """Return the members of a union, or else the annotation alone."""
+    return list(get_args(annotation)) if get_origin(annotation) in (Union, types.UnionType) else [annotation]
+
+
+def read_descriptions(kind: type) -> dict[str, str]:
+    """Return the entries under "Args:" in the docstrings of a class and its bases. `python -OO` leaves none."""
+    descriptions = {}
+    for base in reversed(kind.__mro__):
+        arguments = inspect.cleandoc(base.__doc__ or "").partition("Args:")[2]
+        # An entry is indented by four spaces, and the lines that continue it by eight.
+        for name, text in re.findall(r"^ {4}(\w+): (.*(?:\n {8}.*)*)", arguments, re.MULTILINE):
+            descriptions[name] = " ".join(text.split())
+    return descriptions
 
 
 def _to_builtins(value: Any) -> Any:

@@ -58,6 +58,13 @@ def write_job_file(options: argparse.Namespace) -> int:
     return EXIT_DONE
 
 
+def print_schema(options: argparse.Namespace) -> int:
+    from recon.jobs.job_schema import format_job_schema  # No other command should wait for this.
+
+    print(format_job_schema())
+    return EXIT_DONE
+
+
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     codecs = get_args(get_type_hints(Output)["compression"])
     parser.usage = "recon run SOURCE TARGET --out DIR [options]\n       recon run JOB.toml [options]"

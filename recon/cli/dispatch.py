@@ -16,6 +16,11 @@ _COMMANDS = {
         commands.add_init_arguments,
         commands.write_job_file,
     ),
+    "schema": (
+        "Print the JSON Schema of job files, with which an editor completes and checks them.",
+        lambda parser: None,
+        commands.print_schema,
+    ),
     "run": (
         "Reconcile two files, or run a job file.",
         commands.add_run_arguments,

@@ -6,15 +6,13 @@ read, and its entry in the docstring is the help.
 
 import argparse
 import dataclasses
-import inspect
-import re
-import types
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
 import polars as pl
 
 from recon.feeds.feed import OMITTED, Feed
+from recon.options import list_alternatives, read_descriptions
 from recon.schema import SIDES, Side
 
 # The data is a positional argument. Storage options hold secrets, which other users could see on a command line.
@@ -37,10 +35,10 @@ def add_feed_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group(
         "feeds", "Each flag holds for both sides. For one side, put source- or target- before its name: --target-date."
     )
-    annotations, descriptions = get_type_hints(Feed), _read_descriptions()
+    annotations, descriptions = get_type_hints(Feed), read_descriptions(Feed)
     for name in FEED_FLAGS:
         metavar, parse = _choose_syntax(name, annotations[name])
-        help_by_flag = {_spell_flag(name): descriptions.get(name)}
+        help_by_flag = {_spell_flag(name): _format_help(descriptions.get(name, ""))}
         help_by_flag |= {_spell_flag(f"{side}_{name}"): argparse.SUPPRESS for side in SIDES}
         for flag, help_text in help_by_flag.items():
             group.add_argument(flag, metavar=metavar, type=parse, default=argparse.SUPPRESS, help=help_text)
@@ -79,7 +77,7 @@ def _choose_syntax(name: str, annotation: Any) -> _Syntax:
     if name == "filter":
         return _Syntax("SQL", str)
 
-    alternatives = get_args(annotation) if get_origin(annotation) in (Union, types.UnionType) else (annotation,)
+    alternatives = list_alternatives(annotation)
     if type(OMITTED) in alternatives and name not in _REQUIRED_COLUMNS:
         return _Syntax("COLUMN|none", _parse_optional_column)
     if pl.Expr in alternatives:
@@ -92,14 +90,6 @@ def _choose_syntax(name: str, annotation: Any) -> _Syntax:
     if get_origin(kind) is Sequence:
         return _Syntax("A,B", _parse_list)
     return {bool: _Syntax("yes|no", _parse_yes_or_no), int: _Syntax("N", int), str: _Syntax("TEXT", str)}[kind]
-
-
-def _read_descriptions() -> dict[str, str]:
-    """Return the entries under "Args:" in Feed's docstring, as help. Under `python -OO` there are none."""
-    arguments = (inspect.getdoc(Feed) or "").partition("Args:")[2]
-    # An entry is indented by four spaces, and the lines that continue it by eight.
-    entries = re.findall(r"^ {4}(\w+): (.*(?:\n {8}.*)*)", arguments, re.MULTILINE)
-    return {name: _format_help(text) for name, text in entries}
 
 
 def _format_help(description: str) -> str:

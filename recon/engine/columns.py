@@ -23,7 +23,13 @@ ColumnOption = str | Mapping[str, str | pl.Expr]
 
 @dataclass(frozen=True, eq=False)
 class SharedColumn:
-    """What each side calls a column that both have. It goes by `name`, or else by the source's."""
+    """What each side calls a column that both have.
+
+    Args:
+        source: The source's column, or an expression.
+        target: The target's column, or an expression.
+        name: What it is called in the tables. By default, what the source calls it.
+    """
 
     source: str | pl.Expr
     target: str | pl.Expr

@@ -31,7 +31,9 @@ class FlowLeg:
     Args:
         name: Names the leg in the trace, and its folder.
         source: The name of a feed; or a dict of that name as `feed`, and options of `Feed` that hold for this leg only.
-        target: Likewise. The other options are those of `recon.reconcile`.
+        target: The feed that the money goes on to, in the same forms.
+
+    The other options are those of `recon.reconcile`.
     """
 
     name: str

@@ -34,13 +34,23 @@ RESOURCES_KEYS = ("memory_limit", "scheduler", "temp_dir")
 RUN_KEYS = ("output", "state", "alerts", *RESOURCES_KEYS)  # These say how a job is run, with legs or without.
 _DATABASE = ("uri", "table", "query", "tie_out_days")
 _MAY_HAVE_PASSWORD = ("uri", "query", "storage_options", "notify", "scheduler")
-_CAN_BE_OFF = ("reference", "currency", "id", "description", "balance")  # `false` stands for None, which TOML lacks.
+CAN_BE_OFF = ("reference", "currency", "id", "description", "balance")  # `false` stands for None, which TOML lacks.
 _NO_PLACE = "the table [output] is missing, or its path or uri. Only a job with a [state] can do without."
 
 
 @dataclass(frozen=True)
 class Output:
-    """Where a job writes its tables and its reports."""
+    """Where a job writes its tables and its reports.
+
+    Args:
+        path: A folder, or a place in an object store, for the tables as Parquet files.
+        storage_options: Polars' options for an object store.
+        report: A file that ends in `.html` or `.xlsx`, or a list of them.
+        compression: The codec of the Parquet files.
+        uri: A database for the tables, as `postgresql://user:password@host/database`.
+        schema: The tables' schema in that database. By default, the user's current one.
+        prefix: Comes before the name of each table in that database.
+    """
 
     path: str | None = None
     storage_options: Mapping[str, str] | None = field(default=None, repr=False)
@@ -74,7 +84,12 @@ class Output:
 
 @dataclass(frozen=True)
 class State:
-    """The folder of a job's store, and for each side the column that orders the versions of a row."""
+    """A job's store, which keeps its results from one run to the next.
+
+    Args:
+        path: The store's folder, on a local disk.
+        watermarks: For each side, the column that orders the versions of a row.
+    """
 
     path: str
     watermarks: Mapping[Side, str] = field(default_factory=dict)
@@ -185,7 +200,7 @@ def build_rules(rules: Any, home: Path) -> Any:
 
 def turn_off(options: Mapping[str, Any]) -> dict[str, Any]:
     """Read `false` as None, in those of a feed's options that can be turned off."""
-    return {key: None if value is False and key in _CAN_BE_OFF else value for key, value in options.items()}
+    return {key: None if value is False and key in CAN_BE_OFF else value for key, value in options.items()}
 
 
 def build_side(tables: dict[str, Any] | list[Any], side: str, home: Path) -> Feed:
@@ -204,9 +219,10 @@ def build_feed(table: dict[str, Any], where: str, home: Path) -> Feed:
     if not isinstance(table.get("watermark", ""), str):
         raise ReconError(f"{where}: watermark must be the name of a column.")
     database, paths = {key: table[key] for key in _DATABASE if key in table}, table.get("path")
-    if bool(paths) == bool(database) or (database and "uri" not in database):
+    has_paths = paths is not None and (not isinstance(paths, str | list) or len(paths) > 0)
+    if has_paths == bool(database) or (database and "uri" not in database):
         raise ReconError(f"{where} needs either the key 'path', or 'uri' with 'table' or 'query'.")
-    if paths:
+    if has_paths:
         data = [_locate(path, home) for path in (paths if isinstance(paths, list) else [paths])]
         return build_options(Feed, options, where, data=data)
     try:

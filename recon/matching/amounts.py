@@ -75,6 +75,7 @@ class Fee:
     Args:
         percent: Of the row's size, rounded half up to `digits` decimals.
         fixed: Added for each row.
+        digits: The decimals that the percentage is rounded to.
 
     Either may be an expression over the source's columns, and a rule's `fee` may be one expression for the whole fee.
     """

@@ -27,10 +27,10 @@ class Key:
 
     Args:
         source: A column or an expression; by default, the feed's own key.
-        target: Likewise.
+        target: The same, for the target.
         source_pattern: A regular expression. Each place it fits gives the row a key: the first of its
             groups that takes part, else the whole of it.
-        target_pattern: Likewise.
+        target_pattern: The same, for the target.
         normalize: Whether values are upper-cased and lose whitespace, `-` and `/`, as references do.
     """
 

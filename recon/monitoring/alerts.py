@@ -69,7 +69,11 @@ class Alerts:
         validate_options(self)
         if not float(self.max_duration_s) > 0 or self.max_silence_days < 0:
             raise ReconError("max_duration_s must be above zero, and max_silence_days cannot be below it.")
-        if not all(limit.is_finite() and limit >= 0 for limit in self.case_limits.values()):
+        try:
+            are_amounts = all(limit.is_finite() and limit >= 0 for limit in self.case_limits.values())
+        except ArithmeticError:  # A currency's limit is no number.
+            are_amounts = False
+        if not are_amounts:
             raise ReconError(f"max_case_amount must be an amount from 0 up, not {self.max_case_amount}.")
         if not 0 <= float(self.min_match_rate or 0) <= 1:
             raise ReconError(f"min_match_rate must be a share from 0 to 1, such as 0.95, not {self.min_match_rate}.")
