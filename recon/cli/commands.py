@@ -1,18 +1,27 @@
-"""The commands that need no store: init, run, report and explain. Each returns its exit code."""
+"""The commands that need no store: init, schema, run, report and explain. Each returns its exit code."""
 
 import argparse
 import dataclasses
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, get_args, get_type_hints
+from typing import get_args
 
 from recon.api import explain, report
+from recon.batch.interning import Interning
+from recon.cli.arguments import (
+    add_at_flag,
+    add_night_flags,
+    add_results_arguments,
+    add_through_flag,
+    open_results,
+    read_night_flags,
+    select_given,
+)
 from recon.cli.flags import add_feed_flags, read_feed_options
-from recon.cli.output import EXIT_DONE, EXIT_NEEDS_ATTENTION, format_summary
-from recon.cli.period_commands import add_through_flag
+from recon.cli.output import EXIT_DONE, EXIT_NEEDS_ATTENTION, print_lines
 from recon.cli.progress import show_progress
-from recon.cli.store_commands import add_at_flag, add_leg_flag, add_night_flags, open_results
+from recon.cli.summary import format_summary
 from recon.display import escape_controls
 from recon.engine.settings import Settings
 from recon.errors import ReconError
@@ -22,14 +31,13 @@ from recon.jobs.job import Job, load_to_run
 from recon.jobs.job_file import RESOURCES_KEYS, SETTINGS_KEYS, Output, is_job_file
 from recon.jobs.proposal.job_text import format_job_file
 from recon.jobs.proposal.propose import propose
+from recon.results.parquet import Compression
 from recon.schema import SIDES
 from recon.stages import untimed_stage
 
 # The flags of `recon run`, by the part of a job that they set. Those for output and resources override a job file.
 _SETTINGS_FLAGS = ("rules", *SETTINGS_KEYS)
 _OUTPUT_FLAGS = ("report", "compression")
-
-_RESULTS_HELP = "an output folder, a store, or a job file that has been run"
 
 
 def add_init_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,7 +62,7 @@ def write_job_file(options: argparse.Namespace) -> int:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, "utf-8")
         next_step = f"Settle its {job.doubts} UNSURE line(s), then run" if job.doubts else "Run"
-        print(escape_controls(f"\n# Wrote {path}. {next_step}: recon run {path}", keep_lines=True))
+        print_lines("", f"# Wrote {path}. {next_step}: recon run {path}")
     return EXIT_DONE
 
 
@@ -66,7 +74,7 @@ def print_schema(options: argparse.Namespace) -> int:
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
-    codecs = get_args(get_type_hints(Output)["compression"])
+    codecs = get_args(Compression)
     parser.usage = "recon run SOURCE TARGET --out DIR [options]\n       recon run JOB.toml [options]"
     parser.add_argument("source", metavar="SOURCE", help="the ledger: a file, folder or quoted glob; or a job file")
     parser.add_argument("target", metavar="TARGET", nargs="?", help="the bank's or processor's side")
@@ -79,7 +87,7 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--by", metavar="COLUMN", action="append", help="rows that differ here never meet; repeatable")
     parser.add_argument("--compare", metavar="COLUMN", action="append", help="matched rows must agree here; repeatable")
     parser.add_argument("--scale", metavar="N", type=int, help="decimals that amounts are held to (default 4)")
-    parser.add_argument("--interning", choices=("auto", "categorical"), help="how keys become codes")
+    parser.add_argument("--interning", choices=get_args(Interning), help="how keys become codes")
     parser.add_argument("--memory-limit", metavar="SIZE", help="such as 4GB; larger work is partitioned")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler to run the partitions")
     parser.add_argument("--temp-dir", metavar="DIR", help="where partitions are kept")
@@ -91,15 +99,15 @@ def run_job(options: argparse.Namespace) -> int:
     job = _load_job(options) if options.target is None else _build_job(options)
     job = _override_job(job, options)
     with show_progress():
-        record = job.run(options.as_of, feed_changed=options.feed_changed, rematch=options.rematch)
+        record = job.run(**read_night_flags(options))
     print(record.to_json() if options.json else format_summary(record, job))
     return EXIT_NEEDS_ATTENTION if record.needs_attention else EXIT_DONE
 
 
 def _load_job(options: argparse.Namespace) -> Job | FlowJob:
-    if not options.source.lower().endswith(".toml"):
+    if not is_job_file(options.source):
         options.parser.error("give SOURCE and TARGET, or one job file that ends in .toml")
-    if _select_given(options, _SETTINGS_FLAGS) or any(read_feed_options(options, side) for side in SIDES):
+    if select_given(options, _SETTINGS_FLAGS) or any(read_feed_options(options, side) for side in SIDES):
         options.parser.error("with a job file, columns and settings belong in that file")
     return load_to_run(options.source)
 
@@ -110,24 +118,18 @@ def _build_job(options: argparse.Namespace) -> Job:
     with _treat_errors_as_usage(options.parser):
         source = Feed(options.source, **read_feed_options(options, "source"))
         target = Feed(options.target, **read_feed_options(options, "target"))
-        return Job(
-            source, target, Settings.from_options(**_select_given(options, _SETTINGS_FLAGS)), Output(options.out)
-        )
+        return Job(source, target, Settings.from_options(**select_given(options, _SETTINGS_FLAGS)), Output(options.out))
 
 
 def _override_job(job: Job | FlowJob, options: argparse.Namespace) -> Job | FlowJob:
     """Apply the flags that say where the output goes and what the run may use, which change no result."""
-    if job.state is None and (options.as_of or options.feed_changed or options.rematch):
+    if job.state is None and any(read_night_flags(options).values()):
         options.parser.error("--as-of, --feed-changed and --rematch are for a job file with a [state]")
     with _treat_errors_as_usage(options.parser):
         path = options.out or job.output.path
-        output = dataclasses.replace(job.output, path=path, **_select_given(options, _OUTPUT_FLAGS))
-        resources = dataclasses.replace(job.resources, **_select_given(options, RESOURCES_KEYS))
+        output = dataclasses.replace(job.output, path=path, **select_given(options, _OUTPUT_FLAGS))
+        resources = dataclasses.replace(job.resources, **select_given(options, RESOURCES_KEYS))
     return dataclasses.replace(job, output=output, resources=resources)
-
-
-def _select_given(options: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:
-    return {name: getattr(options, name) for name in names if getattr(options, name) is not None}
 
 
 @contextmanager
@@ -140,9 +142,8 @@ def _treat_errors_as_usage(parser: argparse.ArgumentParser) -> Iterator[None]:
 
 
 def add_report_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help=_RESULTS_HELP)
+    add_results_arguments(parser)
     add_at_flag(parser)
-    add_leg_flag(parser)
     add_through_flag(parser)
     parser.add_argument(
         "-o", "--out", metavar="FILE", default="report.html", help="ends in .html or .xlsx (default report.html)"
@@ -153,15 +154,13 @@ def write_report(options: argparse.Namespace) -> int:
     with show_progress(), untimed_stage("report"):
         written = report(open_results(options), options.out, through=options.through)
     failures = [written.proof_failure, written.control_failure]
-    for line in filter(None, [*failures, *written.notes, f"The report is in {written.path}"]):
-        print(escape_controls(line))
+    print_lines(*filter(None, [*failures, *written.notes, f"The report is in {written.path}"]))
     return EXIT_NEEDS_ATTENTION if any(failures) else EXIT_DONE
 
 
 def add_explain_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help=_RESULTS_HELP)
+    add_results_arguments(parser)
     add_at_flag(parser)
-    add_leg_flag(parser)
     parser.add_argument(
         "reference_or_id",
         metavar="REFERENCE_OR_ID",

@@ -4,7 +4,8 @@ import argparse
 import signal
 from collections.abc import Sequence
 
-from recon.cli import commands, period_commands, store_commands
+from recon.cli import commands, decide_command, period_commands, store_commands
+from recon.cli.arguments import add_store_argument
 from recon.cli.output import EXIT_FAILED, configure_streams, print_error, print_warnings
 from recon.errors import ReconError
 from recon.version import __version__
@@ -43,8 +44,8 @@ _COMMANDS = {
     ),
     "decide": (
         "Match rows by hand, close or annotate cases, apply a filled-in workbook, or show the log.",
-        store_commands.add_decide_arguments,
-        store_commands.decide,
+        decide_command.add_decide_arguments,
+        decide_command.decide,
     ),
     "balances": (
         "Show the reconciliation statement: from the bank's balance to the books', for each account.",
@@ -68,7 +69,7 @@ _COMMANDS = {
     ),
     "verify": (
         "Check every file of a store, and the proof over all of its rows.",
-        store_commands.add_store_argument,
+        add_store_argument,
         store_commands.verify_store,
     ),
     "backup": (

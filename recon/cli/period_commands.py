@@ -7,8 +7,18 @@ import polars as pl
 from polars import col
 
 from recon.api import journal, open_tables
-from recon.cli.output import EXIT_DONE
-from recon.cli.store_commands import add_leg_flag, add_store_argument, locate_leg, open_one_store
+from recon.cli.arguments import (
+    add_leg_flag,
+    add_results_arguments,
+    add_store_argument,
+    add_through_flag,
+    add_who_flag,
+    add_why_flag,
+    locate_leg,
+    open_one_store,
+    select_given,
+)
+from recon.cli.output import EXIT_DONE, print_lines
 from recon.column_text import format_dates
 from recon.display import escape_controls, format_count, format_table
 from recon.errors import ReconError
@@ -17,22 +27,14 @@ from recon.reports.statement import FIGURE_NAMES, describe_period, list_doubts, 
 from recon.results.balances import Statement, find_last_day
 from recon.results.sinks import publish_together, translate_write_errors
 
-_RESULTS_HELP = "a store, an output folder, or a job file that has been run"
-
-
-def add_through_flag(parser: argparse.ArgumentParser, required: bool = False) -> None:
-    purpose = "the period's last day" + ("" if required else " (default: a store's day, or the last row's)")
-    parser.add_argument("--through", metavar="DATE", type=date.fromisoformat, required=required, help=purpose)
-
 
 def add_balances_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help=_RESULTS_HELP)
+    add_results_arguments(parser)
     add_through_flag(parser)
-    add_leg_flag(parser)
 
 
 def print_balances(options: argparse.Namespace) -> int:
-    print(_format_statement(locate_leg(options.path, options.leg), options.through))
+    print(_format_statement(locate_leg(options), options.through))
     return EXIT_DONE
 
 
@@ -48,9 +50,8 @@ def _format_statement(what: object, through: date | None) -> str:
 
 
 def add_journal_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help=_RESULTS_HELP)
+    add_results_arguments(parser)
     add_through_flag(parser)
-    add_leg_flag(parser)
     parser.add_argument("--bank-account", metavar="NAME", help="the bank's account in the general ledger")
     parser.add_argument("-o", "--out", metavar="FILE", help="a .csv file (default: print it)")
 
@@ -58,11 +59,8 @@ def add_journal_arguments(parser: argparse.ArgumentParser) -> None:
 def write_journal(options: argparse.Namespace) -> int:
     if options.out is not None and (is_url(options.out) or not options.out.lower().endswith(".csv")):
         options.parser.error("--out must be a local file that ends in .csv")
-    lines = _prepare_for_csv(
-        journal(
-            locate_leg(options.path, options.leg), through=options.through, bank_account=options.bank_account
-        ).collect()
-    )
+    entries = journal(locate_leg(options), through=options.through, bank_account=options.bank_account)
+    lines = _prepare_for_csv(entries.collect())
     if options.out is None:
         print(lines.write_csv(), end="")
         return EXIT_DONE
@@ -71,7 +69,7 @@ def write_journal(options: argparse.Namespace) -> int:
         raise ReconError(f"{file} exists already, and is not a journal. Choose another name.")
     with publish_together(file.parent, [file.name]) as scratch, translate_write_errors(file.parent):
         lines.write_csv(scratch / file.name)
-    print(escape_controls(f"The journal is in {file}. It has {format_count(lines.height, 'line')}."))
+    print_lines(f"The journal is in {file}. It has {format_count(lines.height, 'line')}.")
     return EXIT_DONE
 
 
@@ -88,17 +86,17 @@ def add_close_arguments(parser: argparse.ArgumentParser) -> None:
     add_store_argument(parser)
     add_through_flag(parser, required=True)
     add_leg_flag(parser)
-    parser.add_argument("--who", metavar="NAME", help="who has prepared it; by default, your login name")
+    add_who_flag(parser, "who has prepared it")
     parser.add_argument("--approved-by", metavar="NAME", help="who has approved it")
-    parser.add_argument("--why", metavar="TEXT", help="the reason, for the log")
+    add_why_flag(parser)
     parser.add_argument("--reopen", action="store_true", help="open that period again; needs --why")
 
 
 def close_period(options: argparse.Namespace) -> int:
     if options.reopen and options.why is None:
         options.parser.error("--reopen needs --why")
-    store = open_one_store(options.job, options.leg)
-    signature = {name: it for name in ("who", "approved_by", "why") if (it := getattr(options, name)) is not None}
+    store = open_one_store(options)
+    signature = select_given(options, ("who", "approved_by", "why"))
     if options.reopen:
         store.reopen_period(options.through, **signature)
         print(f"The period through {options.through} is open again. Its close stays in the log of decisions.")

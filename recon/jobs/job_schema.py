@@ -159,7 +159,7 @@ def _describe_leg() -> Schema:
 
 def _describe_rule(rule: type[Rule]) -> Schema:
     condition = _translate(str | pl.Expr)
-    by_side = {side: condition | {"description": f"Limits the {side}'s rows."} for side in SIDES}
+    by_side: Schema = {side: condition | {"description": f"Limits the {side}'s rows."} for side in SIDES}
     rate = _describe_keys(base=_translate(str), quote=_translate(str), rate=_translate(Number), date=_translate(date))
     table = _describe_class(
         rule,
