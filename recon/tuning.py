@@ -49,7 +49,10 @@ SEGMENT_ROW_GROUP_ROWS = 2**14  # The least that can be read from a segment, and
 SMALL_SEGMENT_ROWS = 50_000
 COMPACT_FROM_SMALL_SEGMENTS = 16
 INDEX_FILE_ROWS = 2**24  # At most 2**24, since an index entry has 24 bits for a row's place.
-INDEX_BLOCK_ROWS = 2**17  # An index file is checked and searched so many entries at a time.
+INDEX_BLOCK_ROWS = 512  # The least that can be read from an index file: one page of memory.
+INDEX_BLOCKS_AT_A_TIME = 256  # So many stay in the processor's cache between their check and their search.
+INDEX_FILTER_FROM_ROWS = 2**19  # A smaller index file is soon merged into another, before a filter would have paid.
+FILTER_SLICE_ROWS = 2**15
 LARGE_INDEX_MERGE_BYTES = 2**24  # After a merge this large, the table's other indexes wait for the next run.
 
 # Outputs.

@@ -15,7 +15,7 @@ from recon.engine.settings import Settings
 from recon.matching.rule import Rule
 from recon.parallel import parallel_map
 from recon.schema import DECIDED, SIDES, UNDECIDED, Side
-from recon.store.index import LookupKeys
+from recon.store.index import LookupKeys, keep_shared
 from recon.store.ranges import Ranges
 from recon.store.schema import StoredTable
 from recon.store.segments import IS_BEYOND_REACH
@@ -191,13 +191,10 @@ class _Search:
     def _not_yet_asked(self, found: pl.DataFrame, column: str) -> pl.Series:
         if column not in found:
             return pl.Series(column, [], pl.Int64)
-        values = found[column].drop_nulls().unique().to_frame()
+        values = found[column].drop_nulls().unique()
         for asked in self._asked[column]:
-            if values.height and len(asked):  # The few values found are hashed, and not the many that were asked for.
-                values = values.join(
-                    asked.filter(asked.is_in(values[column].implode())).to_frame(), on=column, how="anti"
-                )
-        return values[column]
+            values = values.filter(~values.is_in(keep_shared(asked, values).implode()))
+        return values
 
 
 def _concat(name: str, dtype: type[pl.DataType], parts: Sequence[pl.Series]) -> pl.Series:

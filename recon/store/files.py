@@ -16,15 +16,8 @@ from recon import tuning
 from recon.parallel import parallel_map
 from recon.results.parquet import write_parquet
 from recon.store.catalogue import DATA, INDEX, StoredFile, recall_checksum, sync
-from recon.store.index import (
-    Check,
-    IndexEntries,
-    IndexFile,
-    build_index_entries,
-    choose_index_files_to_merge,
-    merge_index_files,
-    name_hasher,
-)
+from recon.store.index import IndexContents, build_index, name_hasher
+from recon.store.index_file import Check, IndexFile, choose_index_files_to_merge, merge_index_files, write_index_file
 from recon.store.schema import SINCE, UNTIL
 from recon.store.segments import BOUNDED, Segment, SegmentedTable, describe_bounds, stored_dtypes
 from recon.store.state import conform_entries
@@ -107,14 +100,14 @@ class FileWriter:
         return Segment(file, table.next_address, entries.height, entries.height, None, bounds)
 
     def _index_segment(self, table: SegmentedTable, values: pl.Series) -> IndexFile:
-        first, entries = table.next_address, build_index_entries(values, np.arange(len(values)))
-        return self._write_index(table, values.name, first, first + len(values), entries)
+        first, contents = table.next_address, build_index([(values, np.arange(len(values)))], len(values))
+        return self._write_index(table, values.name, first, first + len(values), contents)
 
     def _write_index(
-        self, table: SegmentedTable, column: str, first: int, end: int, entries: IndexEntries
+        self, table: SegmentedTable, column: str, first: int, end: int, contents: IndexContents
     ) -> IndexFile:
         stem = f"{INDEX}/{table.name}-{column}-{first}"
-        file = self._write_file(table, stem, "u64", lambda it: it.write_bytes(entries.data))
+        file = self._write_file(table, stem, "u64", lambda path: write_index_file(path, contents))
         return IndexFile(file, column, first, end, name_hasher(), Check(is_sound=True))
 
     def _write_file(self, table: SegmentedTable, stem: str, suffix: str, write: Callable[[Path], object]) -> StoredFile:

@@ -1,126 +1,68 @@
 """A hash index, which finds the entries that have a value without reading the others.
 
-An index is a few files. Each has sorted 64-bit index entries, one for each entry in a range of addresses:
+An index is a few files (`index_file.py`). Each has a sorted 64-bit index entry for each entry in a range of addresses:
 
-    | the first 40 bits of the value's hash | 24 bits for the entry's place in the range |
+    | the prefix: the first 40 bits of the value's hash | 24 bits for the entry's place in the range |
 
-A hash only proposes entries; their real values decide. 600,000 values against 100 million entries give 50 false hits.
+The next 8 bits of the hash are its **tail**, and are kept apart. A hash only proposes entries; their real values
+decide. Each false hit costs a read of a segment. For 600,000 values against 100 million entries, prefixes alone would
+give 50 of them. With the tails, there is one in five such searches.
 """
 
 import functools
-import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from recon import tuning
-from recon.batch.arrays import Ints, fill_by_slice, ranges, run_starts
+from recon.batch.arrays import Ints, Mask, allocate, fill_by_slice, ranges, run_starts
 from recon.parallel import cached
-from recon.store.catalogue import StoredFile
+from recon.store.bloom import Words
 
-IndexEntries = NDArray[np.uint64]
+IndexEntries = Words
+Tails = NDArray[np.uint8]
 
 _PLACE = np.uint64(2**24 - 1)
+_TAIL_SHIFT = 16
+_HASH = np.uint64(2**64 - 2**_TAIL_SHIFT)  # The bits of the prefix and the tail.
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)  # This odd multiplier spreads what the low bits know into the high ones.
-_MERGE_FROM_WEIGHT = 3.5
+_LAYOUT = "tails"  # Give this a new name whenever the bytes of an index file or its filter change their meaning.
 
 
-@dataclass
-class Check:
-    is_sound: bool | None = None  # It is None until the file's bytes have been held against their checksum.
-
-
-@dataclass(frozen=True)
-class IndexFile:
-    """The index of one column, for the addresses from `first` up to `end`."""
-
-    file: StoredFile
-    column: str
-    first: int
-    end: int
-    hasher: str
-    check: Check = field(default_factory=Check, compare=False)
-
-    def is_usable(self, home: Path, thorough: bool = False) -> bool:
-        """Only a `thorough` look or a search checks the file's bytes, but any later look knows what was found."""
-        if self.hasher != name_hasher() or self.file.find_fault(home):
-            return False
-        if thorough and self.check.is_sound is None:
-            self.check.is_sound = self.file.find_fault(home, thorough) is None
-        return self.check.is_sound is not False
-
-    def read(self, home: Path) -> IndexEntries:
-        if not self.file.size:
-            return np.empty(0, np.uint64)
-        return np.asarray(np.memmap(home / self.file.name, np.uint64, mode="r"))
-
-    def search(self, home: Path, keys: "LookupKeys") -> IndexEntries | None:
-        """Return the index entries that may have one of the values, or None if the file is of no use.
-
-        The first search checks the file as it goes. Each block is then in the processor's cache when it is searched,
-        which pays for the check.
-        """
-        if not self.is_usable(home):
-            return None
-        if self.check.is_sound:
-            return keys.find_entries(self.read(home))
-        found, checksum, block = [np.empty(0, np.uint64)], 0, np.empty(tuning.INDEX_BLOCK_ROWS, np.uint64)
-        with open(home / self.file.name, "rb") as file:
-            while length := file.readinto(block.data):
-                entries = block[: length // block.itemsize]
-                checksum = zlib.crc32(entries.data, checksum)
-                found.append(keys.find_entries(entries))
-        self.check.is_sound = checksum == self.file.checksum
-        return np.concatenate(found) if self.check.is_sound else None
+class IndexContents(NamedTuple):
+    entries: IndexEntries  # These are sorted. Nulls have none.
+    tails: Tails  # One for each place.
 
 
 @functools.cache
 def name_hasher() -> str:
-    """Name the hash in use. Polars does not promise to keep it, so files that were made with another are rebuilt."""
+    """Name the hash and the layout in use. Polars does not promise to keep its hash. Files of another are rebuilt."""
     samples = (pl.Series([1]), pl.Series(["short"]), pl.Series(["a reference too long to be stored in line"]))
-    return "-".join([pl.__version__, np.dtype(np.uint64).str, *(f"{_hash_prefixes(it)[0]:x}" for it in samples)])
+    hashes = [f"{_hash(it)[0]:x}" for it in samples]
+    return "-".join([pl.__version__, np.dtype(np.uint64).str, *hashes, _LAYOUT])
 
 
-def _hash_prefixes(values: pl.Series) -> IndexEntries:
-    return fill_by_slice(len(values), np.uint64, lambda rows: (values[rows].hash().to_numpy() * _SPREAD) & ~_PLACE)
+def _hash(values: pl.Series) -> Words:
+    return fill_by_slice(len(values), np.uint64, lambda rows: (values[rows].hash().to_numpy() * _SPREAD) & _HASH)
 
 
-def build_index_entries(values: pl.Series, places: Ints) -> IndexEntries:
-    """Return the sorted index entries of values at some places. Nulls are not indexed."""
-    entries = _hash_prefixes(values)
-    entries |= places.view(np.uint64)
-    if values.has_nulls():
-        entries = entries[values.is_not_null().to_numpy()]
-    entries.sort()
-    return entries
+def strip_places(entries: IndexEntries) -> Words:
+    return entries & ~_PLACE
 
 
-def choose_index_files_to_merge(index_files: Sequence[IndexFile]) -> Sequence[IndexFile]:
-    """Return neighbouring files that together outweigh the first of them enough, so that entries are seldom rewritten.
-
-    Four files of one night each become one, four of those become one, and so on, up to the most that a file can hold.
-    """
-    for number, first in enumerate(index_files):
-        fitting = [index for index in index_files[number:] if index.end - first.first <= tuning.INDEX_FILE_ROWS]
-        if fitting and fitting[-1].end - first.first >= _MERGE_FROM_WEIGHT * (first.end - first.first):
-            return fitting
-    return ()
-
-
-def merge_index_files(home: Path, index_files: Sequence[IndexFile]) -> IndexEntries:
-    """Return the entries of neighbouring files as those of one, whose places count from the first file's start."""
-    merged, end = np.empty(sum(index.file.size for index in index_files) // 8, np.uint64), 0
-    for index in index_files:
-        entries = index.read(home)
-        np.add(entries, np.uint64(index.first - index_files[0].first), out=merged[end : end + len(entries)])
-        end += len(entries)
-    merged.sort()
-    return merged
+def build_index(parts: Iterable[tuple[pl.Series, Ints]], length: int) -> IndexContents:
+    """Index a range of so many places, given some values at a time with their places."""
+    entries, tails, end = allocate(length, np.uint64), np.zeros(length, np.uint8), 0
+    for values, places in parts:
+        hashes = _hash(values.drop_nulls())
+        places = places[values.is_not_null().to_numpy()] if values.has_nulls() else places
+        tails[places] = (hashes >> _TAIL_SHIFT).astype(np.uint8)
+        np.bitwise_or(strip_places(hashes), places.view(np.uint64), out=entries[end : end + len(places)])
+        end += len(places)
+    entries[:end].sort()
+    return IndexContents(entries[:end], tails)
 
 
 class LookupKeys:
@@ -131,30 +73,38 @@ class LookupKeys:
         self.column, self.values = values.name, values.drop_nulls()
         self.first_days = None if first_days is None else first_days.filter(values.is_not_null())
 
-    @cached
-    def first_day_by_prefix(self) -> pl.DataFrame:
-        return self.with_prefixes().select("prefix", first_day=self.first_days).group_by("prefix").min()
+    def list_first_days(self) -> pl.LazyFrame:
+        """Return each value's `prefix` and `first_day`."""
+        return self.with_prefixes().select("prefix", first_day=self.first_days).lazy()
 
     def with_prefixes(self) -> pl.DataFrame:
-        return pl.DataFrame([self.values, pl.Series("prefix", _hash_prefixes(self.values))])
+        return pl.DataFrame([self.values, pl.Series("prefix", strip_places(_hash(self.values)))])
 
     @cached
-    def _sorted_prefixes(self) -> IndexEntries:
-        prefixes = _hash_prefixes(self.values)
-        prefixes.sort()
-        return prefixes
+    def _sorted_hashes(self) -> Words:
+        hashes = _hash(self.values)
+        hashes.sort()
+        return hashes
 
     @cached
-    def _distinct_prefixes(self) -> IndexEntries:
-        is_first = run_starts(self._sorted_prefixes)
-        return self._sorted_prefixes if is_first.all() else self._sorted_prefixes[is_first]
+    def prefixes(self) -> Words:
+        """The prefixes of the values, sorted, and each once."""
+        prefixes = strip_places(self._sorted_hashes)
+        is_first = run_starts(prefixes)
+        return prefixes if is_first.all() else prefixes[is_first]
+
+    def check_tails(self, entries: IndexEntries, tails: Tails) -> IndexEntries:
+        """Return those of some index entries whose prefix and tail together are the hash of a value."""
+        their_tails = tails.take((entries & _PLACE).view(np.int64)).astype(np.uint64)
+        hashes = strip_places(entries) | their_tails << _TAIL_SHIFT
+        return entries[_is_among(hashes, self._sorted_hashes)]
 
     def find_repeated(self) -> pl.Series:
         """Return the values that are there more than once. Only those whose hashes repeat are compared."""
-        repeated = self._sorted_prefixes[~run_starts(self._sorted_prefixes)]
+        repeated = self._sorted_hashes[~run_starts(self._sorted_hashes)]
         if not len(repeated):
             return self.values.clear()
-        suspects = self.values.filter(pl.Series(_hash_prefixes(self.values)).is_in(pl.Series(repeated).implode()))
+        suspects = self.values.filter(pl.Series(_hash(self.values)).is_in(pl.Series(repeated).implode()))
         return suspects.filter(suspects.is_duplicated())
 
     @cached
@@ -165,24 +115,33 @@ class LookupKeys:
         """Return those of the values that lie between two others, unless that leaves most of them."""
         if least <= self.bounds[0] and self.bounds[1] <= greatest:
             return self
+        if self.bounds[1] < least or greatest < self.bounds[0]:
+            return LookupKeys(self.values.clear())
         values = self.values.filter((self.values >= least) & (self.values <= greatest))
         return LookupKeys(values) if 2 * len(values) < len(self.values) else self
 
-    def find_entries(self, entries: IndexEntries) -> IndexEntries:
-        """Return those of some sorted index entries that may have one of the values. The shorter list is walked."""
-        if not len(entries):
-            return entries
-        start = np.searchsorted(self._distinct_prefixes, entries[0] & ~_PLACE)
-        prefixes = self._distinct_prefixes[start : np.searchsorted(self._distinct_prefixes, entries[-1], side="right")]
-        if len(entries) < len(prefixes):
-            theirs = entries & ~_PLACE
-            return entries[prefixes.take(np.searchsorted(prefixes, theirs), mode="clip") == theirs]
-        first = np.searchsorted(entries, prefixes)
-        hits = np.flatnonzero((entries.take(first, mode="clip") ^ prefixes) <= _PLACE)
-        if not len(hits):
-            return np.empty(0, np.uint64)
-        first, end = first[hits], np.searchsorted(entries, prefixes[hits] | _PLACE, side="right")
-        return entries[ranges(first, np.maximum(end - first, 0))]  # A damaged block may be out of order.
+
+def keep_shared(many: pl.Series, few: pl.Series) -> pl.Series:
+    """Return those of many values that are among a few. A join might hash the many; this hashes only the few."""
+    return many.filter(many.is_in(few.implode())) if len(few) else many.clear()
+
+
+def find_entries(entries: IndexEntries, prefixes: Words) -> IndexEntries:
+    """Return the sorted index entries that have one of some sorted, distinct prefixes. The shorter list is walked."""
+    if not len(entries):
+        return entries
+    start = np.searchsorted(prefixes, strip_places(entries[0]))
+    prefixes = prefixes[start : np.searchsorted(prefixes, entries[-1], side="right")]
+    if len(entries) < len(prefixes):
+        return entries[_is_among(strip_places(entries), prefixes)]
+    first = np.searchsorted(entries, prefixes)
+    hits = np.flatnonzero((entries.take(first, mode="clip") ^ prefixes) <= _PLACE)
+    first, end = first[hits], np.searchsorted(entries, prefixes[hits] | _PLACE, side="right")
+    return entries[ranges(first, end - first)]
+
+
+def _is_among(words: Words, sorted_words: Words) -> Mask:
+    return sorted_words.take(np.searchsorted(sorted_words, words), mode="clip") == words
 
 
 def thin_entries(entries: IndexEntries, before_place: int, keep: int) -> IndexEntries:
@@ -197,4 +156,4 @@ def thin_entries(entries: IndexEntries, before_place: int, keep: int) -> IndexEn
 
 def split_entries(entries: IndexEntries, first_address: int) -> pl.DataFrame:
     """Return the `prefix` and the `address` of each index entry."""
-    return pl.DataFrame({"prefix": entries & ~_PLACE, "address": (entries & _PLACE).view(np.int64) + first_address})
+    return pl.DataFrame({"prefix": strip_places(entries), "address": (entries & _PLACE).view(np.int64) + first_address})

@@ -7,7 +7,6 @@ import dataclasses
 import json
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -21,7 +20,16 @@ from recon.batch.arrays import Ints, Mask, release_buffers, run_starts
 from recon.parallel import cached, parallel_map
 from recon.schema import Dtypes
 from recon.store.catalogue import StoredFile
-from recon.store.index import IndexEntries, IndexFile, LookupKeys, build_index_entries, split_entries, thin_entries
+from recon.store.index import (
+    IndexContents,
+    LookupKeys,
+    build_index,
+    find_entries,
+    keep_shared,
+    split_entries,
+    thin_entries,
+)
+from recon.store.index_file import IndexFile
 from recon.store.ranges import Ranges
 from recon.store.schema import SINCE, UNTIL
 
@@ -166,7 +174,7 @@ class SegmentedTable:
         if is_limited:
             wanted, first_days = self._limit_busy_keys(wanted, keys)
         entries = self._take(wanted["address"].sort().to_numpy(), columns)
-        entries = entries.join(keys.values.to_frame(), on=keys.column, how="semi", maintain_order="left")
+        entries = entries.filter(pl.col(keys.column).is_in(keep_shared(keys.values, entries[keys.column]).implode()))
         if first_days is None:
             return entries
         first_day = pl.col(ADDRESS).replace_strict(*first_days, default=None)
@@ -201,10 +209,11 @@ class SegmentedTable:
         segments = (changed.get(segment.first, segment) for segment in self.segments)
         return dataclasses.replace(self, segments=[segment for segment in segments if segment.live])
 
-    def derive_index(self, index: IndexFile) -> IndexEntries:
+    def derive_index(self, index: IndexFile) -> IndexContents:
         """Work out from the entries what an index file should hold. That is slow, but never wrong."""
-        entries = self.scan(self.segments_in(index)).select(index.column, ADDRESS).collect()
-        return build_index_entries(entries[index.column], entries[ADDRESS].to_numpy() - index.first)
+        # A segment at a time, since values are much larger than their hashes.
+        parts = (self.scan([it]).select(index.column, ADDRESS).collect() for it in self.segments_in(index))
+        return build_index(((values, at.to_numpy() - index.first) for values, at in parts), index.end - index.first)
 
     def index_files_of(self, column: str) -> list[IndexFile]:
         return sorted(
@@ -217,7 +226,7 @@ class SegmentedTable:
 
     def _find_recent_address(self, keys: LookupKeys) -> int:
         """Return the address before which every segment ends too early for all the keys."""
-        first_day = keys.first_day_by_prefix["first_day"].min()
+        first_day = None if keys.first_days is None else keys.first_days.min()
         if not isinstance(first_day, int):
             return 0
         return next((it.first for it in self.segments if it.bounds_of("date")[1] >= first_day), self.next_address)
@@ -240,11 +249,9 @@ class SegmentedTable:
             return bool(segments) and (bounds is None or (bounds[0] <= near.bounds[1] and near.bounds[0] <= bounds[1]))
 
         def search(index: IndexFile) -> pl.DataFrame:
-            found = None
-            with suppress(FileNotFoundError):  # A writer may have just merged it into another.
-                found = index.search(self.home, near)
+            found = index.search(self.home, near)
             if found is None:
-                found = near.find_entries(self.derive_index(index))
+                found = find_entries(self.derive_index(index).entries, near.prefixes)
             found = thin_entries(found, recent_address - index.first, keep=MAX_ENTRIES_OF_QUIET_KEY + 1)
             return split_entries(found, index.first)
 
@@ -259,7 +266,8 @@ class SegmentedTable:
         busy = hits.filter(is_busy) if hits.height > MAX_ENTRIES_OF_QUIET_KEY else hits.clear()
         if busy.is_empty():
             return hits, None
-        busy = busy.join(keys.first_day_by_prefix, on="prefix")
+        first_days = keys.list_first_days().filter(pl.col("prefix").is_in(busy["prefix"].unique().implode()))
+        busy = busy.join(first_days.group_by("prefix").min().collect(), on="prefix")
         starts = [segment.first for segment in self.segments]
         last_days = np.array([segment.bounds_of("date")[1] for segment in self.segments])
         last_day = last_days.take(np.searchsorted(starts, busy["address"].to_numpy(), side="right") - 1)

@@ -14,7 +14,8 @@ from recon.parallel import parallel_map
 from recon.schema import CURRENT, SIDES, STATUSES, Side
 from recon.store.catalogue import Catalogue, StoredFile
 from recon.store.changeset import Changeset
-from recon.store.index import IndexFile, LookupKeys
+from recon.store.index import LookupKeys
+from recon.store.index_file import IndexFile
 from recon.store.metadata import Metadata
 from recon.store.ranges import Ranges
 from recon.store.schema import IDENTITY, STORED_TABLES, StoredTable, StoreSchema

@@ -147,7 +147,7 @@ def test_thinning_an_index_keeps_the_recent_entries_and_each_keys_newest(seed):
     rng = random.Random(seed)
     keys = rng.choices(["RENT", "PAYROLL", "FEE"], weights=[20, 5, 1], k=rng.randrange(1, 60))
     recent, keep = rng.randrange(-5, 65), rng.randrange(1, 8)
-    entries = index.build_index_entries(pl.Series(keys), np.arange(len(keys)))
+    entries = index.build_index([(pl.Series(keys), np.arange(len(keys)))], len(keys)).entries
     kept = index.split_entries(index.thin_entries(entries, recent, keep), 0)["address"]
     assert sorted(kept) == [n for n, key in enumerate(keys) if n >= recent or keys[n:].count(key) <= keep]
 

@@ -27,8 +27,8 @@ def groups(table, column):
 def test_after_each_night_the_store_is_a_one_off_run_over_all_rows(store, seed, monkeypatch):
     monkeypatch.setattr(tuning, "COMPACT_FROM_SMALL_SEGMENTS", 3)
     if seed % 4 == 0:  # Hashes that collide all the time.
-        real = index._hash_prefixes
-        monkeypatch.setattr(index, "_hash_prefixes", lambda values: real(values) >> 62 << 62)
+        real = index._hash
+        monkeypatch.setattr(index, "_hash", lambda values: real(values) >> 62 << 62)
     rng, sides = random.Random(seed), ("source", "target")
     waiting = dict(zip(sides, (frame.rows() for frame in crowded_books(seed, 90)), strict=True))
     rows, was_open, by = {side: {} for side in sides}, set(), "account" if seed % 2 else None

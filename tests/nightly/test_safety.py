@@ -14,7 +14,7 @@ import pytest
 
 import recon
 from recon import ReconError, tuning
-from recon.store import catalogue, commit, index
+from recon.store import catalogue, commit, index, index_file
 from recon.store import files as stored_files
 from tests.ledgers import ROOT, command, exceptions, ledger, matches
 from tests.nightly.nights import counts, job_file, kill_at_each_step, night
@@ -142,7 +142,8 @@ def test_indexes_are_rebuilt(store, monkeypatch, mishap):
         real = pl.Series.hash
         monkeypatch.setattr(pl.Series, "hash", lambda values, *_: real(values, 99))
         monkeypatch.setattr(index, "name_hasher", index.name_hasher.__wrapped__)
-        monkeypatch.setattr(stored_files, "name_hasher", index.name_hasher)
+        for module in (stored_files, index_file):
+            monkeypatch.setattr(module, "name_hasher", index.name_hasher)
     assert store.lookup("A")["matches"].height == 2
     assert counts(night(store, 11, ["s1 A 10 0"], ["t2 B 5 0"]), "rows_redelivered", "rows_matched") == (1, 2)
 
