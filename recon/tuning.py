@@ -54,6 +54,7 @@ INDEX_BLOCKS_AT_A_TIME = 256  # So many stay in the processor's cache between th
 INDEX_FILTER_FROM_ROWS = 2**19  # A smaller index file is soon merged into another, before a filter would have paid.
 FILTER_SLICE_ROWS = 2**15
 LARGE_INDEX_MERGE_BYTES = 2**24  # After a merge this large, the table's other indexes wait for the next run.
+LARGE_LOAD_ROWS = 2**22  # A run that writes so many entries leaves no compaction or merge for the next.
 
 # Outputs.
 EXPORT_BATCH_ROWS = 100_000  # A database is sent so many rows, or keys to delete, at a time.

@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 import polars as pl
 from polars import col
 
+from recon import tuning
 from recon.display import format_toml
 from recon.matching.presets import DEFAULT_RULES
 from recon.results.tables import Tables
@@ -75,7 +76,7 @@ class Breaks:
 
 
 def _select_recent(tables: Tables, columns: Sequence[str]) -> pl.LazyFrame:
-    rows = tables.undecided([*columns, "first_seen"])
+    rows = tables.newest_undecided(tuning.DIAGNOSE_ALL_OPEN_UP_TO_ROWS)
     return rows.filter(col("first_seen") >= pl.lit(tables.as_of) - pl.duration(days=RECENT_DAYS)).select(columns)
 
 

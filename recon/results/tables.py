@@ -277,6 +277,10 @@ class Tables(ABC):
         """Return the rows that could still be matched."""
         return self.exceptions(columns, UNDECIDED)
 
+    def newest_undecided(self, rows: int) -> pl.LazyFrame:
+        """Return the undecided rows that a store's last runs have placed: about so many, and all of the last run's."""
+        return self.undecided()
+
     def case_table(self) -> pl.LazyFrame:
         """Return one row for each case, of any status."""
         rows = self.table("exceptions", None if self.has_statuses else self._list_columns_for_cases())

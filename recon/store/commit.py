@@ -22,6 +22,7 @@ from typing import Any
 import polars as pl
 from polars import col
 
+from recon import tuning
 from recon.errors import ReconError
 from recon.parallel import parallel_map
 from recon.schema import CURRENT, Side
@@ -83,10 +84,19 @@ class Transaction:
         self._change_tables(self._writer.merge_indexes)
 
     def compact(self) -> None:
-        """Keep the files few and mostly live, so that reading costs what the live entries do."""
-        earlier_files = {segment.file for table in self.before.tables.values() for segment in table.segments}
+        """Keep the files few and mostly live, so that reading costs what the live entries do.
+
+        An ordinary run does one round of this, and leaves the rest for later ones. A large load leaves nothing, since
+        its many files would otherwise slow several nights.
+        """
         writer = self._writer
-        self._change_tables(lambda table: writer.repair(writer.merge_indexes(writer.compact(table, earlier_files))))
+        earlier = {segment.file for table in self.before.tables.values() for segment in table.segments}
+        added = sum(it.rows for table in self.state.tables.values() for it in table.segments if it.file not in earlier)
+        if added < tuning.LARGE_LOAD_ROWS:
+            self._change_tables(lambda table: writer.tidy(table, earlier))
+        else:  # One table at a time, to keep within the load's memory.
+            tables = {place: writer.tidy_fully(table) for place, table in self.state.tables.items()}
+            self.state = dataclasses.replace(self.state, tables=tables)
 
     def commit(self, write_log: Callable[[sqlite3.Connection], None] = lambda db: None) -> int:
         """Prove what has been staged, and make it the store. Return the number of its first decision in the log."""

@@ -41,14 +41,23 @@ class FileWriter:
             )
         return table
 
-    def compact(self, table: SegmentedTable, earlier_files: set[StoredFile]) -> SegmentedTable:
+    def tidy(self, table: SegmentedTable, files: set[StoredFile]) -> SegmentedTable:
+        """Do one round of upkeep, in which only the segments of these `files` may be rewritten."""
+        return self.repair(self.merge_indexes(self._compact(table, files)))
+
+    def tidy_fully(self, table: SegmentedTable) -> SegmentedTable:
+        while (tidied := self.tidy(table, {segment.file for segment in table.segments})) != table:
+            table = tidied
+        return table
+
+    def _compact(self, table: SegmentedTable, files: set[StoredFile]) -> SegmentedTable:
         """Rewrite small segments once there are many, and large ones once three quarters of their entries are gone."""
-        earlier = [segment for segment in table.segments if segment.file in earlier_files]
-        small = [segment for segment in earlier if segment.live < tuning.SMALL_SEGMENT_ROWS]
+        allowed = [segment for segment in table.segments if segment.file in files]
+        small = [segment for segment in allowed if segment.live < tuning.SMALL_SEGMENT_ROWS]
         if len(small) < tuning.COMPACT_FROM_SMALL_SEGMENTS:
             small = []
         wasteful = [
-            it for it in earlier if it in small or (it.rows >= tuning.SMALL_SEGMENT_ROWS and it.live < it.rows // 4)
+            it for it in allowed if it in small or (it.rows >= tuning.SMALL_SEGMENT_ROWS and it.live < it.rows // 4)
         ]
         chosen = wasteful[: tuning.COMPACT_FROM_SMALL_SEGMENTS]  # The rest can wait, so that no one run is slow.
         if not chosen:

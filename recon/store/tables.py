@@ -1,5 +1,6 @@
 """A store's entries as the tables that users read."""
 
+import itertools
 import json
 from collections.abc import Mapping, Sequence
 from datetime import date, datetime
@@ -21,6 +22,7 @@ from recon.schema import (
     ROW_TABLES,
     SIDE,
     SIDES,
+    UNDECIDED,
     UNMATCHED,
     Dtypes,
     Side,
@@ -35,7 +37,7 @@ from recon.store.index import LookupKeys
 from recon.store.late_changes import find_late_changes
 from recon.store.past import PastState, load_past, read_commits
 from recon.store.run_log import RunLog, records_to_frame
-from recon.store.schema import PAST_STATUS, UNTIL, WITHDRAWN, rename_kept
+from recon.store.schema import PAST_STATUS, SINCE, UNTIL, WITHDRAWN, rename_kept
 from recon.store.segments import MAX_ENTRIES_OF_QUIET_KEY, to_days
 from recon.store.state import StoreState
 
@@ -190,18 +192,29 @@ class StoreTables(Tables):
         return pl.concat(parts).filter(pl.col("status").is_in(["matched", "written_off"])).collect()
 
     def unmatched(self, statuses: Sequence[Status], after: date | None = None) -> pl.LazyFrame:
-        return self._scan_after("exceptions", statuses, after)
+        return self._scan_after("exceptions", statuses, "date", None if after is None else to_days(after))
+
+    def newest_undecided(self, rows: int) -> pl.LazyFrame:
+        segments = [it for side in SIDES for status in UNDECIDED for it in self.state.tables[side, status].segments]
+        if isinstance(self.state, PastState) or sum(it.live for it in segments) <= rows:
+            return self.undecided()
+        # A segment counts for the commit of its oldest entry, so that one which was just compacted is not taken as new.
+        newest_first = sorted(((it.bounds_of(SINCE)[0], it.live) for it in segments), reverse=True)
+        totals = itertools.accumulate(live for _, live in newest_first)
+        too_old = next(commit for (commit, _), total in zip(newest_first, totals, strict=True) if total > rows)
+        last_run = read_commits(self.state).filter("is_run")["commit"][-1]
+        return self._scan_after("exceptions", UNDECIDED, SINCE, min(too_old, last_run - 1))
 
     def matches_after(self, day: date, columns: Sequence[str]) -> pl.LazyFrame:
-        return self._scan_after("matches", ["matched"], day).select(columns)
+        return self._scan_after("matches", ["matched"], "date", to_days(day)).select(columns)
 
-    def _scan_after(self, name: str, statuses: Sequence[Status], day: date | None) -> pl.LazyFrame:
-        """Open only the tables of these statuses, and of those only the segments that reach beyond the day."""
-        state = self.state if day is None else self.state.narrow("date", to_days(day) + 1)
+    def _scan_after(self, name: str, statuses: Sequence[Status], column: str, bound: int | None) -> pl.LazyFrame:
+        """Open only the tables of these statuses, and of those only the segments that reach beyond a column's bound."""
+        state = self.state if bound is None else self.state.narrow(column, bound + 1)
+        is_after = True if bound is None else pl.col(column).to_physical().fill_null(0) > bound
         places = [(side, status) for side in SIDES for status in statuses if state.may_have(side, status)]
-        scans = [(side, state.scan(side, it).with_columns(status=pl.lit(it))) for side, it in places]
         return self._present(
-            name, [(side, it if day is None else it.filter(pl.col("date") > day)) for side, it in scans]
+            name, [(side, state.scan(side, it).filter(is_after).with_columns(status=pl.lit(it))) for side, it in places]
         )
 
     def prove(self) -> None:
