@@ -3,6 +3,8 @@
 A class of options is a frozen dataclass whose `__post_init__` calls `validate_options`. Its annotations say what is
 allowed, ranges included: `Annotated[int, Interval(ge=0, le=18)]`. pydantic converts nothing, because stores remember
 options as they were given.
+
+Only pydantic's core is used. Importing the rest, to read the annotations, would add a sixth to every start-up.
 """
 
 import dataclasses
@@ -12,17 +14,23 @@ import os
 import re
 import types
 from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
-import pydantic
 from annotated_types import Interval
+from pydantic_core import CoreSchema, SchemaValidator, ValidationError, core_schema
 
 from recon.errors import ReconError, suggest_names
 
 T = TypeVar("T")
 
-_STRICT = pydantic.ConfigDict(strict=True, arbitrary_types_allowed=True)
+_PLAIN_SCHEMAS: dict[object, CoreSchema] = {
+    Any: core_schema.any_schema(),
+    int: core_schema.int_schema(strict=True),
+    float: core_schema.float_schema(strict=True),
+    Decimal: core_schema.decimal_schema(strict=True),
+}
 _TYPE_WORDS = {
     "str": "text",
     "int": "a whole number",
@@ -47,7 +55,7 @@ def validate_options(options: Any) -> None:
         value = _to_builtins(value)
         try:
             _validator(annotation).validate_python(value)
-        except pydantic.ValidationError as error:
+        except ValidationError as error:
             is_out_of_range = error.errors()[0]["type"] in ("greater_than_equal", "less_than_equal", "greater_than")
             given = f", not {value!r}" if field.repr else ""  # Fields kept out of the repr hold secrets.
             raise ReconError(f"{field.name} must be {_describe(annotation, is_out_of_range)}{given}.") from None
@@ -100,32 +108,38 @@ def _to_builtins(value: Any) -> Any:
 
 
 @functools.cache
-def _validator(annotation: Any) -> pydantic.TypeAdapter[Any]:
-    return pydantic.TypeAdapter(_for_pydantic(annotation), config=_STRICT)
+def _validator(annotation: Any) -> SchemaValidator:
+    return SchemaValidator(_build_schema(annotation))
 
 
-def _for_pydantic(annotation: Any) -> Any:
-    """Adapt an annotation where pydantic would read it otherwise than users do.
+def _build_schema(annotation: Any) -> CoreSchema:
+    """Return what pydantic is to check for an annotation.
 
-    | Annotation        | Why it is changed                                                   |
-    | ----------------- | ------------------------------------------------------------------- |
-    | `tuple[int, int]` | A job file can only write a pair as a list.                         |
-    | `Literal[1, -1]`  | pydantic would take `true` or `1.0` for 1.                          |
-    | A dataclass       | It has checked its own options, so any instance of it will do.      |
-    | `Set[date]`       | Any set-like object will do, such as one of the `holidays` library. |
+    | Annotation        | Allows                                                                              |
+    | ----------------- | ----------------------------------------------------------------------------------- |
+    | `Sequence[str]`   | Any sequence of those, but not one text.                                            |
+    | `tuple[int, int]` | Any sequence of two, since a job file can only write a pair as a list.              |
+    | `Literal[1, -1]`  | Those values in their own type, and so neither `true` nor `1.0`.                    |
+    | Any other class   | Any instance, whatever it holds. A dataclass has checked its own options.           |
     """
     origin, parts = get_origin(annotation), get_args(annotation)
     if origin in (Union, types.UnionType):
-        return Union[*map(_for_pydantic, parts)]
-    if origin is Sequence:
-        return Sequence[_for_pydantic(parts[0])]  # type: ignore[misc]
-    if origin is tuple:
-        return Annotated[Sequence[_for_pydantic(parts[0])], pydantic.Field(min_length=2, max_length=2)]  # type: ignore[misc]
+        return core_schema.union_schema([_build_schema(part) for part in parts])
+    if origin is Annotated:
+        in_range = core_schema.decimal_schema(gt=parts[1].gt, ge=parts[1].ge, le=parts[1].le)
+        return core_schema.chain_schema([_build_schema(parts[0]), in_range])
     if origin is Literal:
-        return Annotated[type(parts[0]), pydantic.AfterValidator(pydantic.TypeAdapter(annotation).validate_python)]
-    if dataclasses.is_dataclass(annotation) or origin not in (None, Annotated):
-        return pydantic.InstanceOf[origin or annotation]  # type: ignore[misc]
-    return annotation
+        return core_schema.chain_schema([_build_schema(type(parts[0])), core_schema.literal_schema(list(parts))])
+    if origin in (Sequence, tuple):
+        length = len(parts) if origin is tuple else None
+        items = core_schema.list_schema(_build_schema(parts[0]), min_length=length, max_length=length, strict=True)
+        return core_schema.no_info_before_validator_function(_list_sequence, items)
+    return _PLAIN_SCHEMAS.get(annotation) or core_schema.is_instance_schema(origin or annotation)
+
+
+def _list_sequence(value: Any) -> object:
+    is_listed = isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray | range)
+    return list(value) if is_listed else value
 
 
 def _describe(annotation: Any, is_out_of_range: bool = False) -> str:

@@ -8,7 +8,6 @@ from datetime import date, datetime
 from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import InstanceOf
 
 from recon.errors import ReconError, require
 from recon.options import build_options, validate_options
@@ -25,7 +24,7 @@ _CLEARING_REGIONS = {"GB": ("ENG",), "CH": ("ZH", "BE")}
 # Here each region's banks keep their own holidays, and the national ones are no bank's calendar.
 _REGIONAL_COUNTRIES = ("AU", "BA", "IN", "MY")
 
-_Holiday = InstanceOf[date] | str  # A datetime is a date too, though pydantic would not take it for one.
+_Holiday = date | str
 
 
 @dataclass(frozen=True)
