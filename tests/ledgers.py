@@ -52,7 +52,7 @@ def exceptions(result, column="type"):
 
 def command(*arguments, cwd=None, env=None):
     """Run `recon` as a user would. Whatever it is given, it must not end in a traceback."""
-    code = f"import sys; sys.path.insert(0, {str(ROOT)!r}); from recon.cli import main; sys.exit(main())"
+    code = f"import sys; sys.path.insert(0, {str(ROOT)!r}); import recon.cli; recon.cli.run_and_exit()"
     done = subprocess.run(
         [sys.executable, "-c", code, *map(str, arguments)],
         cwd=cwd,

@@ -1,8 +1,12 @@
 """Parses the command line, runs the command that it names, and turns a failure into a message and an exit code."""
 
 import argparse
+import atexit
+import os
 import signal
+import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from recon.cli import commands, decide_command, period_commands, store_commands
 from recon.cli.arguments import add_store_argument
@@ -78,6 +82,22 @@ _COMMANDS = {
         store_commands.back_up_store,
     ),
 }
+
+
+def run_and_exit() -> NoReturn:
+    """Run the process's command, and end the process.
+
+    Python would free every object of every library first, which takes a tenth as long as a night does. The command has
+    closed its files and waited for its threads, so only the exit handlers and the streams are left to see to.
+    """
+    code = main()
+    atexit._run_exitfuncs()
+    try:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
+    except OSError:  # Python's own exit reports it.
+        sys.exit(code)
+    os._exit(code)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
