@@ -9,8 +9,6 @@ missed.
 """
 
 import argparse
-import os
-import shutil
 import statistics
 import sys
 import tempfile
@@ -18,7 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-from benchmarks.nightly import SHORT_HISTORY, SIDES, build, deliver
+from benchmarks.nightly import SHORT_HISTORY, SIDES, build, copy_store, deliver
 from benchmarks.partitions import Run, measure
 
 THROUGH = "2026-02-28"
@@ -31,15 +29,6 @@ def deliver_later(folder: Path) -> None:
     deliver(folder)
     for path in (path for side in SIDES for path in (folder / side).iterdir()):
         pl.read_parquet(path, memory_map=False).with_columns(pl.col("date") + pl.duration(days=60)).write_parquet(path)
-
-
-def copy_store(home: Path, copy: Path) -> None:
-    """A store never changes a data or index file, so the copy can share those."""
-
-    def link_or_copy(source: str, destination: str) -> None:
-        (os.link if Path(source).parent.name in ("data", "index") else shutil.copyfile)(source, destination)
-
-    shutil.copytree(home / "state", copy / "state", copy_function=link_or_copy)
 
 
 def main() -> int:
