@@ -55,6 +55,8 @@ INDEX_FILTER_FROM_ROWS = 2**19  # A smaller index file is soon merged into anoth
 FILTER_SLICE_ROWS = 2**15
 LARGE_INDEX_MERGE_BYTES = 2**24  # After a merge this large, the table's other indexes wait for the next run.
 LARGE_LOAD_ROWS = 2**22  # A run that writes so many entries leaves no compaction or merge for the next.
+PATCH_FROM_BYTES = 2**14  # The past keeps a smaller frame of totals or controls whole.
+PATCH_CHAIN_COMMITS = 32  # It keeps every frame whole once in so many commits.
 
 # Outputs.
 EXPORT_BATCH_ROWS = 100_000  # A database is sent so many rows, or keys to delete, at a time.

@@ -6,13 +6,12 @@ before that leaves the store as it was, but for some orphaned files.
 """
 
 import dataclasses
-import io
 import json
 import operator
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, date, datetime
 from functools import partial
@@ -29,6 +28,7 @@ from recon.schema import CURRENT, Side
 from recon.store.catalogue import DATA, INDEX, Catalogue, StoredFile, is_stored_name, sync
 from recon.store.changeset import KEPT_SINCE, Changeset, DeliveredFile, Entries
 from recon.store.files import FileWriter
+from recon.store.past_facts import replace_facts, to_bytes
 from recon.store.row_checksum import count_row_checksum
 from recon.store.schema import PAST_STATUS, SINCE, UNTIL, StoredTable
 from recon.store.segments import ADDRESS, SegmentedTable
@@ -107,9 +107,9 @@ class Transaction:
             if folder.exists():
                 sync(folder)
         text, frames = state.metadata.to_stored()
-        facts = {"facts": text} | {name: _to_bytes(it) for name, it in (frames | state.totals.to_stored()).items()}
+        facts = {"facts": text} | {name: to_bytes(it) for name, it in (frames | state.totals.to_stored()).items()}
         with catalogue.transaction(writes=True) as db:
-            _replace_facts(db, facts, state.metadata.commit)
+            replace_facts(db, facts, state.metadata.commit)
             list_files(db, list(state.tables.values()))
             files = map(_describe_delivered, self.staged.files)
             db.executemany("REPLACE INTO delivered VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", files)
@@ -204,14 +204,6 @@ def _copy_to_past(changes: Changeset, commit: int) -> Iterator[Entries]:
                 yield Entries(side, "past", rows.with_columns(*ended))
 
 
-def _replace_facts(db: sqlite3.Connection, facts: Mapping[str, bytes], commit: int) -> None:
-    before = dict(db.execute("SELECT name, value FROM facts"))
-    changed = [name for name in {*before, *facts} if before.get(name) != facts.get(name)]
-    db.executemany("INSERT INTO past_facts VALUES (?, ?, ?)", [(name, commit, before.get(name)) for name in changed])
-    db.execute("DELETE FROM facts")
-    db.executemany("INSERT INTO facts VALUES (?, ?)", facts.items())
-
-
 def _describe_delivered(file: DeliveredFile) -> tuple[object, ...]:
     (size, modified_ns, tag), rows = file.stamp, None if file.rows is None else file.rows.to_bytes()
     return (
@@ -226,9 +218,3 @@ def _describe_delivered(file: DeliveredFile) -> tuple[object, ...]:
         file.is_empty,
         file.sha256,
     )
-
-
-def _to_bytes(frame: pl.DataFrame) -> bytes:
-    buffer = io.BytesIO()
-    frame.write_parquet(buffer)
-    return buffer.getvalue()

@@ -15,6 +15,7 @@ from recon.errors import ReconError
 from recon.schema import CURRENT, Side
 from recon.store.catalogue import Catalogue
 from recon.store.index import LookupKeys
+from recon.store.past_facts import read_facts
 from recon.store.schema import PAST_STATUS, SINCE, UNTIL, StoredTable
 from recon.store.segments import ADDRESS
 from recon.store.state import STATUS, StoreState
@@ -70,11 +71,7 @@ class PastState(StoreState):
 
 def load_past(catalogue: Catalogue, commit: int) -> PastState:
     with catalogue.transaction() as db:
-        facts = dict(db.execute("SELECT name, value FROM facts"))
-        # Of each fact, this is the value that the first commit after that one replaced. It is null if there was none.
-        replaced = "SELECT name, value, min(until) FROM past_facts WHERE until > ? GROUP BY name"
-        facts |= {name: value for name, value, _ in db.execute(replaced, [commit])}
-        state = StoreState.from_facts(catalogue, db, {name: it for name, it in facts.items() if it is not None})
+        state = StoreState.from_facts(catalogue, db, read_facts(db, commit))
     return PastState(catalogue, state.metadata, state.tables, state.totals)
 
 

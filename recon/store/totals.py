@@ -51,7 +51,9 @@ class RunningTotals:
         """Return the frames by their stored names, which must never change, and nor must their columns."""
         frames = {}
         for side, totals in self.placed.items():
-            frames[f"{side} placed"] = totals.frame.select(pl.exclude("side", STATUS), status=STATUS)
+            lines_of_side = totals.frame.select(pl.exclude("side", STATUS), status=STATUS)
+            # In a steady order, lines that have not changed cost the past next to nothing.
+            frames[f"{side} placed"] = lines_of_side.sort(pl.struct(pl.exclude("rows", "amount", "difference")))
         for side, totals in self.received.items():
             frames[f"{side} delivered"] = totals.frame.select("currency", "rows", "amount")
         if self.checksums:
