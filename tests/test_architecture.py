@@ -67,10 +67,12 @@ def test_the_engine_does_no_io():
 
 
 def test_only_a_transaction_the_run_log_and_a_backup_write_to_a_store():
-    writers = files_with(r"writes=True|write_parquet\(|write_bytes\(|\.unlink\(")
+    writers = files_with(r"writes=True|write_parquet\(|write_bytes\(|\"wb\"|\.unlink\(")
     assert {path for path in writers if path.startswith("store/")} == {
         "store/commit.py",
         "store/files.py",
+        "store/index_file.py",  # These two write for `files.py` and `commit.py`.
+        "store/past_facts.py",
         "store/run_log.py",
         "store/backup.py",
     }
@@ -86,6 +88,7 @@ def test_importing_loads_no_extra():
         [sys.executable, "-c", "import recon, sys; print(*sys.modules)"], cwd=ROOT, text=True
     )
     assert not set(listed.split()) & {
+        "pydantic",
         "jinja2",
         "xlsxwriter",
         "obstore",

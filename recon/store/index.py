@@ -96,7 +96,7 @@ class LookupKeys:
     def check_tails(self, entries: IndexEntries, tails: Tails) -> IndexEntries:
         """Return those of some index entries whose prefix and tail together are the hash of a value."""
         their_tails = tails.take((entries & _PLACE).view(np.int64)).astype(np.uint64)
-        hashes = strip_places(entries) | their_tails << _TAIL_SHIFT
+        hashes = strip_places(entries) | their_tails << np.uint64(_TAIL_SHIFT)
         return entries[_is_among(hashes, self._sorted_hashes)]
 
     def find_repeated(self) -> pl.Series:

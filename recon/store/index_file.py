@@ -114,7 +114,7 @@ class _DamageError(Exception):
 class _OpenFile:
     def __init__(self, home: Path, file: StoredFile) -> None:
         self._words = np.asarray(np.memmap(home / file.name, np.uint64, mode="r"))
-        start, checksum, _ = self._words[-len(_LINE) :].tolist()  # The directory's own line ends the file.
+        start, checksum, _ = self._words[-3:].tolist()  # The directory's own line ends the file.
         self._directory = self._check(start, len(self._words), checksum, file.checksum).view(_LINE)
 
     def read_unchecked(self) -> IndexContents:

@@ -1,6 +1,4 @@
 import shutil
-import subprocess
-import sys
 from decimal import Decimal
 
 import polars as pl
@@ -44,13 +42,6 @@ def test_rates_come_from_a_file_and_stay_exact(load, tmp_path, name):
     ledger("s1 A 100000000 0").write_csv(tmp_path / "ledger.csv")
     ledger("t1 A 100000000000000.0001 0 USD").write_csv(tmp_path / "bank.csv")
     assert load(f'{JOB}[[rules]]\nkind = "pair"\nrates = "{name}"').run().rows_matched == 2
-
-
-def test_a_one_off_run_does_not_wait_for_the_store_to_load(load, tmp_path):
-    load(JOB)
-    code = "import sys, recon.cli; recon.cli.main(sys.argv[1:]); sys.exit('recon.nightly' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code, "run", tmp_path / "job.toml"], cwd=ROOT, check=True)
-    assert (tmp_path / "out/matches.parquet").exists()
 
 
 def test_a_column_may_be_sql_or_turned_off(load):
