@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 import recon
 from benchmarks import peers, workloads
+from benchmarks.inputs import INPUTS
 from recon import Fee, Group, Key, Pair, Reversal, Subset
 
 
@@ -41,24 +42,34 @@ def classify(size, folder, shuffled=False, all_columns=False):
     return calls
 
 
-def saved(frames, folder):
+def saved(frames, folder, ending="parquet"):
     folder.mkdir()
-    for frame, name in zip(frames, ("ledger", "bank"), strict=True):
-        frame.write_parquet(folder / f"{name}.parquet")
-    return folder / "ledger.parquet", folder / "bank.parquet"
+    paths = folder / f"ledger.{ending}", folder / f"bank.{ending}"
+    for frame, path in zip(frames, paths, strict=True):
+        getattr(frame, f"write_{ending}")(path)
+    return paths
 
 
 def run(paths, **options):
-    return lambda: recon.reconcile(*map(pl.scan_parquet, paths), **options).write_parquet(paths[0].parent / "ours")
+    give = pl.scan_parquet if paths[0].suffix == ".parquet" else str
+    return lambda: recon.reconcile(*map(give, paths), **options).write_parquet(paths[0].parent / "ours")
 
 
 def read_codec(path):
     return pq.read_metadata(path).row_group(0).column(0).compression.lower()
 
 
-def reconcile(size, folder):
-    paths = saved(workloads.books(size), folder / "books")
-    calls = [run(paths), *(partial(peer, *paths, folder) for peer in (peers.duckdb_reconcile, peers.polars_reconcile))]
+def reconcile(size, folder, ending="parquet", change=()):
+    """The peers are told a CSV's types. recon has to find them out."""
+    frames = [side.with_columns(change) for side in workloads.books(size)]
+    paths = saved(frames, folder / "books", ending)
+    scan = pl.scan_parquet if ending == "parquet" else partial(pl.scan_csv, schema=frames[0].schema)
+    del frames
+    calls = [
+        run(paths),
+        partial(peers.duckdb_reconcile, *paths, folder),
+        partial(peers.polars_reconcile, *paths, folder, scan),
+    ]
     for call, out in zip(calls, (folder / "books" / "ours", folder, folder), strict=True):
         call()
         assert read_codec(out / "matches.parquet") == peers.CODEC, "recon and its peers must write the same codec."
@@ -79,6 +90,7 @@ def narrative_growth(folder):
     return [run(saved(workloads.narratives(size), folder / name), rules="narrative") for name, size in sizes.items()]
 
 
+HALF_UNMATCHED = INPUTS["half the rows unmatched"].change
 ONE_REFERENCE = [pl.lit("RENT").alias("reference")]
 ONE_AMOUNT = [*ONE_REFERENCE, pl.lit(10).alias("amount"), pl.col("id").hash().cast(pl.String)]
 A_YEAR = [*ONE_REFERENCE, pl.col("date") + pl.duration(days=pl.col("id").hash() % 365)]
@@ -100,13 +112,15 @@ RULES = {
 RACES = {
     "classify 10k": (partial(classify, 10_000), 1 / 1.6),
     "classify 100k": (partial(classify, 100_000), 1.5),
-    "classify 1M": (partial(classify, 1_000_000), 3.5),
-    "classify 1M shuffled": (partial(classify, 1_000_000, shuffled=True), 3.5),
+    "classify 1M": (partial(classify, 1_000_000), 6),
+    "classify 1M shuffled": (partial(classify, 1_000_000, shuffled=True), 6),
     "classify 1M shuffled, all columns": (partial(classify, 1_000_000, shuffled=True, all_columns=True), 1.5),
     "reconcile 10k": (partial(reconcile, 10_000), 1 / 1.6),
     "reconcile 100k": (partial(reconcile, 100_000), 1.5),
-    "reconcile 1M": (partial(reconcile, 1_000_000), 1.8),
-    "reconcile 10M": (partial(reconcile, 10_000_000), 2),
+    "reconcile 1M": (partial(reconcile, 1_000_000), 2.5),
+    "reconcile 1M, from CSV": (partial(reconcile, 1_000_000, ending="csv"), 2.5),
+    "reconcile 1M, half unmatched": (partial(reconcile, 1_000_000, change=HALF_UNMATCHED), 2.5),
+    "reconcile 10M": (partial(reconcile, 10_000_000), 2.5),
     "hot key": (partial(against_the_defaults, change=ONE_REFERENCE), 1 / 5),
     "hot key, one amount, text ids": (partial(against_the_defaults, change=ONE_AMOUNT), 1 / 5),
     "hot key, days=365": (partial(against_the_defaults, change=A_YEAR, rules=[Pair(days=365)]), 1 / 5),

@@ -247,6 +247,15 @@ class Connector(ABC):
         `by_file` asks for each row's file.
         """
 
+    def coded_chunks(
+        self, columns: list[str] | None, rows: int | None, by_file: bool, coded: Dtypes
+    ) -> Iterator[Chunk]:
+        """Yield the rows as `chunks` does. The text columns in `coded` may come as the Categoricals that it gives.
+
+        Parquet holds such a column as codes already. Keeping them saves a twentieth of a run.
+        """
+        return self.chunks(columns, rows, by_file)
+
     def estimate(self, columns: list[str] | None) -> Size | None:
         """Return about how large the rows are.
 
@@ -320,3 +329,8 @@ class FileGroup(ABC):
     def scan(self, categoricals_as_text: bool = False) -> pl.LazyFrame | None:
         """Return a scan that can be counted and sliced without reading, if the format has one."""
         return None
+
+
+def cast_columns(rows: pl.LazyFrame, dtypes: Mapping[str, pl.DataType]) -> pl.LazyFrame:
+    """Cast columns by their exact names. Polars' own `cast` would take a name such as `^a$` for a pattern."""
+    return rows.with_columns(pl.selectors.by_name(name).cast(it) for name, it in dtypes.items()) if dtypes else rows

@@ -1,6 +1,7 @@
 """The connector for files, folders, globs and object-store URLs. It gives files that differ one schema."""
 
 import dataclasses
+import functools
 import math
 import os
 from collections import defaultdict
@@ -14,10 +15,11 @@ from recon.connectors.base import Chunk, Connector, FileGroup, ReadOptions, Size
 from recon.connectors.formats import find_format, open_file
 from recon.connectors.frames import Scan
 from recon.connectors.headers import find_header, fold_name
+from recon.connectors.parquet import TypedFiles
 from recon.errors import LIBRARY_ERRORS, ReconError, suggest_names
 from recon.parsing.amounts import number_text, spell_unambiguously, widen_floats
 from recon.paths import FileStamp, hide_secrets, is_url, redact_url, stamp_file
-from recon.schema import SKIPPED
+from recon.schema import SKIPPED, Dtypes
 
 
 class Files(Connector):
@@ -50,13 +52,20 @@ class Files(Connector):
         return pl.Schema(self._schema)
 
     def chunks(self, columns: list[str] | None, rows: int | None = None, by_file: bool = False) -> Iterator[Chunk]:
+        return self.coded_chunks(columns, rows, by_file, {})
+
+    def coded_chunks(
+        self, columns: list[str] | None, rows: int | None, by_file: bool, coded: Dtypes
+    ) -> Iterator[Chunk]:
         schema = self.schema()
         wanted = {name: schema[name] for name in columns or schema}
         for group in self._groups:
             names = {column: name for name, column in self._column_names(group).items() if column in wanted}
-            unread = group.unread
+            read, unread = group.chunks, group.unread
+            if isinstance(group, TypedFiles) and len(self._groups) == 1:
+                read, wanted = functools.partial(group.chunks, coded=coded), wanted | coded
             with self._finding_failed_file(group):
-                for chunk in group.chunks(None if columns is None else list(names.values()), rows, by_file):
+                for chunk in read(None if columns is None else list(names.values()), rows, by_file):
                     if unread:
                         chunk, unread = _list_as_skipped(chunk, unread), []
                     yield chunk.with_rows(self._conform(chunk.rows, names, wanted))

@@ -9,9 +9,10 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from recon.connectors.base import Chunk, Connector, Size
+from recon.connectors.base import Chunk, Connector, Size, cast_columns
 from recon.errors import ReconError, first_line
 from recon.parallel import cached
+from recon.schema import Dtypes
 from recon.scratch import scan_own_files
 
 # Two relations of one DuckDB connection cannot be streamed at the same time.
@@ -73,7 +74,12 @@ class Query(Connector):
         return self._query.collect_schema()
 
     def chunks(self, columns: list[str] | None, rows: int | None = None, by_file: bool = False) -> Iterator[Chunk]:
-        query = self._select(columns)
+        return self.coded_chunks(columns, rows, by_file, {})
+
+    def coded_chunks(
+        self, columns: list[str] | None, rows: int | None, by_file: bool, coded: Dtypes
+    ) -> Iterator[Chunk]:
+        query = cast_columns(self._select(columns), coded)
         for frame in query.collect_batches(chunk_size=rows) if rows and self.is_streamed else [query.collect()]:
             yield Chunk(frame, [self.name])
 

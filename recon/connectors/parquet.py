@@ -7,8 +7,9 @@ import polars as pl
 import pyarrow as pa
 
 from recon import tuning
-from recon.connectors.base import Chunk, FileGroup, ReadOptions
+from recon.connectors.base import Chunk, FileGroup, ReadOptions, cast_columns
 from recon.paths import is_url, redact_url
+from recon.schema import Dtypes
 
 _PATH = "recon: path"
 
@@ -35,11 +36,14 @@ class TypedFiles(FileGroup):
             return pl.scan_parquet(self.paths, glob=False, schema={**self.schema, **text}, cast_options=_widening())
         return self._scan()
 
-    def chunks(self, columns: list[str] | None, rows: int | None, by_file: bool) -> Iterator[Chunk]:
+    def chunks(
+        self, columns: list[str] | None, rows: int | None, by_file: bool, coded: Dtypes | None = None
+    ) -> Iterator[Chunk]:
         needs_paths = by_file and (len(self.paths) > 1 or is_url(self.paths[0]))
         scan = self._scan(_PATH if needs_paths else None)
         if columns is not None:
             scan = scan.select(pl.selectors.by_name([*columns, _PATH] if needs_paths else columns))
+        scan = cast_columns(scan, coded or {})
         for frame in [scan.collect()] if rows is None else scan.collect_batches(chunk_size=rows):
             if frame.n_chunks() > 1 + frame.height // tuning.MIN_ROWS_PER_ARROW_CHUNK:
                 frame = frame.rechunk()

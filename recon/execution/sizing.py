@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from recon import tuning
-from recon.connectors.base import Connector, Size
+from recon.connectors.base import Connector, Size, cast_columns
 from recon.connectors.frames import Copy, Frame
 from recon.execution.budget import Budget, Resources, peak_bytes
 from recon.feeds.reader import Reader
@@ -72,7 +72,8 @@ def choose_strategy(
                 return reader, size
             schema = {name: reader.input_schema[name] for name in columns or reader.input_schema}
             chunk_rows = max(tuning.DRAW_CHUNK_ROWS, room // (_ROOM_PER_CHUNK_CELL * len(schema)))
-            frames = (chunk.rows[list(schema)] for chunk in connector.chunks(columns, chunk_rows))
+            chunks = connector.coded_chunks(columns, chunk_rows, False, reader.coded)
+            frames = (chunk.rows[list(schema)] for chunk in chunks)
             held = [pl.DataFrame(schema=schema)]
             for frame in frames:
                 held.append(frame)
@@ -83,7 +84,9 @@ def choose_strategy(
             if sum(peaks) < room or (len(held) == 1 and not resources.has_workers):
                 holder = Frame(pl.concat(held[1:] + list(frames) or held), connector.name)
             else:
-                rows = stream_frames(schema, itertools.chain(_drain(held), frames))
+                text = dict.fromkeys(reader.coded, pl.String())
+                as_text = (cast_columns(it.lazy(), text).collect() for it in itertools.chain(_drain(held), frames))
+                rows = stream_frames(schema, as_text)
                 holder = Copy(save_copy(rows, scratch.path), connector.name)
             size = holder.estimate(None)
         assert size is not None

@@ -21,7 +21,7 @@ from recon.feeds.inference import InferredFormats, infer_formats, needs_inferenc
 from recon.feeds.opening import list_given_balances
 from recon.feeds.validate import read_identifiers, validate_rows
 from recon.paths import Location, find_files, is_location
-from recon.schema import SKIPPED
+from recon.schema import CURRENCY, SKIPPED, Dtypes
 from recon.stages import count_done
 
 FILTERED = "the row does not pass the filter"
@@ -118,6 +118,7 @@ class Reader:
         self._opening_balances = list_given_balances(feed, self._scopes, scale)
         self._aliases = columns.aliases
         self._expressions = [field.computed for field in self._selected.values() if field.computed is not None]
+        self.coded = self._find_coded_columns()
         self._has_plain_numbers = self.connector.has_plain_numbers
         # Whether what a value means depends on its file's whole column, as with a decimal mark or a date order.
         self._infers_formats = needs_inference(feed, {name: field.dtype for name, field in self.fields.items()})
@@ -234,7 +235,7 @@ class Reader:
         """Yield the connector's chunks, or one without rows if it has none."""
         is_empty = True
         by_file = self._infers_formats or self._origins is not None or BALANCE in self._selected
-        for chunk in self.connector.chunks(columns, rows, by_file):
+        for chunk in self.connector.coded_chunks(columns, rows, by_file, self.coded):
             is_empty = False
             yield chunk
         if is_empty:
@@ -285,6 +286,13 @@ class Reader:
             rows = rows.with_columns(**{alias: pl.selectors.by_name(name) for alias, name in self._aliases.items()})
         # `with_columns` refuses an expression that changes the number of rows, where `select` would not.
         return rows.with_columns(**{name: it.expression for name, it in self._selected.items()}).select(*self._selected)
+
+    def _find_coded_columns(self) -> Dtypes:
+        """Return the column of currencies, if it is text that nothing else reads. It may be read as codes."""
+        currency = self.fields.get("currency")
+        if currency is None or currency.computed is not None or currency.dtype != pl.String:
+            return {}
+        return {} if currency.column in self._columns_named(but=["currency"]) else {currency.column: CURRENCY}
 
     def _columns_named(self, but: Iterable[str] = ()) -> list[str]:
         names = [field.column for name, field in self._selected.items() if field.computed is None and name not in but]

@@ -21,7 +21,7 @@ class SeveralReader(Reader):
 
     def __init__(self, feed: Feed, parts: Sequence[Reader]) -> None:
         self.feed, self.name, self.scale, self.parts = feed, parts[0].name, parts[0].scale, parts
-        self.connector = _Connectors(parts)
+        self.connector, self.coded = _Connectors(parts), {}
         self.input_schema = pl.Schema(_unite([part.input_schema for part in parts]))
         dtypes = _unite([{name: part.dtype(name) for name in ("id", *part.fields)} for part in parts])
         self.fields = {

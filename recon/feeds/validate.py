@@ -177,7 +177,9 @@ def _is_blank(amounts: pl.Series) -> pl.Series:
 def _read_currency(rows: pl.DataFrame, fields: Mapping[str, Field]) -> tuple[pl.Series, list[RowError]]:
     if "currency" not in fields:
         return pl.Series(dtype=CURRENCY).clear(rows.height), []
-    currency = rows["currency"].cast(pl.String).cast(CURRENCY)
+    currency = rows["currency"]
+    if currency.dtype != CURRENCY:
+        currency = currency.cast(pl.String).cast(CURRENCY)
     spellings = currency.unique().drop_nulls().to_list()
     codes = [unicodedata.normalize("NFKC", each).strip().rstrip(".").upper() or None for each in spellings]
     if codes != spellings:

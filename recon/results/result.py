@@ -123,7 +123,7 @@ class Result:
             rows = self._tables.inputs.snapshots[SIDES.index(side)]
             assert rows is not None, "The run of a Result always keeps its input."
             row = "_" + max([*own, *TAGS], key=len)  # A name that no column has.
-            # A partitioned run may have read Categoricals as text.
+            # The run may have read text as codes, or Categoricals as text.
             kept = [pl.selectors.by_name(name).cast(dtype) for name, dtype in own.items() if name in columns]
             numbered = rows.rename(renamed).select(*kept, pl.int_range(pl.len()).alias(row))
             tagged = numbered.join(self._tags(side).rename({"row": row}), on=row, how="left", maintain_order="left")

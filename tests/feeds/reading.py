@@ -24,7 +24,7 @@ def read(data, scale=4, batch_rows=3, **options):
     assert sum(batch.rows for batch in batches) == whole.rows == whole.valid.height + whole.rejected.height
     assert not whole.rows or FeedRows.concat(batches).describe() == whole.describe()
     assert whole.input.height == whole.rows + whole.describe()["rows_filtered"]
-    assert whole.input.schema == reader.input_schema
+    assert dict(whole.input.schema) in (dict(reader.input_schema), {**reader.input_schema, **reader.coded})
     return whole
 
 

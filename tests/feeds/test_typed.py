@@ -10,6 +10,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from polars.testing import assert_frame_equal
 
 import recon
 from recon import Feed, ReconError, reconcile
@@ -238,3 +239,17 @@ def test_a_file_delivered_again_with_finer_amounts_is_not_rounded(tmp_path, befo
     book(after).write_parquet(path)
     with pytest.raises(ReconError, match="changed after they were checked"):
         result.matches.collect()
+
+
+@pytest.mark.parametrize("give", [str, pl.scan_parquet])
+@pytest.mark.parametrize("options", [{}, {"memory_limit": "300MB"}, {"by": "currency"}])
+def test_currencies_that_are_read_as_codes_give_what_text_gives(give, options, thresholds, tmp_path):
+    books = ledger("a A 1 0 eur", "b B 2 0 USD", "c C 3 0", "d D 4 0").with_columns(
+        pl.col("currency").replace("EUR", None)
+    )
+    books.write_parquet(tmp_path / "books.parquet")
+    bank = ledger("x A 1 0", "y B 2 0")
+    coded, plain = (reconcile(source, bank, **options) for source in (give(tmp_path / "books.parquet"), books))
+    assert coded.source.collect()["currency"].to_list() == ["eur", "USD", None, None]
+    for table in ("matches", "exceptions", "rejected", "source"):
+        assert_frame_equal(getattr(coded, table).collect(), getattr(plain, table).collect())
