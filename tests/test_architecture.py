@@ -67,7 +67,7 @@ def test_the_engine_does_no_io():
 
 
 def test_only_a_transaction_the_run_log_and_a_backup_write_to_a_store():
-    writers = files_with(r"writes=True|write_parquet\(|write_bytes\(|\"wb\"|\.unlink\(")
+    writers = files_with(r"writes=True|write_parquet\(|write_bytes\(|write_index_file\(|\.unlink\(")
     assert {path for path in writers if path.startswith("store/")} == {
         "store/commit.py",
         "store/files.py",
