@@ -52,7 +52,7 @@ def test_cascade(timed, size, step):
 
     def whole():
         batch.arrays.state.fill(UNMATCHED)
-        cascade.run_cascade(batch)
+        cascade.run_cascade(batch.arrays, batch.slices())
 
     def phase():
         cascade.apply_phases({step: cascade.BY_VALUES[step]}, cascade.gather_values(batch, pairs))

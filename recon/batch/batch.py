@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from recon.batch.arrays import Ints, Mask, run_numbers, run_starts, slice_length, sort_order
+from recon.batch.arrays import Ints, Mask, in_long_run, run_numbers, run_starts, slice_length, sort_order
 from recon.batch.interning import sort_by_key
 from recon.batch.row_arrays import RowArrays
 from recon.parallel import cached, parallel_map
@@ -125,6 +125,11 @@ class Batch:
         is_kept = np.zeros(len(self), bool)
         is_kept[self.code.take(np.flatnonzero(is_wanted))] = True
         return self.where(is_kept.take(self.code))
+
+    def with_two_or_more(self) -> "Batch":
+        """Keep the groups that have several rows."""
+        rows = np.flatnonzero(in_long_run(self.is_start))
+        return self if len(rows) == len(self) else self.take(rows, self.is_start.take(rows))
 
     def with_three_or_more(self) -> "Batch":
         """Keep the groups that have at least three rows."""

@@ -6,6 +6,7 @@ Each phase is a named lazy expression, and its mask is written into the `state` 
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ from polars import col
 
 from recon.batch.arrays import Ints, Mask
 from recon.batch.batch import Batch
-from recon.batch.row_arrays import UNMATCHED, type_state
+from recon.batch.row_arrays import UNMATCHED, RowArrays, type_state
 from recon.engine.cases import OneToOne
+from recon.parallel import parallel_map
 
 is_target = col("is_target")
 is_source = ~is_target
@@ -40,15 +42,24 @@ THE_REST = {
 Operands = dict[str, NDArray[Any]]  # The columns that phases are written over.
 
 
-def run_cascade(batch: Batch) -> OneToOne:
-    """Write a type into `state` for every unmatched row of the batch. Return the positions of the mismatches."""
-    state, (by_counts, the_rest) = batch.state, _types_by_line()
+def run_cascade(arrays: RowArrays, slices: Sequence[Batch]) -> list[OneToOne]:
+    """Write a type into `state` for every unmatched row. Return the positions of each slice's mismatches."""
+    mismatches = parallel_map(_type_by_key, slices)
+    source, target = np.split(arrays.state[: arrays.valid_rows], [arrays.source_rows])
+    for state, line in ((source, 0), (target, 1)):  # These two lines of the truth table differ only in the side.
+        state += (state == UNMATCHED).view(np.uint8) * _types_by_line()[1][line]
+    return mismatches
+
+
+def _type_by_key(keys: Batch) -> OneToOne:
+    """Run all phases but the last two. None of them fits a row that is alone under its key, so those are left out."""
+    batch = keys.with_two_or_more()
+    state = batch.state
     line = find_truth_table_lines(batch, state == UNMATCHED)
-    state += by_counts.take(line) * (state == UNMATCHED)
+    state += _types_by_line()[0].take(line) * (state == UNMATCHED)
     pairs = find_one_to_one(batch, line, state)
     mismatch = apply_phases(BY_VALUES, gather_values(batch, pairs))
     state[pairs.source] = state[pairs.target] = mismatch
-    state += the_rest.take(line) * (state == UNMATCHED)
     batch.arrays.state[batch.position] = state
     return OneToOne(*(batch.position.take(side[mismatch != UNMATCHED]) for side in pairs))
 

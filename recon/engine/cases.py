@@ -53,13 +53,7 @@ class Cases:
     @cached
     def _larger_cases(self) -> list[Batch]:
         """The cases that have several rows. A row on its own is its case's first row, and gives the case its type."""
-
-        def keep_larger(keys: Batch) -> Batch:
-            cases = keys.where(keys.state < LINKED)
-            rows = np.flatnonzero(in_long_run(cases.is_start))
-            return cases.take(rows, cases.is_start.take(rows))
-
-        return parallel_map(keep_larger, self._slices)
+        return parallel_map(lambda keys: keys.where(keys.state < LINKED).with_two_or_more(), self._slices)
 
     @cached
     def first_row(self) -> Ints:

@@ -111,7 +111,7 @@ def classify(matching: Matching, history: History = NO_HISTORY) -> EngineResult:
         if matching.compared:
             batch, differing = _take_out_groups(batch, _DIFFERING)
         slices = batch.slices()
-        mismatches = parallel_map(run_cascade, slices)
+        mismatches = run_cascade(arrays, slices)
         if differing is not None:  # These have their type, and so do not go through the cascade.
             slices, mismatches = [*slices, differing], [*mismatches, _list_pairs(differing)]
         cases = Cases(slices, mismatches, [arrays.input.rejected, history.rejected], matching.compared)
