@@ -80,10 +80,8 @@ def match(rows: EngineInput, schema: OutputSchema, rules: Sequence[Rule] | None 
     if not rules:
         return Matching(arrays, schema, None)
     with timed_stage("intern"):
-        batch = Batch.by_key(arrays)
+        batch = _group_by_key(arrays)
     with timed_stage("match", len(batch)):
-        needed = map(operator.attrgetter, ("currency", "amount", "day"))
-        parallel_map(lambda build: build(arrays), needed, rows=len(batch))
         compared = ComparedFields.of(arrays, settings.compare)
         steps = [_Step(it, state, RuleView.of(arrays, it), compared) for state, it in enumerate(rules, FIRST_RULE)]
         for is_keyed, stretch in groupby(steps, lambda step: step.rule.is_keyed):
@@ -103,7 +101,7 @@ def classify(matching: Matching, history: History = NO_HISTORY) -> EngineResult:
                 batch = Batch.by_key(arrays, np.concatenate([np.sort(batch.position), past]))
     if batch is None:
         with timed_stage("intern"):
-            batch = Batch.by_key(arrays)
+            batch = _group_by_key(arrays)
     with timed_stage("classify"):
         if any(rule.link for rule in matching.schema.settings.rules):
             batch = _group_links(batch)
@@ -138,6 +136,12 @@ def postpone_unfinished_keys(matching: Matching) -> tuple[Matching, EngineInput]
     arrays.input = dataclasses.replace(given, rejected=[rows.filter(~has_such_a_key) for rows in given.rejected])
     nothing = Batch(arrays, np.zeros(0, np.int64), np.zeros(0, bool))
     return dataclasses.replace(matching, unfinished=nothing), later
+
+
+def _group_by_key(arrays: RowArrays) -> Batch:
+    """Group all rows. The arrays of their values are built meanwhile, since parts of the sort leave a core idle."""
+    steps = [Batch.by_key, *map(operator.attrgetter, ("amount", "day", "currency"))]
+    return parallel_map(lambda step: step(arrays), steps, rows=arrays.height)[0]
 
 
 def _run_stretch(batch: Batch, steps: Sequence[_Step], are_keyed: bool) -> Batch:
