@@ -1,6 +1,7 @@
 """Zip archives. A member is unpacked only while it is being read, and is known as `bank.zip/march.csv`."""
 
 import os
+import posixpath
 import re
 import shutil
 import zipfile
@@ -10,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from recon.errors import ReconError, first_line
-from recon.paths import Location
+from recon.paths import Location, may_hold_rows
 from recon.scratch import ScratchFolder
 
 MAX_MEMBERS = 100_000
@@ -33,7 +34,7 @@ class Members:
     archive: str
     indexes: Sequence[int]  # Two members may have one name, so they go by their places in the archive's directory.
     temp_dir: Location | None
-    unread: Sequence[str] = ()  # The archive's documents and pictures, such as a statement's printed copy.
+    unread: Sequence[tuple[str, str]] = ()  # Its other files, such as a statement's printed copy, and why not.
 
     def __iter__(self) -> Iterator[tuple[str, str]]:
         with ScratchFolder(self.temp_dir) as scratch, _open(self.archive) as archive:
@@ -75,7 +76,10 @@ def list_members(path: str, temp_dir: Location | None) -> Members:
         raise ReconError(f"{path} is an archive with no file in it. Check the export that made it.")
     if len(unread) == len(indexes):
         raise ReconError(f"{path} has only PDFs or pictures, such as {names[indexes[0]]}. Export the rows as CSV.")
-    return Members(path, [index for index in indexes if index not in unread], temp_dir, list(unread.values()))
+    hidden = sorted(name for name in names.values() if not _is_data(name) and _may_be_export(name))
+    listed = [(name, "it is a PDF or a picture") for name in unread.values()]
+    listed += [(f"{path}/{name}", "its name starts with _ or a dot") for name in hidden]
+    return Members(path, [index for index in indexes if index not in unread], temp_dir, listed)
 
 
 def measure_unpacked(path: str) -> int:
@@ -94,6 +98,10 @@ def _is_data(name: str) -> bool:
     *folders, file = name.replace("\\", "/").split("/")
     is_hidden = file.startswith((".", "_", "~$")) or file.lower() in ("thumbs.db", "desktop.ini")
     return bool(file) and not is_hidden and "__MACOSX" not in folders
+
+
+def _may_be_export(name: str) -> bool:
+    return posixpath.basename(name).startswith((".", "_")) and may_hold_rows(name)
 
 
 @contextmanager

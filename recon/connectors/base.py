@@ -298,6 +298,8 @@ class Connector(ABC):
 
         def describe(reason: str) -> str:
             part = self.failed_part()
+            if "compare string with numeric" in reason:
+                reason += ". That column is read as text, so cast it, as in CAST(amount AS DECIMAL(18, 2)) > 100."
             return f"Cannot read the {side}{f' ({part})' if part else ''}: {self.hide_secrets(reason)}"
 
         return translate_errors(describe)
@@ -311,7 +313,7 @@ class FileGroup(ABC):
 
     def __init__(self, paths: list[str], schema: pl.Schema) -> None:
         self.paths, self.schema = paths, schema
-        self.unread: list[str] = []  # Files that came with these in an archive, and that cannot have rows.
+        self.unread: list[tuple[str, str]] = []  # Other files of their archive, each with why it is not read.
 
     @property
     def name(self) -> str:

@@ -235,8 +235,8 @@ class Files(Connector):
         return pl.DataFrame(columns)
 
 
-def _list_as_skipped(chunk: Chunk, files: Sequence[str]) -> Chunk:
-    listed = pl.DataFrame([(file, 1, "Not read: it is a PDF or a picture.") for file in files], SKIPPED, orient="row")
+def _list_as_skipped(chunk: Chunk, files: Sequence[tuple[str, str]]) -> Chunk:
+    listed = pl.DataFrame([(file, 1, f"Not read: {why}.") for file, why in files], SKIPPED, orient="row")
     return dataclasses.replace(chunk, skipped=pl.concat([listed, chunk.skipped]))
 
 

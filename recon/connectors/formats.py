@@ -105,7 +105,7 @@ def _open_one_text(path: str, options: ReadOptions) -> FileGroup:
         raise ReconError(f"{file.name} is {kind}. Export it as {formats}.")
     is_named_json = file.name.lower().removesuffix(".gz").endswith(_JSON_LINES)
     if start.startswith((b'{"', b'{ "')) or (is_named_json and data.strip()):
-        return JsonLinesFile(file, data, options)
+        return JsonLinesFile(file, data, is_whole, options)
     return _open_csv(file, data, is_whole, options)
 
 

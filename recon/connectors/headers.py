@@ -8,13 +8,14 @@ from collections.abc import Iterable, Sequence
 
 from recon.connectors.base import ReadOptions
 from recon.parsing.text_dates import DATE_LIKE
+from recon.parsing.words import BALANCE_WORD
 
 MAX_TITLE_LINES = 200
 
 _MAX_NAME_LENGTH = 200
 _DATE = DATE_LIKE + r"[^;|\t]{0,24}$"
 _NUMBER = r"\W{0,3}\d[\d.,' ]*\W{0,3}"
-_BALANCE_WORD = r"(?:balance|bal\.?|saldo|solde|kontostand|zůstatek|egyenleg|bakiye|остаток|[余餘][额額]|残高|잔액)"
+_BALANCE_WORD = rf"(?:{BALANCE_WORD}|bal\.?)"
 _UNIT = r"(?:[ (_]+(?:[a-z]{3}|\W|[円元원])\)?)?"
 # The plainest names come first.
 _BALANCES = (

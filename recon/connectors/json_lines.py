@@ -1,7 +1,7 @@
 """Reads JSON Lines, one object to a line, with every value as text."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import polars as pl
 
@@ -12,7 +12,6 @@ from recon.errors import ReconError
 from recon.parsing.amounts import number_text, spell_unambiguously
 
 _MAX_LINES_FOR_KEYS = 1000
-_SPARSE_FIELDS = ("credit", "debit", "reference", "id", "description")  # Writers leave these out where they are empty.
 _STRING_OR_NUMBER = r'"((?:[^"\\]|\\.)*)"|(-?[0-9][0-9.eE+-]*|NaN|-?Infinity)'
 # A number that is too long for a float, or that JSON's standard does not allow.
 _NO_FLOAT = r":\s*-?(?:[0-9]{12,}\.[0-9]|[0-9]{19}|NaN|Infinity)"
@@ -21,15 +20,19 @@ _NO_FLOAT = r":\s*-?(?:[0-9]{12,}\.[0-9]|[0-9]{19}|NaN|Infinity)"
 class JsonLinesFile(FileGroup):
     has_headers = True
 
-    def __init__(self, file: TextFile, head: bytes, options: ReadOptions) -> None:
-        """The columns are the keys in the `head` of the file, and those that the feed names and that turn up later."""
+    def __init__(self, file: TextFile, head: bytes, is_whole: bool, options: ReadOptions) -> None:
+        """The columns are the keys in the `head` of the file, and those of the feed's fields that turn up later."""
         self._file, self._options = file, options
-        types = _find_keys(head, file.name)
+        lines = head.splitlines()[:_MAX_LINES_FOR_KEYS]
+        types = _find_keys(enumerate(lines, 1), file.name)
+        if len(lines) == _MAX_LINES_FOR_KEYS or not is_whole:
+            # Writers leave a key out where it is empty, or has its usual value.
+            missing = [it for it in dict.fromkeys(options.columns_of(*options.columns)) if not find_header(it, types)]
+            late = _find_keys(_search_for_keys(file, missing), file.name)
+            types |= {key: late[key] for name in missing if (key := find_header(name, late))}
         self._numbers = {key for key, seen in types.items() if seen & {int, float, bool}}
         self._texts = {key for key, seen in types.items() if str in seen}
-        named = options.columns_of(*(field for field in _SPARSE_FIELDS if field in options.named_fields))
-        late = _search_for_keys(file, [name for name in dict.fromkeys(named) if find_header(name, types) is None])
-        super().__init__([file.path], pl.Schema(dict.fromkeys([*types, *late], pl.String)))
+        super().__init__([file.path], pl.Schema(dict.fromkeys(types, pl.String)))
 
     def chunks(self, columns: list[str] | None, rows: int | None, by_file: bool) -> Iterator[Chunk]:
         line = pl.col("line").str.strip_prefix("\ufeff")
@@ -52,10 +55,10 @@ class JsonLinesFile(FileGroup):
         return values.with_columns(numbers.values())
 
 
-def _find_keys(head: bytes, name: str) -> dict[str, set[type]]:
-    """Give the keys of the first lines, each with the types of its values."""
+def _find_keys(lines: Iterable[tuple[int, bytes | str]], name: str) -> dict[str, set[type]]:
+    """Give the keys of some numbered lines, each with the types of its values."""
     types: dict[str, set[type]] = {}
-    for number, line in enumerate(head.splitlines()[:_MAX_LINES_FOR_KEYS], 1):
+    for number, line in lines:
         try:
             items = json.loads(line).items() if line.strip() else ()
         except (ValueError, AttributeError, RecursionError):
@@ -65,14 +68,15 @@ def _find_keys(head: bytes, name: str) -> dict[str, set[type]]:
     return types
 
 
-def _search_for_keys(file: TextFile, keys: list[str]) -> list[str]:
-    """Give those of the keys that stand anywhere in the file."""
+def _search_for_keys(file: TextFile, keys: list[str]) -> list[tuple[int, str]]:
+    """Give the first few lines, with their numbers, on which each of the keys stands in any case."""
     if not keys:
         return []
     with file.as_utf8() as path:
-        tests = [pl.col("line").str.contains(f'"{key}"', literal=True).any().alias(key) for key in keys]
-        found = pl.scan_lines(path, glob=False).select(tests).collect()
-    return [key for key in keys if found[key].item()]
+        lines = pl.scan_lines(path, glob=False).with_row_index(offset=1)
+        tests = (pl.col("line").str.contains_any([f'"{key}"'], ascii_case_insensitive=True) for key in keys)
+        found = pl.concat(lines.filter(test).head(_MAX_LINES_FOR_KEYS) for test in tests).collect()
+    return [(number, line.removeprefix("\ufeff")) for number, line in found.iter_rows()]
 
 
 def _drop_noise(text: pl.Series) -> pl.Series:

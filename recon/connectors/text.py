@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import json
 import re
 import shutil
 import zlib
@@ -12,6 +11,7 @@ from typing import BinaryIO, cast
 
 import polars as pl
 import rs_chardet
+import webencodings
 
 from recon.connectors.base import ReadOptions
 from recon.errors import ReconError, first_line
@@ -23,8 +23,6 @@ MAX_HEAD_BYTES = 2**18  # The header must lie within these.
 _BLOCK_BYTES = 2**18
 _GZIP = b"\x1f\x8b"
 _BEYOND_ASCII = bytes(range(128, 256))
-# The detector uses the web's names, which stand for these larger sets of letters.
-_CODECS = {"Shift_JIS": "cp932", "GBK": "gb18030", "EUC-KR": "cp949", "Big5": "cp950", "windows-874": "cp874"}
 # Where they stand alone, these bytes are £ and ¥, though the detector would count them as the Polish Ł and Ą.
 _CURRENCY_SIGN = rb"(?<![A-Za-z\x80-\xff])[\xa3\xa5](?![A-Za-z\x80-\xff])"
 
@@ -35,6 +33,7 @@ class TextFile:
     def __init__(self, path: str, options: ReadOptions, name: str | None = None) -> None:
         self.path, self.name, self._options = path, name or redact_url(path), options
         self.encoding = options.encoding or "utf-8"
+        self._is_settled = options.encoding is not None or is_url(path)  # Plain ASCII leaves the encoding open.
         self._needs_copy = is_url(path)  # Polars scans only local, unpacked UTF-8 whose lines end in \n or \r\n.
 
     def read_head(self, whole_lines: bool = True) -> tuple[bytes, bool]:
@@ -45,7 +44,8 @@ class TextFile:
             with self._open() as file:
                 data = file.read(MAX_HEAD_BYTES + 1)
             is_whole = len(data) <= MAX_HEAD_BYTES
-            self.encoding = self._options.encoding or _detect_encoding(data if is_whole else data.rstrip(_BEYOND_ASCII))
+            if not (self._is_settled or data.isascii()):
+                self._detect_encoding()
             if self.encoding != "utf-8" or not data.isascii():
                 data = data.decode(self.encoding, "strict" if is_whole else "ignore").removeprefix("\ufeff").encode()
             if b"\r" in data and data.count(b"\r", 0, -1) != data.count(b"\r\n"):
@@ -57,8 +57,8 @@ class TextFile:
     def as_utf8(self) -> Iterator[str]:
         """Give a path for Polars to scan: the file's own, or that of a scratch copy. Call `read_head` first."""
         with self._translate_errors():
-            if self._options.encoding is None and not is_url(self.path):
-                self.encoding = _detect_encoding(self._read_past_ascii())
+            if not self._is_settled:
+                self._detect_encoding()
             if self.encoding in ("utf-8", "utf-8-sig") and not self._needs_copy:
                 yield self.path
                 return
@@ -80,13 +80,18 @@ class TextFile:
         self._needs_copy = True
         return cast(BinaryIO, gzip.open(self.path))
 
+    def _detect_encoding(self) -> None:
+        """Have the libraries name the encoding as Firefox would: by a byte-order mark, or else by its detector."""
+        data = re.sub(_CURRENCY_SIGN, "€".encode("cp1252"), self._read_past_ascii())
+        _, found = webencodings.decode(data, rs_chardet.detect_rs_enc_name(data))
+        self.encoding, self._is_settled = found.codec_info.name, True
+
     def _read_past_ascii(self) -> bytes:
         """Read the first block that is not plain ASCII, however far down, and the next. No letter is cut in two."""
         with self._open() as file:
             while block := file.read(_BLOCK_BYTES):
-                is_first = file.tell() == len(block)  # Further down, a zero byte is padding and no sign of UTF-16.
-                if not (block.isascii() and not (is_first and b"\0" in block)):
-                    data = (block if is_first else block.lstrip(b"\0")) + file.read(_BLOCK_BYTES)
+                if not block.isascii():
+                    data = block + file.read(_BLOCK_BYTES)
                     return data.rstrip(_BEYOND_ASCII) if file.read(1) else data
         return b""
 
@@ -101,14 +106,6 @@ class TextFile:
             raise ReconError(f"{self.name} is not {self.encoding} text. Set encoding, as in 'cp1250'.") from None
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise ReconError(f"{self.name} is cut short or damaged ({first_line(error)}). Fetch it again.") from None
-
-
-def _detect_encoding(data: bytes) -> str:
-    """Name a form of Unicode by its first bytes, as JSON does, and any other encoding as Firefox does."""
-    if (unicode_form := json.detect_encoding(data)) != "utf-8" or data.isascii():
-        return unicode_form
-    name: str = rs_chardet.detect_rs_enc_name(re.sub(_CURRENCY_SIGN, "€".encode("cp1252"), data))
-    return _CODECS.get(name, name.lower())
 
 
 def _join_lines(lines: pl.DataFrame) -> bytes:

@@ -1,9 +1,10 @@
-"""Looks through the XML parts of a zipped workbook before the library reads them.
+"""Looks through the parts of a workbook before the library reads them.
 
 The library holds a sheet as one rectangle of cells, so a stray cell far away could take all memory. It also reads a
 formula that was never calculated as a blank, and refuses a whole sheet over an error value that it does not know.
 """
 
+import contextlib
 import io
 import posixpath
 import re
@@ -16,7 +17,7 @@ from xml.etree import ElementTree
 
 import polars as pl
 
-from recon.errors import ReconError, first_line
+from recon.errors import ReconError, first_line, require
 from recon.parsing.words import UNCALCULATED
 
 MAX_UNPACKED_BYTES = 2**31
@@ -30,6 +31,8 @@ _MIN_LIMITED_CELLS = 12_000_000
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, RuntimeError, ValueError, ElementTree.ParseError)
 _BINARY_SHEET = re.compile(r"xl/worksheets/[^/]*\.bin")
 _ROW_RECORD, _EXTENT_RECORD, _VALUE_RECORDS = 0, 148, range(2, 12)  # Of an `.xlsb`.
+_XLS_END_RECORD, _XLS_PASSWORD_RECORD, _XLS_NUMBERS_RECORD = 0x0A, 0x2F, 0xBD
+_XLS_VALUE_RECORDS = {0x06, _XLS_NUMBERS_RECORD, 0xD6, 0xFD, 0x203, 0x204, 0x205, 0x27E}
 _STRINGS = "xl/sharedstrings.xml"
 _PREFIX = r"(?:[\w.-]+:)?"  # Of an XML namespace.
 _FORMULA = rf"<{_PREFIX}f\b[^>]*?(?:/>|>(?P<formula>[^<]*)</{_PREFIX}f>)"
@@ -49,11 +52,10 @@ class CheckedWorkbook(NamedTuple):
 
 
 def check_workbook(data: bytes, name: str) -> CheckedWorkbook:
-    """Hold a workbook to the limits, and mend the cells that the library would misread.
-
-    An `.xls` is no zip, and its format has room for only 65,536 rows of 256 columns.
-    """
+    """Hold a workbook to the limits, and mend the cells that the library would misread."""
     if not data.startswith(b"PK"):
+        if refusal := _check_xls_extents(_read_xls_stream(data)):
+            raise ReconError(f"{name}: a sheet {refusal}")
         return CheckedWorkbook(data, {})
     try:
         parts = _unpack(data, name)
@@ -159,6 +161,36 @@ def _list_records(sheet: bytes) -> Iterator[tuple[int, bytes]]:
         kind, length = numbers
         yield kind, sheet[at : at + length]
         at += length
+
+
+def _read_xls_stream(data: bytes) -> bytes:
+    """An `.xls` is a compound file, with all its sheets in one stream. Damage is left for the library to report."""
+    olefile = require("olefile", "excel", "Reading a workbook")
+    with (
+        contextlib.suppress(OSError, ValueError, LookupError, struct.error),
+        olefile.OleFileIO(io.BytesIO(data)) as file,
+    ):
+        return bytes(file.openstream("Workbook" if file.exists("Workbook") else "Book").read())
+    return b""
+
+
+def _check_xls_extents(stream: bytes) -> str | None:
+    """Do the same for each sheet of an `.xls`. A record of cells starts with its row and its first column."""
+    at = rows = columns = values = 0
+    while at + 4 <= len(stream):
+        kind, length = struct.unpack_from("<HH", stream, at)
+        if kind in _XLS_VALUE_RECORDS and at + 8 <= len(stream):
+            row, column = struct.unpack_from("<HH", stream, at + 4)
+            count = length // 6 - 1 if kind == _XLS_NUMBERS_RECORD else 1
+            rows, columns, values = max(rows, row + 1), max(columns, column + count), values + count
+        elif kind == _XLS_PASSWORD_RECORD:  # All that follows is encrypted.
+            return None
+        elif kind == _XLS_END_RECORD:
+            if refusal := _describe_excess(rows, columns, values):
+                return refusal
+            rows = columns = values = 0
+        at += 4 + length
+    return _describe_excess(rows, columns, values)
 
 
 def _describe_excess(rows: float, columns: float, values: int) -> str | None:

@@ -15,7 +15,6 @@ from recon.parsing.amounts import set_null, to_units
 from recon.parsing.dates import place_in_year, to_days
 from recon.parsing.text_amounts import Mark, parse_amounts
 from recon.parsing.text_dates import DateOrder, ParsedDates, parse_dates
-from recon.parsing.words import CREDIT_WORDS, DEBIT_WORDS
 
 PerRow = int | NDArray[np.integer]  # One number for all of a chunk's rows, or one for each if its files differ.
 
@@ -128,8 +127,5 @@ def _read_under_mark(parsed: pl.DataFrame, mark: PerRow) -> pl.Series:
 
 
 def _parse_directions(values: pl.Series, feed: Feed) -> pl.Series:
-    signs = dict.fromkeys(CREDIT_WORDS.split("|"), 1) | dict.fromkeys(DEBIT_WORDS.split("|"), -1)
-    signs |= {word.strip().lower(): 1 for word in feed.credit_words}
-    signs |= {word.strip().lower(): -1 for word in feed.debit_words}
     words = values.cast(pl.String).fill_null("").str.strip_chars().str.to_lowercase()
-    return words.replace_strict(signs, default=None, return_dtype=pl.Int8)
+    return words.replace_strict(feed.direction_signs, default=None, return_dtype=pl.Int8)

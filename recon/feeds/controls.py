@@ -1,7 +1,7 @@
 """The controls of one feed: holds the rows that were read against the totals, counts and balances that it states."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -18,6 +18,12 @@ from recon.feeds.running_balance import Course, RunningBalances
 from recon.schema import control_columns
 
 MAX_BREAKS_LISTED = 1000  # For each account and file.
+
+ONLY_FALLS = (
+    'has amounts without signs, and its balance falls by them. They are money out with unmarked = "debit", and money '
+    'in, as on a card, with unmarked = "credit". Set the one that is right. If such files have a balance on each line '
+    'and may have money in as well as out, set it to "balance".'
+)
 
 _Ends = dict[str, dict[str, Any]]  # A statement's balances, as rows of STATED by their `figure`.
 
@@ -60,6 +66,7 @@ class Controller:
         self._running = RunningBalances()
         self._controls: list[_Control] = []
         self._balances: list[_Balances] = []
+        self._falling: set[str] = set()  # The files with a balance that falls by what was read as money in.
 
     def add(self, chunk: Chunk, rows: pl.DataFrame, balance: pl.Series | None) -> None:
         """`rows` are all of the chunk's: a row that is rejected or filtered out has still been read."""
@@ -80,13 +87,18 @@ class Controller:
             account = chunk.rows.get_column(ACCOUNT, default=pl.Series(ACCOUNT).clear(rows.height))
             self._running.add(chunk, figures, pl.DataFrame([account, *rows["currency", *self._by]]))
 
-    def finish(self, given: pl.DataFrame) -> tuple[pl.DataFrame | None, pl.DataFrame | None]:
-        """Return the controls, and the balances from which continuity is checked. Either is None if it has no rows."""
+    def finish(self, given: pl.DataFrame, unsigned: Set[str]) -> tuple[pl.DataFrame | None, pl.DataFrame | None]:
+        """Return the controls, and the balances from which continuity is checked. Either is None if it has no rows.
+
+        `unsigned` are the files whose amounts are only presumed to be money in. Their balance must not say otherwise.
+        """
         courses = {file: self._check_running(file, each) for file, each in self._running.finish().items()}
         stated = pl.concat(self._stated).filter(col("figure").is_not_null()).to_dicts() if self._stated else []
         stated.sort(key=lambda it: (it["file"], it["statement"]))
         for (file, _), figures in itertools.groupby(stated, lambda it: (it["file"], it["statement"])):
             self._check_statement(list(figures), courses.get(file, []))
+        if doubted := self._falling & unsigned:
+            raise ReconError(f"{min(doubted) or 'A feed'} {ONLY_FALLS}")
         controls = balances = None
         if self._controls:
             self._controls.sort(key=lambda it: (it.origin or "", it.line is None, it.line or 0))
@@ -103,6 +115,8 @@ class Controller:
         if links and not counts:
             return []
         for course in courses:
+            if course.sign < 0 and course.moving:
+                self._falling.add(file)
             basis = "rows" if counts and not course.is_unnamed else "guess"
             account, currency, *scope = (None if it is None else str(it) for it in course.account)
             where = (file or None, account, currency)
@@ -132,6 +146,8 @@ class Controller:
         if ends:
             own = [it for it in courses if None in (currency, it.account[1]) or currency == it.account[1]]
             sign = self._check_ends(where, ends, sums, own)
+            if sign < 0:
+                self._falling.add(first["file"])
             if not own:  # A running balance has said already where the file starts and ends.
                 self._note_balances(where, ends, sums, sign)
 

@@ -14,7 +14,7 @@ from recon.connectors.base import ReadOptions
 from recon.errors import ReconError, first_line
 from recon.options import validate_options
 from recon.parsing.dates import lacks_year
-from recon.parsing.words import DEBIT_WORDS
+from recon.parsing.words import DIRECTION_SIGNS
 from recon.paths import Location, is_location
 from recon.schema import KEPT, MAX_DECIMALS, PLACEHOLDERS
 
@@ -50,7 +50,8 @@ class Feed:
         direction: A column that says whether each amount is a credit or a debit.
         credit_words: What `direction` calls a credit, where it is not a usual word such as `CR`.
         debit_words: What `direction` calls a debit.
-        unmarked: What amounts without a `CR` or `DR` are, in a column where others have one.
+        unmarked: What amounts without a sign, `CR` or `DR` are, where the file leaves that open. With `"balance"`,
+            those that lower the balance are money out.
         decimal_mark: The mark before the decimals of text amounts. By default, each file's column shows it.
         minor_digits: 2 says that amounts are in cents.
         sign: -1 flips every amount.
@@ -90,7 +91,7 @@ class Feed:
     direction: str | pl.Expr | None = None
     credit_words: Sequence[str] = ()
     debit_words: Sequence[str] = ()
-    unmarked: Literal["credit", "debit"] | None = None
+    unmarked: Literal["credit", "debit", "balance"] | None = None
     decimal_mark: Literal[".", ","] | None = None
     minor_digits: Annotated[int, Interval(ge=0, le=MAX_DECIMALS)] = 0
     sign: Literal[1, -1] = 1
@@ -168,6 +169,12 @@ class Feed:
         return tuple(name for name in ("credit", "debit") if getattr(self, name) is not None) or ("amount",)
 
     @property
+    def direction_signs(self) -> dict[str, int]:
+        """Every word that `direction` may have, in lower case, with 1 for a credit and -1 for a debit."""
+        own = {word.strip().lower(): 1 for word in self.credit_words}
+        return DIRECTION_SIGNS | own | {word.strip().lower(): -1 for word in self.debit_words}
+
+    @property
     def has_debit_and_credit(self) -> bool:
         return self.credit is not None or self.debit is not None
 
@@ -243,7 +250,6 @@ def make_read_options(feed: Feed, temp_dir: Location | None, scale: int = 4) -> 
             named.add(name)
         elif column is OMITTED:
             columns[name] = [name]
-    credits, debits = ({word.strip().lower() for word in words} for words in (feed.credit_words, feed.debit_words))
     return ReadOptions(
         columns=columns,
         named_fields=frozenset(named),
@@ -261,7 +267,7 @@ def make_read_options(feed: Feed, temp_dir: Location | None, scale: int = 4) -> 
         temp_dir=temp_dir,
         scale=scale,
         minor_digits=feed.minor_digits,
-        debit_words=sorted({*DEBIT_WORDS.split("|"), *debits} - credits),
+        debit_words=[word for word, sign in feed.direction_signs.items() if sign < 0],
         unmarked=feed.unmarked,
         currency_code=feed.currency_code,
     )

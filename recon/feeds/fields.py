@@ -104,6 +104,8 @@ class InputColumns:
     def _missing_column_error(self, column: str, advice: str, expects_header: bool) -> ReconError:
         if self._has_headers and expects_header and any(map(is_value, self._schema)):
             advice = "If the file has no header, set has_header to false and name column_0, column_1..."
+        elif "\0" in "".join(self._schema):
+            advice = "If the file is UTF-16 without a byte-order mark, set encoding, as in 'utf-16-le'."
         elif self._has_headers and not column.isascii() and not "".join(self._schema).isascii():
             advice += " If the letters look wrong, set encoding, as in 'cp1252'."
         suggestion = suggest_names(column, self._schema)

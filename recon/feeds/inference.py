@@ -3,6 +3,7 @@
 Where two formats fit and disagree, the run stops with an example and the option that decides between them.
 """
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -21,11 +22,12 @@ from recon.feeds.signs import Signs, find_signs
 from recon.feeds.votes import Topic, VoteCounts, cast_votes, count_votes
 from recon.parsing.text_amounts import MARKS, Mark
 from recon.parsing.text_dates import ORDER_NAMES, DateOrder, DateShape, describe_reading
+from recon.parsing.words import are_other_currencies
 
 # Cells of the other format are typing errors only while they are outnumbered this many times. Otherwise the column is
 # a mixture, and the cells that fit both formats cannot be trusted.
 _CLEAR_MAJORITY = 10
-_MIN_DECISIVE_DEBITS = 5  # A file with this many debits of one sign is believed, whatever the other files do.
+_MIN_DECISIVE_DEBITS = 5  # With fewer, the running balance is asked about their sign.
 _CHOOSE = "Set the one that is right"
 
 
@@ -34,7 +36,8 @@ class InferredFormats:
     by_file: Mapping[str, NumberAndDateFormat]
     default: NumberAndDateFormat  # For files that cast no votes.
     conventions: frozenset[Convention]  # The same in words, for the run record.
-    signs: Mapping[int, Signs] = field(default_factory=dict)  # As `find_signs` gives them.
+    signs: Mapping[int, Signs] = field(default_factory=dict)  # Those that balances show, by their first row.
+    unsigned: frozenset[str] = frozenset()  # The files in which a plain amount is only presumed to be money in.
 
     def for_rows(self, chunk: Chunk, first_row: int) -> NumberAndDateFormat:
         """Give the format of a chunk's rows. A part in which its files differ has one number for each row."""
@@ -88,17 +91,33 @@ def infer_formats(
         inference = _FileInference(feed, votes, all_debits, "currency" in fields, has_plain_numbers, errors, evidence)
         formats[file] = inference.infer()
         conventions |= inference.conventions
-    signs = {}
-    if evidence.has_balance and feed.unmarked is None:
-        unsigned = {file: it for file, it in formats.items() if _lacks_signs(counts[file])}
-        if unsigned and (signs := find_signs(chunks(), unsigned, opening_balances, scale)):
-            conventions.add(("signs", "from the balance"))
-    return InferredFormats(formats, default, frozenset(conventions), signs)
+    check_currency_signs(conventions)
+    signs, unsigned = {}, {file: it for file, it in formats.items() if _lacks_signs(counts[file])}
+    if unsigned and evidence.has_balance and feed.unmarked in (None, "balance"):
+        signs = find_signs(chunks(), unsigned, opening_balances, scale, feed.unmarked == "balance")
+        conventions |= {("signs", "from the balance")} if signs else set()
+    # The signs in another file, or an option, may have said which way a plain amount goes.
+    is_said = feed.unmarked in ("credit", "debit") or feed.sign == -1 or any(map(_has_signs, counts.values()))
+    return InferredFormats(formats, default, frozenset(conventions), signs, frozenset(() if is_said else unsigned))
+
+
+def _has_signs(votes: VoteCounts) -> bool:
+    return any(votes[Topic.CR_OR_DR][answer] for answer in (-1, "CR", "DR"))
 
 
 def _lacks_signs(votes: VoteCounts) -> bool:
-    counts = votes[Topic.CR_OR_DR]
-    return bool(counts[1]) and not (counts[-1] or counts["CR"] or counts["DR"])
+    return bool(votes[Topic.CR_OR_DR][1]) and not _has_signs(votes)
+
+
+def check_currency_signs(conventions: Iterable[Convention]) -> None:
+    """Stop if feeds that have no currency write their amounts with signs of different ones, such as $ and £."""
+    symbols = sorted({value for name, value in conventions if name == "currency_sign"})
+    for one, other in itertools.combinations(symbols, 2):
+        if are_other_currencies(one, other):
+            raise ReconError(
+                f"Some amounts are in {one} and others in {other}, which must not be compared or added up. "
+                "Give each feed its currency, with currency or currency_code."
+            )
 
 
 @dataclass(frozen=True)
@@ -170,6 +189,8 @@ class _FileInference:
         if len(symbols) > 1 and not self.has_currency:
             problem = f"has amounts in {symbols[0]} and in {symbols[1]}, such as {{}}, which must not be added up"
             self.errors.stop(Topic.SYMBOL, symbols[1], problem, "Name each row's currency with currency")
+        if symbols and not self.has_currency:
+            self.conventions.add(("currency_sign", symbols[0]))
 
     def _infer_debit_sign(self, format: NumberAndDateFormat) -> int:
         """Most debits are payments, and those of the other sign are refunds.
@@ -177,30 +198,31 @@ class _FileInference:
         | The file's debits                                                     | Sign                               |
         | --------------------------------------------------------------------- | ---------------------------------- |
         | any, if the feed has `debit_sign`                                     | that one                           |
-        | few, or of both signs, beside credits and a running balance           | the one that the balance bears out |
+        | few, outvoted or of both signs, beside credits and a running balance  | the one that the balance bears out |
         | as many positive as negative                                          | stop                               |
-        | under five of the commoner sign, which other files outvote two to one | stop: a quiet day of refunds?      |
+        | mostly of a sign that the other files outvote two to one              | stop: a day of refunds?            |
         | mostly negative, from a database                                      | stop: a few changed rows, refunds? |
         | any others                                                            | the commoner one                   |
         """
         counts = self.votes[Topic.DEBIT_SIGN]
         sign: int | None = self.feed.debit_sign
         credits, (fewer, more) = self.votes[Topic.CREDIT_SIGN], sorted((counts[1], counts[-1]))
-        is_unclear = more < max(_MIN_DECISIVE_DEBITS, _CLEAR_MAJORITY * fewer)
+        commoner = 1 if counts[1] > counts[-1] else -1
+        is_outvoted = self.all_debits[-commoner] - counts[-commoner] >= 2 * self.all_debits[commoner]
+        is_unclear = is_outvoted or more < max(_MIN_DECISIVE_DEBITS, _CLEAR_MAJORITY * fewer)
         if sign is None and more and is_unclear and (self.feed.credit_sign or credits[-1] <= credits[1]):
             sign = self.evidence.choose_sign(self.errors.file, format, "debit_sign")
         if sign is None:
             if not (counts[1] or counts[-1]):
                 return 1
-            sign = 1 if counts[1] > counts[-1] else -1
-            against = self.all_debits[-sign] - counts[-sign]
-            is_outvoted = counts[sign] < _MIN_DECISIVE_DEBITS and against >= 2 * self.all_debits[sign]
+            sign = commoner
             if counts[1] == counts[-1] or is_outvoted or (self.has_plain_numbers and sign == -1):
                 problem = f"has {counts[1]:,} positive and {counts[-1]:,} negative debit(s)"
                 if is_outvoted:
                     problem += ", unlike the feed's other files"
                 problem += f", so {{}} is a refund with debit_sign = {-sign} and a payment with debit_sign = {sign}"
-                self.errors.stop(Topic.DEBIT_SIGN, sign, problem, _CHOOSE)
+                advice = f"{_CHOOSE}, or give files that differ a feed of their own" if is_outvoted else _CHOOSE
+                self.errors.stop(Topic.DEBIT_SIGN, sign, problem, advice)
         if counts:
             self.conventions.add(("debits", "positive" if sign == 1 else "negative"))
         return sign
@@ -272,12 +294,12 @@ class _FileInference:
 
         | The file's amounts                      | Example      | An unmarked amount         |
         | --------------------------------------- | ------------ | -------------------------- |
-        | any, if the feed has `unmarked`         |              | is what that says          |
+        | any, if `unmarked` is credit or debit   |              | is what that says          |
         | have a CR, and neither a DR nor a minus | `10`, `4 CR` | as the balance shows; stop |
         | any others                              | `10`, `4 DR` | has the sign that it shows |
         """
         counts = self.votes[Topic.CR_OR_DR]
-        if self.feed.unmarked is None and counts["CR"] and counts[1] and not (counts["DR"] or counts[-1]):
+        if self.feed.unmarked in (None, "balance") and counts["CR"] and counts[1] and not (counts["DR"] or counts[-1]):
             if sign := self.evidence.choose_sign(self.errors.file, format, "unmarked_sign"):
                 self.conventions.add(("signs", "CR/DR"))
                 return sign

@@ -189,7 +189,7 @@ class Reader:
                 first_row += given.height
                 count_done(given.height)
             assert part is not None
-            controls, balances = controller.finish(self._opening_balances)
+            controls, balances = controller.finish(self._opening_balances, formats.unsigned)
             yield dataclasses.replace(part, controls=controls, balances=balances)
 
     def split(self, count: int, for_workers: bool) -> list["Reader"]:

@@ -305,15 +305,15 @@ class RunningBalances:
         for chain in (self._whole, *(self._accounts or {}).values()):
             if chain is not None:
                 chain.let_go()
-        amount, has_balance = _to_array(rows["amount"], 0), rows["balance"].is_not_null().to_numpy()
+        amount, has_balance = to_array(rows["amount"], 0), rows["balance"].is_not_null().to_numpy()
         has_filter = "is_filtered" in rows.columns
         is_filtered = rows["is_filtered"].to_numpy() if has_filter else np.zeros(rows.height, bool)
         arrays = _Rows(
             amount,
             np.where(is_filtered & ~has_balance, 0, amount) if has_filter else amount,
-            _to_array(rows["balance"], 0),
+            to_array(rows["balance"], 0),
             has_balance,
-            _to_array(rows["date"].to_physical(), NO_DAY),
+            to_array(rows["date"].to_physical(), NO_DAY),
             is_filtered,
         )
         lines = _LineNumbers(chunk)
@@ -385,13 +385,14 @@ def _is_constant(values: pl.Series) -> bool:
     return values.null_count() == len(values) or bool(values.eq_missing(values[:1]).all())
 
 
-def _to_array(values: pl.Series, null: int) -> NDArray[Any]:
+def to_array(values: pl.Series, null: int) -> NDArray[Any]:
     return (values.fill_null(null) if values.has_nulls() else values).to_numpy()
 
 
 def are_amounts_due(amount: Numbers, balance: Numbers) -> bool:
     """Whether each balance is nothing or its line's own amount, as in a list of invoices that are paid or not."""
-    return bool(((balance == 0) | (np.abs(balance) == np.abs(amount))).all())
+    parts = (slice(1), slice(None))  # The first line alone mostly shows that they are not.
+    return all(((balance[at] == 0) | (np.abs(balance[at]) == np.abs(amount[at]))).all() for at in parts)
 
 
 class _LineNumbers:

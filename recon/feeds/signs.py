@@ -6,7 +6,8 @@
       5.00   1,065.00    +
       9.00      64.00             Lines are missing above it, so nothing shows it.
 
-A row whose sign nothing shows is rejected.
+A row whose sign nothing shows is rejected. A balance that only falls may be a card's, which falls with money in. So it
+shows money out only if another file's goes both ways, or if the feed has `unmarked="balance"`.
 """
 
 from collections import Counter
@@ -18,7 +19,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from recon.feeds.cells import NumberAndDateFormat, ParsedCells
-from recon.feeds.running_balance import Numbers, are_amounts_due, list_files
+from recon.feeds.running_balance import are_amounts_due, list_files, to_array
 
 _MIN_SHOWN_FRACTION = 0.75  # Of a file's rows, apart from its first.
 
@@ -26,7 +27,11 @@ Signs = NDArray[np.int8]  # 1 for money in, -1 for money out, and 0 where nothin
 
 
 def find_signs(
-    chunks: Iterable[ParsedCells], formats: Mapping[str, NumberAndDateFormat], given: Collection[int], scale: int
+    chunks: Iterable[ParsedCells],
+    formats: Mapping[str, NumberAndDateFormat],
+    given: Collection[int],
+    scale: int,
+    is_fall_money_out: bool,
 ) -> dict[int, Signs]:
     """Return the signs of each file whose balance shows money out, by the number of its first row.
 
@@ -48,8 +53,7 @@ def find_signs(
         first_row += cells.chunk.rows.height
     closings = Counter(balance for it in files.values() for balance in it.list_closing_balance())
     found = {it.first_row: signs for it in files.values() if (signs := it.settle(openings, closings)) is not None}
-    # A balance that only falls may be a card's. It shows money out only if another file's goes both ways.
-    if not any(signs.min() < 0 < signs.max() for signs in found.values()):
+    if not (is_fall_money_out or any(signs.min() < 0 < signs.max() for signs in found.values())):
         return {}
     return {row: signs for row, signs in found.items() if signs.min() < 0 or not signs.any()}
 
@@ -68,11 +72,14 @@ class _Moves:
         first = self._ends[:1] if self._ends.height else rows[:1]
         rows = pl.concat([self._ends[1:], rows]) if self._ends.height else rows
         self._ends = pl.concat([first, rows[-1:]])
-        amount, balance = (rows[name].fill_null(0).to_numpy() for name in ("amount", "balance"))
-        has_balance, rise = rows["balance"].is_not_null().to_numpy(), np.diff(balance)
-        is_link = has_balance[1:] & has_balance[:-1]
-        self._downwards.append(_compare(rise * is_link, amount[1:]))
-        self._upwards.append(_compare(-rise * is_link, amount[:-1]))
+        amount, balance = (to_array(rows[name], 0) for name in ("amount", "balance"))
+        rise = np.diff(balance)
+        if rows["balance"].has_nulls():
+            has_balance = rows["balance"].is_not_null().to_numpy()
+            rise *= has_balance[1:] & has_balance[:-1]
+        fall = -rise
+        self._downwards.append((rise == amount[1:]).view(np.int8) - (fall == amount[1:]))
+        self._upwards.append((fall == amount[:-1]).view(np.int8) - (rise == amount[:-1]))
         self._are_amounts_due &= are_amounts_due(amount, balance)
 
     def list_closing_balance(self) -> list[int]:
@@ -92,16 +99,10 @@ class _Moves:
                 it in openings or closings[it] > own.count(it) for it in (balance - amount, balance + amount)
             )
             first = is_in - is_out
-        signs: Signs = np.r_[first, later].astype(np.int8)[::step]
-        return signs
+        return np.concatenate([[first], later], dtype=np.int8)[::step]
 
     def _is_newest_first(self) -> bool:
         """The order under which more amounts fit decides. Equal amounts fit both, and then the days do."""
         down, up = (sum(map(np.count_nonzero, it)) for it in (self._downwards, self._upwards))
         first, last = self._ends["day"]
         return bool(up > down or (up == down and first and last and first > last))
-
-
-def _compare(move: Numbers, amount: Numbers) -> Signs:
-    signs: Signs = np.where(amount == 0, 0, (move == amount).view(np.int8) - (move == -amount).view(np.int8))
-    return signs.astype(np.int8)

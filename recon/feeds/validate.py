@@ -14,7 +14,7 @@ from recon.feeds.fields import DIRECTION, FILTER, Field
 from recon.parsing.amounts import to_units
 from recon.parsing.dates import why_no_day
 from recon.parsing.text_amounts import why_no_amount
-from recon.parsing.words import CURRENCY_CODE, UNCALCULATED, WHY_UNCALCULATED
+from recon.parsing.words import UNCALCULATED, WHY_UNCALCULATED, are_other_currencies
 from recon.references import make_keys, reference_text
 from recon.schema import CURRENCY, REJECTION
 
@@ -71,8 +71,8 @@ def validate_rows(
     if date.has_nulls():
         errors.append(RowError("date", date.is_null(), lambda bad: why_no_day(bad, feed.date_format)))
     for name, symbol in cells.symbols().items():
-        is_other = symbol.str.contains(f"^(?:{CURRENCY_CODE})$") & (symbol != identifiers.currency.cast(pl.String))
-        errors.append(RowError(name, is_other.fill_null(False), "amount is in another currency than its row"))
+        is_other = _find_other_currencies(symbol, identifiers.currency)
+        errors.append(RowError(name, is_other, "amount is in another currency than its row"))
     errors += identifiers.errors
 
     row = pl.int_range(first_row, first_row + given.height, eager=True)
@@ -185,6 +185,16 @@ def _read_currency(rows: pl.DataFrame, fields: Mapping[str, Field]) -> tuple[pl.
     if codes != spellings:
         currency = currency.replace_strict(spellings, codes, return_dtype=CURRENCY)
     return currency, [RowError("currency", currency.is_null(), "currency is missing")] if currency.has_nulls() else []
+
+
+def _find_other_currencies(symbol: pl.Series, currency: pl.Series) -> pl.Series:
+    """Mark the amounts whose sign or code cannot be that of their row's currency."""
+    pairs = pl.DataFrame({"symbol": symbol, "currency": currency.cast(pl.String)})
+    is_other = pl.repeat(False, pairs.height, eager=True)
+    for own, of_row in pairs.unique().drop_nulls().iter_rows():
+        if are_other_currencies(own, of_row):
+            is_other |= pairs["symbol"].eq_missing(own) & pairs["currency"].eq_missing(of_row)
+    return is_other
 
 
 def _read_reference(rows: pl.DataFrame, fields: Mapping[str, Field]) -> tuple[pl.Series, list[RowError]]:

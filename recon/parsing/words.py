@@ -3,6 +3,8 @@
 A name in the singular, such as `MONTH`, is a regular expression that matches any one of them.
 """
 
+import re
+
 import iso4217
 
 # Each month's names in English, German, French, Spanish, Italian, Portuguese, Dutch and the Nordic languages.
@@ -59,16 +61,52 @@ CURRENCY_SIGN = (
     r"|(?:[\u0621-\u064a]\.[\u0621-\u064a]{1,2}|ريال|ریال|درهم|دينار|جنيه)\.?"  # Arabic: two initials, or a name.
 )
 
+# The widely used currencies that a sign may stand for. Nothing is concluded about other signs and currencies.
+_CURRENCIES_OF_SIGNS = {
+    "$": "USD CAD AUD NZD HKD SGD TWD MXN BRL ARS CLP COP",
+    "€": "EUR",
+    "£": "GBP EGP",
+    "¥ ￥": "JPY CNY CNH",
+    "₹": "INR",
+    "₩": "KRW",
+    "₺": "TRY",
+    "₽": "RUB",
+    "₪": "ILS",
+    "ZŁ": "PLN",
+    "KČ": "CZK",
+    "KR": "SEK NOK DKK ISK",
+    "FR SFR": "CHF",
+}
+
+
+def are_other_currencies(one: str, other: str) -> bool:
+    """Whether two signs or codes, in upper case, cannot stand for one currency. `$` and `EUR` cannot."""
+    codes = [it for it in (one, other) if re.fullmatch(CURRENCY_CODE, it)]
+    if len(codes) == 2:
+        return one != other
+    ours, theirs = (_find_sign(it) for it in (one, other))
+    return None not in (ours, theirs) and ours != theirs
+
+
+def _find_sign(symbol: str) -> str | None:
+    symbol = "$" if symbol.endswith("$") else symbol.rstrip(".")
+    return next((signs for signs, codes in _CURRENCIES_OF_SIGNS.items() if symbol in f"{signs} {codes}".split()), None)
+
+
+# What headers and lines call a balance, in lower case.
+BALANCE_WORD = "balance|saldo|solde|kontostand|zůstatek|egyenleg|bakiye|остаток|[余餘][额額]|残高|잔액"
+
 # What a sheet's reader puts for a formula that no spreadsheet program has calculated, and why its row is rejected.
 UNCALCULATED = "#UNCALCULATED"
 WHY_UNCALCULATED = "formula has no stored value; open the workbook and save it"
 
-# What a direction column calls the two ways that money goes. These are plain words between the bars, not patterns.
-CREDIT_WORDS = (
-    "c|cr|crdt|credit|crédit|credito|crédito|k|kredit|h|haben|gutschrift|eingang|bij|in|incoming|inflow|deposit|+"
-    "|haber|abono|entrada|avere|accredito|einnahme|income|uznanie|gelir|alacak|приход|收入|入金|입금|贷"
+# What a direction column calls the two ways that money goes, with 1 for money in and -1 for money out.
+_CREDIT_WORDS = (
+    "c cr crdt credit crédit credito crédito k kredit h haben gutschrift eingang bij in incoming inflow deposit + "
+    "haber abono entrada avere accredito einnahme income uznanie gelir alacak приход 收入 入金 입금 贷"
 )
-DEBIT_WORDS = (
-    "d|dr|db|dbit|debit|débit|debito|débito|debet|s|soll|belastung|ausgang|af|out|outgoing|outflow|withdrawal|-"
-    "|debe|cargo|salida|saída|dare|addebito|ausgabe|expense|obciążenie|gider|borç|расход|支出|出金|출금|借"
+_DEBIT_WORDS = (
+    "d dr db dbit debit débit debito débito debet s soll belastung ausgang af out outgoing outflow withdrawal - "
+    "debe cargo salida saída dare addebito ausgabe expense obciążenie gider borç расход 支出 出金 출금 借"
 )
+DIRECTION_SIGNS = dict.fromkeys(_CREDIT_WORDS.split(), 1) | dict.fromkeys(_DEBIT_WORDS.split(), -1)

@@ -14,6 +14,7 @@ from recon import tuning
 from recon.engine.tables import EngineResult
 from recon.engine.totals import Totals
 from recon.errors import ReconError
+from recon.feeds.inference import check_currency_signs
 from recon.feeds.reader import FeedRows
 from recon.lazy import stream_frames
 from recon.matching.narrative.learnt import Learnt
@@ -37,6 +38,9 @@ class RunInputs:
     feeds: Sequence[FeedRows]  # Only their counts, conventions, skipped lines and controls are used.
     snapshots: Sequence[pl.LazyFrame | None]  # The caller's rows as they were read, if the run kept them.
     scale: int
+
+    def __post_init__(self) -> None:
+        check_currency_signs(convention for feed in self.feeds for convention in feed.conventions)
 
 
 class RunTables(Tables):

@@ -11,6 +11,7 @@ from recon.engine.settings import Settings
 from recon.errors import ReconError
 from recon.execution.execute import CURRENCY_ADVICE, check_fields
 from recon.feeds.feed import Feed
+from recon.feeds.inference import check_currency_signs
 from recon.feeds.reader import Reader
 from recon.monitoring.fingerprint import describe_option
 from recon.monitoring.record import RunRecord
@@ -106,6 +107,12 @@ def check_debits(side: Side, record: RunRecord, done: Sequence[RunRecord]) -> No
             f"{usual.pop()}. If they are refunds, set debit_sign = {sign}; if the feed now writes payments that way, "
             f"{-sign}. If it has files of both kinds, run once with --feed-changed."
         )
+
+
+def check_currencies_written(records: Sequence[RunRecord]) -> None:
+    """Refuse amounts in $ where feeds without a currency have lately had amounts in £."""
+    found = (feed.get("conventions", {}).get("currency_sign", ()) for it in records for feed in it.feeds.values())
+    check_currency_signs(("currency_sign", sign) for signs in found for sign in signs)
 
 
 def _check_still_delivered(needed: Mapping[str, object], stored: Collection[str], readers: Sequence[Reader]) -> None:

@@ -14,7 +14,7 @@ from recon.schema import SIDES
 from recon.stages import timed_stage
 from recon.store.catalogue import Catalogue
 from recon.store.commit import Transaction, open_transaction
-from recon.store.compatibility import check_debits, describe_unknown_columns
+from recon.store.compatibility import check_currencies_written, check_debits, describe_unknown_columns
 from recon.store.days import parse_day
 from recon.store.night import NightOptions, stage_night
 from recon.store.periods import describe_changes_to_closed
@@ -87,6 +87,7 @@ class IncrementalRun(NightOptions):
         for side, feed in zip(SIDES, self.feeds, strict=True):
             if feed is not None and feed.debit_sign is None and not (self.feed_changed or feed.has_parts):
                 check_debits(side, monitor.record, done)
+        check_currencies_written([monitor.record, *done])
         monitor.check_controls(StoreTables(transaction.state).controls, StoreTables(transaction.before).controls)
         monitor.check_copies()
         for kind, message in check_night(transaction, self.settings, self.alerts, monitor.record, done):

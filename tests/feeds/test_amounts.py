@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+import recon
 from recon import ReconError
 from recon.connectors.frames import Frame
 from recon.parsing import text_amounts
@@ -187,6 +188,36 @@ def test_a_quiet_day_of_refunds_among_other_files(file, tmp_path):
     assert amounts(read(tmp_path, debit="out", reference=None, debit_sign=1)) == ["-10", "-20", "5"]
     file("date,out", "2026-03-03,-5.00", "2026-03-03,-6.00", name="tuesday.csv")  # As good a case: another bank's.
     assert amounts(read(tmp_path, debit="out", reference=None)) == ["-10", "-20", "-5", "-6"]
+
+
+def test_many_refunds_are_outvoted_too(file, tmp_path):
+    file("date,out", *["2026-03-02,10.00"] * 20, name="monday.csv")
+    file("date,out", *["2026-03-03,-5.00"] * 6, name="tuesday.csv")
+    with pytest.raises(ReconError, match=r"tuesday.*unlike the feed's other files.*a feed of their own"):
+        read(tmp_path, debit="out", reference=None)
+
+
+@pytest.mark.parametrize(
+    "code, expected",
+    [("EUR", [None, None, "7", None]), ("CAD", ["5", None, None, None]), ("SEK", [None, None, None, "8"])],
+)
+def test_a_sign_that_cannot_be_the_rows_currency(code, expected):
+    assert amounts(column("amount", ["$5.00", "£6.00", "7.00 €", "8.00 kr"], currency_code=code)) == expected
+
+
+def test_dollars_are_not_compared_with_pounds(file, tmp_path):
+    dollars, pounds, codes = (
+        file("date,reference,amount", f"2026-03-02,A1,{it}5.00", name=f"{n}.csv")
+        for n, it in enumerate(["$", "£", "USD "])
+    )
+    assert recon.reconcile(dollars, codes).matches.collect().height == 2
+    for run in (
+        lambda: recon.reconcile(dollars, pounds).matches.collect(),
+        lambda: read([dollars, pounds]),
+        lambda: recon.Store(tmp_path / "store").add(dollars, pounds, as_of="2026-03-03"),
+    ):
+        with pytest.raises(ReconError, match=r"in \$ and others in £.*currency_code"):
+            run()
 
 
 def random_cell(rng, mark):

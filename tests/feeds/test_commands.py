@@ -59,7 +59,7 @@ def test_a_footer_needs_no_attention_but_a_bad_cell_does(file, capsys):
         "dates": ["day-first"],
         "debits": ["negative"],
         "decimal_mark": [","],
-        "encoding": ["windows-1252"],
+        "encoding": ["cp1252"],
         "separator": [";"],
     }
     assert pl.read_parquet("out/skipped.parquet")["line"].to_list() == [1, 6]

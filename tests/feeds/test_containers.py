@@ -58,6 +58,11 @@ def test_a_zip_of_every_kind_of_file(pack, thresholds):
     assert amounts(read(pack(members, "no ending"))) == ["1.5", "2", "3", "4", "5", "6"]
 
 
+def test_a_member_that_is_passed_over_for_its_name_is_listed(pack):
+    path = pack({"a.csv": CSV, "_march.csv": CSV, "_SUCCESS": "", "__MACOSX/._a.csv": ""})
+    assert read(path).skipped.rows() == [(f"{path}/_march.csv", 1, "Not read: its name starts with _ or a dot.")]
+
+
 def test_each_member_has_its_own_conventions_and_name(pack):
     path = pack(
         {

@@ -26,7 +26,7 @@ AMOUNTS = ["-15.3", "-4.7", "300", "11.25"]
         ("Total,,,291.25", [("total", "291.25", "291.25", 6)]),
         ("Total,,,391.25", [("total", "391.25", "291.25", 6)]),
         ("Total,391.25", [("total", "391.25", "291.25", 6)]),
-        ("Kokku,,,291.25", [("total", "291.25", "291.25", 6)]),
+        ("Cyfanswm,,,291.25", [("total", "291.25", "291.25", 6)]),
         ("2026-03-31,,Kokku,291.25", [("total", "291.25", "291.25", 6)]),
         (",,Total debits,20.00", [("total", "20", "20", 6)]),
         (",,Total credits,20.00", [("total", "20", "311.25", 6)]),
@@ -51,9 +51,9 @@ def test_totals_and_counts(file, thresholds, line, expected):
 
 
 def test_a_total_in_another_language_that_does_not_add_up_is_rejected_unless_filtered(file):
-    path = file(HEADER, *ROWS, "Kokku,,,391.25")
+    path = file(HEADER, *ROWS, "Cyfanswm,,,391.25")
     assert "do not add up" in read(path).rejected["reason"].item()
-    assert read(path, filter="date <> 'Kokku'").rejected.is_empty()
+    assert read(path, filter="date <> 'Cyfanswm'").rejected.is_empty()
 
 
 def test_figures_above_the_header(file, thresholds):

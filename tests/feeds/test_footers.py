@@ -228,3 +228,46 @@ def test_a_footer_has_no_vote_on_a_format(file):
 def test_a_day_without_payments(file):
     reading = read(file(PLAIN[0], "01.03.2026,Opening balance,,9.00", "Baki,,9.00"), reference=None)
     assert (reading.rows, list(skipped(reading))) == (0, [2, 3])
+
+
+RECEIPTS = ["2026-03-02,A1,Ann,12.34", "2026-03-03,A2,Bob,56.78", "2026-03-04,A3,Cy,9.10"]
+
+
+@pytest.mark.parametrize(
+    "line", ["2026-03-05,,To savings,78.22", ",,To savings,78.22", ",,Payout,-78.22", "2026-03-05,,Cyfanswm,78.22"]
+)
+def test_a_last_payment_that_passes_on_all_the_others_is_never_skipped(file, thresholds, line):
+    reading = read(file("date,reference,text,amount", *RECEIPTS, line))
+    assert (amounts(reading), skipped(reading)) == (["12.34", "56.78", "9.1", None], {})
+    assert "whether it is a total or a payment" in reading.rejected["reason"].item()
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [["Cyfanswm,,,78.22"], [",,Kokku,78.22"], [",,Cyfanswm,78.22", ",,Total,78.22"]],
+)
+def test_a_word_its_place_or_a_second_line_shows_a_total(file, lines):
+    reading = read(file("date,reference,text,amount", *RECEIPTS, *lines))
+    assert (amounts(reading), list(skipped(reading).values())) == (["12.34", "56.78", "9.1"], lines)
+
+
+def test_subtotals_under_any_names_bear_each_other_out(file):
+    rows = [*RECEIPTS, ",,Shops,78.22", *RECEIPTS[:2], "2026-03-05,A4,Di,1.01", ",,Cafes,70.13"]
+    assert list(skipped(read(file("date,reference,text,amount", *rows)))) == [5, 9]
+
+
+def test_a_payout_of_everything_is_no_closing_balance(file):
+    reading = read(file("date,reference,text,amount", ",,Opening balance,0.00", *RECEIPTS, "2026-03-05,,Payout,-78.22"))
+    assert amounts(reading) == ["12.34", "56.78", "9.1", "-78.22"]
+
+
+def test_a_first_and_a_last_payment_that_are_alike_are_no_balances(file, thresholds):
+    lines = ["2026-03-01,,Transfer from Di,100.00", *RECEIPTS, "2026-03-05,,Transfer to savings,178.22"]
+    reading = read(file("date,reference,text,amount", *lines))
+    assert (amounts(reading), skipped(reading)) == ([None, "12.34", "56.78", "9.1", None], {})
+
+
+def test_a_daily_sweep_is_no_total_of_the_day(file, thresholds):
+    lines = [f"2026-03-0{day},{it}" for day in (2, 3, 4) for it in ("Ann,,5.10", "Bob,,7.25", "Sweep,12.35,")]
+    reading = read(file("date,text,out,in", *lines), debit="out", credit="in", reference=None)
+    assert amounts(reading) == ["5.1", "7.25", "-12.35"] * 3

@@ -98,6 +98,12 @@ def test_a_json_key_that_first_appears_far_down(file):
     assert read(path, reference="ref", batch_rows=5000).valid["key"][-1] == "A"
 
 
+def test_a_currency_that_first_appears_far_down(file):
+    lines = [json.dumps({"amount": 1, "date": "2026-03-02", "fee": {"id": 7}})] * 1100
+    path = file(*lines, json.dumps({"amount": 1, "date": "2026-03-02", "Currency": "JPY"}), name="bank.ndjson")
+    assert read(path, reference=None, batch_rows=5000).valid.select("id", "currency").rows() == [(1100, "JPY")]
+
+
 @pytest.mark.parametrize("write", ["write_ipc", "write_ipc_stream", "write_parquet", "write_csv", "write_ndjson"])
 def test_a_format_is_known_by_its_content(tmp_path, write):
     getattr(BOOK, write)(tmp_path / "download")

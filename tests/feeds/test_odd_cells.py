@@ -6,6 +6,7 @@ import openpyxl
 import polars as pl
 import pytest
 import xlsxwriter
+import xlwt
 
 import recon
 from recon import ReconError
@@ -68,6 +69,26 @@ def test_a_stray_cell_far_away_is_refused(tmp_path, stray):
     with pytest.raises(ReconError, match=r"sheet 'March' spans .* only 7 values"):
         read(path)
     assert amounts(read(path, sheet="April")) == ["2"]
+
+
+def test_a_stray_cell_in_an_xls_is_refused(tmp_path):
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("March")
+    for row, cells in enumerate([HEADER, ["A", 1, "2026-03-02"]]):
+        for position, cell in enumerate(cells):
+            sheet.write(row, position, cell)
+    book.save(path := tmp_path / "bank.xls")
+    assert amounts(read(path)) == ["1"]
+    whole = path.read_bytes()
+    for length in (20, 600, len(whole) // 2):
+        path.write_bytes(whole[:length])
+        with pytest.raises(ReconError, match="not a workbook that can be read"):
+            read(path)
+    sheet.write(65_535, 254, 1)
+    sheet.write(65_535, 255, 2)
+    book.save(path)
+    with pytest.raises(ReconError, match="spans 65,536 rows and 256 columns, but has only 8 values"):
+        read(path)
 
 
 def test_a_far_cell_with_only_a_style_is_no_matter(tmp_path):

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from recon import ReconError
 from tests.feeds.reading import amounts, controls, read
 
 HEADER = "date,text,amount,balance"
@@ -55,6 +56,50 @@ def test_signs_of_random_statements(file, thresholds, seed):
     step = rng.choice([1, -1])
     reading = read(file(HEADER, *lines[::step]), reference=None, opening_balance=500)
     assert amounts(reading) == [str(it) for it in moves[::step]]
+
+
+DEBITS = march("02,a,10,990", "03,b,20,970", "04,c,5,965")
+ONLY_FALLING = {
+    "running": [HEADER, *DEBITS],
+    "on a day's last line": [HEADER, *march("02,a,10,990", "03,b,20,", "03,c,5,965")],
+    "of two accounts": ["date,account,amount,balance", *march("02,A,10,990", "03,B,20,70", "04,A,5,985")],
+    "opening and closing": [
+        "date,text,amount",
+        ",Opening balance,1000",
+        *march("02,a,10", "03,b,20", "04,c,5"),
+        ",Closing balance,965",
+    ],
+}
+
+
+@pytest.mark.parametrize("lines", ONLY_FALLING.values(), ids=ONLY_FALLING)
+def test_a_balance_that_only_falls_leaves_the_signs_open(file, thresholds, lines):
+    path = file(*lines)
+    with pytest.raises(ReconError, match=r'bank\.csv has amounts without signs.* money out with unmarked = "debit"'):
+        read(path, reference=None)
+    assert amounts(read(path, reference=None, unmarked="credit")) == ["10", "20", "5"]
+    for options in ({"unmarked": "debit"}, {"sign": -1}):
+        assert amounts(read(path, reference=None, **options)) == ["-10", "-20", "-5"]
+
+
+@pytest.mark.parametrize("lines, expected", [(DEBITS, ["-10", "-20", "-5"]), (UNSIGNED, SIGNED)])
+def test_one_option_serves_days_with_and_without_money_in(file, lines, expected):
+    assert (
+        amounts(read(file(HEADER, *lines[::-1]), reference=None, unmarked="balance", opening_balance=1000))
+        == expected[::-1]
+    )
+
+
+def test_a_card_whose_other_files_have_signs_may_have_a_day_of_repayments(file):
+    paths = [file(HEADER, *march("01,x,-7,1000"), name="a.csv"), file(HEADER, *DEBITS, name="b.csv")]
+    assert amounts(read(paths, reference=None)) == ["-7", "10", "20", "5"]
+
+
+def test_a_balance_that_has_lost_its_minus_sign_breaks(file):
+    reading = read(
+        file(HEADER, *march("05,d,-1,49", "04,c,90,50", "03,b,-5,40", "02,a,5,45", "01,z,1,40")), reference=None
+    )
+    assert reading.controls.filter(holds=False).select("stated", "found", "line").rows() == [(50, 130, 3)]
 
 
 def test_amounts_that_stay_positive(file):

@@ -27,13 +27,22 @@ def test_separators_and_line_ends(file, thresholds, separator, end):
     assert reading.describe()["conventions"]["separator"] == [separator[0]]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("is_packed", [False, True])
 def test_encodings(file, thresholds, encoding, is_packed):
     path = file(HEADER, *LINES, end="\r\n", encoding=encoding)
     if is_packed:
         path.write_bytes(gzip.compress(path.read_bytes()))
     assert_usual(read(path))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_needs_its_byte_order_mark_or_its_name(file, thresholds, encoding):
+    assert_usual(read(file("\ufeff" + HEADER, *LINES, encoding=encoding)))
+    path = file(HEADER, *LINES, encoding=encoding)
+    assert_usual(read(path, encoding=encoding))
+    with pytest.raises(ReconError, match="set encoding"):
+        read(path)
 
 
 def test_pounds_in_a_windows_code_page(file):
@@ -205,3 +214,10 @@ def test_two_stray_quotes_do_not_swallow_the_rows_between(file, thresholds, betw
         read(file(header, '"1,a","Joes bar,A,10.00,2026-03-02', *between, '3,27",C,"1,050.00",2026-03-03'))
     memo = read(file(header, '1,"Paid 2026-03-02, 2026-03-03, 2026-03-04,', 'with thanks",A,10.00,2026-03-02'))
     assert memo.valid["reference"].to_list() == ["A"]
+
+
+def test_a_filter_that_compares_text_with_a_number_is_told_to_cast(file):
+    path = file(HEADER, *LINES)
+    with pytest.raises(ReconError, match="cast it, as in CAST"):
+        read(path, filter="amount > 1")
+    assert amounts(read(path, filter="CAST(amount AS DECIMAL(18, 2)) > 1")) == ["10.5"]

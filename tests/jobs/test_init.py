@@ -189,3 +189,11 @@ def test_debits_and_credits_in_cents():
     cells = [",925", "450,", ",775", "125,"]
     job = init(SIGNED, ["date,reference,debit,credit", *(f"2026-03-1{n},A{n},{it}" for n, it in enumerate(cells, 3))])
     assert (job["target"]["debit"], job["target"]["minor_digits"]) == ("debit", 2)
+
+
+def test_a_balance_that_only_falls_is_marked_and_the_job_still_runs():
+    rows = ["2026-03-13,INV-101,10.25", "2026-03-14,INV-102,20.50", "2026-03-15,INV-103,5.75"]
+    bank = [f"{row},{balance}" for row, balance in zip(rows, ("989.75", "969.25", "963.50"), strict=True)]
+    job = init(["date,reference,amount", *rows], ["date,reference,amount,balance", *bank])
+    assert (job["target"]["unmarked"], "unmarked" in job["target"]["unsure"]) == ("credit", True)
+    assert main(["run", "recon.toml"]) == 0

@@ -11,6 +11,7 @@ Polars does the work on every line. `verdicts` then reads the outline, which is 
 """
 
 import csv
+import functools
 import itertools
 import operator
 from collections import defaultdict
@@ -209,10 +210,11 @@ class Outliner:
         """Find the rows that equal the sum of those above them with the same date, and count those."""
         file, day = rows["file"], rows[str(self._traits.dates[0])]
         last_file, last_day, carried_sum, carried_rows = self._last_day
-        starts = np.union1d(_find_starts(file), _find_starts(day))[int((file[0], day[0]) == (last_file, last_day)) :]
+        starts = _find_starts(file, day)[int((file[0], day[0]) == (last_file, last_day)) :]
         for index, count in file.gather(starts).value_counts().iter_rows():
             self.outlines[index].days += count
-        amount = (rows["credit"] + rows["debit"]).to_numpy()
+        # A sweep that pays out what came in is no total, though both may be written without a sign.
+        amount = (rows["credit"].abs() - rows["debit"].abs()).to_numpy()
         before = np.cumsum(amount) - amount
         bases = np.r_[-carried_sum, before[starts]]
         day_sum = before - np.repeat(bases, np.diff(np.r_[0, starts, len(amount)]))
@@ -246,11 +248,13 @@ class Outliner:
         is_stretch = pl.Series(~np.isin(starts, suspects))
         rows = frame["file", "position", *self._summed(), *map(str, {*traits.currencies[:1], *traits.balances})]
         currency = str(traits.currencies[0]) if traits.currencies else "file"
-        if not np.isin(_find_starts(rows[currency]), starts).all():  # Some stretch has several.
+        changes = _find_starts(rows[currency])
+        if len(changes) > len(starts) or not np.isin(changes, starts).all():  # Some stretch has several.
             part = pl.Series("part", np.repeat(np.arange(len(starts)), np.diff(np.r_[starts, rows.height])))
-            rows = rows.hstack([part]).sort("part", currency, maintain_order=True)
-            starts = np.union1d(starts, _find_starts(rows[currency]))
-            is_stretch = is_stretch.gather(rows["part"].gather(starts))
+            groups = rows[[currency]].hstack([part]).with_row_index().group_by("part", currency, maintain_order=True)
+            parts, _, indices = groups.all()
+            rows, lengths = rows[indices.explode()], indices.list.len().to_numpy().astype(np.int64)
+            starts, is_stretch = np.cumsum(lengths) - lengths, is_stretch.gather(parts)
         amounts = [rows[name] for name in self._summed()]
         counts = [np.diff(np.r_[starts, rows.height]).tolist(), *(_count(it != 0, starts) for it in amounts[:2])]
         sums = zip(*counts, *(_add_up(it.to_numpy(), starts) for it in amounts), strict=True)
@@ -317,12 +321,10 @@ def _split_title(text: str, separator: str) -> list[str]:
     return [part for cell in cells for part in cell.split(": ")]
 
 
-def _find_starts(values: pl.Series) -> Indices:
-    """Give the index at which each run of equal values starts."""
-    if values.dtype.is_integer() and (values.is_empty() or values.min() == values.max()):
-        return np.zeros(1, np.int64)
-    lengths = values.rle().struct.field("len").to_numpy()
-    return (np.cumsum(lengths) - lengths).astype(np.int64)
+def _find_starts(*columns: pl.Series) -> Indices:
+    """Give the index at which each run of rows starts that are equal in all the columns."""
+    changes = functools.reduce(operator.or_, (it[1:].ne_missing(it[:-1]) for it in columns))
+    return np.concatenate([[0], changes.arg_true().to_numpy() + 1], dtype=np.int64)
 
 
 def _count(is_so: pl.Series, starts: Indices) -> list[int]:

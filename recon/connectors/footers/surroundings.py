@@ -66,6 +66,14 @@ class Surroundings:
     def may_be_balance(self, first: Line) -> bool:
         return bool(self.lacks(first)) or any(are_akin(first, it) for it in self.lines[-LAST_LINES:])
 
+    def may_be_undated_payment(self, line: Line) -> bool:
+        """Whether a line without a date has words and an amount as payments do, and no word of a total among them."""
+        traits = self.traits
+        if line.label or not (line.is_priced and line.text) or any(line.cells[n] for n in traits.dates):
+            return False
+        never_blank = traits.descriptions + traits.currencies + traits.directions
+        return self.lacks(line).isdisjoint(never_blank) and not re.search(rf"\b(?:{TOTAL})\b", line.text)
+
     def balance_of(self, entry: Line | Stretch | None) -> int | None:
         """Return the running balance on a line, or on the first row of a stretch."""
         if isinstance(entry, Line) and entry.position >= 0 and self.traits.balances:

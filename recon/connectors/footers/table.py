@@ -109,7 +109,7 @@ class _Table:
         marks = {}
         if given is None and outliner.is_ambiguous:
             for file, other in self._read_files(Mark.COMMA)[1].items():
-                lead = outliner.votes[file] or readings[file].proofs - other.proofs
+                lead = outliner.votes[file] or len(readings[file].proofs) - len(other.proofs)
                 if lead and not outliner.votes[file]:
                     marks[self._files[file]] = "," if lead < 0 else "."
                 if not lead and self._has_no_decimals(other):  # The mark sets off thousands.

@@ -13,12 +13,13 @@ from recon.connectors.base import ReadOptions
 from recon.connectors.headers import find_balance_header, find_header
 from recon.parsing.dates import lacks_year, parse_in_format
 from recon.parsing.text_dates import DATE_LIKE
-from recon.parsing.words import CURRENCY_CODE, MONTH
+from recon.parsing.words import BALANCE_WORD, CURRENCY_CODE, MONTH
 
-BALANCE = "balance|saldo|solde|kontostand|forward|fwd|[bc]/f(?:wd)?|остаток|[余餘][额額]"
-BALANCE += "|zůstatek|egyenleg|bakiye|残高|잔액|s a l d o"
+BALANCE = f"{BALANCE_WORD}|forward|fwd|[bc]/f(?:wd)?|s a l d o"
 TOTAL = "total[set]?|totaal|totaux|sum(?:me|ma|a)?|gesamt|turnover|movement|trailer|итого|合[计計]"
 TOTAL += "|i alt|suma|razem|celkem|yhteensä|összesen|toplam|всего|总计|합계|net change|σύνολο|المجموع"
+TOTAL += "|kokku|kopā|iš viso|ukupno|укупно|skupaj|spolu|samtals|totalt|общо|разом|всього|jumlah|tổng(?: cộng)?|รวม"
+TOTAL += "|कुल|الإجمالي|סה.?כ|總計|総計|총계"
 COUNT = "count|number of|anzahl|transactions|records|rows|entries|items"
 OPENING = "opening|begin(?:ning)?|start(?:ing)?|previous|brought|b/f|anfangs|alter|ancien|ini[tcz]iale?|anterior|期初"
 OPENING += "|początkowe|počáteční|nyitó|alku|входящий|ingående|inngående|eröffnungs|précédent|awal"

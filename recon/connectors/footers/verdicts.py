@@ -5,16 +5,17 @@ A line is a total or a balance when the figures show that it is. The first row o
 | The line                                                        | Example                    | Is                    |
 | --------------------------------------------------------------- | -------------------------- | --------------------- |
 | has an id, or an amount that moves the running balance          | `02.03.,Total,9.00,99.00`  | a row                 |
-| has a date and adds up, but has no words of its own             | `31.03.,,100.00`           | rejected as undecided |
-| adds up rows above it, or all rows below it                     | `,Kokku,100.00`            | a total               |
+| may be a payment, and nothing but its one sum says otherwise    | `31.03.,Payout,100.00`     | rejected as undecided |
+| adds up rows above it, or all rows below it                     | `Cyfanswm,,100.00`         | a total               |
 | is an earlier balance plus the rows since, or the running one   | `31.03.,Lõppsaldo,94.00`   | a balance             |
 | is labelled as one of those, and is not shaped like a payment   | `Total,,155.00`            | one to be checked     |
 | has a label or no date, and an amount                           | `02.03.,Daily total,9.00`  | in doubt, so rejected |
 | has a date, or looks like a damaged payment                     | `02.03.,Rent,`             | a row                 |
 | is anything else                                                | `Printed by Ann`           | a remark              |
 
-A payment may equal the sum of others. So a line with a date and no label is only guessed to be a total. `_weigh` gives
-the guess points against chance, and `_settle_last_lines` decides once the whole file has been seen.
+A payment may equal the sum of others, by chance or because it passes them on. So a line with a date and no label is
+only guessed to be a total. `_weigh` gives the guess points against chance, and `_settle_last_lines` decides once the
+whole file has been seen. `_find_lone_sum` does the same for a line that may be a payment without a date.
 """
 
 import enum
@@ -46,8 +47,8 @@ def judge_file(outline: Outline, traits: LineTraits, day_totals: Collection[str]
     first = file.first_line
     if first is not None and file.may_be_balance(first):
         reading = _read(file, {first.position: Verdict.SKIP})
-        if (verdict := reading.judge_first_line(first)) != Verdict.ROW:
-            return reading if verdict == Verdict.SKIP else _read(file, {first.position: verdict})
+        verdicts = reading.judge_first_line(first)
+        return reading if verdicts.get(first.position) == Verdict.SKIP else _read(file, verdicts)
     return _read(file, {})
 
 
@@ -64,7 +65,7 @@ def _read(file: Surroundings, fixed: dict[int, Verdict]) -> "Reading":
     """Go through the file, and again each time that its end has shown something about the lines before."""
     reading = Reading(file, fixed)
     # A chance sum that becomes a row changes the sums below it, so those are looked for twice.
-    for review in (_find_balances, _find_chance_sums, _find_chance_sums, _settle_last_lines):
+    for review in (_find_balances, _find_chance_sums, _find_chance_sums, _settle_last_lines, _find_lone_sum):
         if verdicts := review(file, reading):
             reading = Reading(file, fixed := fixed | verdicts)
     return Reading(file, fixed, reading.tally) if reading.has_totals_on_top else reading
@@ -100,6 +101,17 @@ def _settle_last_lines(file: Surroundings, reading: "Reading") -> dict[int, Verd
     }
 
 
+def _find_lone_sum(file: Surroundings, reading: "Reading") -> dict[int, Verdict]:
+    """Find a line that adds up, but that may be a payment without a date, if no other figure shows that it is a total.
+
+    A second such line does show it, and so does a total or a balance further down that leaves the line out.
+    """
+    lines = [it for it in reading.proofs if file.may_be_undated_payment(it)]
+    if len(lines) == 1 and lines[0] is reading.proofs[-1] and reading.count_figures(lines[0]) == 1:
+        return {lines[0].position: Verdict.UNDECIDED}
+    return {}
+
+
 class Reading:
     """One pass through a file's outline, from the top."""
 
@@ -114,7 +126,7 @@ class Reading:
         self.unexplained: set[int] = set()
         self.found_balances: set[int] = set()  # Lines in doubt that a later one has shown to be balances.
         self.has_totals_on_top = False
-        self.proofs = 0  # How many lines the arithmetic has borne out.
+        self.proofs: list[Line] = []  # The lines that the arithmetic has borne out.
         self._balances: list[Balance] = []
         self._candidates: list[Balance] = []  # Figures without a label, which a later line may show to be balances.
         self._running: dict[str, int] = {}  # The running balance so far, by currency.
@@ -140,45 +152,46 @@ class Reading:
             self.found_balances = {it.line.position for it in pair if self.verdicts[it.line.position] != Verdict.SKIP}
         self.figures += self.tally.pair_balances(self._balances)
 
-    def judge_first_line(self, first: Line) -> Verdict:
-        """Say whether this pass, which took the first dated line for a balance, has shown that it is one.
+    def judge_first_line(self, first: Line) -> dict[int, Verdict]:
+        """Say what this pass, which took the first dated line for a balance, has shown of it. No verdict means a row.
 
-        A last line that is the first plus all between is a closing balance, or else the total of a file whose first
-        line is a payment. The two are balances if they are alike, or if other lines speak for that.
+        A last line that is the first plus all between is a closing balance, or else a payment that passes all those on.
+        The two are balances if a word or another figure says so. If they are merely alike, both are undecided.
         """
         file, lacks = self._file, self._file.lacks(first)
         opening = next(it for it in self._balances if it.line is first)
+        leads_on = file.balance_of(first) is None and self._leads_to_next_balance(first, opening.value)
+        if leads_on and lacks - set(self._traits.balances):
+            return {first.position: Verdict.SKIP}
         for closing in self._balances:
             moved = self.tally.net(self.tally.since(opening.above, self.tally.currency_of(first), closing.above))
             if closing.row > opening.row and abs(closing.value - opening.value) == abs(moved):
-                has_totals = any(it.found == it.stated for it in self.figures)
-                is_alike = are_akin(first, closing.line) or (
-                    closing.line.is_dated and file.lacks(closing.line) == lacks
-                )
-                if is_alike or has_totals or closing.rank:
-                    return Verdict.SKIP
-        if file.balance_of(first) is None and self._leads_to_next_balance(first, opening.value):
-            if lacks - set(self._traits.balances):
-                return Verdict.SKIP
-            if lacks and file.outline.filled[self._traits.balances[0]] == file.outline.rows - 1:
-                return Verdict.IN_DOUBT
-        return Verdict.ROW
+                last = closing.line
+                are_alike = are_akin(first, last) or (last.is_dated and file.lacks(last) == lacks)
+                has_second_sign = leads_on or all(re.search(BALANCE, it.text) for it in (first, last))
+                if (are_alike and has_second_sign) or closing.rank or any(it.found == it.stated for it in self.figures):
+                    return {first.position: Verdict.SKIP}
+                if are_alike:
+                    return dict.fromkeys((first.position, last.position), Verdict.UNDECIDED)
+        if leads_on and lacks and file.outline.filled[self._traits.balances[0]] == file.outline.rows - 1:
+            return {first.position: Verdict.IN_DOUBT}
+        return {}
 
     def has_more_than_a_sum(self) -> bool:
         """Whether anything but one sum shows that the guesses are no payments.
 
-        A payment may pass on all that came in before it, however odd the figure. So there must be words that the rows
-        above do not have, a second figure that adds up, or a running balance that stands still.
+        A payment may pass on all that came in before it, however odd the figure, and under any name. So there must be
+        a second figure that adds up, a twin for the other direction, or a balance that bears the line out.
         """
         line, file = self.guesses[0][0], self._file
-        payments = (it for it in self.rows[-LAST_LINES:] if isinstance(it, Line) and file.amount(it))
-        above = {word for it in payments for word in it.text.split()}
-        has_own_words = line.text and (file.twin_of(line) or not above.issuperset(line.text.split()))
-        figures = sum(it.position == line.position and it.stated != 0 for it in self.figures)
         is_balance = any(it.line is line for it in self._balances)
         stands_still = line.currency in self._running and file.balance_of(line) == self._running[line.currency]
-        sums = len({file.amount(it) for it, _ in self.guesses})
-        return bool(has_own_words) or max(sums, figures) > 1 or is_balance or stands_still
+        has_figures = len({file.amount(it) for it, _ in self.guesses}) > 1 or self.count_figures(line) > 1
+        return has_figures or bool(line.text and file.twin_of(line)) or is_balance or stands_still
+
+    def count_figures(self, line: Line) -> int:
+        """Count the totals and counts other than 0 that a line states."""
+        return sum(it.position == line.position and it.stated != 0 and it.found is not None for it in self.figures)
 
     def _add_rows(self, entry: Line | Stretch, balance: int | None) -> None:
         self.tally.add(entry.currency, entry.sums)
@@ -198,7 +211,7 @@ class Reading:
             return Verdict.ROW
         is_balance = says(line, BALANCE)
         if (not is_balance and self._prove_total(line)) or (not says(line, TOTAL) and self._prove_balance(line)):
-            self.proofs += 1
+            self.proofs.append(line)
             return Verdict.SKIP
         if (line.label or is_trailer) and self._take_at_its_word(line, is_balance):
             return Verdict.SKIP
@@ -211,7 +224,7 @@ class Reading:
             if rows:
                 has_twin = any(are_akin(line, it.line) for it in self._balances[:1]) or self._file.twin_of(line)
                 self.guesses.append((line, self._weigh(line, rows, bonus=2 * bool(has_twin))))
-                self.proofs += 1
+                self.proofs.append(line)
                 return Verdict.SKIP
             if (twin := self._file.twin_of(line)) and any(twin is it for it, _ in self.guesses):
                 return Verdict.IN_DOUBT
@@ -300,8 +313,8 @@ class Reading:
         | The last line            | Below               | Rows | Lacks | Figures | Points | Is        |
         | ------------------------ | ------------------- | ---- | ----- | ------- | ------ | --------- |
         | `31.03.,Ann,Rent,60.00`  | 10.00, 20.00, 30.00 | 3    | 0     | 0       | 3      | a payment |
-        | `31.03.,,Kokku,60.00`    | 10.00, 20.00, 30.00 | 3    | 1     | 0       | 4      | in doubt  |
-        | `31.03.,,Kokku,61.75`    | 10.00, 20.00, 31.75 | 3    | 1     | 2       | 6      | a total   |
+        | `31.03.,,Cyfanswm,60.00` | 10.00, 20.00, 30.00 | 3    | 1     | 0       | 4      | in doubt  |
+        | `31.03.,,Cyfanswm,61.75` | 10.00, 20.00, 31.75 | 3    | 1     | 2       | 6      | no chance |
 
         A line that only repeats a row near it gets no points for rows or figures, since payments often do.
         """
@@ -323,7 +336,8 @@ class Reading:
         values = [self._file.amount(line)] if self._file.own_figures(line) else list(self._file.money(line).values())
         for value in values:
             for earlier in (*reversed(self._balances[-3:]), *self._balances[:1], *self._candidates[:_MAX_CANDIDATES]):
-                if rows := self.tally.carries_to(earlier, line, value):
+                # After a balance of nothing, a payment that passes on all that came in would pass for the next.
+                if (earlier.value or not is_payment) and (rows := self.tally.carries_to(earlier, line, value)):
                     if not any(it is earlier for it in self._balances[:1] + self._balances[-3:]):
                         if self.verdicts.get(earlier.line.position) == Verdict.IN_DOUBT:
                             self.found_balances.add(earlier.line.position)

@@ -10,7 +10,7 @@ from recon.jobs.proposal.candidates import SIGN, Candidate, is_in_cents, list_am
 from recon.jobs.proposal.names import is_named, select_by_name
 from recon.jobs.proposal.proposed import ProposedFeed
 from recon.jobs.proposal.sample import Options, Sample
-from recon.parsing.words import CREDIT_WORDS, DEBIT_WORDS
+from recon.parsing.words import DIRECTION_SIGNS
 
 _MAX_CHOICES_LEARNT_FROM = 5
 _MAX_DIRECTION_WORDS = 20
@@ -229,7 +229,7 @@ def _sign_words(words: Sequence[str], tally: dict[str, int]) -> dict[str, int]:
 
     If the words that recon knows come out the wrong way round, it is the other file whose signs are opposite.
     """
-    known = dict.fromkeys(CREDIT_WORDS.split("|"), 1) | dict.fromkeys(DEBIT_WORDS.split("|"), -1)
+    known = DIRECTION_SIGNS
     turn = -1 if sum(known.get(word, 0) * tally.get(word, 0) for word in words) < 0 else 1
     signs = {word: turn * (1 if tally[word] > 0 else -1) if tally.get(word) else known.get(word) for word in words}
     return {word: sign for word, sign in signs.items() if sign is not None}

@@ -14,7 +14,7 @@ from recon.feeds.running_balance import RunningBalances
 from recon.jobs.proposal.names import is_named, rank_name, select_by_name, sort_by_name
 from recon.jobs.proposal.sample import Options, Sample
 from recon.parsing.dates import lacks_year
-from recon.parsing.words import CREDIT_WORDS, DEBIT_WORDS
+from recon.parsing.words import DIRECTION_SIGNS
 
 _MAX_COLUMNS_TRIED = 8
 _MAX_DIRECTIONS_TRIED = 4
@@ -196,7 +196,7 @@ def is_in_cents(column: str) -> bool:
 
 def _list_directions(sample: Sample) -> Iterator[tuple[Options, float]]:
     """Yield the columns of known words for credit and debit, then any column of two values, both ways round."""
-    likely, credits, debits = sample.find_directions(), CREDIT_WORDS.split("|"), DEBIT_WORDS.split("|")
+    likely = sample.find_directions()
     pairs = [column for column in sample.columns if sample.is_mostly_filled(column)]
     pairs = [column for column in pairs if sample.values(column).n_unique() == 2 and column not in sample.dates]
     for column in dict.fromkeys(likely + pairs):
@@ -204,12 +204,12 @@ def _list_directions(sample: Sample) -> Iterator[tuple[Options, float]]:
             continue
         weight = 1.0 if column in likely and not is_named("card", column) else 0.7
         words = sample.list_words(column)
-        unknown = [word for word in words if word not in credits + debits]
+        unknown = [word for word in words if word not in DIRECTION_SIGNS]
         if len(words) != 2 or not unknown:
             yield {"direction": column}, weight
             continue
         for credit, debit in (words, words[::-1]):
-            if credit not in debits and debit not in credits:
+            if DIRECTION_SIGNS.get(credit) != -1 and DIRECTION_SIGNS.get(debit) != 1:
                 yield {"direction": column, "credit_words": [credit], "debit_words": [debit]}, weight
 
 

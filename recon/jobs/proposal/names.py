@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from recon.connectors.headers import fold_name
+from recon.parsing.words import BALANCE_WORD
 
 # These patterns match the names for each field, with the likeliest first.
 _USUAL_NAMES = {
@@ -31,7 +32,7 @@ _USUAL_NAMES = {
     "direction": (
         r"direction|debit\W*credit|credit\W*debit|soll\W*haben|af\W*bij|^(dr?\W*cr?|cr?\W*dr?|s\W*h)( ind\w*)?$",
     ),
-    "balance": (r"balance|\bbal\b|saldo|solde|kontostand|zůstatek|egyenleg|bakiye|остаток|[余餘][额額]|残高|잔액",),
+    "balance": (rf"{BALANCE_WORD}|\bbal\b",),
     "currency": (
         r"^(currency|ccy|währung|waehrung|devise|moneda)$",
         r"currency|\bccy\b|\bcur\b|w(ä|ae)hrung|\bwhg\b|\bwkz\b|devise|moneda|waluta|měna",

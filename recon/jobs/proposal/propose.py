@@ -13,6 +13,7 @@ from recon.batch.row_arrays import EngineInput
 from recon.engine.run import classify, match
 from recon.engine.settings import OutputSchema, Settings
 from recon.errors import ReconError
+from recon.feeds.controls import ONLY_FALLS
 from recon.feeds.feed import Feed
 from recon.feeds.reader import FeedRows, Reader
 from recon.jobs.proposal.amounts_and_dates import choose_amounts_and_dates, flip_signs
@@ -115,6 +116,9 @@ def _try_reading(feed: ProposedFeed, side: Side) -> pl.DataFrame | None:
     try:
         rows = _read_first_rows(feed, side)
     except ReconError as error:
+        if str(error).endswith(ONLY_FALLS):  # The other choices were made with the amounts as they are written.
+            feed.guess("unmarked", "credit", 'The balance falls by every amount. If they are money out, set "debit".')
+            return _try_reading(feed, side)
         feed.doubts[next((option for option in _REMEDIES if f"{option} " in str(error)), WHOLE_FEED)] = str(error)
         return None
 

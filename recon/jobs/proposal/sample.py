@@ -16,7 +16,7 @@ from recon.jobs.proposal.names import is_named, select_by_name, sort_by_name
 from recon.parsing.dates import parse_in_format
 from recon.parsing.text_amounts import parse_amounts
 from recon.parsing.text_dates import DATE_LIKE
-from recon.parsing.words import CREDIT_WORDS, CURRENCY_CODE, DEBIT_WORDS
+from recon.parsing.words import CURRENCY_CODE, DIRECTION_SIGNS
 
 MAX_SAMPLE_ROWS = 200_000  # This is enough for two files in unrelated orders to have payments in common.
 TRIAL_SCALE = 4  # The proposed job sets no scale, and this is the default.
@@ -125,7 +125,7 @@ class Sample:
 
     def find_directions(self) -> list[str]:
         """Return the columns that hold known words for credit and debit, then those named as a direction."""
-        words = "|".join(map(re.escape, f"{CREDIT_WORDS}|{DEBIT_WORDS}".split("|")))
+        words = "|".join(map(re.escape, DIRECTION_SIGNS))
         known = [column for column in self.columns if self.fraction_matching(column, f"^(?i:{words})$") > 0.9]
         named = select_by_name("direction", self.columns)
         named = [column for column in named if self.fraction_matching(column, r"^\p{L}+$") > 0.9]
