@@ -1,5 +1,7 @@
 """Parts a chunk's rows into valid and rejected, and says why each is rejected."""
 
+import functools
+import operator
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,6 +9,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from recon import tuning
 from recon.connectors.base import IN_DOUBT, UNDECIDED, Chunk
 from recon.feeds.cells import NumberAndDateFormat, ParsedCells
 from recon.feeds.feed import Feed
@@ -18,6 +21,7 @@ from recon.parsing.words import UNCALCULATED, WHY_UNCALCULATED, are_other_curren
 from recon.references import make_keys, reference_text
 from recon.schema import CURRENCY, REJECTION
 
+_MAX_CURRENCIES_COMPARED = 6
 _BLANK_AMOUNT = r"^[\s$€£]*(?:--?|[–—])?[\s€]*$"  # Accounting formats show a dash for nothing.
 _KEPT_AS_TEXT = r"^'([^']*[0-9][^']*|[=+@-][^']*)'?$"  # Exports write '007 to keep a spreadsheet from changing it.
 
@@ -177,14 +181,26 @@ def _is_blank(amounts: pl.Series) -> pl.Series:
 def _read_currency(rows: pl.DataFrame, fields: Mapping[str, Field]) -> tuple[pl.Series, list[RowError]]:
     if "currency" not in fields:
         return pl.Series(dtype=CURRENCY).clear(rows.height), []
-    currency = rows["currency"]
-    if currency.dtype != CURRENCY:
-        currency = currency.cast(pl.String).cast(CURRENCY)
-    spellings = currency.unique().drop_nulls().to_list()
+    currency, spellings = _encode_currencies(rows["currency"])
     codes = [unicodedata.normalize("NFKC", each).strip().rstrip(".").upper() or None for each in spellings]
     if codes != spellings:
         currency = currency.replace_strict(spellings, codes, return_dtype=CURRENCY)
     return currency, [RowError("currency", currency.is_null(), "currency is missing")] if currency.has_nulls() else []
+
+
+def _encode_currencies(values: pl.Series) -> tuple[pl.Series, list[str]]:
+    """Give the values as `CURRENCY`, and list the distinct ones.
+
+    Most long feeds have only the few that their first rows show, and comparing with each is quicker than hashing.
+    """
+    if values.dtype == pl.String and len(values) > tuning.CARDINALITY_SAMPLE_ROWS:
+        seen = values.head(tuning.CARDINALITY_SAMPLE_ROWS).unique().drop_nulls().head(_MAX_CURRENCIES_COMPARED)
+        are_equal = [values == each for each in seen]
+        if sum(it.sum() for it in are_equal) == len(values):
+            index = functools.reduce(operator.add, (it.cast(pl.UInt8) * n for n, it in enumerate(are_equal)))
+            return seen.cast(CURRENCY).gather(index), seen.to_list()
+    currency = values if values.dtype == CURRENCY else values.cast(pl.String).cast(CURRENCY)
+    return currency, currency.unique().drop_nulls().to_list()
 
 
 def _find_other_currencies(symbol: pl.Series, currency: pl.Series) -> pl.Series:

@@ -131,7 +131,7 @@ def _parse_plain(text: pl.Series, mark: str, decimals: int) -> pl.DataFrame:
     if not is_plain.any():
         return pl.DataFrame(schema={"units": pl.Int64, "mark": pl.UInt8}).clear(len(text))
     if not has_mark.all():
-        has_mark = text.str.contains(mark, literal=True)
+        has_mark = text.cast(pl.Binary).bin.contains(mark.encode())
     if is_grouped:
         text = text.str.replace_all(other, "", literal=True)
     number = (text if mark == "." else text.str.replace(mark, ".", literal=True)).cast(pl.Float64, strict=False)

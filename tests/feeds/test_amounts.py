@@ -264,3 +264,9 @@ def test_currency_codes(code):
 @pytest.mark.parametrize("code", ["XXX", "XTS", "CHE", "USN", "COU", "XAU", "SVC"])
 def test_codes_that_nobody_pays_in_are_no_currencies(code):
     assert amounts(column("amount", [f"5 {code}"])) == [None]
+
+
+@pytest.mark.parametrize("last", ["USD", "usd", "JPY", None])
+def test_a_currency_that_the_first_rows_do_not_show(thresholds, last):
+    codes = ["EUR", "USD"] * 12
+    assert by_row(column("currency", [*codes, last]), "currency") == [*codes, last and last.upper()]

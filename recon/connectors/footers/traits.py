@@ -81,7 +81,7 @@ class LineTraits:
         """A quick test that most rows pass: the date starts with a digit, and the id is a word that ends in one."""
         if not (self.identifiers and self.dates):
             return pl.lit(False)
-        is_id = _is_digit(self.identifiers[0], -1) & ~cell_at(self.identifiers[0]).str.contains(" ", literal=True)
+        is_id = _is_digit(self.identifiers[0], -1) & ~cell_at(self.identifiers[0]).cast(pl.Binary).bin.contains(b" ")
         has_amount = pl.any_horizontal(cell_at(n).is_not_null() for n in self.amounts)
         return (_is_digit(self.dates[0], 0) & has_amount & is_id).fill_null(False)
 
