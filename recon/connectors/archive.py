@@ -118,14 +118,18 @@ def _check_limits(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     members, path = archive.infolist(), str(archive.filename)
     if len(members) > MAX_MEMBERS:
         raise ReconError(f"{path} holds {len(members):,} files, and the limit is {MAX_MEMBERS:,}. Unpack it first.")
-    size = sum(member.file_size for member in members)
-    limit = min(MAX_UNPACKED_BYTES, max(MAX_EXPANSION * os.path.getsize(path), MIN_LIMITED_BYTES))
-    if size > limit:
-        raise ReconError(
-            f"{path} would unpack to {size:,} bytes, and the limit for an archive of its size is {limit:,}. "
-            "If you trust it, unpack it first."
-        )
+    if excess := describe_expansion(archive, os.path.getsize(path), MIN_LIMITED_BYTES, MAX_UNPACKED_BYTES):
+        raise ReconError(f"{path} {excess}. If you trust it, unpack it first.")
     return members
+
+
+def describe_expansion(archive: zipfile.ZipFile, packed: int, always_allowed: int, most_allowed: int) -> str | None:
+    """Say by how much a zip of `packed` bytes would unpack past its limit, if it would."""
+    size = sum(member.file_size for member in archive.infolist())
+    limit = min(most_allowed, max(MAX_EXPANSION * packed, always_allowed))
+    return (
+        f"would unpack to {size:,} bytes, and the limit for a file of its size is {limit:,}" if size > limit else None
+    )
 
 
 def _check_directory(archive: zipfile.ZipFile) -> None:

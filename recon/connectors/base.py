@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from recon.connectors.statements.earlier import StatementMemory
 
 Convention = tuple[str, str]  # Such as ("separator", ";").
+ParsedAmounts = dict[tuple[str, int], pl.DataFrame]  # What `parse_amounts` has given, by column and decimals.
 
 # The figures that a file may state about its rows, which `recon.feeds` checks.
 #
@@ -135,8 +136,7 @@ class Chunk:
     stated: pl.DataFrame | None = None
     marks: Mapping[str, str] = field(default_factory=dict)  # By file: the decimal mark that its totals show.
     line_numbers: Callable[[], pl.Series] | None = None  # Each row's line in its file. It is seldom needed.
-    # What `parse_amounts` gave when rows were added up, by column and decimals. It need not be done again.
-    parsed: Mapping[tuple[str, int], pl.DataFrame] = field(default_factory=dict)
+    parsed: ParsedAmounts = field(default_factory=dict)  # From when rows were added up. It need not be done again.
 
     @classmethod
     def concat(cls, chunks: Sequence["Chunk"]) -> "Chunk":

@@ -21,7 +21,7 @@ from recon.connectors.html_table import SEPARATOR, HtmlTables, is_html
 from recon.connectors.json_lines import JsonLinesFile
 from recon.connectors.parquet import ArrowStreamFile, TypedFiles
 from recon.connectors.statements.files import StatementFiles, find_statement_format
-from recon.connectors.text import TextFile
+from recon.connectors.text import GZIP, TextFile
 from recon.errors import ReconError
 from recon.paths import is_url, redact_url
 
@@ -155,7 +155,7 @@ def _estimate_text(path: str, columns: int) -> Size:
     length = os.path.getsize(path)
     with open(path, "rb") as file:
         sample = file.read(_SAMPLE_BYTES)
-    if sample.startswith(b"\x1f\x8b"):
+    if sample.startswith(GZIP):
         unpacker = zlib.decompressobj(wbits=31)
         packed, sample = len(sample), unpacker.decompress(sample, _SAMPLE_BYTES)
         length = length * len(sample) // max(packed - len(unpacker.unconsumed_tail) - len(unpacker.unused_data), 1)

@@ -21,10 +21,10 @@ from recon.scratch import ScratchFolder
 MAX_HEAD_BYTES = 2**18  # The header must lie within these.
 
 _BLOCK_BYTES = 2**18
-_GZIP = b"\x1f\x8b"
+GZIP = b"\x1f\x8b"
 _BEYOND_ASCII = bytes(range(128, 256))
 # Where they stand alone, these bytes are £ and ¥, though the detector would count them as the Polish Ł and Ą.
-_CURRENCY_SIGN = rb"(?<![A-Za-z\x80-\xff])[\xa3\xa5](?![A-Za-z\x80-\xff])"
+_POUND_OR_YEN = rb"(?<![A-Za-z\x80-\xff])[\xa3\xa5](?![A-Za-z\x80-\xff])"
 
 
 class TextFile:
@@ -74,7 +74,7 @@ class TextFile:
 
     def _open(self) -> BinaryIO:
         file = open(self.path, "rb")  # noqa: SIM115
-        if not file.peek(2).startswith(_GZIP):
+        if not file.peek(2).startswith(GZIP):
             return file
         file.close()
         self._needs_copy = True
@@ -82,7 +82,7 @@ class TextFile:
 
     def _detect_encoding(self) -> None:
         """Have the libraries name the encoding as Firefox would: by a byte-order mark, or else by its detector."""
-        data = re.sub(_CURRENCY_SIGN, "€".encode("cp1252"), self._read_past_ascii())
+        data = re.sub(_POUND_OR_YEN, "€".encode("cp1252"), self._read_past_ascii())
         _, found = webencodings.decode(data, rs_chardet.detect_rs_enc_name(data))
         self.encoding, self._is_settled = found.codec_info.name, True
 

@@ -17,14 +17,14 @@ from xml.etree import ElementTree
 
 import polars as pl
 
+from recon.connectors.archive import describe_expansion
 from recon.errors import ReconError, first_line, require
 from recon.parsing.words import UNCALCULATED
 
 MAX_UNPACKED_BYTES = 2**31
-MAX_EXPANSION = 200  # Workbooks unpack to some ten times their size.
 MAX_CELLS_PER_VALUE = 20
 
-# The last two limits apply only from these sizes up.
+# The limits on a workbook's expansion and on a sheet's cells apply only from these sizes up.
 _MIN_LIMITED_BYTES = 2**26
 _MIN_LIMITED_CELLS = 12_000_000
 
@@ -84,13 +84,8 @@ def check_workbook(data: bytes, name: str) -> CheckedWorkbook:
 def _unpack(data: bytes, name: str) -> dict[str, bytes]:
     """Return the parts by their names in lower case. `zipfile` refuses a part that is longer than it claims."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        size = sum(part.file_size for part in archive.infolist())
-        limit = min(MAX_UNPACKED_BYTES, max(MAX_EXPANSION * len(data), _MIN_LIMITED_BYTES))
-        if size > limit:
-            raise ReconError(
-                f"{name} would unpack to {size:,} bytes, and the limit for a workbook of its size is {limit:,}. "
-                "Export it as CSV."
-            )
+        if excess := describe_expansion(archive, len(data), _MIN_LIMITED_BYTES, MAX_UNPACKED_BYTES):
+            raise ReconError(f"{name} {excess}. Export it as CSV.")
         return {part.filename.lower(): archive.open(part).read(part.file_size + 1) for part in archive.infolist()}
 
 

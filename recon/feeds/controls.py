@@ -11,10 +11,11 @@ from polars import col
 
 from recon.connectors.base import Chunk
 from recon.errors import ReconError
+from recon.feeds.courses import Course
 from recon.feeds.feed import OMITTED, Feed
 from recon.feeds.fields import ACCOUNT, FILTER
 from recon.feeds.ranges import Ranges, RangeSums
-from recon.feeds.running_balance import Course, RunningBalances
+from recon.feeds.running_balance import RunningBalances
 from recon.schema import control_columns
 
 MAX_BREAKS_LISTED = 1000  # For each account and file.

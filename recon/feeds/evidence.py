@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 import polars as pl
 
 from recon.feeds.cells import NumberAndDateFormat, ParsedCells
-from recon.feeds.running_balance import Course, RunningBalances
+from recon.feeds.courses import Course
+from recon.feeds.running_balance import RunningBalances
 from recon.parsing.text_amounts import MARKS
 
 

@@ -244,7 +244,7 @@ def test_a_last_payment_that_passes_on_all_the_others_is_never_skipped(file, thr
 
 @pytest.mark.parametrize(
     "lines",
-    [["Cyfanswm,,,78.22"], [",,Kokku,78.22"], [",,Cyfanswm,78.22", ",,Total,78.22"]],
+    [["Cyfanswm,,,78.22"], [",,Kopsumma,78.22"], [",,Net,78.22"], [",,Cyfanswm,78.22", ",,Total,78.22"]],
 )
 def test_a_word_its_place_or_a_second_line_shows_a_total(file, lines):
     reading = read(file("date,reference,text,amount", *RECEIPTS, *lines))
@@ -271,3 +271,13 @@ def test_a_daily_sweep_is_no_total_of_the_day(file, thresholds):
     lines = [f"2026-03-0{day},{it}" for day in (2, 3, 4) for it in ("Ann,,5.10", "Bob,,7.25", "Sweep,12.35,")]
     reading = read(file("date,text,out,in", *lines), debit="out", credit="in", reference=None)
     assert amounts(reading) == ["5.1", "7.25", "-12.35"] * 3
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize("cell, at", [("", 1), ("n/a", 1), ("about 12.34", 0), ("#REF!", 0)])
+def test_a_payment_whose_amount_is_lost_is_no_balance(file, thresholds, cell, at, step):
+    rows = [["Ann", "12.34", "1012.34"], ["Bob", "-6.78", "1005.56"], ["Cy", "9.10", "1014.66"]]
+    rows[at][1] = cell
+    lines = [f"2026-03-1{day},{','.join(row)}" for day, row in enumerate(rows)]
+    reading = read(file(PLAIN[0], *lines[::step]), reference=None)
+    assert (amounts(reading)[::step].index(None), skipped(reading)) == (at, {})

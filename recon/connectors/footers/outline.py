@@ -24,7 +24,7 @@ import polars as pl
 from numpy.typing import NDArray
 from polars import col
 
-from recon.connectors.base import Chunk
+from recon.connectors.base import Chunk, ParsedAmounts
 from recon.connectors.footers.lines import KIND, Lines
 from recon.connectors.footers.traits import (
     AMOUNT_LIKE,
@@ -42,7 +42,6 @@ MAX_LINES_IN_DOUBT = 1_000_000
 LAST_LINES = 6  # So many dated lines at the end of a file may be its totals and balances, whatever they are called.
 
 Indices = NDArray[np.integer]
-Parsed = dict[tuple[str, int], pl.DataFrame]
 
 
 class Sums(tuple[int, ...]):
@@ -121,7 +120,9 @@ class Outliner:
         self._decimals, self._lines_in_doubt = traits.options.scale - traits.options.minor_digits, 0
         self._last_day: tuple[Any, ...] = (None, None, 0, 0)  # Its file and date, and its sum and lines so far.
 
-    def add(self, lines: Lines, frame: pl.DataFrame, odd: pl.DataFrame, parsed: Parsed, has_unnamed: bool) -> None:
+    def add(
+        self, lines: Lines, frame: pl.DataFrame, odd: pl.DataFrame, parsed: ParsedAmounts, has_unnamed: bool
+    ) -> None:
         """Take in the next lines, as `frame_lines` and `find_odd_lines` give them, and note their amounts in `parsed`.
 
         `has_unnamed` is false if no line of the whole table is of that kind.
@@ -163,7 +164,7 @@ class Outliner:
         self.is_ambiguous = True
         return parsed["comma_units"].fill_null(parsed["units"]) if self._mark == Mark.COMMA else parsed["units"]
 
-    def _read_amounts(self, frame: pl.DataFrame, known: Parsed) -> list[pl.Series]:
+    def _read_amounts(self, frame: pl.DataFrame, known: ParsedAmounts) -> list[pl.Series]:
         """Give each amount column in units, and each line's `credit` and `debit` as they are written."""
         traits, options, starts = self._traits, self._traits.options, _find_starts(frame["file"])
         parsed = {}

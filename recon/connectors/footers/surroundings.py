@@ -72,7 +72,9 @@ class Surroundings:
         if line.label or not (line.is_priced and line.text) or any(line.cells[n] for n in traits.dates):
             return False
         never_blank = traits.descriptions + traits.currencies + traits.directions
-        return self.lacks(line).isdisjoint(never_blank) and not re.search(rf"\b(?:{TOTAL})\b", line.text)
+        return self.lacks(line).isdisjoint(never_blank) and not re.search(
+            rf"{TOTAL}|{BALANCE}|\bnet(?:to)?\b", line.text
+        )
 
     def balance_of(self, entry: Line | Stretch | None) -> int | None:
         """Return the running balance on a line, or on the first row of a stretch."""

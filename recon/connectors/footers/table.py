@@ -9,7 +9,7 @@ from typing import NamedTuple
 import polars as pl
 from polars import col
 
-from recon.connectors.base import IN_DOUBT, STATED, UNDECIDED, Chunk, ReadOptions, no_malformed_lines
+from recon.connectors.base import IN_DOUBT, STATED, UNDECIDED, Chunk, ParsedAmounts, ReadOptions, no_malformed_lines
 from recon.connectors.footers.lines import Lines, find_odd_lines, frame_lines
 from recon.connectors.footers.outline import Outliner
 from recon.connectors.footers.sections import Sections
@@ -37,7 +37,7 @@ class _Examined(NamedTuple):
     lines: Lines
     frame: pl.DataFrame
     odd: pl.DataFrame
-    parsed: dict[tuple[str, int], pl.DataFrame]  # As `Chunk.parsed`. The outliner fills it.
+    parsed: ParsedAmounts  # The outliner fills it.
 
 
 class _Judgement(NamedTuple):

@@ -104,9 +104,9 @@ class Tally:
 
     def list_matches(self, line: Line) -> Iterator[Match]:
         """List what a total here could be of: the nearest section first, and the line's currency before all."""
-        count = len(self._sections)
+        count, currencies = len(self._sections), dict.fromkeys((self.currency_of(line), ""))
         for section in (*range(count - 1, max(count - MAX_SECTIONS_BACK, 0), -1), 0):
-            for currency in dict.fromkeys((self.currency_of(line), "")):
+            for currency in currencies:
                 sums = self.since(self._sections[section], currency)
                 if not sums.rows and section:
                     continue

@@ -200,7 +200,7 @@ class Reading:
             self._running[entry.currency] = self._running[""] = balance
 
     def _judge(self, line: Line) -> Verdict:
-        if line.is_damaged or self._moves_balance(line):
+        if line.is_damaged or self._moves_balance(line) or self._has_lost_its_amount(line):
             return Verdict.ROW
         if reads_as_payment(line):
             return self._judge_unlabelled_payment(line)
@@ -258,6 +258,17 @@ class Reading:
         below = self._file.balance_of(self._file.next_payment[line.position])
         moves_down = below is not None and abs(own - below) == amount and (own != above or not line.label)
         return moves_down or (above is not None and abs(own - above) == amount)
+
+    def _has_lost_its_amount(self, line: Line) -> bool:
+        """Whether a dated line without a label has words for an amount, or a balance unlike those on either side."""
+        file = self._file
+        if not line.is_dated or line.label or file.own_figures(line) or (own := file.balance_of(line)) is None:
+            return False
+        if any(re.search(r"\w", line.cells[n]) for n in file.amount_cells(line)):
+            return True
+        has_all_balances = file.outline.filled[self._traits.balances[0]] == file.outline.rows
+        beside = (self._running.get(line.currency), file.balance_of(file.next_payment[line.position]))
+        return has_all_balances and None not in beside and own not in beside
 
     def _has_own_balance(self, line: Line) -> bool:
         """Whether a complete line has a balance that repeats neither its amount nor one at an end of the rows."""

@@ -229,7 +229,6 @@ def _sign_words(words: Sequence[str], tally: dict[str, int]) -> dict[str, int]:
 
     If the words that recon knows come out the wrong way round, it is the other file whose signs are opposite.
     """
-    known = DIRECTION_SIGNS
-    turn = -1 if sum(known.get(word, 0) * tally.get(word, 0) for word in words) < 0 else 1
-    signs = {word: turn * (1 if tally[word] > 0 else -1) if tally.get(word) else known.get(word) for word in words}
-    return {word: sign for word, sign in signs.items() if sign is not None}
+    turn = -1 if sum(DIRECTION_SIGNS.get(word, 0) * tally.get(word, 0) for word in words) < 0 else 1
+    signs = DIRECTION_SIGNS | {word: turn * (1 if votes > 0 else -1) for word, votes in tally.items() if votes}
+    return {word: signs[word] for word in words if word in signs}

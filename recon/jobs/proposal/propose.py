@@ -111,10 +111,10 @@ def _try_reading(feed: ProposedFeed, side: Side) -> pl.DataFrame | None:
         return None
     for option in feed.remedies:
         with contextlib.suppress(ReconError):
-            _read_first_rows(feed, side, without=option)
+            _read_as_proposed(feed, side, without=option)
             del feed.options[option], feed.doubts[option]
     try:
-        rows = _read_first_rows(feed, side)
+        rows = _read_as_proposed(feed, side)
     except ReconError as error:
         if str(error).endswith(ONLY_FALLS):  # The other choices were made with the amounts as they are written.
             feed.guess("unmarked", "credit", 'The balance falls by every amount. If they are money out, set "debit".')
@@ -135,7 +135,7 @@ def _try_reading(feed: ProposedFeed, side: Side) -> pl.DataFrame | None:
     return rows.valid
 
 
-def _read_first_rows(feed: ProposedFeed, side: Side, without: str = "") -> FeedRows:
+def _read_as_proposed(feed: ProposedFeed, side: Side, without: str = "") -> FeedRows:
     options = {option: value for option, value in feed.options.items() if option != without}
     reader = Reader(Feed(feed.sample.path, **options), side, TRIAL_SCALE, {})
     with contextlib.closing(reader.read(MAX_SAMPLE_ROWS)) as chunks:
