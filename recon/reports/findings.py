@@ -37,7 +37,7 @@ class Breaks:
     """The unmatched rows that a search looks at, with the counts that it judges them by."""
 
     tables: Tables
-    is_recent: bool  # The rows are a store's open and pending ones of the last few days, instead of all open rows.
+    recent: pl.LazyFrame | None  # A store's open and pending rows of the last few days, instead of all open rows.
     rows_by_type: Counter[str]
     matched_rows: int
     valid_rows: int
@@ -45,14 +45,16 @@ class Breaks:
     @classmethod
     def all_open(cls, tables: Tables) -> "Breaks":
         totals = tables.totals
-        return cls(tables, False, Counter(totals.rows_by_type()), totals.rows("matched"), totals.rows(*VALID))
+        return cls(tables, None, Counter(totals.rows_by_type()), totals.rows("matched"), totals.rows(*VALID))
 
     def narrow_to_recent(self) -> "Breaks":
-        by_type = _select_recent(self.tables, ["type"]).group_by("type").len().collect()
-        return Breaks(self.tables, True, Counter(dict(by_type.rows())), self.matched_rows, self.valid_rows)
+        rows = self.tables.newest_undecided(tuning.DIAGNOSE_ALL_OPEN_UP_TO_ROWS)
+        recent = rows.filter(col("first_seen") >= pl.lit(self.tables.as_of) - pl.duration(days=RECENT_DAYS))
+        by_type = recent.group_by("type").len().collect()
+        return Breaks(self.tables, recent, Counter(dict(by_type.rows())), self.matched_rows, self.valid_rows)
 
     def select(self, columns: Sequence[str]) -> pl.LazyFrame:
-        return _select_recent(self.tables, columns) if self.is_recent else self.tables.exceptions(columns)
+        return self.tables.exceptions(columns) if self.recent is None else self.recent.select(columns)
 
     def of_type(self, name: str, columns: Sequence[str]) -> pl.LazyFrame:
         return self.select(["type", *columns]).filter(col("type") == name)
@@ -73,11 +75,6 @@ class Breaks:
             _MIN_FRACTION_OF_EXCEPTIONS * self.rows_by_type.total(), _MIN_FRACTION_OF_VALID_ROWS * self.valid_rows
         )
         return pairs >= MIN_BREAKS and beyond_chance >= rows_needed / 2
-
-
-def _select_recent(tables: Tables, columns: Sequence[str]) -> pl.LazyFrame:
-    rows = tables.newest_undecided(tuning.DIAGNOSE_ALL_OPEN_UP_TO_ROWS)
-    return rows.filter(col("first_seen") >= pl.lit(tables.as_of) - pl.duration(days=RECENT_DAYS)).select(columns)
 
 
 def sample_rows(rows: pl.LazyFrame, count: int) -> pl.LazyFrame:

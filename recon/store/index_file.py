@@ -35,6 +35,7 @@ _MERGE_FROM_WEIGHT = 3.5
 @dataclass
 class Check:
     is_sound: bool | None = None  # It is None until the whole file has been checked, or a part found damaged.
+    sound_parts: set[int] = field(default_factory=set)  # The filter and the tails are large, and checked only once.
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class IndexFile:
         if not self.is_usable(home):
             return None
         try:
-            return _OpenFile(home, self.file).search(keys)
+            return _OpenFile(home, self).search(keys)
         except FileNotFoundError:  # A writer has just merged it into another.
             return None
         except _DamageError:
@@ -99,7 +100,7 @@ def merge_index_files(home: Path, index_files: Sequence[IndexFile]) -> IndexCont
     length, end = index_files[-1].end - index_files[0].first, 0
     entries, tails = np.empty(length, np.uint64), np.zeros(length, np.uint8)
     for index in index_files:
-        its, shift = _OpenFile(home, index.file).read_unchecked(), index.first - index_files[0].first
+        its, shift = _OpenFile(home, index).read_unchecked(), index.first - index_files[0].first
         np.add(its.entries, np.uint64(shift), out=entries[end : end + len(its.entries)])
         tails[shift : shift + index.end - index.first] = its.tails[: index.end - index.first]
         end += len(its.entries)
@@ -112,10 +113,11 @@ class _DamageError(Exception):
 
 
 class _OpenFile:
-    def __init__(self, home: Path, file: StoredFile) -> None:
-        self._words = np.asarray(np.memmap(home / file.name, np.uint64, mode="r"))
+    def __init__(self, home: Path, index: IndexFile) -> None:
+        self._sound_parts = index.check.sound_parts
+        self._words = np.asarray(np.memmap(home / index.file.name, np.uint64, mode="r"))
         start, checksum, _ = self._words[-3:].tolist()  # The directory's own line ends the file.
-        self._directory = self._check(start, len(self._words), checksum, file.checksum).view(_LINE)
+        self._directory = self._check(start, len(self._words), checksum, index.file.checksum).view(_LINE)
 
     def read_unchecked(self) -> IndexContents:
         starts = self._directory["start"]
@@ -136,17 +138,21 @@ class _OpenFile:
         wanted = np.flatnonzero(before_block < np.searchsorted(prefixes, firsts[1:], side="right"))
         found = [np.empty(0, np.uint64)]
         for at in range(0, len(wanted), tuning.INDEX_BLOCKS_AT_A_TIME):
-            entries = np.concatenate([*self._read(wanted[at : at + tuning.INDEX_BLOCKS_AT_A_TIME])])
+            entries = np.concatenate([*self._read_blocks(wanted[at : at + tuning.INDEX_BLOCKS_AT_A_TIME])])
             found.append(find_entries(entries, prefixes))
         return np.concatenate(found)
 
     def _read_part(self, number: int) -> Words:
-        return next(self._read(np.array([number])))
+        (start, checksum_before, _), (end, checksum_after, _) = self._directory[[number, number + 1]].tolist()
+        if number not in self._sound_parts:
+            self._check(start, end, checksum_before, checksum_after)
+            self._sound_parts.add(number)
+        return self._words[start:end]
 
-    def _read(self, parts: Ints) -> Iterator[Words]:
-        """Yield the parts that have these ascending numbers. Neighbours are checked, and yielded, as one."""
-        starts_run = run_starts(parts - np.arange(len(parts)))
-        firsts, lasts = parts[starts_run], parts[np.roll(starts_run, -1)]
+    def _read_blocks(self, blocks: Ints) -> Iterator[Words]:
+        """Yield the blocks that have these ascending numbers. Neighbours are checked, and yielded, as one."""
+        starts_run = run_starts(blocks - np.arange(len(blocks)))
+        firsts, lasts = blocks[starts_run], blocks[np.roll(starts_run, -1)]
         for line, next_line in zip(self._directory[firsts].tolist(), self._directory[lasts + 1].tolist(), strict=True):
             yield self._check(line[0], next_line[0], line[1], next_line[1])
 
