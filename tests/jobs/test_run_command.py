@@ -3,6 +3,8 @@
 import dataclasses
 import json
 import os
+import subprocess
+import sys
 
 import polars as pl
 import pytest
@@ -10,7 +12,7 @@ import pytest
 from recon import Job
 from recon.cli import main
 from recon.jobs.job_file import Output
-from tests.ledgers import command, ledger
+from tests.ledgers import ROOT, command, ledger
 
 
 @pytest.fixture
@@ -208,3 +210,11 @@ def test_a_report_that_cannot_be_written_is_an_alert_and_the_tables_stand(run, t
     code, out, _ = run("ledger.csv", "bank.parquet", "-o", "out", "--report", "ledger.csv/r.html", "--json")
     assert (code, json.loads(out)["alerts"][0]["kind"]) == (3, "report")
     assert (tmp_path / "out/summary.parquet").exists()
+
+
+def test_the_process_ends_only_after_its_exit_handlers_and_with_all_its_output(tmp_path):
+    code = "import atexit, recon.cli; atexit.register(print, 'handled'); recon.cli.run_and_exit()"
+    buffered = os.environ | {"PYTHONUNBUFFERED": ""}
+    arguments = [sys.executable, "-c", code, "verify", tmp_path]
+    done = subprocess.run(arguments, cwd=ROOT, env=buffered, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout) == (1, "handled\n")
