@@ -1,23 +1,27 @@
 """Rows on disk between tasks. A task writes one file of many blocks, and other tasks read one block each.
 
-A block is an Arrow stream under LZ4. There are tens of thousands of them, so a frame is converted whole and only sliced
-for each block; Polars' own writers and readers cost several times as much for each.
+A block is an Arrow record batch. There are tens of thousands of them, so all that they have in common is worked out
+once for their file. Nothing is compressed, which would take longer than all the rest of the spill. Instead, numbers,
+dates and codes are stored in the narrowest integer that holds them.
 """
 
+import itertools
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard, cast
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from recon.batch.arrays import Ints, sort_order
 from recon.connectors.base import Size
-from recon.schema import CURRENCY
 from recon.scratch import name_new_file
 
-_CODEC = "lz4_raw"
-_NARROWER = {pa.int64(): pa.int32(), pa.large_string(): pa.string()}
+_INTEGERS = {8: pl.Int8(), 16: pl.Int16(), 32: pl.Int32(), 64: pl.Int64()}  # By their bits.
 
 
 class InputPart(NamedTuple):
@@ -30,75 +34,142 @@ class InputPart(NamedTuple):
 INPUT_PARTS = (InputPart(0), InputPart(1), InputPart(0, is_rejected=True), InputPart(1, is_rejected=True))
 
 
-class SpillBlock(NamedTuple):
-    """Some rows in a file of the scratch folder."""
+@dataclass(frozen=True)
+class SpillFile:
+    """A file of the scratch folder, and how to read its blocks."""
 
-    path: str
+    path: Path
+    schema: Mapping[str, pl.DataType]
+    stored_schema: pa.Schema
+    labels: Mapping[str, tuple[str | None, ...]]  # For each column of labels, what its codes meant to the writer.
+
+
+class SpillBlock(NamedTuple):
+    """Some rows in a file."""
+
+    file: SpillFile
     offset: int
     length: int
-    unpacked_length: int
     size: Size
-    schema: Mapping[str, pl.DataType]
     bucket: int  # For an input's rows, their partition. For results, the chunk that their rows were read in.
     part: InputPart  # This matters only for an input's rows.
     first_row: int = 0  # A split of a feed numbers its rows from 0. This is where they really start.
 
 
 def write_blocks(
-    rows: pl.DataFrame, ends: Sequence[int], folder: Path, part: InputPart = INPUT_PARTS[0]
+    rows: pl.DataFrame,
+    folder: Path,
+    part: InputPart = INPUT_PARTS[0],
+    ends: Sequence[int] | None = None,
+    order: Ints | None = None,
 ) -> list[SpillBlock]:
-    """Write the stretch of `rows` before each of `ends` as a block. Empty ones are left out."""
+    """Write rows as one block, or else the stretch before each of `ends`, once they have been put in `order`.
+
+    Empty blocks are left out.
+    """
     if rows.is_empty():
         return []
-    path, schema, whole, blocks = str(name_new_file(folder, "blocks")), dict(rows.schema), Size.of_frame(rows), []
-    [batch] = pl.DataFrame([_make_portable(column) for column in rows]).rechunk().to_arrow().to_batches()
-    batch = _narrow(batch)
-    with open(path, "xb") as file:
-        for bucket, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
+    batch = pa.record_batch([_pack(column) for column in rows], names=rows.columns)
+    batch = batch if order is None else _take(batch, order)
+    labels = {name: _list_labels(dtype) for name, dtype in rows.schema.items() if _holds_labels(dtype)}
+    file = SpillFile(name_new_file(folder, "blocks"), dict(rows.schema), batch.schema, labels)
+    ends, whole, blocks = ends or [rows.height], Size.of_frame(rows), []
+    with open(file.path, "xb") as stream:
+        for bucket, (start, end) in enumerate(itertools.pairwise([0, *ends])):
             if end > start:
-                stream = pa.BufferOutputStream()
-                with pa.ipc.new_stream(stream, batch.schema) as writer:
-                    writer.write_batch(batch.slice(start, end - start))
-                data, size = stream.getvalue(), Size(end - start, whole.bytes * (end - start) // whole.rows)
-                offset, length = file.tell(), file.write(pa.compress(data, _CODEC))
-                blocks.append(SpillBlock(path, offset, length, data.size, size, schema, bucket, part))
+                offset, length = stream.tell(), stream.write(batch.slice(start, end - start).serialize())
+                size = Size(end - start, whole.bytes * (end - start) // whole.rows)
+                blocks.append(SpillBlock(file, offset, length, size, bucket, part))
     return blocks
 
 
-def read_blocks(blocks: Sequence[SpillBlock], columns: Sequence[str] | None = None) -> pl.DataFrame:
-    """Read blocks of one schema, end to end and into one chunk."""
-    tables = []
-    for block in blocks:
-        with pa.OSFile(block.path) as file:
-            file.seek(block.offset)
-            data = pa.decompress(file.read_buffer(block.length), block.unpacked_length, _CODEC)
-        table = pa.ipc.open_stream(data).read_all()
-        tables.append(table if columns is None else table.select(columns))
-    rows = pl.DataFrame(pa.concat_tables(tables, promote_options="permissive").combine_chunks())
-    return pl.DataFrame([column.cast(blocks[0].schema[column.name]) for column in rows])
+def read_blocks(blocks: Sequence[SpillBlock], by_row: bool = False) -> pl.DataFrame:
+    """Read blocks of one schema, end to end and into one chunk. With `by_row`, they come in the order of `row`."""
+    tables = [
+        pa.Table.from_batches(map(_read_batch, alike), stored_schema)
+        for stored_schema, alike in itertools.groupby(blocks, lambda block: block.file.stored_schema)
+    ]
+    stored = pa.concat_tables(tables, promote_options="permissive").combine_chunks()
+    return _unpack(_take(stored, sort_order(stored["row"].to_numpy())) if by_row else stored, blocks)
 
 
-def remove_blocks(folder: Path) -> None:
-    for path in folder.glob("*.blocks"):
-        path.unlink()
+def pick_rows(block: SpillBlock, numbers: Ints, columns: Sequence[str] | None = None) -> pl.DataFrame:
+    """Read only those rows of a block whose `row` is one of `numbers`. Both must ascend."""
+    with pa.memory_map(str(block.file.path)) as stream:
+        stream.seek(block.offset)
+        batch = pa.ipc.read_record_batch(stream.read_buffer(block.length), block.file.stored_schema)
+        held = batch["row"].to_numpy()
+        has_gaps = held[-1] - held[0] >= len(held)
+        positions = held.searchsorted(numbers.astype(held.dtype)) if has_gaps else numbers - held[0]
+        return _unpack(_take(pa.table(batch.select(columns or batch.schema.names)), positions), [block])
 
 
-def reorder(frame: pl.DataFrame, order: pl.Series) -> pl.DataFrame:
-    return pl.DataFrame([column.rechunk().gather(order) for column in frame])
+def remove_blocks(folder: Path, but: Sequence[SpillBlock] = ()) -> None:
+    """Remove the folder's files of blocks, except those that are still needed."""
+    for path in set(folder.glob("*.blocks")) - {block.file.path for block in but}:
+        path.unlink(missing_ok=True)
 
 
-def _make_portable(column: pl.Series) -> pl.Series:
-    """Arrow has no 128-bit integers, and every block would repeat a Categorical's whole dictionary."""
+def _read_batch(block: SpillBlock) -> pa.RecordBatch:
+    with pa.OSFile(str(block.file.path)) as stream:
+        stream.seek(block.offset)
+        return pa.ipc.read_record_batch(stream.read_buffer(block.length), block.file.stored_schema)
+
+
+def _take(rows: pa.Table | pa.RecordBatch, positions: Ints) -> pa.Table | pa.RecordBatch:
+    return rows.take(pl.Series(positions).to_arrow())  # Given NumPy's array, Arrow would import pandas.
+
+
+def _holds_labels(dtype: pl.DataType) -> TypeGuard[pl.Categorical]:
+    """Labels are recon's own Categoricals, such as currencies. Unlike a user's, they are known to be few."""
+    return isinstance(dtype, pl.Categorical) and dtype.categories.namespace() == "recon"
+
+
+def _list_labels(dtype: pl.Categorical) -> tuple[str | None, ...]:
+    return tuple(label and sys.intern(label) for label in dtype.categories.to_series())  # All files share the texts.
+
+
+def _pack(column: pl.Series) -> pa.Array:
     dtype = column.dtype
-    is_awkward = dtype in (pl.Int128, pl.UInt128) or (isinstance(dtype, pl.Categorical) and dtype != CURRENCY)
-    return column.cast(pl.String) if is_awkward else column
+    if dtype in (pl.Int64, pl.Date, pl.Decimal, pl.Enum) or _holds_labels(dtype):
+        return _narrow(column.to_physical()).to_arrow()
+    # Arrow has no 128-bit integers, and the codes of a Categorical mean nothing in another process.
+    is_awkward = isinstance(dtype, pl.Int128 | pl.UInt128 | pl.Categorical)
+    array = (column.cast(pl.String) if is_awkward else column).to_arrow()
+    if array.type == pa.large_string():
+        with suppress(pa.ArrowInvalid):  # There is too much text for offsets of 32 bits.
+            return array.cast(pa.string())
+    return array
 
 
-def _narrow(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Use 32-bit numbers and offsets where they fit. LZ4 is three times as slow over the zeros of 64-bit ones."""
-    for number, field in enumerate(batch.schema):
-        if field.type in _NARROWER:
-            with suppress(pa.ArrowInvalid):
-                narrower = _NARROWER[field.type]
-                batch = batch.set_column(number, field.with_type(narrower), batch[number].cast(narrower))
-    return batch
+def _narrow(numbers: pl.Series) -> pl.Series:
+    largest = max(cast(int, numbers.max() or 0), -cast(int, numbers.min() or 0))
+    for bits, dtype in _INTEGERS.items():
+        if largest.bit_length() < bits:
+            return numbers.cast(dtype, wrap_numerical=True)
+    return numbers.cast(pl.Decimal(38, 0))
+
+
+def _unpack(stored: pa.Table, blocks: Sequence[SpillBlock]) -> pl.DataFrame:
+    return pl.DataFrame([_unpack_column(column, blocks) for column in pl.DataFrame(stored)])
+
+
+def _unpack_column(stored: pl.Series, blocks: Sequence[SpillBlock]) -> pl.Series:
+    dtype = blocks[0].file.schema[stored.name]
+    if _holds_labels(dtype):
+        return _decode_labels(stored, blocks)
+    if dtype == pl.Decimal:
+        return stored.cast(pl.Int128).reinterpret(dtype=dtype)
+    if dtype == pl.Enum:
+        return stored.cast(pl.Series(dtype=dtype).to_physical().dtype).cat.to(dtype)
+    return stored.cast(dtype)
+
+
+def _decode_labels(codes: pl.Series, blocks: Sequence[SpillBlock]) -> pl.Series:
+    """Put the files' lists of labels end to end, and look each code up in the list of its own file."""
+    name, own_lists = codes.name, [block.file.labels[codes.name] for block in blocks]
+    lists = list(dict.fromkeys(own_lists))
+    if len(lists) > 1:
+        starts = dict(zip(lists, itertools.accumulate(map(len, lists), initial=0), strict=False))
+        codes += pl.Series(np.repeat([starts[it] for it in own_lists], [block.size.rows for block in blocks]))
+    return pl.Series(name, list(itertools.chain(*lists)), blocks[0].file.schema[name]).gather(codes)

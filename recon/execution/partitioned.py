@@ -1,18 +1,18 @@
 """A one-off run on inputs that do not fit in memory, or that are given to workers.
 
-| Step      | A task takes                  | And leaves on disk                                              |
-| --------- | ----------------------------- | --------------------------------------------------------------- |
-| Partition | One split of a feed           | Each chunk's rows, in a block for each partition of the keys    |
-| Match     | One partition                 | Its results, in a block for each chunk that the rows came from  |
-| Gather    | What rules across keys need   | The same                                                        |
-| Write     | One table                     | A Parquet file, put in the order of the input a chunk at a time |
+| Step      | A task takes                | And leaves on disk                                                      |
+| --------- | --------------------------- | ----------------------------------------------------------------------- |
+| Partition | One split of a feed         | A copy of each chunk, and what the engine needs of it in a block for    |
+|           |                             | each partition of the keys                                              |
+| Match     | One partition               | What the engine has found, in a block for each chunk that it came from  |
+| Gather    | What rules across keys need | The same                                                                |
+| Write     | One table                   | A Parquet file, which `assemble.py` puts together a chunk at a time     |
 
 Tasks go from files to files, so they run on threads here or on a cluster alike.
 """
 
 import math
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -23,26 +23,24 @@ import numpy as np
 import polars as pl
 
 from recon import tuning
-from recon.batch.arrays import sort_order
 from recon.batch.row_arrays import EngineInput
 from recon.connectors.base import Size
 from recon.engine.run import classify, match, postpone_unfinished_keys
 from recon.engine.settings import OutputSchema
 from recon.engine.tables import EngineResult
 from recon.engine.totals import Totals
-from recon.execution.blocks import INPUT_PARTS, InputPart, SpillBlock, read_blocks, remove_blocks, reorder, write_blocks
+from recon.execution.assemble import assemble_table, list_copied_columns
+from recon.execution.blocks import INPUT_PARTS, InputPart, SpillBlock, read_blocks, remove_blocks, write_blocks
 from recon.execution.budget import MIN_PARTITIONS, Budget, peak_bytes
 from recon.execution.spill import Partition, hash_partition, read_in_chunks, split_oversized
 from recon.execution.workers import Workers, stop_if_cancelled
 from recon.feeds.reader import FeedRows, Reader
-from recon.lazy import stream_frames
 from recon.matching.narrative.learnt import Learnt
 from recon.parallel import prefetch
-from recon.results.cases import case_columns, summarize_cases
-from recon.results.parquet import TABLE_KEY, write_parquet
-from recon.schema import CURRENCY, ROW_TABLES, SIDE, Dtypes, as_money
-from recon.scratch import name_new_file, save_copy, scan_own_files
-from recon.stages import count_done, current_stage, expect_rows, timed_stage
+from recon.results.cases import list_row_columns, summarize_cases
+from recon.schema import KEPT, ROW_TABLES, SIDE, SIDES
+from recon.scratch import save_copy, scan_own_files
+from recon.stages import count_done, expect_rows, timed_stage
 
 _FILES = (*ROW_TABLES, "cases")
 
@@ -57,12 +55,13 @@ class SpilledFeeds:
     feeds: Sequence[FeedRows]  # Without their rows.
     snapshots: Sequence[pl.LazyFrame | None]
     chunk_ends: ChunkEnds
-    chunks: Sequence[Partition]  # The valid rows again, by the chunk that they were read in; the source's come first.
+    chunks: Sequence[Partition]  # The copy of each chunk's valid rows. The source's come first.
 
 
 class _SpilledChunk(NamedTuple):
     feed: FeedRows  # Without its rows.
-    blocks: Sequence[SpillBlock]
+    copy: Sequence[SpillBlock]  # One block with its valid rows, unless it has none.
+    by_key: Sequence[SpillBlock]
     snapshot: Path | None
 
 
@@ -98,26 +97,26 @@ def spill_feeds(
         tasks.append([partial(_spill_split, split, *shared) for split in splits])
     done = workers.run([*tasks[0], *tasks[1]], budget.stream_slots if is_streamed else budget.worker_slots)
 
-    feeds, snapshots, chunk_ends, blocks_by_chunk = [], [], [], []
+    feeds, snapshots, chunk_ends, copies, by_key = [], [], [], [], []
     for reader, columns, splits_done in zip(readers, kept, (done[: len(tasks[0])], done[len(tasks[0]) :]), strict=True):
         ends = [0]
         for split_chunks in splits_done:
             first_row = ends[-1]
             for chunk in split_chunks:
                 ends.append(ends[-1] + chunk.feed.rows + chunk.feed.rows_filtered)
-                blocks_by_chunk.append([block._replace(first_row=first_row) for block in chunk.blocks])
+                copies.append([block._replace(first_row=first_row) for block in chunk.copy])
+                by_key += [block._replace(first_row=first_row) for block in chunk.by_key]
         chunks = [chunk for split_chunks in splits_done for chunk in split_chunks]
-        copies = [chunk.snapshot for chunk in chunks if chunk.snapshot]
+        saved = [chunk.snapshot for chunk in chunks if chunk.snapshot]
         feeds.append(FeedRows.concat([chunk.feed for chunk in chunks]))
-        snapshots.append(scan_own_files(copies) if copies else reader.connector.snapshot() if columns else None)
+        snapshots.append(scan_own_files(saved) if saved else reader.connector.snapshot() if columns else None)
         chunk_ends.append(ends[1:])
 
-    blank = EngineInput([feed.valid for feed in feeds], [feed.rejected for feed in feeds])
+    blank = EngineInput([_select_for_engine(feed.valid, schema) for feed in feeds], [feed.rejected for feed in feeds])
     has_row_ids = ["id" not in reader.fields for reader in readers]
-    everything = Partition([block for blocks in blocks_by_chunk for block in blocks], blank, has_row_ids)
+    everything = Partition(by_key, blank, has_row_ids)
     partitions = split_oversized(everything.by_bucket() or [everything], schema.by, budget, workers)
-    by_chunk = [everything.with_blocks(it for it in blocks if not it.part.is_rejected) for blocks in blocks_by_chunk]
-    return SpilledFeeds(partitions, feeds, snapshots, chunk_ends, by_chunk)
+    return SpilledFeeds(partitions, feeds, snapshots, chunk_ends, list(map(everything.with_blocks, copies)))
 
 
 def _spill_split(
@@ -125,14 +124,25 @@ def _spill_split(
 ) -> list[_SpilledChunk]:
     def spill(chunk: FeedRows) -> _SpilledChunk:
         snapshot = None if chunk.input is None else save_copy(chunk.input.lazy(), folder)
-        frames = ((InputPart(side), chunk.valid), (InputPart(side, is_rejected=True), chunk.rejected))
-        return _SpilledChunk(
-            chunk.without_rows(), hash_partition(frames, "key", schema.by, partitions, folder), snapshot
-        )
+        valid, rejected = InputPart(side), InputPart(side, is_rejected=True)
+        copy = write_blocks(chunk.valid.drop("key"), folder, valid)
+        frames = ((valid, _select_for_engine(chunk.valid, schema)), (rejected, chunk.rejected))
+        by_key = hash_partition(frames, "key", schema.by, partitions, folder)
+        return _SpilledChunk(chunk.without_rows(), copy, by_key, snapshot)
 
     with closing(read_in_chunks(reader, rows, kept)) as chunks:
         wanted = stop_if_cancelled(chunks)
         return list(prefetch(spill, wanted, threads=1) if reader.connector.is_streamed else map(spill, wanted))
+
+
+def _select_for_engine(valid: pl.DataFrame, schema: OutputSchema) -> pl.DataFrame:
+    """Leave out the columns that only the tables need. Text is slow to move into partitions and back."""
+    settings = schema.settings
+    unused = {name for name in valid.columns if name.startswith(KEPT)}
+    if settings.first_crossing_rule is None:
+        in_formulas = {name for side in SIDES for formula in settings.formulas(side) for name in formula.names}
+        unused |= {"reference", "description"} - in_formulas - set(schema.by)
+    return valid[[name for name in valid.columns if name not in unused]]
 
 
 def run_partitions(
@@ -152,13 +162,12 @@ def run_partitions(
             results += workers.run([partial(_run_last_pass, postponed, *shared)])
     with timed_stage("write"):
         totals = _add_up_totals([block for result in results for block in result.totals], schema)
-        tasks = []
-        for name in _FILES:
-            blocks = [block for result in results for block in result.tables[name]]
-            expect_rows(sum(block.size.rows for block in blocks))
-            tasks.append(
-                partial(_assemble, name, blocks, spilled.chunks, schema, workers.folder, workers.executor is None)
-            )
+        tables = {name: [block for result in results for block in result.tables[name]] for name in _FILES}
+        # The files grow into the room that the partitions give up.
+        copies = [chunk.blocks for chunk in spilled.chunks]
+        remove_blocks(workers.folder, but=[block for blocks in (*copies, *tables.values()) for block in blocks])
+        expect_rows(sum(block.size.rows for blocks in tables.values() for block in blocks))
+        tasks = [partial(assemble_table, *table, spilled.chunks, schema, workers.folder) for table in tables.items()]
         files = dict(zip(_FILES, workers.run(tasks, budget.worker_slots), strict=True))
         remove_blocks(workers.folder)
     return files, totals, results[-1].learnt  # Rules that learn cross keys, and so run in the last pass.
@@ -170,7 +179,7 @@ def _run_keyed_pass(partition: Partition, schema: OutputSchema, ends: ChunkEnds,
     if schema.settings.first_crossing_rule is not None:
         matching, later = postpone_unfinished_keys(matching)
         for part, rows in zip(INPUT_PARTS, [*later.valid, *later.rejected], strict=True):
-            postponed += write_blocks(rows, [rows.height], folder, part)
+            postponed += write_blocks(rows, folder, part)
     result = _spill_results(classify(matching), ends, folder)
     count_done(partition.size.rows - sum(block.size.rows for block in postponed))
     return result._replace(postponed=postponed)
@@ -181,34 +190,30 @@ def _run_last_pass(postponed: Partition, schema: OutputSchema, ends: ChunkEnds, 
 
 
 def _spill_results(result: EngineResult, ends: ChunkEnds, folder: Path) -> _PassResult:
-    """Write a pass's tables, cut where the chunks of the input ended, so that one chunk can be sorted at a time."""
+    """Write what a pass has found, cut where the chunks of the input ended, so that one can be sorted at a time."""
+    schema, by = result.schema, list(result.schema.by)
+    has_references = schema.settings.first_crossing_rule is not None
 
-    def spill(rows: pl.DataFrame) -> Sequence[SpillBlock]:
-        sources = int((rows["side"] == "source").sum())
-        source, target = (pl.Series(side, dtype=pl.Int64) for side in ends)
-        cuts = [*rows["row"][:sources].search_sorted(source), *(rows["row"][sources:].search_sorted(target) + sources)]
-        return write_blocks(rows, cuts, folder)
+    def spill(found: pl.LazyFrame, left_out: Sequence[str]) -> Sequence[SpillBlock]:
+        rows = found.collect(engine="in-memory")
+        sources = int(rows["side"].to_physical().search_sorted(1))
+        source, target = np.split(rows["row"].to_numpy(), [sources])
+        cuts = [*source.searchsorted(ends[0]).tolist(), *(target.searchsorted(ends[1]) + sources).tolist()]
+        return write_blocks(rows.drop(left_out), folder, ends=cuts)
 
     tables: dict[str, Sequence[SpillBlock]] = {}
     for name in ROW_TABLES:
-        columns = [it for it in result.schema.columns(name) if it not in _columns_on_disk(result.schema, name)]
-        tables[name] = spill(result.table(name, columns, coded=name == "matches").collect(engine="in-memory"))
+        copied = list_copied_columns(schema, name)
+        columns = [it for it in schema.columns(name) if it == "side" or it not in copied]
+        tables[name] = spill(result.table(name, columns, coded=True), ["side"] if copied else [])
+
+    columns = list_row_columns(schema.columns("exceptions"), by)
+    exceptions = result.table("exceptions", [it for it in columns if has_references or it != "reference"])
+    exceptions = exceptions if has_references else exceptions.with_columns(reference=pl.lit(None, pl.String))
     # A case stands where its first row does, which its id tells.
-    cases = summarize_cases(result.table("exceptions"), list(result.schema.by))
     first_row = {"side": (pl.col("case_id") % 2).cast(pl.UInt8).cat.to(SIDE), "row": pl.col("case_id") // 2}
-    tables["cases"] = spill(cases.with_columns(**first_row).collect(engine="in-memory"))
-    return _PassResult(
-        tables, write_blocks(result.totals.frame, [result.totals.frame.height], folder), [], result.learnt
-    )
-
-
-def _columns_of_file(schema: OutputSchema, name: str) -> Dtypes:
-    return schema.columns(name) if name in ROW_TABLES else case_columns(schema.columns("exceptions"), list(schema.by))
-
-
-def _columns_on_disk(schema: OutputSchema, name: str) -> list[str]:
-    """Most rows match, so `matches` takes these columns from the partitions rather than have them written twice."""
-    return ["id", "reference", "amount", "currency", "date", *schema.by] if name == "matches" else []
+    tables["cases"] = spill(summarize_cases(exceptions, by).with_columns(**first_row), ["side"])
+    return _PassResult(tables, write_blocks(result.totals.frame, folder), [], result.learnt)
 
 
 def _add_up_totals(blocks: Sequence[SpillBlock], schema: OutputSchema) -> Totals:
@@ -220,55 +225,3 @@ def _add_up_totals(blocks: Sequence[SpillBlock], schema: OutputSchema) -> Totals
         if rows > parts[0].frame.height + tuning.TOTALS_ROWS_AT_A_TIME:
             parts, rows = [Totals.add_up(parts)], 0
     return Totals.add_up(parts)
-
-
-def _assemble(
-    name: str,
-    blocks: Sequence[SpillBlock],
-    chunks: Sequence[Partition],
-    schema: OutputSchema,
-    folder: Path,
-    is_only_attempt: bool,
-) -> Path:
-    """Put one table back in the order of the input, and write it as one Parquet file."""
-    dtypes = _columns_of_file(schema, name)
-    held_as = {"amount": pl.Int64(), "currency": CURRENCY}
-    on_disk = {column: held_as.get(column, dtypes[column]) for column in _columns_on_disk(schema, name)}
-
-    def fetch(results: Partition) -> list[tuple[pl.DataFrame, pl.Series]]:
-        """Return the frames that stand side by side in one chunk of the table, each with the order of its rows."""
-        found = read_blocks(results.blocks)
-        row = found["row"].to_numpy()
-        order = sort_order(row)
-        if not on_disk:
-            return [(found, pl.Series(order, dtype=pl.UInt32))]
-        chunk = chunks[results.blocks[0].bucket]
-        given = chunk.read(chunk.blocks, ["row", *on_disk])
-        if is_only_attempt:  # The table then grows into the room that the partitions give up.
-            os.unlink(chunk.blocks[0].path)
-        given_row = given["row"].to_numpy()
-        first = given_row.min()
-        index = np.empty(int(given_row.max() - first) + 1, np.uint32)  # From a row's number to its index in `given`.
-        index[given_row - first] = np.arange(given.height, dtype=np.uint32)
-        given = pl.DataFrame([given[column].cast(dtype) for column, dtype in on_disk.items()])
-        return [(found, pl.Series(order, dtype=pl.UInt32)), (given, pl.Series(index.take(row.take(order) - first)))]
-
-    # Fetching a chunk takes about twice as long as writing it.
-    fetched = stop_if_cancelled(prefetch(fetch, chunks[0].with_blocks(blocks).by_bucket(), threads=2))
-    stage = current_stage()
-
-    def in_order() -> Iterator[pl.DataFrame]:
-        step = tuning.OUTPUT_ROW_GROUP_ROWS
-        for parts in fetched:
-            for start in range(0, len(parts[0][1]), step):
-                yield pl.DataFrame([it for frame, order in parts for it in reorder(frame, order[start : start + step])])
-            stage.count(len(parts[0][1]))
-            del parts
-
-    rows = pl.LazyFrame(schema=dtypes)
-    if blocks:
-        rows = stream_frames({**blocks[0].schema, **on_disk}, in_order())
-        rows = rows.with_columns(as_money(pl.col("amount"), schema.settings.scale)) if on_disk else rows
-    path = name_new_file(folder, "parquet")
-    write_parquet(rows.select(*dtypes), path, dtypes, metadata={TABLE_KEY: name})
-    return path

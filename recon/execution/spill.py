@@ -14,7 +14,7 @@ from recon import tuning
 from recon.batch.interning import to_key_text
 from recon.batch.row_arrays import EngineInput
 from recon.connectors.base import Size
-from recon.execution.blocks import INPUT_PARTS, InputPart, SpillBlock, read_blocks, reorder, write_blocks
+from recon.execution.blocks import INPUT_PARTS, InputPart, SpillBlock, pick_rows, read_blocks, write_blocks
 from recon.execution.budget import Budget, peak_bytes
 from recon.execution.workers import Workers
 from recon.feeds.reader import FeedRows, Reader
@@ -46,9 +46,9 @@ def hash_partition(
     blocks = []
     for part, rows in frames:
         if rows.height:
-            bucket = (_hash_rows(rows, column, by, seed) % count).cast(pl.UInt16).to_numpy()
-            order = pl.Series(np.argsort(bucket, kind="stable"), dtype=pl.UInt32)
-            blocks += write_blocks(reorder(rows, order), np.bincount(bucket).cumsum().tolist(), folder, part)
+            bucket = (_hash_rows(rows, column, by, seed) % count).to_numpy().astype(np.min_scalar_type(count))
+            ends, order = np.bincount(bucket).cumsum().tolist(), np.argsort(bucket, kind="stable")
+            blocks += write_blocks(rows, folder, part, ends, order)
     return blocks
 
 
@@ -91,16 +91,26 @@ class Partition:
             blocks = [block for block in self.blocks if block.part == part]
             rows = self.read(blocks) if blocks else blank
             # Blocks ascend, except where they have been gathered from many partitions.
-            frames.append(rows if rows["row"].is_sorted() else reorder(rows, rows["row"].arg_sort()))
+            frames.append(rows if rows["row"].is_sorted() else rows.sort("row"))
         return EngineInput(frames[:2], frames[2:])
 
-    def read(self, blocks: Sequence[SpillBlock], columns: Sequence[str] | None = None) -> pl.DataFrame:
-        """Read blocks of one part, with their real row numbers. `columns` must include `row` and `id`."""
-        rows = read_blocks(blocks, columns)
+    def read(self, blocks: Sequence[SpillBlock]) -> pl.DataFrame:
+        """Read blocks of one part, with their real row numbers."""
+        rows = read_blocks(blocks)
         if not any(block.first_row for block in blocks):
             return rows
-        row = rows["row"] + pl.Series(np.repeat([it.first_row for it in blocks], [it.size.rows for it in blocks]))
-        return rows.with_columns(row=row, id=row if self.has_row_ids[blocks[0].part.side] else "id")
+        first_rows = np.repeat([it.first_row for it in blocks], [it.size.rows for it in blocks])
+        return self._renumber(rows, rows["row"] + pl.Series(first_rows), blocks[0].part)
+
+    def pick(self, numbers: pl.Series, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        """Read some rows of the only block, by their real row numbers, which must ascend."""
+        [block] = self.blocks
+        return self._renumber(pick_rows(block, numbers.to_numpy() - block.first_row, columns), numbers, block.part)
+
+    def _renumber(self, rows: pl.DataFrame, row: pl.Series, part: InputPart) -> pl.DataFrame:
+        return rows.with_columns(
+            row.alias(name) for name in (["row", "id"] if self.has_row_ids[part.side] else ["row"])
+        )
 
     def split(self, by: Scopes, budget: Budget, folder: Path, seed: int) -> list["Partition"]:
         """Partition the rows again under another hash. Raises if one key alone is too large."""

@@ -22,7 +22,7 @@ def flawed_books(seed, rows=150):
     return [side.with_columns(amount, description=description) for side in crowded_books(seed, rows)]
 
 
-def assert_same(result, expected, tables=(*TABLES, "source", "target")):
+def assert_same(result, expected, tables=(*TABLES, "cases", "source", "target")):
     """The same columns, rows, ids and order."""
     for name in tables:
         assert_frame_equal(getattr(result, name).collect(), getattr(expected, name).collect())

@@ -101,7 +101,7 @@ def test_a_workers_refusal_reaches_the_caller(client, files):
         recon.reconcile(bad, files[1], executor=client.get_executor()).summary.collect()
 
 
-@pytest.mark.parametrize("fatal", ["_spill_split", "_run_keyed_pass", "_assemble"])
+@pytest.mark.parametrize("fatal", ["_spill_split", "_run_keyed_pass", "assemble_table"])
 def test_a_killed_worker_changes_nothing(fatal, client, files, tmp_path):
     client.wait_for_workers(2, timeout=60)
     recon.reconcile(*files, executor=Watched(client.get_executor(), tmp_path, fatal)).write_parquet(tmp_path / "out")

@@ -157,6 +157,11 @@ def test_numbers_that_outgrow_32_bits_part_way(tmp_path):
     both_ways(*(side.with_columns(grown) for side in flawed_books(3)), tmp_path)
 
 
+@pytest.mark.parametrize("where", [None, "reference < 'M'", "description LIKE 'A%'"])
+def test_text_reaches_the_partitions_if_a_rule_reads_it(where, tmp_path):
+    both_ways(*flawed_books(3), tmp_path, rules=[recon.Pair(days=3, where=where)])
+
+
 def test_an_empty_side_and_no_currency(tmp_path):
     rows = ledger("a INV-1 10 0", "b _ 5 0").drop("currency")
     both_ways(rows, rows.clear(), tmp_path)
