@@ -9,7 +9,7 @@ import polars as pl
 from recon.batch.arrays import Mask, run_starts
 from recon.batch.batch import Batch
 from recon.matching.agreement import uncross
-from recon.matching.equal_amounts import match_nearest_first, match_oldest_first
+from recon.matching.equal_amounts import drop_amounts_out_of_range, match_nearest_first, match_oldest_first
 from recon.matching.keys import group_by_keys
 from recon.matching.near_amounts import match_best_first
 from recon.matching.rule import AmountRule, Matches, explain_closest_pair
@@ -60,7 +60,8 @@ class Pair(AmountRule):
             return one_to_one
         match_by_day = match_nearest_first if self.order == "nearest" else match_oldest_first
         if self.needs_equal_amounts:
-            return Matches.concat([one_to_one, uncross(match_by_day(larger, self.window), larger)])
+            by_day = match_by_day(drop_amounts_out_of_range(larger), self.window)
+            return Matches.concat([one_to_one, uncross(by_day, larger)])
         is_uniform = self._has_one_amount_a_side(larger)
         uniform = larger.where(is_uniform)
         by_day = match_by_day(uniform.with_values(amount=np.zeros(len(uniform), np.int64)), self.window)
