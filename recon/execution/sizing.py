@@ -32,6 +32,14 @@ class Strategy:
     rows: int = 0  # About how many the readers have, or 0 if they are too few to be worth counting.
 
 
+def are_plainly_small(connectors: Sequence[Connector], resources: Resources) -> bool:
+    """Say whether these are files so small that they fit in memory together, without opening them."""
+    lengths = [connector.bytes_on_disk() for connector in connectors]
+    if None in lengths or resources.memory_limit or resources.has_workers:
+        return False
+    return sum(filter(None, lengths)) * _MAX_PEAK_PER_FILE_BYTE < Budget.measure(resources).room
+
+
 def choose_strategy(
     readers: Sequence[Reader],
     rules: Sequence[Rule],
@@ -47,16 +55,11 @@ def choose_strategy(
     | A frame                             | Asking it                       | That frame; for workers, a copy |
     | A query, a stream or a database     | Reading it, until memory is full | Memory, or else a copy on disk |
     """
+    if are_plainly_small([reader.connector for reader in readers], resources):
+        return Strategy(readers, None)
+
     budget = Budget.measure(resources)
     room = 0 if resources.has_workers else budget.room
-    lengths = [reader.connector.bytes_on_disk() for reader in readers]
-    if (
-        None not in lengths
-        and sum(filter(None, lengths)) * _MAX_PEAK_PER_FILE_BYTE < room
-        and not resources.memory_limit
-    ):
-        return Strategy(readers, None)  # Files this small need not be opened.
-
     peaks: list[int] = []  # Both sides add to this as they are read.
 
     def take_room(size: Size) -> bool:

@@ -9,13 +9,14 @@ import polars as pl
 from recon.errors import ReconError
 from recon.execution.budget import Resources
 from recon.execution.execute import Plan, execute
+from recon.execution.sizing import are_plainly_small
 from recon.flows.flow import Flow, naming_leg
 from recon.flows.sharing import MiddleFeed
 from recon.flows.sink import FlowSink
 from recon.flows.tables import FlowTables
 from recon.flows.trace import ROW_COLUMNS, STOP_COLUMNS
 from recon.lazy import defer_query
-from recon.parallel import cached
+from recon.parallel import cached, parallel_map
 from recon.results.one_off import RunTables
 from recon.results.parquet import DEFAULT_COMPRESSION, Compression
 from recon.results.result import Result
@@ -45,12 +46,18 @@ class FlowPlan:
         return [path for plan in self.legs.values() for path in plan.files]
 
     def execute(self, kept: Mapping[str, Sequence[Sequence[str]]] | None = None) -> dict[str, RunTables]:
-        """Run the legs one after another. `kept` has, for each, the columns to hold a snapshot of."""
-        tables = {}
-        for name, plan in self.legs.items():
+        """Run the legs: side by side if they all fit in memory with room to spare, and otherwise one after another.
+
+        `kept` has, for each leg, the columns to hold a snapshot of.
+        """
+
+        def run(name: str) -> RunTables:
             with naming_leg(name):
-                tables[name] = execute(plan, self._resources, kept[name] if kept else ((), ()))
-        return tables
+                return execute(self.legs[name], self._resources, kept[name] if kept else ((), ()))
+
+        connectors = [reader.connector for plan in self.legs.values() for reader in plan.readers]
+        apply = parallel_map if are_plainly_small(connectors, self._resources) else map
+        return dict(zip(self.legs, apply(run, self.legs), strict=True))
 
 
 class FlowResult:

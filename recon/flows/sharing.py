@@ -18,6 +18,7 @@ from recon.connectors.files import Files
 from recon.engine.settings import Settings
 from recon.execution.budget import Budget, Resources, peak_bytes
 from recon.execution.execute import open_reader
+from recon.execution.sizing import are_plainly_small
 from recon.feeds.feed import Feed, make_read_options
 from recon.feeds.reader import connect
 from recon.flows.flow import FlowLeg, naming_leg
@@ -174,13 +175,18 @@ class Recording:
     def pieces(self) -> list[_Piece]:
         connector, columns = self.connector, self._columns
         with connector.watch():
-            size = None if self._resources.has_workers else connector.estimate(columns)
-            # The rows stay in memory only if a leg that is twice their size would fit beside them.
-            if size is not None and size.bytes + 2 * peak_bytes(size) < Budget.measure(self._resources).room:
+            if self._fits_in_memory():
                 return [_Piece(chunk, Size.of_frame(chunk.rows)) for chunk in connector.chunks(columns, None, True)]
             chunks = connector.chunks(columns, tuning.STREAM_CHUNK_ROWS, True)
             slices = (part for chunk in chunks for part in chunk.slices(tuning.STREAM_CHUNK_ROWS))
             return [_Piece.save(part, self._scratch.path) for part in slices]
+
+    def _fits_in_memory(self) -> bool:
+        """The rows stay in memory only if a leg that is twice their size would fit beside them."""
+        if are_plainly_small([self.connector], self._resources):
+            return True
+        size = None if self._resources.has_workers else self.connector.estimate(self._columns)
+        return size is not None and size.bytes + 2 * peak_bytes(size) < Budget.measure(self._resources).room
 
 
 class _Replay(Connector):
@@ -211,6 +217,9 @@ class _Replay(Connector):
 
     def files(self) -> list[str]:
         return self._origin.files()
+
+    def bytes_on_disk(self) -> int | None:
+        return self._origin.bytes_on_disk()
 
     def check_columns(self, columns: Iterable[str], side: str) -> None:
         self._origin.check_columns(columns, side)
