@@ -60,6 +60,7 @@ PATCH_CHAIN_COMMITS = 32  # It keeps every frame whole once in so many commits.
 
 # Outputs.
 EXPORT_BATCH_ROWS = 100_000  # A database is sent so many rows, or keys to delete, at a time.
+STORE_CASE_ROWS_AT_A_TIME = 200_000  # A store with more unmatched rows groups them into cases a part at a time.
 OUTPUT_PART_ROWS = 2**16  # In a store's output folder, one changed match has at most so many rows written again.
 
 # Reports and alerts.

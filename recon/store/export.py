@@ -43,8 +43,8 @@ def list_exports(tables: Tables, prefix: str = "") -> list[Export]:
         since = {"age_days": "first_seen", "days_outstanding": first_date or ""}
         return Export(
             prefix + name,
-            _scan_table(blank, name).collect_schema(),
-            lambda: _scan_table(tables, name).collect_batches(),
+            _list_columns(blank, name),
+            partial(_read_table, tables, name),
             key,
             journal.position,
             partial(journal.find_changes, name),
@@ -94,12 +94,14 @@ def _scan_part(state: StoreState, side: Side, segment: Segment, start: int) -> p
     return _select(state, scan).table("matches")
 
 
-def _scan_table(tables: StoreTables, name: str) -> pl.LazyFrame:
+def _read_table(tables: StoreTables, name: str) -> Iterator[pl.DataFrame]:
+    """Nothing is read until the first rows are asked for."""
+    yield from tables.read_cases() if name == "cases" else tables.table_to_write(name)[0].collect_batches()
+
+
+def _list_columns(blank: StoreTables, name: str) -> pl.Schema:
     """A case also gets the `first_seen` of its oldest row, from which its age follows."""
-    if name != "cases":
-        return tables.table_to_write(name)[0]
-    first_seen = tables.table("exceptions").group_by("case_id").agg(col("first_seen").min())
-    return tables.case_table().join(first_seen, on="case_id", how="left", maintain_order="left")
+    return pl.Schema({**blank.table_to_write(name)[1], **({"first_seen": pl.Date()} if name == "cases" else {})})
 
 
 @dataclass(frozen=True)
@@ -161,7 +163,7 @@ class Journal:
             for side in SIDES
         ]
         rows = sum(state.count_rows(side, _STATUSES_OF[name]) for side in SIDES)
-        return Changes(pl.concat(removed).collect(), _read_when_asked(added, name), rows)
+        return Changes(pl.concat(removed).collect(), _read_table(added, name), rows)
 
     def _find_commit(self, position: str) -> tuple[int, int] | None:
         """Return the commit's number, and how many decisions had been made by its end."""
@@ -180,7 +182,7 @@ class Journal:
         cases = pl.concat([named, *(it.select("case_id") for it in entries)]).drop_nulls().unique().collect()
         keys = LookupKeys(cases["case_id"])
         rows = _select(state, lambda side, status: state.tables[side, status].find(keys).lazy())
-        return Changes(cases, _read_when_asked(rows, "cases"))
+        return Changes(cases, _read_table(rows, "cases"))
 
     def _scan_added(self, commit: int, side: Side, status: StoredTable) -> pl.LazyFrame:
         return self._state.tables[side, status].scan_added_after(commit)
@@ -190,7 +192,3 @@ class Journal:
         past = self._state.tables[side, "past"]
         entries = past.scan([it for it in past.segments if it.bounds_of(UNTIL)[1] > commit])
         return entries.filter(col(UNTIL) > commit, col(SINCE).fill_null(0) <= commit, col(PAST_STATUS).is_in(statuses))
-
-
-def _read_when_asked(tables: StoreTables, name: str) -> Iterator[pl.DataFrame]:
-    yield from _scan_table(tables, name).collect_batches()

@@ -2,16 +2,19 @@
 
 import itertools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, datetime
 
 import polars as pl
 
+from recon import tuning
 from recon.engine.totals import Totals
 from recon.errors import ReconError
+from recon.lazy import stream_frames
 from recon.matching.narrative.learnt import Learnt
 from recon.monitoring.record import RunRecord
 from recon.parallel import cached
+from recon.results.cases import case_columns, summarize_cases
 from recon.results.config import RunConfig
 from recon.results.controls import gather_controls
 from recon.results.periods import ClosedPeriod
@@ -216,6 +219,35 @@ class StoreTables(Tables):
         return self._present(
             name, [(side, state.scan(side, it).filter(is_after).with_columns(status=pl.lit(it))) for side, it in places]
         )
+
+    def table_to_write(self, name: str) -> tuple[pl.LazyFrame, Mapping[str, pl.DataType]]:
+        if name != "cases":
+            return super().table_to_write(name)
+        columns = case_columns(self._columns("exceptions"), self.by)
+        return stream_frames(columns, (cases.drop("first_seen") for cases in self.read_cases())), columns
+
+    def read_cases(self) -> Iterator[pl.DataFrame]:
+        """Yield the cases in parts that fit any memory limit. Each case also has the `first_seen` of its oldest row."""
+        annotations = self.annotations()
+        for rows in self._read_whole_cases():
+            first_seen = rows.lazy().group_by("case_id").agg(pl.col("first_seen").min())
+            cases = summarize_cases(rows.lazy(), self.by, True, annotations)
+            yield cases.join(first_seen, on="case_id", how="left", maintain_order="left").collect(engine="in-memory")
+
+    def _read_whole_cases(self) -> Iterator[pl.DataFrame]:
+        """Go through the exceptions a part at a time, and yield all rows of the cases that begin in each part."""
+        exceptions, step = self.table("exceptions"), tuning.STORE_CASE_ROWS_AT_A_TIME
+        if exceptions.select(pl.len()).collect().item() <= step:
+            yield exceptions.collect()
+            return
+        places = [(side, status) for side in SIDES for status in UNMATCHED if self.state.may_have(side, status)]
+        for part in exceptions.select("side", "row", "case_id").collect_batches(chunk_size=step):
+            keys = LookupKeys(part["case_id"].unique())
+            entries = [(side, self.state.find(side, [status], keys).lazy()) for side, status in places]
+            rows = self._present("exceptions", entries).collect()
+            first_rows = rows.select(part.columns).filter(pl.col("case_id").is_first_distinct())
+            begun = first_rows.join(part, on=["side", "row"], how="semi")["case_id"]
+            yield rows.filter(pl.col("case_id").is_in(begun.implode()))
 
     def prove(self) -> None:
         self.state.check_files()

@@ -12,12 +12,13 @@ import pyarrow.parquet as pq
 import pytest
 
 import recon
-from recon import ReconError
+from recon import ReconError, tuning
 from recon.results.exports import Export
 from recon.results.postgres_sink import PostgresSink
 from tests.ledgers import command
 from tests.nightly.nights import day, export, job_file
 from tests.nightly.server import postgres_server, programs, session
+from tests.random_books import crowded_books
 
 PASSWORD = "hunter-2-secret"
 BOTH = '[output]\npath = "out"\nuri = "${WAREHOUSE_URI}"\n'
@@ -278,6 +279,17 @@ def test_other_programs_read_a_stores_folder_as_they_would_files(tmp_path):
     assert (pq.read_table(path).num_rows, duckdb.sql(f"SELECT count(*) FROM '{path}'").fetchall()) == (4, [(4,)])
     assert "exact" in command("explain", tmp_path / "out", "s2").stdout
     assert command("report", tmp_path / "out", "--out", tmp_path / "report.html").returncode == 0
+
+
+def test_cases_that_are_grouped_a_part_at_a_time_are_whole_and_in_order(tmp_path, monkeypatch):
+    job = recon.Job.load(job_file(tmp_path, '[output]\npath = "out"\n'))
+    monkeypatch.setattr(tuning, "STORE_CASE_ROWS_AT_A_TIME", 20)
+    for night in range(2):
+        for name, rows in zip(("ledger", "bank"), crowded_books(5, 150), strict=True):
+            rows.gather_every(2, night).write_parquet(tmp_path / name / f"{night}.parquet")
+        job.run(day(8 + night))
+    assert job.store.exceptions.collect().height > 60
+    assert pl.read_parquet(tmp_path / "out/cases.parquet").equals(job.store.cases.collect())
 
 
 def test_a_folder_changes_hands_between_runs_but_never_loses_a_users_file(tmp_path):
