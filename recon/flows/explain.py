@@ -65,7 +65,7 @@ def explain_flow(tables: FlowTables, sought: str | int) -> FlowExplanation:
     own_rows = _list_rows(first.accounts if first else [], "source")
     trace = tables.trace.filter(col("row").is_in(own_rows.implode())) if len(own_rows) else tables.trace.clear()
     held_up = {
-        (name, item.id): _find_origins(tables, number, _list_rows([item], "source"))
+        (name, item.id): _find_origins(tables, number, _list_held_rows(tables, name, item))
         for number, name in enumerate(tables.route.legs)
         for item in (legs[name].accounts if number and name in legs else ())
         if item.kind == "case" and item.id is not None
@@ -114,6 +114,15 @@ def _merge(explanations: Sequence[Explanation]) -> Explanation:
     items = {(item.kind, item.id): item for explanation in explanations for item in explanation.accounts}
     history = {title: rows for explanation in reversed(explanations) for title, rows in explanation.history.items()}
     return dataclasses.replace(explanations[0], accounts=list(items.values()), history=history)
+
+
+def _list_held_rows(tables: FlowTables, leg: str, case: Item) -> pl.Series:
+    """Return the source rows of a case or, if it is a return, those of the match whose money it has taken back."""
+    own = _list_rows([case], "source")
+    if len(own) or leg != tables.route.legs[-1]:
+        return own
+    returned = tables.returns.filter(case_id=case.id)["match_id"]
+    return tables.legs[leg].find_rows("match_id", returned)["matches"].filter(side="source")["row"]
 
 
 def _find_origins(tables: FlowTables, leg: int, rows: pl.Series) -> pl.DataFrame:

@@ -46,7 +46,8 @@ def _find_touched_rows(tables: FlowTables, changed: Sequence[Tables]) -> pl.Seri
     """Go back from the last leg, to the first feed's rows whose money is in any of the entries that have changed.
 
     A source row is touched if it has changed itself, or if a row of its match has. It is also touched if its match
-    has a target row that is touched in the next leg, or that may now be linked to another row there.
+    has a target row that is touched in the next leg, or that may now be linked to another row there. In the last
+    leg, it is touched if a return of its money may have come or gone.
     """
     rows = pl.Series("row", dtype=pl.Int64)
     for number, leg in reversed(list(enumerate(tables.legs.values()))):
@@ -55,8 +56,18 @@ def _find_touched_rows(tables: FlowTables, changed: Sequence[Tables]) -> pl.Seri
             link = tables.links[number]
             targets = pl.concat([link.backward(rows), link.find_namesakes(changed[number], changed[number + 1])])
             ids.append(matches.filter(col("row").is_in(targets.implode()), side="target").select("match_id"))
+        else:
+            ids.append(_find_matches_with_returns(leg, changed[number]).lazy())
         touched_matches = pl.concat(ids).unique().collect().to_series()
         parts = [changed[number].table(name) for name in ROW_TABLES]
         parts.append(matches.filter(col("match_id").is_in(touched_matches.implode())))
         rows = pl.concat(part.filter(side="source").select("row") for part in parts).unique().collect().to_series()
     return rows
+
+
+def _find_matches_with_returns(leg: Tables, changed: Tables) -> pl.DataFrame:
+    """Return the `match_id`s under the keys that have, or have lost, an unmatched target row beside a change."""
+    now, in_change = (it.table("exceptions").filter(side="target").select("key") for it in (leg, changed))
+    matched = changed.table("matches").filter(side="target").select(leg.key())
+    keys = pl.concat([in_change, matched.join(now, on="key", how="semi")]).drop_nulls().unique().collect()
+    return leg.find_rows("key", keys["key"])["matches"].select("match_id")

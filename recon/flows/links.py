@@ -9,9 +9,11 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 from polars import col
 
+from recon.batch.arrays import release_buffers
 from recon.engine.settings import Settings
 from recon.feeds.feed import Feed, is_given, make_read_options
 from recon.parallel import cached
@@ -30,32 +32,52 @@ class Link:
     scopes: Sequence[Sequence[str]]
 
     @cached
-    def pairs(self) -> pl.DataFrame | None:
-        """Each row's number in the `earlier` leg and in the `later`, or None where those are the same.
+    def moved(self) -> pl.DataFrame:
+        """The number in the `earlier` leg and in the `later` of each row for which they differ. Null is for none.
 
         Rows that share an id are linked where they also share their number, and the rest of them in order.
         """
         if not self.earlier.has_statuses:
-            return None
-        earlier = self._name_rows(self.earlier, "target").collect().rename({"row": "earlier"})
-        later = self._name_rows(self.later, "source").collect().rename({"row": "later"})
-        same = earlier.join(later, left_on="earlier", right_on="later").filter(col("name") == col("name_right"))
-        numbers = same["earlier"].implode()
+            return pl.DataFrame(schema={"earlier": pl.Int64, "later": pl.Int64})
         earlier, later = (
-            rows.filter(~col(number).is_in(numbers))
-            .sort("is_rejected", number)
-            .with_columns(nth=pl.int_range(pl.len()).over("name"))
-            for rows, number in ((earlier, "earlier"), (later, "later"))
+            rows.sort("is_rejected", "row").with_columns(nth=pl.int_range(pl.len()).over("name"))
+            for rows in self._list_differing_rows()
         )
-        rest = earlier.join(later, on=["name", "nth"]).select("earlier", "later")
-        return pl.concat([same.select("earlier", later="earlier"), rest])
+        return earlier.join(later, on=["name", "nth"], how="full").select(earlier="row", later="row_right")
 
     def forward(self, rows: pl.Series) -> pl.Series:
         """Return the numbers in the later leg of some rows of the earlier."""
-        return rows if self.pairs is None else self.pairs.filter(col("earlier").is_in(rows.implode()))["later"]
+        return self._translate(rows, "earlier", "later")
 
     def backward(self, rows: pl.Series) -> pl.Series:
-        return rows if self.pairs is None else self.pairs.filter(col("later").is_in(rows.implode()))["earlier"]
+        return self._translate(rows, "later", "earlier")
+
+    def _translate(self, rows: pl.Series, old: str, new: str) -> pl.Series:
+        moved = self.moved.filter(col(old).is_in(rows.implode()))
+        return pl.concat([rows.filter(~rows.is_in(moved[old].implode())), moved[new].drop_nulls()])
+
+    def _list_differing_rows(self) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Return each leg's rows whose number the other leg lacks, or has under another name.
+
+        A long history must not be held in memory, so all that is kept of the earlier leg is a digest for each number.
+        """
+        earlier, later = (
+            rows.with_columns(digest=col("name").hash() | 1)
+            for rows in (self._name_rows(self.earlier, "target"), self._name_rows(self.later, "source"))
+        )
+        ends = pl.concat([earlier, later]).select(col("row").max()).collect(engine="streaming")
+        digests = np.zeros((ends.item() or 0) + 1, np.uint64)  # It is 0 where no row waits for its namesake.
+        for rows in earlier.select("row", "digest").collect_batches():
+            digests[rows["row"].to_numpy()] = rows["digest"].to_numpy()
+        differing = [later.clear().collect()]
+        for rows in later.collect_batches():
+            numbers = rows["row"].to_numpy()
+            is_same = digests.take(numbers) == rows["digest"].to_numpy()
+            digests[numbers[is_same]] = 0
+            differing.append(release_buffers(rows.filter(~is_same)))
+        waiting = pl.Series(np.flatnonzero(digests))
+        earlier = earlier.filter(col("row").is_in(waiting.implode())) if len(waiting) else earlier.clear()
+        return earlier.collect(engine="streaming"), pl.concat(differing)
 
     def find_namesakes(self, earlier: Tables, later: Tables) -> pl.Series:
         """Return the numbers in the earlier leg of all rows that are known as any in these parts of the legs is."""

@@ -10,6 +10,7 @@ from polars import col
 
 from recon.errors import ReconError
 from recon.flows.links import Link
+from recon.flows.returns import find_returns
 from recon.flows.route import Route
 from recon.flows.trace import STATUSES, STOP_COLUMNS, build_trace
 from recon.parallel import cached
@@ -37,9 +38,14 @@ class FlowTables:
         return self.first_leg.as_of
 
     @cached
+    def returns(self) -> pl.DataFrame:
+        """The last leg's matches whose money has gone back, each with the case of its return."""
+        return find_returns(self.legs[self.route.legs[-1]])
+
+    @cached
     def coded_trace(self) -> pl.LazyFrame:
         """The trace, which may hold its text as codes."""
-        return build_trace(self.route, list(self.legs.values()), self.links)
+        return build_trace(self.route, list(self.legs.values()), self.links, self.returns)
 
     @property
     def trace(self) -> pl.LazyFrame:

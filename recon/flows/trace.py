@@ -10,6 +10,7 @@ is a stop; a match of the leg before takes on the earliest stop of its target ro
                         +-- charge 3b ---- case 6
     order 4 -- case 8                                              ledger      captured
 
+A match of the last leg whose money has gone back (`returns.py`) stands at the case of that return.
 Rows and matches are numbered densely, so each one's stop is looked up in an array, and no large table is joined.
 """
 
@@ -74,9 +75,11 @@ class _StopsByNumber:
             self._stops = np.pad(self._stops, (0, max(missing, len(self._stops) // 4)), constant_values=_UNSET)
 
 
-def build_trace(route: Route, legs: Sequence[Tables], links: Sequence[Link]) -> pl.LazyFrame:
+def build_trace(route: Route, legs: Sequence[Tables], links: Sequence[Link], returns: pl.DataFrame) -> pl.LazyFrame:
     """Return the trace, with its text as codes. The stops are found now, and the first feed's rows are read later."""
     unmatched = [_list_unmatched(tables) for tables in legs]
+    unmatched[-1] = pl.concat([unmatched[-1], returns], how="diagonal_relaxed")
+    unmatched = [_sort_most_pressing_first(rows) for rows in unmatched]
     stops, firsts = _list_stops(route, unmatched)
     arrived = stops.height - 1
 
@@ -84,7 +87,7 @@ def build_trace(route: Route, legs: Sequence[Tables], links: Sequence[Link]) -> 
     for number, tables in reversed(list(enumerate(legs))):
         by_match = _StopsByNumber(default=arrived - len(legs) + number)  # Without a target row, it is a reversal.
         if by_row is not None:
-            by_row = _carry_back(by_row, links[number], filtered=firsts[number + 2] - 1)
+            _carry_back(by_row, links[number], filtered=firsts[number + 2] - 1)
         for rows in tables.evaluate(_select_matched(tables, "target")):
             if by_row is None:
                 by_match.set(rows["match_id"].to_numpy(), arrived)
@@ -92,7 +95,9 @@ def build_trace(route: Route, legs: Sequence[Tables], links: Sequence[Link]) -> 
                 by_match.keep_earliest(rows["match_id"].to_numpy(), by_row.get(rows["row"].to_numpy()))
 
         by_row = _StopsByNumber(default=firsts[number + 1] - 1)  # A row that the leg lacks was filtered out.
-        by_row.set(unmatched[number]["row"].to_numpy(), np.arange(firsts[number], firsts[number + 1] - 1))
+        own = unmatched[number].with_columns(stop=pl.int_range(pl.len(), dtype=pl.Int32) + firsts[number])
+        by_row.set(*own.select("row", "stop").drop_nulls().to_numpy().T)
+        by_match.keep_earliest(*own.select("match_id", "stop").drop_nulls().to_numpy().T)
         if number:
             for rows in tables.evaluate(_select_matched(tables, "source")):
                 by_row.set(rows["row"].to_numpy(), by_match.get(rows["match_id"].to_numpy()))
@@ -103,21 +108,24 @@ def build_trace(route: Route, legs: Sequence[Tables], links: Sequence[Link]) -> 
 
 
 def _list_unmatched(tables: Tables) -> pl.DataFrame:
-    """Return the source rows that a leg has not matched, with the most pressing first."""
+    """Return the source rows that a leg has not matched."""
     columns = ["side", "row", "date", "case_id", "case_type", *(["status"] if tables.has_statuses else [])]
     cases = tables.table("exceptions", columns)
     cases = cases if tables.has_statuses else cases.with_columns(status=pl.lit("open"))
     rejected = tables.table("rejected", columns[:3]).with_columns(status=pl.lit("rejected"))
     rows = pl.concat([cases, rejected], how="diagonal").filter(side="source").drop("side").rename({"date": "since"})
-    rows = rows.with_columns(col("status").cast(pl.Enum(STATUSES)), col("case_type").cast(pl.String))
-    return rows.sort("status", "case_id", "since", "row").collect()
+    return rows.with_columns(col("case_type").cast(pl.String), match_id=pl.lit(None, pl.Int64)).collect()
+
+
+def _sort_most_pressing_first(stops: pl.DataFrame) -> pl.DataFrame:
+    return stops.with_columns(col("status").cast(pl.Enum(STATUSES))).sort("status", "case_id", "since", "row")
 
 
 def _list_stops(route: Route, unmatched: Sequence[pl.DataFrame]) -> tuple[pl.DataFrame, list[int]]:
     """Return all stops in order, and the index of each leg's first, followed by the end of the last leg's.
 
-    Each leg has a stop for each unmatched row, and then one for the rows that it filters out. After all of those come
-    one for each leg's reversals, and last of all the arrival.
+    Each leg has a stop for each unmatched row or return, and then one for the rows that it filters out. After those
+    come one for each leg's reversals, and last of all the arrival.
     """
 
     def make(status: str, reached: str, stopped_at: str | None = None) -> pl.DataFrame:
@@ -126,7 +134,7 @@ def _list_stops(route: Route, unmatched: Sequence[pl.DataFrame]) -> tuple[pl.Dat
 
     parts, firsts = [], [0]
     for feed, leg, rows in zip(route.feeds, route.legs, unmatched, strict=False):
-        parts += [rows.drop("row").with_columns(reached=pl.lit(feed), stopped_at=pl.lit(leg))]
+        parts += [rows.drop("row", "match_id").with_columns(reached=pl.lit(feed), stopped_at=pl.lit(leg))]
         parts += [make("filtered", feed, leg)]
         firsts.append(firsts[-1] + rows.height + 1)
     parts += [*(make("reversed", feed) for feed in route.feeds[:-1]), make("arrived", route.feeds[-1])]
@@ -139,13 +147,12 @@ def _select_matched(tables: Tables, side: str) -> pl.LazyFrame:
     return tables.table("matches", ["side", "row", "match_id"]).filter(side=side).drop("side")
 
 
-def _carry_back(by_row: _StopsByNumber, link: Link, filtered: int) -> _StopsByNumber:
+def _carry_back(by_row: _StopsByNumber, link: Link, filtered: int) -> None:
     """Turn stops by a middle feed's rows in its later leg into stops by its rows in the earlier one."""
-    if link.pairs is None:
-        return by_row
-    carried = _StopsByNumber(default=filtered)
-    carried.set(link.pairs["earlier"].to_numpy(), by_row.get(link.pairs["later"].to_numpy()))
-    return carried
+    linked = link.moved.drop_nulls()
+    stops = by_row.get(linked["later"].to_numpy())
+    by_row.set(link.moved["earlier"].drop_nulls().to_numpy(), filtered)
+    by_row.set(linked["earlier"].to_numpy(), stops)
 
 
 def _add_stops(tables: Tables, name: str, number: str, found: _StopsByNumber, stops: pl.DataFrame) -> pl.LazyFrame:

@@ -42,6 +42,23 @@ def test_each_order_stands_where_the_last_of_its_money_does():
     assert result.legs["paid_out"].source.collect()["recon_case_id"].to_list() == [None, 2, None, 2, None]
 
 
+@pytest.mark.parametrize(
+    ("later", "is_returned"),
+    [
+        (["b2 p-1 -85 12"], True),
+        (["b2 P1 -80 12"], False),  # Only a part has gone back.
+        (["b2 P9 -85 12"], False),
+        (["b2 P1 -85 -12"], False),  # It came before the credit.
+        (["b2 P1 -85 12", "b3 P1 85 20"], False),  # The payout was made again.
+    ],
+)
+def test_a_payout_that_is_returned_late_has_not_arrived(later, is_returned):
+    result = recon.follow(make_flow(ORDERS, CHARGES, ledger("b1 P1 85 2", *later)))
+    returned, arrived = ("processor", "paid_out", 3, "missing_in_source"), ("bank", None, None, None)
+    assert places(result.trace, *PLACE)["o1"] == (returned if is_returned else arrived)
+    assert ("Case 3 holds up 3 rows of ledger" in str(recon.explain(result, "paid_out#3"))) is is_returned
+
+
 @pytest.mark.parametrize("days_ahead", [300_000, 3_000_000])
 def test_a_date_in_the_future_does_not_age_the_other_money(days_ahead):
     orders = ledger("o1 A 10 0", "o2 X 20 0", "o3 Y 30 0")

@@ -66,6 +66,16 @@ def test_only_the_rows_of_the_trace_that_a_night_touches_are_sent(tmp_path, serv
     assert run(9) == ["o1", "o2", "o3", "o4"]
 
 
+def test_the_trace_in_a_database_follows_a_return_and_a_second_payment(tmp_path, server, sql):
+    job = recon.Job.load(write_job(tmp_path, f'{STATE}[output]\nuri = "{server}"\n'))
+    deliver(tmp_path, ledger=ledger("o1 A 10 0", "o2 B 20 0"), processor=settlement("c1 A 10 0 P1", "c2 B 20 0 P1"))
+    for night, amount, reached in [(2, 30, "bank"), (12, -30, "processor"), (20, 30, "bank")]:
+        deliver(tmp_path, str(night), bank=ledger(f"b{night} P1 {amount} {night}"))
+        job.run(day(night))
+        assert sql("SELECT DISTINCT reached FROM trace") == [(reached,)]
+        check_trace(sql, job)
+
+
 @pytest.mark.parametrize("has_ids", [True, False])
 def test_the_trace_in_a_database_follows_corrections_and_withdrawals(tmp_path, server, sql, has_ids):
     path = write_job(tmp_path, f'{STATE}[output]\nuri = "{server}"\n')
