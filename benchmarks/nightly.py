@@ -179,7 +179,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--history", type=int, help="rows of the long histories, to compare with the short one")
     parser.add_argument("--kinds", nargs="+", choices=["long", "loaded"], default=["long", "loaded"])
-    parser.add_argument("--nights", type=int, default=4, help="nights to time; every fourth merges indexes")
+    parser.add_argument("--nights", type=int, default=8, help="nights to time; some of them merge indexes")
     parser.add_argument("--home", type=Path, help="where the histories are kept")
     parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="another recon, for the long nights")
     parser.add_argument("--scrambled", action="store_true", help="give all rows random ids and references")
@@ -197,7 +197,8 @@ def main() -> int:
         medians = {name: statistics.median(run.seconds for run in its) for name, its in runs.items()}
         for name, its in runs.items():
             peak, each = max(run.peak_bytes for run in its), " ".join(f"{run.seconds:.2f}" for run in its)
-            print(f"{name}: median {medians[name]:.2f} s ({each}), peak {peak / 1e9:.2f} GB")
+            mean = statistics.mean(run.seconds for run in its)
+            print(f"{name}: median {medians[name]:.2f} s, mean {mean:.2f} s ({each}), peak {peak / 1e9:.2f} GB")
             met.append(peak <= MAX_PEAK_BYTES and all(run.is_done for run in its))
         for name, base in (("long", "short"), ("loaded", "short"), ("long", "other")):
             if name in medians and base in medians:
