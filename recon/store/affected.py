@@ -174,7 +174,9 @@ class _Search:
                 self.take_cases(self._not_yet_asked(found, "case_id"))
 
     def result(self) -> Affected:
-        entries = {side: pl.concat(parts, how="diagonal").unique("row") for side, parts in self._entries.items()}
+        entries = {
+            side: pl.concat(parts, how="diagonal").unique("row", keep="first") for side, parts in self._entries.items()
+        }
         history = {side: pl.concat(self._history[side]).join(entries[side], on="row", how="anti") for side in SIDES}
         return Affected(entries, history)
 

@@ -55,7 +55,8 @@ def plan_bookings(before: StoreState, state: StoreState, settings: Settings) -> 
     def add_to_rows(source: pl.DataFrame) -> BySide:
         return rows | {"source": pl.concat([rows["source"], source], how="diagonal").sort("row")}
 
-    changes = _make_matches(state, add_to_rows(bookings.select(*state.schema.blank_rows("source").columns, _NUMBER)))
+    posted = bookings.select(*state.schema.blank_rows("source").columns, _NUMBER)
+    changes = _make_matches(state, add_to_rows(posted.join(_find_former_ids(before, state, posted), "row", "left")))
     request, undone = RematchRequest(leaving=add_to_rows(bookings)), bookings.filter(status="matched")["match_id"]
     if undone.is_empty():  # No row has lost a partner, so the rules have nothing new to try.
         settings = Settings([], state.schema.by, state.schema.scale)
@@ -161,8 +162,20 @@ def _pair(state: StoreState, groups: BySide, candidates: pl.DataFrame) -> pl.Dat
     return pairs.filter(pl.len().over(_NUMBER) == col("recon_currencies")).select("row", _NUMBER)
 
 
+def _find_former_ids(before: StoreState, state: StoreState, bookings: pl.DataFrame) -> pl.DataFrame:
+    """Return the `row` and the `match_id` of those bookings that were bookings before the run, if that id is free."""
+    legs = before.find("source", ["matched"], LookupKeys(bookings["id"])).filter(rule=BOOKED)
+    former = legs.select("row", "match_id").sort("row").unique("match_id", keep="first")
+    for side in SIDES:
+        former = former.join(state.find(side, ["matched"], LookupKeys(former["match_id"])), on="match_id", how="anti")
+    return former
+
+
 def _make_matches(state: StoreState, rows: BySide) -> Changeset:
-    """Make each group and its bookings a match with no difference. One that was a match already keeps its id."""
+    """Make each group and its bookings a match with no difference.
+
+    One that was a match already keeps its id, and so does the match of a booking that has only been corrected.
+    """
     legs = pl.concat(it.select(_NUMBER, "match_id", "currency", side=pl.lit(side, SIDE)) for side, it in rows.items())
     spare_ids, metadata = state.metadata.take_spare_ids(legs[_NUMBER].n_unique())
     legs = legs.select(

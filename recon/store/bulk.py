@@ -27,20 +27,22 @@ from recon.stages import count_done, timed_stage, untimed_stage
 from recon.store.affected import RematchRequest, find_affected
 from recon.store.changeset import Changeset
 from recon.store.commit import Transaction
+from recon.store.contents import Contents
 from recon.store.delivery import Delivery, row_after
 from recon.store.identity import split_by_identifier
 from recon.store.plan import Night, finish_delivery, request_rematch
 from recon.store.rematch import rematch
 from recon.store.schema import NTH
+from recon.store.snapshots import list_payments
 from recon.store.state import StoreState
 from recon.store.versions import VersionDiff, diff_versions, merge_diffs
-from recon.store.withdrawals import Contents
 
 TYPICAL_ROW_BYTES = 100
 
 
 @dataclasses.dataclass(frozen=True)
 class _SpilledDelivery:
+    delivery: Delivery  # With what only reading it could show.
     blocks: Mapping[str, list[SpillBlock]]  # For each identifier, the lines that it names, partitioned by it.
     feed: FeedRows  # Without its rows.
     next_row: int
@@ -64,7 +66,7 @@ def stage_in_partitions(
     )
     diffs, by_key, days = list[VersionDiff](), list[SpillBlock](), list[pl.Series]()
     with timed_stage("take in", sum(it.feed.rows for it in spilled)):
-        for side, delivery in enumerate(night.deliveries):
+        for side, delivery in enumerate(it.delivery for it in spilled):
             of_side, contents = [VersionDiff(delivery.side)], [Contents.of(state, delivery, blank.valid[side], None)]
             for identifier, blocks in spilled[side].blocks.items():
                 for partition in Partition(blocks, blank).by_bucket():
@@ -96,13 +98,18 @@ def stage_in_partitions(
 def _spill_by_id(state: StoreState, delivery: Delivery, rows: int, count: int, folder: Path) -> _SpilledDelivery:
     side, next_row = SIDES.index(delivery.side), state.metadata.next_row[delivery.side]
     blocks, parts = defaultdict[str, list[SpillBlock]](list), [delivery.blank_rows(state.schema)]
+    scope, payments = state.schema.scope(delivery.side), list[pl.DataFrame]()
     for chunk in delivery.read(state, rows):
         for identifier, (valid, rejected) in split_by_identifier(state.metadata, delivery.side, chunk).items():
             lines = [(InputPart(side), valid), (InputPart(side, is_rejected=True), rejected)]
             blocks[identifier] += hash_partition(lines, identifier, {}, count, folder)
+            if delivery.may_have_several_snapshots:
+                payments += [list_payments(part, scope) for part in (valid, rejected)]
         parts.append(chunk.without_rows())
         next_row = row_after(chunk, next_row)
-    return _SpilledDelivery(blocks, FeedRows.concat(parts), next_row)
+    if payments:
+        delivery = delivery.with_succession(state.schema, payments)
+    return _SpilledDelivery(delivery, blocks, FeedRows.concat(parts), next_row)
 
 
 def _rematch_partitions(

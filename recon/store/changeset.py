@@ -75,6 +75,7 @@ class Counts:
     matched_by_rule: Counter[str] = field(default_factory=Counter)
     opened: int = 0
     closed: int = 0
+    doubts: tuple[str, ...] = ()  # See `doubts.py`.
 
     def __add__(self, other: "Counts") -> "Counts":
         matched_by_rule = self.matched_by_rule.copy()
@@ -84,6 +85,7 @@ class Counts:
             matched_by_rule,
             self.opened + other.opened,
             self.closed + other.closed,
+            self.doubts + other.doubts,
         )
 
 

@@ -29,6 +29,7 @@ from recon.store.fetcher import Fetcher
 from recon.store.identity import spell_id
 from recon.store.inbox import Inbox, open_inbox, read_delivered
 from recon.store.schema import DIGEST, FIELDS, IDENTITY, PROVENANCE, VERSION, StoreSchema
+from recon.store.snapshots import Succession, order_snapshots
 from recon.store.state import StoreState
 from recon.store.statements import StatementCopies
 
@@ -44,6 +45,7 @@ class Delivery:
         database: The snapshot that the readers read.
         statements: The copies of earlier statement files, beside which its own are read, for each of its feeds.
         covers: For a database, the stored entries whose lines it has if they still exist. It withdraws the others.
+        succession: If it has one snapshot after another, which overtakes which. That is known once it has been read.
         is_late: It comes with an earlier day than the store's, as when an old task is run again.
         only_fills: Its files were read before, and are read again only for a column that the store lacks.
     """
@@ -56,6 +58,7 @@ class Delivery:
     statements: Sequence[StatementCopies] = ()
     covers: pl.Expr | None = None
     cursor: Any = None  # How far the feed will have been read.
+    succession: Succession | None = None
     is_late: bool = False
     only_fills: bool = False
 
@@ -67,6 +70,16 @@ class Delivery:
     def has_snapshots(self) -> bool:
         """Whether each of its files or frames has all rows of its days, or all rows there are."""
         return self.replaces in ("dates", "all")
+
+    @property
+    def may_have_several_snapshots(self) -> bool:
+        return self.has_snapshots and not self.only_fills and len(self.inbox.with_news) > 1
+
+    def with_succession(self, schema: StoreSchema, payments: Sequence[pl.DataFrame]) -> "Delivery":
+        """Put its snapshots in order, given what `list_payments` has made of all its lines."""
+        files, by_days = self.inbox.with_news, self.replaces == "dates"
+        succession = order_snapshots(files, pl.concat(payments), schema.scope(self.side), by_days)
+        return dataclasses.replace(self, succession=succession)
 
     def blank_rows(self, schema: StoreSchema) -> FeedRows:
         """Return the columns that `read` gives. A description that no file has is not among them."""

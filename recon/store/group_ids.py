@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from polars import col
 
-from recon.schema import SIDE, SIDES, Side, make_group_id
+from recon.schema import BOOKED, SIDE, SIDES, Side, make_group_id
 from recon.store.affected import BySide, RematchRequest
 from recon.store.metadata import Metadata
 from recon.store.schema import CASE_RUN
@@ -15,9 +15,14 @@ from recon.store.schema import CASE_RUN
 def carry_match_ids(
     metadata: Metadata, legs: pl.DataFrame, before: BySide, new_from: Mapping[Side, int] | None
 ) -> tuple[pl.DataFrame, Metadata]:
-    """Give a match that has just the legs of an earlier one that match's id."""
+    """Give a match that has just the legs of an earlier one that match's id.
+
+    So too if it is what remains of one that has lost its booking, since the books cite it by that id.
+    """
     old = pl.concat(
-        before[side].filter(status="matched").select("row", side=pl.lit(side, SIDE), old_id="match_id")
+        before[side]
+        .filter(status="matched")
+        .select("row", side=pl.lit(side, SIDE), old_id="match_id", was_booked=col("rule") == BOOKED)
         for side in SIDES
     )
     if old.is_empty():
@@ -26,8 +31,9 @@ def carry_match_ids(
     near = legs["match_id"].filter(legs["row"].is_in(old["row"].implode()))
     near_legs = legs.select("side", "row", "match_id").filter(col("match_id").is_in(near.implode()))
     pairs = near_legs.join(old.with_columns(old_legs=pl.len().over("old_id")), on=["side", "row"], how="left")
-    is_same = (col("old_id").n_unique() == 1) & (pl.len() == col("old_legs").first())
+    is_same = (col("old_id").n_unique() == 1) & ((pl.len() == col("old_legs").first()) | col("was_booked").any())
     kept = pairs.group_by("match_id").agg(col("old_id").first(), is_same=is_same).filter("is_same")
+    kept = kept.sort("match_id").unique("old_id", keep="first")
     carried = legs["match_id"].replace_strict(kept["match_id"], kept["old_id"], default=None, return_dtype=pl.Int64)
     ids, metadata = _fill_ids(metadata, carried, legs["match_id"], new_from)
     return legs.with_columns(ids), metadata

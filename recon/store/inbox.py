@@ -73,6 +73,11 @@ class Inbox:
         """The origins of the changed files whose bytes are as they were."""
         return [file.label for file in self.changed if file.is_only_touched]
 
+    @property
+    def with_news(self) -> list[ChangedFile]:
+        """The other changed files: those that are new or edited."""
+        return [file for file in self.changed if not file.is_only_touched]
+
     def find_origin(self, name: str) -> str | None:
         """Return the origin of rows from a file that a reader has named. A member of an archive has the archive's."""
         paths = itertools.chain([os.path.normpath(name)], map(str, PurePath(name).parents))

@@ -16,6 +16,7 @@ from recon.schema import SIDES, UNDECIDED, Side
 from recon.stages import timed_stage
 from recon.store.affected import BySide, RematchRequest
 from recon.store.changeset import Changeset
+from recon.store.contents import Contents
 from recon.store.delivery import Delivery, row_after
 from recon.store.identity import split_by_identifier
 from recon.store.metadata import RATES, Metadata
@@ -23,9 +24,10 @@ from recon.store.reinstating import reinstate_rivals
 from recon.store.rematch import is_waiting, rematch
 from recon.store.restoring import restore_decisions
 from recon.store.schema import PENDING_UNTIL
+from recon.store.snapshots import list_payments
 from recon.store.state import StoreState
 from recon.store.versions import VersionDiff, diff_versions, merge_diffs
-from recon.store.withdrawals import Contents, may_withdraw, plan_withdrawals
+from recon.store.withdrawals import may_withdraw, plan_withdrawals
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,11 @@ def plan_changes(state: StoreState, night: Night, rows_expected: int = 0) -> tup
 
 def _diff_delivery(state: StoreState, delivery: Delivery, rows: FeedRows) -> VersionDiff:
     side, diffs = delivery.side, [VersionDiff(delivery.side)]
-    for identifier, (valid, rejected) in split_by_identifier(state.metadata, side, rows).items():
+    lines = split_by_identifier(state.metadata, side, rows)
+    if delivery.may_have_several_snapshots:
+        payments = [list_payments(part, state.schema.scope(side)) for parts in lines.values() for part in parts]
+        delivery = delivery.with_succession(state.schema, payments)
+    for identifier, (valid, rejected) in lines.items():
         if valid.height or rejected.height:
             diffs.append(diff_versions(state, delivery, identifier, valid, rejected))
     diff = merge_diffs(diffs)
@@ -95,7 +101,7 @@ def finish_delivery(
     """Add what follows from a whole delivery to the `diff` of its lines: withdrawals, and their rivals."""
     if may_withdraw(delivery):
         has = Contents.concat(contents)
-        diff = merge_diffs([diff, plan_withdrawals(state.after(diff.changes), delivery, has, diff.leaving, new_from)])
+        diff = merge_diffs([diff, plan_withdrawals(state.after(diff.changes), delivery, has, diff, new_from)])
     if delivery.database is not None:  # Its tie-out reads the rivals' lines again.
         return diff
     return merge_diffs([diff, reinstate_rivals(state.after(diff.changes), diff)])

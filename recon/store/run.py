@@ -22,6 +22,8 @@ from recon.store.run_log import RunLog
 from recon.store.tables import StoreTables
 from recon.store.watch import check_night
 
+_MAX_DOUBTS_NAMED = 3
+
 
 @dataclass(frozen=True)
 class PreparedRun:
@@ -90,6 +92,8 @@ class IncrementalRun(NightOptions):
         check_currencies_written([monitor.record, *done])
         monitor.check_controls(StoreTables(transaction.state).controls, StoreTables(transaction.before).controls)
         monitor.check_copies()
+        if doubts := transaction.staged.counts.doubts:
+            monitor.alert("doubt", " ".join(doubts[:_MAX_DOUBTS_NAMED]))
         for kind, message in check_night(transaction, self.settings, self.alerts, monitor.record, done):
             monitor.alert(kind, message)
         for message in describe_unknown_columns(transaction.before, transaction.state, self.settings):

@@ -1,8 +1,8 @@
 """The columns of a store's tables. A row in one of them is an **entry**.
 
-Each side has a table for each status, and two more. `unused` has the lines of a database that are no rows of the books,
-such as those that fail the filter, so that the store can account for every line. `past` has a copy of each entry that
-a commit has taken out of the books' tables, which is all that it takes to show the store as it was.
+Each side has a table for each status, and two more. `unused` has lines that are no rows of the books: those that fail
+the filter, and for a database all others too, so that the store can account for every line. `past` has a copy of each
+entry that a commit has taken out of the books' tables, which is all that it takes to show the store as it was.
 """
 
 import dataclasses
@@ -84,7 +84,8 @@ class StoreSchema:
             ended = {"replaced_in": pl.Int64(), WITHDRAWN: pl.String(), VOIDED_BY: _ORIGIN}
             own = {**match, "case_id": pl.Int64(), **REJECTION, **ended}
         elif table == "unused":
-            return {"row": pl.Int64(), "id": self.rows[side]["id"], **PROVENANCE, SINCE: pl.Int64()}
+            said = ("row", "id", "key", "amount", "date", *self.scope(side))
+            return {**{name: self.rows[side][name] for name in said}, **PROVENANCE, SINCE: pl.Int64()}
         elif table == "past":
             own = {name: dtype for status in CURRENT for name, dtype in self.columns(side, status).items()}
             own = {**own, PAST_STATUS: pl.String(), UNTIL: pl.Int64()}

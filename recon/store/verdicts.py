@@ -8,6 +8,7 @@ from polars import col
 
 from recon.schema import REJECTION, VALID
 from recon.store.delivery import Delivery
+from recon.store.filtered_lines import NOTED_ROW
 from recon.store.identity import is_filtered
 from recon.store.schema import DIGEST, NTH, SINCE, VERSION, VOIDED_BY, WITHDRAWN
 
@@ -23,6 +24,10 @@ is_same_file = col("recon_is_same_file")  # The file that last had a say on the 
 # Of the row as the store last knew it: its number, and whether it is in force, or was `missing` or `filtered`.
 known_row, known_state = col("recon_known_row"), col("recon_known_state")
 is_in_force = known_state.eq_missing("in force")
+is_overtaken = col("recon_is_overtaken")  # A later snapshot of the same delivery has replaced the line.
+# The line has another reference than its row, and a later day.
+may_be_reused = ((col("key") != col("recon_known_key")) & (col("date") > col("recon_known_date"))).fill_null(False)
+is_witness = col("row") < 0  # The line was not delivered. The store recalls it, since it bears on those that were.
 
 _is_old, _is_readable = col("recon_is_old"), col("reason").is_null()
 _version, _known_version = col(VERSION), col(f"recon_known_{VERSION}")
@@ -53,7 +58,7 @@ class Judge:
         | ------------ | ------------------------------------------------------ | ------------------------------- |
         | `void`       | Fails the filter, and has the last word on its row     | The row is withdrawn            |
         | `ignored`    | Fails the filter                                       | Nothing                         |
-        | `superseded` | Is the stored version, but out of date                 | Nothing                         |
+        | `superseded` | Is out of date, and stored or in a later snapshot too  | Nothing                         |
         | `outdated`   | Is another version, and out of date                    | It is kept in the history       |
         | `repeated`   | Is the stored version                                  | Nothing                         |
         | `twice`      | Is followed by an equal line in another file           | Nothing                         |
@@ -62,6 +67,9 @@ class Judge:
         | `conflict`   | Has a rival that is new too, or stored and in its file | It is rejected                  |
         | `arrived`    | Is the one new, readable version of its row            | It is a new row or a correction |
         """
+        succession = self.delivery.succession
+        overtaken = False if succession is None else succession.mark_overtaken(lines)
+        lines = lines.with_columns(recon_is_overtaken=overtaken)
         lines = self._compare(lines, known).with_columns(recon_is_reused=self._is_reused(lines))
         lines = self._find_voids(lines.with_columns(recon_is_old=self._is_out_of_date(lines)))
         is_candidate = ~_is_old & ~is_stored & ~is_filtered
@@ -69,10 +77,11 @@ class Judge:
         lines = lines.with_columns(recon_is_last=is_candidate & pl.struct(_is_old, *version_of).is_last_distinct())
         lines = lines.with_columns(recon_competes=col("recon_is_last") & _is_readable & ~col("recon_is_reused"))
         competes = col("recon_competes")
+        comes_later = pl.lit(False) if succession is None else is_overtaken & (~is_overtaken).any().over(*version_of)
         conditions = {
             "void": col("recon_is_void"),
             "ignored": is_filtered,
-            "superseded": _is_old & is_stored,
+            "superseded": _is_old & (is_stored | comes_later),
             "outdated": _is_old,
             "repeated": is_stored,
             "twice": ~col("recon_is_last"),
@@ -129,18 +138,25 @@ class Judge:
         )
 
     def _is_reused(self, lines: pl.DataFrame) -> pl.Expr:
-        """A database shows what each of its ids stands for now, so there any change is a correction."""
+        """Mark the lines that are another payment than the stored row of their id.
+
+        A file that numbers its rows afresh may well repeat a price. So the amount need not differ, if several of the
+        file's ids are known, and all of those have another reference and a later day. A database shows what each of its
+        ids stands for now, so there any change is a correction.
+        """
         if self.delivery.database is not None:
             return pl.lit(False)
-        return is_in_force & _is_readable & _is_other_payment(lines, lambda name: col(f"recon_known_{name}"))
+        is_known = is_in_force & _is_readable
+        is_numbered_afresh = ((may_be_reused | ~is_known).all() & (is_known.sum() > 1)).over("origin")
+        return is_known & (_is_other_payment(lines, lambda name: col(f"recon_known_{name}")) | is_numbered_afresh)
 
     def _is_out_of_date(self, lines: pl.DataFrame) -> pl.Expr:
         """A line is out of date if another in the delivery has a greater watermark. A database always shows the latest.
 
-        From files and frames, it also is if the store knows a greater watermark, or if it was replaced before and has
-        not really come back.
+        From files and frames, it also is if the store knows a greater watermark, if it was replaced before and has not
+        really come back, or if it is overtaken.
         """
-        versions = pl.when(~is_filtered).then(_version)
+        versions = pl.when(~is_filtered & ~is_overtaken).then(_version)
         is_behind = (_version < versions.max().over(self.same_row)).fill_null(False)
         if self.delivery.database is not None:
             return is_behind
@@ -148,14 +164,15 @@ class Judge:
         is_other_than_latest = _is_other_payment(lines, lambda name: col(name).max_by(by_age).over(self.same_row))
         is_behind_store = (_version < _known_version).fill_null(False) & ~col("recon_is_reused")
         is_old_version = was_replaced & ~is_stored & rejected_row.is_null()
-        return (is_behind & ~is_other_than_latest) | is_behind_store | (is_old_version & ~self._has_come_back)
+        is_behind = (is_behind & ~is_other_than_latest) | is_behind_store
+        return is_behind | (is_old_version & ~self._has_come_back) | is_overtaken
 
     @property
     def _has_come_back(self) -> pl.Expr:
         """Mark the lines of a replaced version that are not merely an old file or frame delivered again."""
         has_later_watermark = (_version > _known_version).fill_null(False)
         was_only_missing = known_state.eq_missing("missing") & (self._is_fresh | (not self.delivery.has_snapshots))
-        is_news = (is_same_file | self._is_fresh) & ~is_stored.any().over(self.same_row)
+        is_news = (is_same_file | self._is_fresh) & ~(is_stored & ~is_overtaken).any().over(self.same_row)
         return has_later_watermark | was_only_missing | is_news
 
     @property
@@ -172,21 +189,25 @@ class Judge:
         """Mark, for each row, the filtered line that has the last word on it, and mark the row's other lines as old.
 
         That line has the row's reference or amount, since filters also keep out other accounts' rows with the same ids.
-        It is fresh, or in the row's own file, or in one that comes later by name. And every line of the row
-        that passes the filter has an earlier watermark, or is in an earlier file.
+        It is fresh, or new in its file, or in the row's own file, or in one that comes later by name. And every line of
+        the row that passes the filter has an earlier watermark, or is in an earlier file.
         """
         if not lines.select(is_filtered.any()).item():
             return lines.with_columns(recon_is_void=False)
 
         def is_alike(name: str) -> pl.Expr:
-            delivered = col(name).filter(_is_readable).last().over(self.same_row)
-            return (col(name) == pl.when(is_in_force).then(f"recon_known_{name}").otherwise(delivered)).fill_null(False)
+            is_as_known = (col(name) == col(f"recon_known_{name}")) & (is_in_force | is_witness)
+            is_as_delivered = (col(name) == col(name).filter(_is_readable).last().over(self.same_row)) & ~is_in_force
+            return (is_as_known | is_as_delivered).fill_null(False)
 
         origin = col("origin").cast(pl.String)
         is_later_file = origin.is_not_null() & (origin > col("recon_known_origin").cast(pl.String)).fill_null(True)
-        is_news = self._is_fresh | is_same_file | is_later_file | ~is_in_force
+        files = self.delivery.inbox.with_news
+        edited = [it.label for it in files if it.before is not None and it.before.rows is not None]
+        is_new_in_file = origin.is_in(edited).fill_null(False) & col(NOTED_ROW).is_null()
+        is_news = self._is_fresh | is_new_in_file | is_same_file | is_later_file | ~is_in_force
         is_news = pl.when(_version != _known_version).then(_version > _known_version).otherwise(is_news)
-        counts = is_filtered
+        counts = is_filtered & ~is_overtaken
         if self.delivery.database is None:
             counts &= (is_alike("key") | is_alike("amount")) & is_news
         voids = lines.filter(counts).sort(VERSION, "row").unique(self.same_row, keep="last")

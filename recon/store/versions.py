@@ -2,17 +2,20 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import polars as pl
 from polars import col
 
+from recon.parallel import cached
 from recon.schema import DECIDED, FIXED_RULES, KEPT, STATUSES, UNDECIDED, VALID, Side
 from recon.store.changeset import Changeset, Counts, Entries, Receipt, refresh, split_by_status
 from recon.store.delivery import Delivery
+from recon.store.filtered_lines import FilteredLines
 from recon.store.identity import is_filtered, number_equal_lines, reject
 from recon.store.index import LookupKeys
+from recon.store.mending import find_mended
 from recon.store.schema import DIGEST, IDENTITY, NTH, VERSION, VOIDED_BY, WITHDRAWN
 from recon.store.state import StoreState
 from recon.store.verdicts import (
@@ -21,26 +24,21 @@ from recon.store.verdicts import (
     REUSED,
     Judge,
     is_in_force,
+    is_overtaken,
     is_same_file,
     is_stored,
+    is_witness,
     known_row,
+    may_be_reused,
     rejected_row,
     verdict,
     was_replaced,
 )
 
-# A person has put the entry where it is.
-
-
-def mark_decided(status: pl.Expr) -> pl.Expr:
-    """Mark the entries that are where they are because of a person's decision."""
-    return status.is_in(DECIDED) | col("rule").is_in(FIXED_RULES).fill_null(False)
-
-
-is_decided = mark_decided(col("status"))
+# The entry is where it is because of a person's decision.
+is_decided = col("status").is_in(DECIDED) | col("rule").is_in(FIXED_RULES).fill_null(False)
 
 _REFUSED = ("unreadable", "reused", "conflict")
-_is_witness = col("row") < 0
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ class VersionDiff:
         leaving: The entries of replaced versions and withdrawn rows, which are still in their tables.
         keys: Further keys to look at again, such as those of rejected rows that came or went.
         held: Stored rows that the lines stand for: the line's `origin` and `date`, and the `row`. `is_payment` is false
-            where that is a rejected row, and `is_unchanged` is true where the line is the stored version.
+            where that is a rejected or filtered line, and `is_unchanged` is true where the line is the stored version.
     """
 
     side: Side
@@ -74,35 +72,46 @@ def diff_versions(
     """Sort out some lines. They must include every line that the delivery has for their values of the `identifier`."""
     side, schema = delivery.side, state.schema
     ids = LookupKeys(pl.concat([valid[identifier], rejected[identifier]]))
-    known = state.find(side, STATUSES, ids)
+    known, filtered = state.find(side, STATUSES, ids), FilteredLines.find(state, delivery, ids)
     # Nearly always every id is new, which the index and the sorted hashes show without comparing a row.
-    doubtful_ids = pl.concat([known[identifier], rejected.filter(~is_filtered)[identifier], ids.find_repeated()])
+    doubtful = [known, rejected.filter(~is_filtered), filtered.with_watermarks]
+    if delivery.succession is not None:
+        doubtful += [it.filter(delivery.succession.mark_overtaken(it)) for it in (valid, rejected)]
+    doubtful_ids = pl.concat([*(it[identifier] for it in doubtful), ids.find_repeated()])
     is_doubtful = col(identifier).is_in(doubtful_ids.implode())
-    new, unrelated = (it.filter(~is_doubtful) if len(doubtful_ids) else it for it in (valid, rejected))
+    new, unused = (it.filter(~is_doubtful) if len(doubtful_ids) else it for it in (valid, rejected))
     content = [name for name in schema.content(side) if name in valid.columns]
     judge = Judge(delivery, identifier, schema.scope(side), content, state.metadata.late_columns(side))
 
-    diff = VersionDiff(side)
+    diff, voids = VersionDiff(side), valid["row"].clear()
     if len(doubtful_ids):
         lines = pl.concat([valid.filter(is_doubtful), rejected.filter(is_doubtful)], how="diagonal")
-        lines = pl.concat([_find_witnesses(delivery, known, lines), lines.sort("row")], how="diagonal")
-        lines = judge.judge(number_equal_lines(lines, identifier, judge.scope, content), known)
+        lines = judge.judge(_add_witnesses(judge, known, filtered, lines.sort("row")), known)
         if delivery.only_fills:
             return _refresh_repeated(judge, known.filter(col("status").is_in(VALID)), lines)
         diff = _Outcome(state, judge, known, lines).diff([*valid.columns, NTH])
-        is_unused = ~verdict.is_in([*_REFUSED, "repeated", "arrived"]) & ~_is_witness
-        unrelated = pl.concat([unrelated, lines.filter(is_unused).select(unrelated.columns)])
+        is_unused = ~verdict.is_in([*_REFUSED, "repeated", "arrived"]) & ~is_witness & ~is_overtaken
+        unused = pl.concat([unused, lines.filter(is_unused).select(*unused.columns, NTH)], how="diagonal")
+        voids = lines.filter(verdict == "void", is_in_force | known_row.is_null())["row"]
     if delivery.only_fills:
         return diff
 
-    changes = Changeset(received=[Receipt(side, new)], counts=_count(side, rows_new=new.height))
+    diffs = [
+        diff,
+        VersionDiff(side, Changeset(received=[Receipt(side, new)], counts=count_versions(side, rows_new=new.height))),
+    ]
     if delivery.database is not None:
         # Where the delivery covers stored entries, `withdrawals` removes the unused ones among them.
         earlier = [Entries(side, "unused", state.find(side, ["unused"], ids))] if delivery.covers is None else []
-        changes = changes.then(Changeset(added=[Entries(side, "unused", unrelated)], removed=earlier))
+        diffs.append(VersionDiff(side, Changeset(added=[Entries(side, "unused", unused)], removed=earlier)))
+    elif unused.height:
+        changes, held = filtered.note(unused.filter(is_filtered), voids, state.metadata.run)
+        diffs.append(VersionDiff(side, changes, held=held))
     if diff.new is not None and diff.new.height:
         new = pl.concat([new, diff.new], how="diagonal").sort("row")
-    return dataclasses.replace(diff, changes=diff.changes.then(changes), new=new)
+    if new.height and state.may_have(side, "rejected") and (mended := find_mended(state, side, new, known)).height:
+        diffs.append(clear_rejections(state, side, mended))
+    return dataclasses.replace(merge_diffs(diffs), new=new)
 
 
 def withdraw(state: StoreState, side: Side, entries: pl.DataFrame, why: str = "missing") -> VersionDiff:
@@ -111,7 +120,7 @@ def withdraw(state: StoreState, side: Side, entries: pl.DataFrame, why: str = "m
     changes = Changeset(
         added=[Entries(side, "replaced", history)],
         received=[Receipt(side, entries, -1)],
-        counts=_count(side, rows_withdrawn=entries.height),
+        counts=count_versions(side, rows_withdrawn=entries.height),
     )
     return VersionDiff(side, changes, leaving=entries)
 
@@ -161,8 +170,21 @@ class _Outcome:
         refreshed = _refresh_repeated(self.judge, unchanged, self.lines)
         diff = merge_diffs([arrivals, voids, copies, refreshed, self._take_refusals(), self._take_outdated()])
         counted = sum(count for (_, name), count in diff.changes.counts.versions.items() if name != "rows_withdrawn")
-        again = _count(self.side, rows_redelivered=self.lines.filter(~is_filtered, ~_is_witness).height - counted)
-        return dataclasses.replace(diff, changes=diff.changes.then(Changeset(counts=again)), held=self._find_held())
+        again = count_versions(
+            self.side, rows_redelivered=self.lines.filter(~is_filtered, ~is_witness).height - counted
+        )
+        counts = dataclasses.replace(again, doubts=tuple(self._doubt_corrections()))
+        return dataclasses.replace(diff, changes=diff.changes.then(Changeset(counts=counts)), held=self._find_held())
+
+    def _doubt_corrections(self) -> Iterator[str]:
+        """A line in another file than its row, with another reference and a later day, may be another payment."""
+        lines = self.lines.filter(verdict == "arrived", is_in_force, may_be_reused, ~is_same_file).drop_nulls("origin")
+        if lines.height and not self.judge.delivery.has_snapshots:
+            line = lines.row(0, named=True)
+            yield (
+                f"In {line['origin']}, the id {line['id']} has another reference and a later day than its stored row. "
+                "It is taken for a correction. If it is another payment, give it an id of its own in that file."
+            )
 
     def _take_arrivals(self, columns: Sequence[str]) -> VersionDiff:
         """A row keeps its number through corrections and withdrawals. Without ids, that number is its id too."""
@@ -185,22 +207,21 @@ class _Outcome:
             added=[Entries(side, "replaced", replaced.with_columns(replaced_in=run)), *split_by_status(side, reworded)],
             removed=split_by_status(side, staying),
             received=[Receipt(side, arrived), Receipt(side, replaced, -1)],
-            counts=_count(side, rows_new=new.height + returned.height, rows_corrected=corrected.height),
+            counts=count_versions(side, rows_new=new.height + returned.height, rows_corrected=corrected.height),
         )
         corrected, replaced = (it.join(staying, on="row", how="anti") for it in (corrected.select(columns), replaced))
         return VersionDiff(side, changes, new, corrected, returned, replaced)
 
     def _take_voids(self) -> VersionDiff:
         """A row that comes and is voided in one delivery is only noted, so that its old file cannot bring it back."""
-        same_row = self.judge.same_row
-        voids = self.lines.filter(verdict == "void").select(*same_row, VERSION, col("origin").alias(VOIDED_BY))
+        same_row, run = self.judge.same_row, self.state.metadata.run
+        voids = self.lines.filter(verdict == "void").select(*same_row, col("origin").alias(VOIDED_BY))
 
         def mark(rows: pl.DataFrame) -> pl.DataFrame:
-            return rows.drop(VERSION, VOIDED_BY, strict=False).join(voids, on=same_row, nulls_equal=True)
+            return rows.drop(VOIDED_BY, strict=False).join(voids, on=same_row, nulls_equal=True)
 
-        never_in_force = self.lines.filter(verdict == "outdated", known_row.is_null(), col("reason").is_null())
-        noted = mark(never_in_force.unique(same_row, keep="last")).with_columns(
-            pl.lit("filtered").alias(WITHDRAWN), run=self.state.metadata.run, replaced_in=self.state.metadata.run
+        noted = mark(self._voided_on_arrival).with_columns(
+            pl.lit("filtered").alias(WITHDRAWN), run=run, replaced_in=run
         )
         diff = withdraw(self.state, self.side, mark(self.stored), "filtered")
         return dataclasses.replace(
@@ -208,6 +229,14 @@ class _Outcome:
             changes=diff.changes.then(Changeset(added=[Entries(self.side, "replaced", noted)])),
             leaving=self.stored.join(voids, on=same_row, how="semi", nulls_equal=True),
         )
+
+    @cached
+    def _voided_on_arrival(self) -> pl.DataFrame:
+        """The latest version of each row that has never been in force, because its void has come with it or before."""
+        same_row = self.judge.same_row
+        unknown = self.lines.filter(verdict == "outdated", known_row.is_null(), col("reason").is_null())
+        voided = unknown.join(self.lines.filter(verdict == "void"), on=same_row, how="semi", nulls_equal=True)
+        return voided.sort(VERSION, "row").unique(same_row, keep="last")
 
     def _find_stale_copies(self, unchanged: pl.DataFrame) -> pl.DataFrame:
         """A row that stood twice and is corrected stands as often as its correction does."""
@@ -222,7 +251,7 @@ class _Outcome:
         refused = reject(reject(refused, verdict == "conflict", CONFLICT), verdict == "reused", REUSED)
         changes = Changeset(
             added=[Entries(self.side, "rejected", refused.with_columns(run=self.state.metadata.run))],
-            counts=_count(self.side, rows_rejected=refused.height),
+            counts=count_versions(self.side, rows_rejected=refused.height),
         )
         cleared = clear_rejections(self.state, self.side, self._find_cleared_rejections())
         return merge_diffs([cleared, VersionDiff(self.side, changes, keys=[refused["key"]])])
@@ -241,7 +270,7 @@ class _Outcome:
         in_their_file = lines.filter(verdict == "repeated").join(
             rejections, [*same_row, "origin"], "semi", nulls_equal=True
         )
-        news = pl.concat([lines.filter(is_news), in_their_file]).filter(~_is_witness)
+        news = pl.concat([lines.filter(is_news), in_their_file]).filter(~is_witness)
         cleared = rejections.filter(col("reason") != REUSED).join(news, on=same_row, how="semi", nulls_equal=True)
         accepted = lines.filter(verdict == "arrived").select(row=rejected_row)
         still_there = lines.filter(verdict.is_in(_REFUSED)).select(row=rejected_row)
@@ -254,12 +283,15 @@ class _Outcome:
         never_seen = self.lines.filter(verdict == "outdated", ~was_replaced, rejected_row.is_null(), ~is_voided)
         never_seen = never_seen.unique(list(dict.fromkeys([*self.judge.same_row, *self.judge.content])), keep="first")
         history = Entries(self.side, "replaced", never_seen.with_columns(run=run, replaced_in=run))
-        return VersionDiff(self.side, Changeset([history], counts=_count(self.side, rows_outdated=outdated.height)))
+        return VersionDiff(
+            self.side, Changeset([history], counts=count_versions(self.side, rows_outdated=outdated.height))
+        )
 
     def _find_held(self) -> pl.DataFrame:
         """A line that cannot be taken in still keeps its row from being missed, unless a database shows it."""
-        lines = self.lines.filter(~is_filtered)
-        taken_in = col("row").filter(verdict == "arrived").first().over(self.judge.same_row)
+        lines = self.lines.filter(~is_filtered, ~is_overtaken)
+        is_numbered = (verdict == "arrived") | col("row").is_in(self._voided_on_arrival["row"].implode())
+        taken_in = col("row").filter(is_numbered).first().over(self.judge.same_row)
         payments = lines.with_columns(row=pl.coalesce(known_row, taken_in))
         if self.judge.delivery.database is not None:
             payments = payments.filter(verdict.is_in(["repeated", "arrived"]))
@@ -274,15 +306,19 @@ class _Outcome:
         ).drop_nulls("row")
 
 
-def _find_witnesses(delivery: Delivery, known: pl.DataFrame, lines: pl.DataFrame) -> pl.DataFrame:
-    """Return, as lines with negative numbers, the stored rows that a tie-out has shown to be in the database still.
+def _add_witnesses(judge: Judge, known: pl.DataFrame, filtered: FilteredLines, lines: pl.DataFrame) -> pl.DataFrame:
+    """Number equal lines, and add the **witnesses**: lines that were not delivered, but have a say on those that were.
 
-    They were not read again, but a line that was must be judged beside them: it may be an older version, or a rival.
+    From a database, these are the stored rows that a tie-out has shown to be there still. A line that was read may be
+    an older version of one, or its rival. From files and frames, they are the voids that came before their rows.
     """
-    if delivery.covers is None:
-        return lines.clear()
-    proved = known.filter(col("status").is_in(VALID), col(DIGEST).is_not_null(), ~delivery.covers)
-    return proved.sort(NTH).select(lines.columns).with_columns(row=pl.int_range(-proved.height, 0, eager=True))
+    stored, covers = known.filter(col("status").is_in(VALID)), judge.delivery.covers
+    if covers is not None:
+        proved = stored.filter(col(DIGEST).is_not_null(), ~covers).sort(NTH).select(lines.columns)
+        lines = pl.concat([proved.with_columns(row=pl.int_range(-proved.height, 0)), lines])
+    lines = number_equal_lines(lines, judge.identifier, judge.scope, judge.content)
+    voids = filtered.recall(lines.filter(~is_filtered), stored)
+    return filtered.mark_noted(pl.concat([voids, lines], how="diagonal"))
 
 
 def _refresh_repeated(judge: Judge, stored: pl.DataFrame, lines: pl.DataFrame) -> VersionDiff:
@@ -306,5 +342,5 @@ def _refresh_repeated(judge: Judge, stored: pl.DataFrame, lines: pl.DataFrame) -
     return VersionDiff(side, changes.then(refresh(side, entries.filter(~is_shown), **values)), keys=[to_try["key"]])
 
 
-def _count(side: Side, **counts: int) -> Counts:
+def count_versions(side: Side, **counts: int) -> Counts:
     return Counts(Counter({(side, name): count for name, count in counts.items()}))

@@ -24,18 +24,21 @@ SEEDS = int(os.environ.get("RECON_SEEDS", len(RULES) + 1))
 
 
 class Side:
-    """A system of record, and the three kinds of file that it exports.
+    """A system of record, and the five kinds of file that it exports.
 
     | File         | Has                                                               |
     | ------------ | ----------------------------------------------------------------- |
     | `month.csv`  | Its rows so far, with corrections and voids, and now and then cut |
     | `last.csv`   | Its last three days' rows                                         |
+    | `newest.csv` | Its rows so far, the newest first, and now and then cut           |
     | `day-N.csv`  | One night's news: late rows, and corrections and voids of those   |
+    | `annul.csv`  | The voids that are in force for the rows of `first.csv`           |
     """
 
     def __init__(self, folder, rng, has_ids):
         self.folder, self.rng, self.has_ids, self.ids = folder, rng, has_ids, itertools.count(100)
         self.month, self.rolling, self.daily, self.shown = [], [], {}, []
+        self.newest, self.is_cut, self.first = [], False, []
         folder.mkdir()
 
     def make_row(self, number, kind):
@@ -78,8 +81,27 @@ class Side:
             news = [self.make_row(night - rng.randrange(6), 2), *(self.change(row) for row in again[1:]), *again[:1]]
             self.daily |= {row[0]: row for row in news}
             self.write(f"day-{night:02}.csv", news)
-        rows = [*cut, *self.rolling, *self.daily.values()]
+        rows = [*cut, *self.rolling, *self.daily.values(), *self.export_newest_first(night), *self.export_voids()]
         return pl.DataFrame([row for row in rows if row[-1] == "ok"], COLUMNS, orient="row").cast({"id": pl.String})
+
+    def export_newest_first(self, night):
+        """While it is cut, it cannot be told from a rolling export, and so the rows that it lacks stay."""
+        was_whole, self.is_cut = not self.is_cut, night > 1 and not self.is_cut and self.rng.random() < 0.4
+        if was_whole and not self.is_cut and night > 1 and self.rng.random() < 0.5:
+            self.newest.pop()  # A day with no new row, on which the oldest is deleted.
+        else:
+            self.newest[:0] = [self.make_row(night - back, 3) for back in range(1 if night else 8)]
+        self.write("newest.csv", self.newest[: self.rng.randrange(1, 5)] if self.is_cut else self.newest)
+        return self.newest
+
+    def export_voids(self):
+        if not self.first:
+            self.first = [(self.make_row(-5, 4)[0], f"R{n}", "2.4", day(-5), "a", "ok") for n in range(4)]
+            self.write("first.csv", self.first)
+            return self.first
+        voided = [self.first[0], *(row for row in self.first[1:] if self.rng.random() < 0.5)]
+        self.write("annul.csv", [(*row[:-1], "void") for row in voided])
+        return [row for row in self.first if row not in voided]
 
     def agree(self, rows):
         """Lines that share an id say the same."""

@@ -144,6 +144,19 @@ def test_an_unreadable_correction_leaves_the_good_version_in_place(store):
     assert night(store, 12, as_text("s1 A 10 0")).rejected_open == 0
 
 
+def test_a_mended_frame_clears_a_rejected_line_that_has_no_id(store):
+    rows = as_text("_ A 0 0", "_ B 0 0", "_ RENT 5 0").drop("id").with_columns(pl.col("date").cast(pl.String))
+    night(store, 10, rows.with_columns(date=pl.Series(["2026-03-01", "2026-03-01", "soon"])))
+    night(store, 31, as_text("_ A 10 0", "_ B 10 1", "_ RENT 5 31").drop("id"))
+    assert sorted(store.rejected.collect()["reference"]) == ["B", "RENT"]
+    assert night(store, 32, as_text("_ B 10 0", "_ RENT 5 0").drop("id")).rejected_open == 0
+
+
+def test_a_frame_that_gives_a_line_its_missing_id_clears_its_rejection(store):
+    night(store, 10, ledger("x A 10 0", "x B 1 0").with_columns(id=pl.Series([None, "s2"])))
+    assert night(store, 11, ["s1 A 10 0"]).rejected_open == 0
+
+
 def test_rows_without_an_id_are_rejected_once_each(store):
     rows = ledger("x A 10 0", "x A 10 0", "x B 1 0").with_columns(id=pl.Series([None, " ", "s3"]))
     assert counts(night(store, 10, rows), "rows_rejected", "rows_new") == (2, 1)

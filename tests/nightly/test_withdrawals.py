@@ -59,6 +59,9 @@ def test_a_payment_that_a_re_export_drops_frees_its_partner_and_stays_in_the_his
         pytest.param(["a0 b1 c2", "b1 c2"], "b c", id="the oldest row dropped"),
         pytest.param(["a0 b1 c2 d2", "b1 c2 e3"], "b c e", id="the oldest and another dropped"),
         pytest.param(["a0 b0", "a0 c0"], "a c", id="a row replaced on the same day"),
+        pytest.param(["c2 b1 a0", "d3 c2", "d3 c2 b1 a0", "d3 c2 b1"], "b c d", id="a newest-first file that was cut"),
+        pytest.param(["d3 c2 b1 a0", "e4 d3", "e4 d3 c2 a0"], "a c d e", id="and had dropped a row behind the cut"),
+        pytest.param(["a0 b1 c4 d9", "b1 d9 e10"], "a b d e", id="a thin window moves on and drops a row"),
         pytest.param(["a0 b1", "", "a0"], "a", id="an export that broke off after its header"),
     ],
 )
