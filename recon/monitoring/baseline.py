@@ -29,6 +29,7 @@ _MONEY_KNOWN_FROM_RUNS = 30  # Runs that opened any money in the currency.
 _MATERIAL_PAYMENTS = 30
 _MATERIAL_SHARE_OF_RUN = Decimal("0.02")
 _SMALL_CENTS = 1_000_000
+_MAX_SMALL_SHARE_OF_RUN = Decimal("0.5")  # However small the books are, more than this of a run's money is not small.
 
 MoneyLine = Mapping[str, Any]  # One currency of a record's `new_money`.
 
@@ -95,12 +96,17 @@ class Baseline:
         busyness = Decimal(self._measure_busyness(record))
         usual = {currency: _find_usual_limit(its, busyness) for currency, its in lines.items()}
         has_breaks = any(line["opened"] for its in lines.values() for line in its)
+        matched_cents = sum(line["matched"] * _count_cents(it) for it, its in lines.items() for line in its)
+        busy_runs = sum(any(line["rows_matched"] for line in run.new_money or ()) for run in runs)
+        small_cents = Decimal(_SMALL_CENTS if has_breaks else 0)
+        if busy_runs:
+            small_cents = min(small_cents, _MAX_SMALL_SHARE_OF_RUN * matched_cents / busy_runs)
         thresholds = {}
         for currency in (line["currency"] for line in record.new_money or () if line["opened"]):
             thresholds[currency] = usual.get(currency, Decimal(0))
             if sum(bool(line["opened"]) for line in lines[currency]) < _MONEY_KNOWN_FROM_RUNS:
                 elsewhere = [limit * _count_cents(it) for it, limit in usual.items() if it != currency]
-                small = max([Decimal(_SMALL_CENTS if has_breaks else 0), *elsewhere]) / _count_cents(currency)
+                small = max([small_cents, *elsewhere]) / _count_cents(currency)
                 thresholds[currency] = max(thresholds[currency], _find_material_amount(lines[currency], small))
         return thresholds
 

@@ -37,6 +37,14 @@ def test_each_lost_payout_alerts_though_another_currency_has_larger_figures(stor
     assert "JPY" not in found[9]["money"]
 
 
+def test_a_small_shops_lost_payout_alerts_though_it_has_had_a_break(store):
+    found = []
+    for number in range(8):
+        payout, fee = [f"p{number} P{number} 900 {number}"], [f"f F -12 {number}"] * (number == 2)
+        found.append(list(alerts_of(night(store, number + 1, payout, payout * (number < 7) + fee, rules=AT_ONCE))))
+    assert found == [[]] * 7 + [["money"]]
+
+
 def test_new_money_is_what_cases_have_gained(store):
     def opened(*night_and_lines):
         return sum(line["opened"] for line in night(store, *night_and_lines, alerts=Alerts()).new_money)
