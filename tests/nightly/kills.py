@@ -10,6 +10,8 @@ import shutil
 import signal
 import sqlite3
 import sys
+import tempfile
+import threading
 from pathlib import Path
 
 import polars  # noqa: F401  (Loaded once for all the children.)
@@ -17,6 +19,8 @@ import pyarrow  # noqa: F401
 
 from recon.cli import main
 
+MAX_RUN_S = 300  # Each run has its own limit, since a busy machine may take any time over all of them.
+NEEDS_ATTENTION = 3  # As an exit code. The run is done all the same.
 WRITES = (
     *("ALTER TABLE segments", "PRAGMA user_version =", "INSERT INTO past_facts VALUES ('facts'", "DELETE FROM facts"),
     *("REPLACE INTO delivered", "INSERT INTO commits", "REPLACE INTO runs", "DELETE FROM runs"),
@@ -24,12 +28,13 @@ WRITES = (
 
 
 def run_until(step, arguments):
-    passed = set()
+    passed, lock = set(), threading.Lock()
 
     def pass_step(name):
-        passed.add(name)
-        if len(passed) > step:
-            os.kill(os.getpid(), signal.SIGKILL)
+        with lock:
+            passed.add(name)
+            if len(passed) > step:
+                os.kill(os.getpid(), signal.SIGKILL)
 
     def before(function):
         # Syncing one more file of the same kind is no new step.
@@ -51,7 +56,7 @@ def run_until(step, arguments):
         return db
 
     os.fsync, os.rename, os.unlink, sqlite3.connect = before(os.fsync), before(os.rename), before(os.unlink), connect
-    main(arguments)
+    return main(arguments)
 
 
 if __name__ == "__main__":
@@ -59,8 +64,11 @@ if __name__ == "__main__":
     for step in itertools.count():
         copy = shutil.copytree(folder, copies / str(step))
         if not (child := os.fork()):
+            signal.alarm(MAX_RUN_S)
             os.chdir(copy)
-            run_until(step, sys.argv[3:] or ["run", "job.toml", "--as-of", "2026-04-01"])
-            os._exit(0)
+            # In a shared folder, clearing away what other processes have left would count as steps, and shift the rest.
+            tempfile.tempdir = tempfile.mkdtemp(dir=copies.parent)
+            code = run_until(step, sys.argv[3:] or ["run", "job.toml", "--as-of", "2026-04-01"])
+            os._exit(0 if code == NEEDS_ATTENTION else code)
         if (code := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) != -signal.SIGKILL:
             sys.exit(code)

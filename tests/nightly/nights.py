@@ -43,5 +43,5 @@ def export(path, *lines, **columns):
 def kill_at_each_step(folder, copies, *arguments):
     """Return copies of a job's folder, in each of which `recon` was killed one step later than in the one before."""
     command = [sys.executable, "-m", "tests.nightly.kills", folder, copies, *arguments]
-    subprocess.run(command, cwd=ROOT, check=True, timeout=600, stdout=subprocess.DEVNULL)
-    return sorted(copies.iterdir())
+    subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
+    return sorted(copies.iterdir(), key=lambda copy: int(copy.name))
