@@ -118,7 +118,9 @@ def _build_job(options: argparse.Namespace) -> Job:
     with _treat_errors_as_usage(options.parser):
         source = Feed(options.source, **read_feed_options(options, "source"))
         target = Feed(options.target, **read_feed_options(options, "target"))
-        return Job(source, target, Settings.from_options(**select_given(options, _SETTINGS_FLAGS)), Output(options.out))
+        return Job(
+            source, target, Settings.from_options(**select_given(options, _SETTINGS_FLAGS)), output=Output(options.out)
+        )
 
 
 def _override_job(job: Job | FlowJob, options: argparse.Namespace) -> Job | FlowJob:

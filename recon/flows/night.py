@@ -4,8 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
-from datetime import date
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +13,6 @@ import polars as pl
 from recon.connectors.postgres import Postgres
 from recon.display import escape_controls
 from recon.errors import ReconError
-from recon.execution.budget import Resources
 from recon.execution.execute import open_reader
 from recon.feeds.feed import OMITTED, Feed
 from recon.flows.fetching import SharedFetcher
@@ -25,10 +23,9 @@ from recon.flows.record import FlowRecord
 from recon.flows.route import Route
 from recon.flows.sharing import MiddleFeed
 from recon.flows.tables import FlowTables
-from recon.monitoring.alerts import Alerts, write_metrics
+from recon.monitoring.alerts import write_metrics
 from recon.monitoring.monitor import RunMonitor
 from recon.monitoring.record import RunRecord
-from recon.options import check_keys
 from recon.paths import is_location
 from recon.schema import SIDES, Side
 from recon.scratch import ScratchFolder
@@ -40,6 +37,7 @@ from recon.store.joint import commit_together
 from recon.store.preview import Preview, preview_run
 from recon.store.run import IncrementalRun, PreparedRun
 from recon.store.run_log import RunLog
+from recon.store.run_options import RunOptions
 from recon.store.state import StoreState
 
 ROUTE_FILE = "flow.json"  # In the folder of the stores.
@@ -111,23 +109,15 @@ class _LegRun(IncrementalRun):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FlowNight:
-    """The options of one run. `FlowStore.add` describes them."""
+class FlowNight(RunOptions):
+    """The flow of one run, with its options."""
 
     flow: Flow
-    watermarks: Mapping[str, str] = field(default_factory=dict)  # By feed.
-    as_of: date | str | None = None
-    alerts: Alerts = field(default_factory=Alerts)
-    resources: Resources = field(default_factory=Resources)
-    feed_changed: bool = False
-    rematch: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.flow, Flow):
             raise ReconError(f"flow must be a recon.Flow, not a {type(self.flow).__name__}.")
-        if not isinstance(self.alerts, Alerts):
-            raise ReconError(f"alerts must be a recon.Alerts, not a {type(self.alerts).__name__}.")
-        check_keys(self.watermarks, self.flow.route.feeds, "watermark")
+        self.check(self.flow.route.feeds)
 
     @contextmanager
     def prepare(self, home: Path, name: str) -> Iterator[PreparedFlow]:
@@ -177,7 +167,7 @@ class FlowNight:
             pair = [sides[place][1], sides[place + 1][0]]
             if pair[0].data is not None and not self._has_ids(home, place, pair):
                 pair = add_line_key(pair, [before.settings, after.settings])
-            watermark = self.watermarks.get(before.feed_name("target"))
+            watermark = self.find_watermark(before.feed_name("target"))
             middle = MiddleFeed(before, pair[0], after, pair[1], self.resources, scratch, watermark)
             middles[place]["target"] = middles[place + 1]["source"] = middle
             fetchers[place]["target"] = fetchers[place + 1]["source"] = SharedFetcher(middle, connections)
@@ -190,17 +180,14 @@ class FlowNight:
                 is_first=leg is flow.legs[0],
                 feeds=[None if feed.data is None else feed for feed in feeds],
                 settings=leg.settings,
-                watermarks={
-                    it: self.watermarks[name] for it in SIDES if (name := leg.feed_name(it)) in self.watermarks
-                },
-                as_of=as_of,
-                alerts=dataclasses.replace(self.alerts, prometheus=None),  # The flow writes one file for all.
-                resources=self.resources,
-                feed_changed=self.feed_changed,
-                rematch=self.rematch,
                 may_start_empty=True,  # The first orders come before the first payout.
                 share=partial(_share, shared),
                 fetchers=fetching,
+                **self.to_keywords(
+                    as_of=as_of,
+                    watermark={side: self.find_watermark(leg.feed_name(side)) for side in SIDES},
+                    alerts=dataclasses.replace(self.alerts, prometheus=None),  # The flow writes one file for all.
+                ),
             )
             for leg, feeds, shared, fetching in zip(flow.legs, sides, middles, fetchers, strict=True)
         }

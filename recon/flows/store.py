@@ -109,7 +109,7 @@ class FlowStore:
             raise ReconError("This is the store as it once was, which can only be read. Use recon.FlowStore(path).")
         night = FlowNight(
             flow=flow,
-            watermarks=dict.fromkeys(flow.feeds, watermark) if isinstance(watermark, str) else watermark or {},
+            watermark=watermark,
             as_of=as_of,
             alerts=alerts or Alerts(),
             resources=Resources(memory_limit=memory_limit, temp_dir=temp_dir),

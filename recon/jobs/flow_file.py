@@ -32,7 +32,7 @@ def build_flow_job(table: dict[str, Any], home: Path, name: str) -> FlowJob:
         [_build_leg(shared | leg, f"[[legs]] number {number}", home) for number, leg in enumerate(legs, 1)],
     )
     watermarks = {feed: options["watermark"] for feed, options in feeds.items() if "watermark" in options}
-    return FlowJob(flow, watermarks=watermarks, name=name, **build_run_options(table, home, {}))
+    return FlowJob(flow, name=name, **build_run_options(table, home, watermarks))
 
 
 def _build_leg(table: dict[str, Any], where: str, home: Path) -> FlowLeg:

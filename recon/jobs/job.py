@@ -6,36 +6,40 @@ from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import date
-from functools import partial
 from pathlib import Path
 from typing import Any
 
+from recon.engine.settings import Settings
 from recon.errors import ReconError
 from recon.execution.execute import Plan, execute
 from recon.feeds.feed import Feed
 from recon.flows.store import FlowStore
+from recon.jobs.base_job import BaseJob
 from recon.jobs.flow_file import build_flow_job, has_legs
 from recon.jobs.flow_job import FlowJob
-from recon.jobs.job_file import JobOptions, build_job_options, is_job_file, locate_results, read_alerts, read_job_file
+from recon.jobs.job_file import build_job_options, is_job_file, locate_results, read_alerts, read_job_file
 from recon.jobs.steps import check_not_delivered, record_diagnosis, record_one_off
 from recon.monitoring.fingerprint import fingerprint
 from recon.monitoring.monitor import RunMonitor
 from recon.monitoring.record import RunRecord
 from recon.reports.report import write_report
 from recon.results.tables import Tables
-from recon.scratch import remove_abandoned
-from recon.stages import timed_stage
 from recon.store.catalogue import Catalogue
 from recon.store.export import list_exports, list_match_parts
 from recon.store.preview import Preview, preview_run
 from recon.store.run import IncrementalRun
 from recon.store.run_log import RunLog
+from recon.store.run_options import RunOptions
 from recon.store.store import Store
 
 
 @dataclass(frozen=True)
-class Job(JobOptions):
+class Job(BaseJob):
     """Two feeds, how they are matched and where the results go. A job that has a `state` is incremental."""
+
+    source: Feed
+    target: Feed
+    settings: Settings
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Job | FlowJob":
@@ -50,9 +54,7 @@ class Job(JobOptions):
 
     @property
     def store(self) -> Store:
-        if self.state is None:
-            raise ReconError("This job has no [state], so it keeps no store.")
-        return Store(self.state.path)
+        return Store(self._require_state().path)
 
     def run(
         self,
@@ -73,11 +75,9 @@ class Job(JobOptions):
             rematch: Put all of the store's automatic matches through the job's rules again.
         """
         feeds = self._replace_data(source, target)
-        if self.state is None:
-            if as_of is not None or feed_changed or rematch:
-                raise ReconError("as_of, feed_changed and rematch concern a store, and this job has no [state].")
+        if self._is_one_off(as_of, feed_changed, rematch):
             return self._run_once(feeds)
-        return self._run_on_store(self._describe_run(feeds, as_of, feed_changed, rematch), feeds)
+        return self._run_on_store(feeds, self._choose_options(as_of, feed_changed, rematch))
 
     def plan(
         self,
@@ -89,72 +89,49 @@ class Job(JobOptions):
         rematch: bool = False,
     ) -> Preview:
         """Return what `run` would do to the job's store with the same arguments. Nothing is written or sent."""
-        home = self.store.path
-        return preview_run(self._describe_run(self._replace_data(source, target), as_of, feed_changed, rematch), home)
+        options = self._choose_options(as_of, feed_changed, rematch)
+        return preview_run(self._describe_run(self._replace_data(source, target), options), self.store.path)
 
     def _replace_data(self, source: object, target: object) -> list[Feed]:
         given = ((self.source, source), (self.target, target))
         return [feed if data is None else dataclasses.replace(feed, data=data) for feed, data in given]
 
-    def _describe_run(
-        self, feeds: Sequence[Feed], as_of: date | str | None, feed_changed: bool, rematch: bool
-    ) -> IncrementalRun:
-        assert self.state is not None
-        return IncrementalRun(
-            feeds=feeds,
-            settings=self.settings,
-            watermarks=self.state.watermarks,
-            as_of=as_of,
-            alerts=self.alerts,
-            resources=self.resources,
-            feed_changed=feed_changed,
-            rematch=rematch,
-        )
+    def _describe_run(self, feeds: Sequence[Feed], options: RunOptions) -> IncrementalRun:
+        return IncrementalRun(feeds=feeds, settings=self.settings, **options.to_keywords())
 
     def _run_once(self, feeds: Sequence[Feed]) -> RunRecord:
-        sink, database = self.output.sink, self.output.database
-        if sink is None and database is None:
-            raise ReconError("A job needs a path or a uri in [output], or a path in [state].")
-        record = RunRecord(fingerprint=fingerprint(feeds, self.settings))
-        monitor = RunMonitor(self.alerts, record, None, self.name)
-        with monitor.watch():
-            monitor.start()
-            remove_abandoned(self.resources.temp_dir)
+        sink = self.output.sink
+        with self._watch_one_off(RunRecord(fingerprint=fingerprint(feeds, self.settings))) as monitor:
             plan = Plan.from_feeds(feeds[0], feeds[1], self.settings, self.resources.temp_dir)
             with sink.open(plan.files) if sink else nullcontext(lambda tables: None) as write:
                 tables = execute(plan, self.resources)
                 write(tables)
                 record_one_off(monitor, feeds, tables)
-                if database is not None:  # If this fails, the folder keeps its earlier tables too.
-                    database.write(list_exports(tables))
+                self._export(lambda: list_exports(tables))  # If this fails, the folder keeps its earlier tables too.
             self._review(monitor, tables)
-        return record
+        return monitor.record
 
-    def _run_on_store(self, run: IncrementalRun, feeds: Sequence[Feed]) -> RunRecord:
+    def _run_on_store(self, feeds: Sequence[Feed], options: RunOptions) -> RunRecord:
         if FlowStore.is_at(self.store.path):
             raise ReconError(f"{self.store.path} is the store of a job with legs. Point [state] at a new folder.")
         sink = self.output.sink
-        with run.prepare(self.store.path, self.name) as prepared:
+        with self._describe_run(feeds, options).prepare(self.store.path, self.name) as prepared:
             check_not_delivered([*(sink.files.values() if sink else ()), *self.output.reports], feeds)
             if sink is not None:
                 sink.check_place(prepared.inputs)
             prepared.commit()
-            tables, database = prepared.tables, self.output.database
+            tables, monitor = prepared.tables, prepared.monitor
             if sink is not None:
-                prepared.monitor.attempt_output(lambda: sink.update(tables, list_match_parts(tables)))
-            if database is not None:
-                prepared.monitor.attempt_output(lambda: database.write(list_exports(tables)))
-            self._review(prepared.monitor, prepared.tables)
-        return prepared.monitor.record
+                monitor.attempt_output(lambda: sink.update(tables, list_match_parts(tables)))
+            monitor.attempt_output(lambda: self._export(lambda: list_exports(tables)))
+            self._review(monitor, tables)
+            monitor.finish()
+            monitor.save()
+        return monitor.record
 
     def _review(self, monitor: RunMonitor, tables: Tables) -> None:
-        """Diagnose and report on a run whose results are safe. Nothing here can fail it."""
         findings = record_diagnosis(monitor, tables)
-        for path in self.output.reports:
-            with timed_stage("report"):
-                monitor.attempt("report", partial(write_report, tables, path, findings))
-        monitor.finish()
-        monitor.save()
+        self._write_reports(monitor, lambda path: write_report(tables, path, findings))
 
 
 def load_to_run(path: str | os.PathLike[str]) -> Job | FlowJob:

@@ -26,7 +26,7 @@ from recon.reports.report import check_report_path
 from recon.results.parquet import DEFAULT_COMPRESSION, Compression
 from recon.results.postgres_sink import PostgresSink
 from recon.results.sinks import ParquetSink
-from recon.schema import SIDES, Side
+from recon.schema import SIDES
 
 # These keys stand at the top level of a job file, and `recon run` has a flag for each.
 SETTINGS_KEYS = ("by", "compare", "scale", "interning")
@@ -88,25 +88,11 @@ class State:
 
     Args:
         path: The store's folder, on a local disk.
-        watermarks: For each side, the column that orders the versions of a row.
+        watermarks: For each side or feed, the column that orders the versions of a row.
     """
 
     path: str
-    watermarks: Mapping[Side, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class JobOptions:
-    """All that a job file says."""
-
-    source: Feed
-    target: Feed
-    settings: Settings
-    output: Output = field(default_factory=Output)
-    resources: Resources = field(default_factory=Resources)
-    state: State | None = None
-    alerts: Alerts = field(default_factory=Alerts)
-    name: str = "recon"  # In alerts and metrics.
+    watermarks: Mapping[str, str] = field(default_factory=dict)
 
 
 J = TypeVar("J")
@@ -160,20 +146,20 @@ def _open_file(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def build_job_options(table: dict[str, Any], home: Path) -> dict[str, Any]:
-    """Return the fields of `JobOptions`, but for the name."""
+    """Return the fields of a `Job`, but for the name."""
     check_keys(table, (*SIDES, "rules", *SETTINGS_KEYS, *RUN_KEYS), "the top level")
     for side in SIDES:
         if not isinstance(table.get(side), dict | list):
             raise ReconError(f"the table [{side}] is missing.")
     feeds: dict[str, Feed] = {side: build_side(table[side], side, home) for side in SIDES}
-    watermarks = {side: table[side]["watermark"] for side in SIDES if "watermark" in table[side]}
+    watermarks: dict[str, str] = {side: table[side]["watermark"] for side in SIDES if "watermark" in table[side]}
     options = build_run_options(table, home, watermarks)
     rules = build_rules(table.get("rules"), home)
     settings = Settings.from_options(rules, **{key: table[key] for key in SETTINGS_KEYS if key in table})
     return {**feeds, "settings": settings, **options}
 
 
-def build_run_options(table: dict[str, Any], home: Path, watermarks: Mapping[Side, str]) -> dict[str, Any]:
+def build_run_options(table: dict[str, Any], home: Path, watermarks: Mapping[str, str]) -> dict[str, Any]:
     """Return a job's `output`, `resources`, `state` and `alerts`."""
     if "temp_dir" in table:
         table["temp_dir"] = _locate(table["temp_dir"], home)

@@ -13,7 +13,6 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from datetime import date
 
 import polars as pl
 from polars import col
@@ -21,12 +20,11 @@ from polars import col
 from recon.connectors.base import Size
 from recon.engine.settings import Settings
 from recon.errors import ReconError
-from recon.execution.budget import Budget, Resources, peak_bytes
+from recon.execution.budget import Budget, peak_bytes
 from recon.execution.sizing import choose_strategy
 from recon.feeds.feed import Feed
 from recon.feeds.reader import FeedRows
 from recon.monitoring.record import RunRecord
-from recon.options import check_keys
 from recon.parallel import parallel_map
 from recon.results.config import FeedConfig
 from recon.schema import SIDES, Side
@@ -45,6 +43,7 @@ from recon.store.delivery import Delivery, DeliveryFinder
 from recon.store.fetcher import Fetcher
 from recon.store.plan import Night, note_rules, plan_changes
 from recon.store.rematch import rematch
+from recon.store.run_options import RunOptions
 
 MAX_LINES_LISTED = 20
 _VERSION_COUNTS = ("rows_new", "rows_corrected", "rows_redelivered", "rows_outdated", "rows_rejected", "rows_withdrawn")
@@ -52,26 +51,17 @@ _REMATCHED_ROW_BYTES = 500  # A stored row is wider than a delivered one, and is
 
 
 @dataclass(frozen=True, kw_only=True)
-class NightOptions:
-    """The feeds and options of one run. `Store.add` describes them."""
+class NightOptions(RunOptions):
+    """The two sides of one run, with its options."""
 
     feeds: Sequence[Feed | None]  # The source's, then the target's.
     settings: Settings
-    watermarks: Mapping[Side, str] = field(default_factory=dict)
-    as_of: date | str | None = None
-    resources: Resources = field(default_factory=Resources)
-    feed_changed: bool = False
-    rematch: bool = False
     may_start_empty: bool = False  # A first run need not have anything to read.
     share: Callable[[Delivery], Delivery] = lambda delivery: delivery  # Lets two stores read one delivery once.
     fetchers: Mapping[Side, Fetcher] = field(default_factory=dict)  # Lets them fetch it once, too.
 
     def __post_init__(self) -> None:
-        if not isinstance(self.watermarks, Mapping) or not all(
-            isinstance(it, str | None) for it in self.watermarks.values()
-        ):
-            raise ReconError("watermark must be the name of a column, or a dict of those by side.")
-        check_keys({str(side): name for side, name in self.watermarks.items()}, SIDES, "watermark")
+        self.check(SIDES)
 
 
 def stage_night(transaction: Transaction, options: NightOptions, record: RunRecord) -> list[str]:
@@ -114,7 +104,7 @@ class _Stager:
         record.as_of_given = as_of
 
         def find(side: Side, feed: Feed | None) -> tuple[Delivery, Delivery]:
-            watermark, fill = options.watermarks.get(side), Delivery(side, only_fills=True)
+            watermark, fill = options.find_watermark(side), Delivery(side, only_fills=True)
             if has_new_columns(state, options.settings, side, feed):
                 fill = finder.find_fills(side, feed, watermark)
             return options.share(dataclasses.replace(finder.find(side, feed, watermark), is_late=as_of < day)), fill

@@ -2,22 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
-from recon.errors import ReconError
-from recon.monitoring.alerts import Alerts
 from recon.monitoring.fingerprint import fingerprint
 from recon.monitoring.monitor import RunMonitor
 from recon.monitoring.record import RunRecord
 from recon.schema import SIDES
 from recon.stages import timed_stage
 from recon.store.catalogue import Catalogue
+from recon.store.closed_changes import describe_changes_to_closed
 from recon.store.commit import Transaction, open_transaction
 from recon.store.compatibility import check_currencies_written, check_debits, describe_unknown_columns
 from recon.store.days import parse_day
 from recon.store.night import NightOptions, stage_night
-from recon.store.periods import describe_changes_to_closed
 from recon.store.run_log import RunLog
 from recon.store.tables import StoreTables
 from recon.store.watch import check_night
@@ -48,12 +46,7 @@ class PreparedRun:
 
 @dataclass(frozen=True, kw_only=True)
 class IncrementalRun(NightOptions):
-    alerts: Alerts = field(default_factory=Alerts)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not isinstance(self.alerts, Alerts):
-            raise ReconError(f"alerts must be a recon.Alerts, not a {type(self.alerts).__name__}.")
+    """A night, watched and recorded."""
 
     def begin_record(self) -> RunRecord:
         return RunRecord(as_of=parse_day(self.as_of), fingerprint=fingerprint(self.feeds, self.settings))

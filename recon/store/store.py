@@ -19,7 +19,7 @@ from recon.monitoring.record import RunRecord
 from recon.paths import to_path
 from recon.references import normalize_references
 from recon.results.periods import ClosedPeriod
-from recon.schema import SIDES, Side, TableName
+from recon.schema import Side, TableName
 from recon.store.backup import back_up
 from recon.store.catalogue import CATALOGUE, Catalogue
 from recon.store.changes import scan_changes
@@ -30,12 +30,13 @@ from recon.store.decision_files import parse_decisions, read_decision_file
 from recon.store.decisions import Decision, DecisionList
 from recon.store.looks import Looks
 from recon.store.past import PastState, find_commit, load_past
-from recon.store.periods import Signature, check_matches_stand, find_edited_inputs, plan_close, plan_reopening
+from recon.store.periods import Signature, check_matches_stand, plan_close, plan_reopening
 from recon.store.run import IncrementalRun
 from recon.store.run_log import RunLog
 from recon.store.state import StoreState
 from recon.store.tables import StoreTables, read_decisions
 from recon.store.verify import find_faults
+from recon.store.verify_periods import find_edited_inputs
 
 Ids = str | int | Sequence[str | int]
 
@@ -200,7 +201,7 @@ class Store:
         run = IncrementalRun(
             feeds=[None if side is None else as_feed(side) for side in (source, target)],
             settings=Settings.from_options(rules, by, scale, compare=compare),
-            watermarks=dict.fromkeys(SIDES, watermark) if isinstance(watermark, str) else watermark or {},
+            watermark=watermark,
             as_of=as_of,
             alerts=alerts or Alerts(),
             resources=Resources(memory_limit=memory_limit, temp_dir=temp_dir),
