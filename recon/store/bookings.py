@@ -42,7 +42,10 @@ def plan_bookings(before: StoreState, state: StoreState, settings: Settings) -> 
     candidates = _find_candidates(state, settings)
     if candidates.is_empty():
         return None
-    names = _name_candidates(candidates)
+    booked = _find_former_bookings(before, candidates)
+    # One that was known by its day is still that booking when its day is corrected.
+    redated = candidates.drop("date").join(booked.select("row", "date"), on="row").select(candidates.columns)
+    names = _name_candidates(pl.concat([candidates, redated])).unique()
     groups = _find_groups(state, candidates, names)
     if not any(rows.height for rows in groups.values()):
         return None
@@ -56,7 +59,7 @@ def plan_bookings(before: StoreState, state: StoreState, settings: Settings) -> 
         return rows | {"source": pl.concat([rows["source"], source], how="diagonal").sort("row")}
 
     posted = bookings.select(*state.schema.blank_rows("source").columns, _NUMBER)
-    changes = _make_matches(state, add_to_rows(posted.join(_find_former_ids(before, state, posted), "row", "left")))
+    changes = _make_matches(state, add_to_rows(posted.join(_find_free_ids(state, booked), "row", "left")))
     request, undone = RematchRequest(leaving=add_to_rows(bookings)), bookings.filter(status="matched")["match_id"]
     if undone.is_empty():  # No row has lost a partner, so the rules have nothing new to try.
         settings = Settings([], state.schema.by, state.schema.scale)
@@ -162,10 +165,18 @@ def _pair(state: StoreState, groups: BySide, candidates: pl.DataFrame) -> pl.Dat
     return pairs.filter(pl.len().over(_NUMBER) == col("recon_currencies")).select("row", _NUMBER)
 
 
-def _find_former_ids(before: StoreState, state: StoreState, bookings: pl.DataFrame) -> pl.DataFrame:
-    """Return the `row` and the `match_id` of those bookings that were bookings before the run, if that id is free."""
-    legs = before.find("source", ["matched"], LookupKeys(bookings["id"])).filter(rule=BOOKED)
-    former = legs.select("row", "match_id").sort("row").unique("match_id", keep="first")
+def _find_former_bookings(before: StoreState, candidates: pl.DataFrame) -> pl.DataFrame:
+    """Return the `row`, `date` and `match_id` that candidates had in a booking's match, before the run changed them."""
+    old = candidates.filter(col("row") < before.metadata.next_row["source"])
+    if old.height and BOOKED not in before.totals.combine(before.schema).rows_by_rule():
+        old = old.clear()
+    legs = before.find("source", ["matched"], LookupKeys(old["id"])).filter(rule=BOOKED)
+    return legs.join(old, on="row", how="semi").select("row", "date", "match_id")
+
+
+def _find_free_ids(state: StoreState, booked: pl.DataFrame) -> pl.DataFrame:
+    """Return the `row` and the former `match_id` of those bookings whose match no longer exists."""
+    former = booked.select("row", "match_id").sort("row").unique("match_id", keep="first")
     for side in SIDES:
         former = former.join(state.find(side, ["matched"], LookupKeys(former["match_id"])), on="match_id", how="anti")
     return former

@@ -1,5 +1,6 @@
 """Tells what kind of export a changed file is, and so which of the rows that it has lost are withdrawn."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import polars as pl
 from polars import col
 
 from recon.schema import CURRENT, VALID
-from recon.store.contents import Contents, total_amount, total_keys
+from recon.store.contents import Contents, sum_keys, total_amount
 from recon.store.inbox import ChangedFile
 from recon.store.ranges import Ranges
 from recon.store.schema import IDENTITY
@@ -57,7 +58,7 @@ def find_dropped(state: StoreState, file: ChangedFile, has: Contents, held: Rang
     if payments.is_empty():  # If it has lost rejected lines, this is the export mended.
         return Dropped(lost.filter(drops_filtered | (col("status") == "rejected")), has_rolled)
     if export.kept.is_empty():
-        is_exported_anew = _is_exported_anew(payments, has.new)
+        is_exported_anew = _is_exported_anew(payments, has.new, state.schema.scope(file.now.side))
         if is_exported_anew is not False:
             return Dropped(lost if is_exported_anew else lost.clear(), has_rolled, is_exported_anew is None)
     withdrawn, rolls = export.find_withdrawn()
@@ -100,7 +101,7 @@ def _recall_rows(state: StoreState, file: ChangedFile, has: Contents) -> tuple[R
     return Ranges.join([had, Ranges.of(within["row"]), Ranges.of(regained["row"])]), has_rolled and had_rolled
 
 
-def _is_exported_anew(lost: pl.DataFrame, new: pl.DataFrame) -> bool | None:
+def _is_exported_anew(lost: pl.DataFrame, new: pl.DataFrame, scope: Sequence[str]) -> bool | None:
     """Say whether a file that has none of its rows has the same payments in another form, or None if that is unclear.
 
     | It has as many rows, of the same first and last day, with          | Answer |
@@ -108,7 +109,7 @@ def _is_exported_anew(lost: pl.DataFrame, new: pl.DataFrame) -> bool | None:
     | No ids, and the same total. They are only reworded                 | Yes    |
     | The same references, and several of them                           | Yes    |
     | The same one reference, or none                                    | None   |
-    | Other references                                                   | No     |
+    | Other references, or other scopes                                  | No     |
     """
     if new.is_empty() or "keys" not in new:
         return False
@@ -117,7 +118,7 @@ def _is_exported_anew(lost: pl.DataFrame, new: pl.DataFrame) -> bool | None:
         return False
     if not lost[IDENTITY].has_nulls() and lost.select(total_amount).item() == new["total"].sum():
         return True
-    if lost.select(total_keys).item() != new["keys"].sum():
+    if lost.select(sum_keys(scope)).item() != new["keys"].sum():
         return False
     return True if lost["key"].drop_nulls().n_unique() > 1 else None
 

@@ -15,7 +15,11 @@ from recon.store.versions import VersionDiff
 _HELD = {"origin": PROVENANCE["origin"], "row": pl.Int64(), "date": pl.Date()}
 _HELD |= dict.fromkeys(("is_payment", "is_unchanged"), pl.Boolean())
 total_amount = col("amount").cast(pl.Int128).sum()
-total_keys = col("key").hash().cast(pl.Int128).sum()
+
+
+def sum_keys(scope: Sequence[str]) -> pl.Expr:
+    """Boil the keys and scopes of some rows down to one number, which does not depend on their order."""
+    return pl.struct(col("key", *scope).cast(pl.String)).hash().cast(pl.Int128).sum()
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class Contents:
     Args:
         held: The stored rows that they stand for, as `VersionDiff` has them.
         new: The `first_row`, `last_row`, `first_day`, `last_day`, `rows` and `total` of each file's new rows. If
-            a file has changed, `keys` sums up their keys, in a way that does not depend on their order.
+            a file has changed, it also has their `keys`, as `sum_keys` gives them.
         days: The first and last day of each file and, for `replaces="dates"`, each scope.
     """
 
@@ -41,7 +45,7 @@ class Contents:
         rows |= {"first_day": col("date").min(), "last_day": col("date").max()}
         rows |= {"rows": pl.len(), "total": total_amount}
         if any(file.is_edited for file in delivery.inbox.changed):
-            rows["keys"] = total_keys
+            rows["keys"] = sum_keys(state.schema.scope(delivery.side))
         scope = state.schema.scope(delivery.side) if delivery.replaces == "dates" else []
         return cls(
             pl.DataFrame(schema=_HELD) if diff.held is None else diff.held,

@@ -54,3 +54,11 @@ def test_a_difference_stays_absorbed_whatever_becomes_of_its_booking(store, abso
     assert matches(store) == {"B1+J1+L1": "booked_difference"}
     book(-2, 41, "void")
     assert (matches(store), exceptions(store, "status"), store.verify()) == (*unbooked, [])
+
+
+def test_a_booking_that_is_known_only_by_its_day_stays_one_when_that_is_corrected(store):
+    night(store, 40, ["L1 A 1 1"], ["B1 A 1 1", "B2 _ -5 9"])
+    store.write_off(exceptions(store, "case_id")["B2"], why="A fee")
+    for day in (9, 10):
+        night(store, 41, [f"J1 _ -5 {day}"])
+        assert matches(store) == {"B1+L1": "exact", "B2+J1": "booked_difference"}
