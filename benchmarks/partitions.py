@@ -22,8 +22,8 @@ from typing import NamedTuple
 
 PAYMENTS_PER_FILE = 2_000_000
 IN_MEMORY_PAYMENTS = 10_000_000
-MOST_COST_PER_ROW = 2.0  # Times that of the in-memory run.
-LEAST_SPEED_UP = 2.0  # Over DuckDB.
+MAX_COST_PER_ROW = 1.3  # Times that of the in-memory run.
+MIN_SPEED_UP = 2.0  # Over DuckDB.
 
 # The peer, unchanged but for the limit and a place to spill to.
 DUCKDB = """
@@ -97,7 +97,7 @@ def main() -> int:
             ]
             cost = ours.seconds / payments / (sorted(runs)[1].seconds / IN_MEMORY_PAYMENTS)
             print(f"A row costs {cost:.2f}x what it does in memory.")
-            met.append(cost <= MOST_COST_PER_ROW)
+            met.append(cost <= MAX_COST_PER_ROW)
         if "duckdb" in options.against:
             theirs = measure(
                 f"DuckDB, {payments:,} in {limit}", ["-c", DUCKDB, *sides, out, limit], out, options.timeout
@@ -107,7 +107,7 @@ def main() -> int:
                 if theirs.is_done
                 else "Compare at a smaller size."
             )
-            met.append(not theirs.is_done or theirs.seconds >= LEAST_SPEED_UP * ours.seconds)
+            met.append(not theirs.is_done or theirs.seconds >= MIN_SPEED_UP * ours.seconds)
 
     from recon.execution.budget import Resources
 

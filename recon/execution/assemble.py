@@ -58,7 +58,7 @@ def assemble_table(
     dtypes, path = _columns_of_file(schema, name), name_new_file(folder, "parquet")
     rows = pl.LazyFrame(schema=dtypes)
     if blocks:
-        rows = _stream(stop_if_cancelled(prefetch(fetch, chunks[0].with_blocks(blocks).by_bucket(), threads=1)))
+        rows = _stream(stop_if_cancelled(prefetch(fetch, chunks[0].with_blocks(blocks).by_bucket(), threads=2)))
         if name in ("matches", "exceptions"):
             rows = rows.with_columns(as_money(pl.col("amount"), schema.settings.scale))
     write_parquet(rows.select(*dtypes), path, dtypes, metadata={TABLE_KEY: name})

@@ -19,6 +19,7 @@ import pyarrow as pa
 
 from recon.batch.arrays import Ints, sort_order
 from recon.connectors.base import Size
+from recon.parallel import parallel_map
 from recon.scratch import name_new_file
 
 _INTEGERS = {8: pl.Int8(), 16: pl.Int16(), 32: pl.Int32(), 64: pl.Int64()}  # By their bits.
@@ -106,8 +107,8 @@ def pick_rows(block: SpillBlock, numbers: Ints, columns: Sequence[str] | None = 
 
 def remove_blocks(folder: Path, but: Sequence[SpillBlock] = ()) -> None:
     """Remove the folder's files of blocks, except those that are still needed."""
-    for path in set(folder.glob("*.blocks")) - {block.file.path for block in but}:
-        path.unlink(missing_ok=True)
+    paths = set(folder.glob("*.blocks")) - {block.file.path for block in but}
+    parallel_map(lambda path: path.unlink(missing_ok=True), paths)  # Freeing gigabytes takes seconds.
 
 
 def _read_batch(block: SpillBlock) -> pa.RecordBatch:

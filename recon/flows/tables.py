@@ -60,8 +60,7 @@ class FlowTables:
     @property
     def standing(self) -> pl.LazyFrame:
         """The rows of the trace whose money has stopped, with the `days` for which it has stood."""
-        days = (pl.lit(self.day, pl.Date) - pl.coalesce("since", "date")).dt.total_days().clip(0).cast(pl.Int32)
-        return self.trace.drop_nulls("stopped_at").with_columns(days=days)
+        return self.trace.drop_nulls("stopped_at").with_columns(days=self._count_days(pl.coalesce("since", "date")))
 
     @cached
     def stages(self) -> pl.DataFrame:
@@ -71,10 +70,13 @@ class FlowTables:
         sums = self.coded_trace.group_by(place).agg(
             rows=pl.len().cast(pl.Int64), amount=col("amount").sum(), since=since.min()
         )
-        days = (pl.lit(self.day, pl.Date) - col("since")).dt.total_days().clip(0).cast(pl.Int32)
+        days = self._count_days(col("since"))
         stages = sums.collect(engine="streaming").with_columns(col(place).cast(pl.String), days=days)
         order = col("reached").cast(pl.Enum(self.route.feeds)), col("status").cast(pl.Enum(STATUSES))
         return stages.sort(*order, "currency")
+
+    def _count_days(self, since: pl.Expr) -> pl.Expr:
+        return (pl.lit(self.day, pl.Date) - since).dt.total_days().clip(0).cast(pl.Int32)
 
 
 class FlowFolder(FlowTables):

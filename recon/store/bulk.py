@@ -16,7 +16,7 @@ import polars as pl
 from recon.batch.arrays import release_buffers
 from recon.batch.row_arrays import EngineInput
 from recon.connectors.base import Size
-from recon.execution.blocks import InputPart, SpillBlock
+from recon.execution.blocks import InputPart, SpillBlock, remove_blocks
 from recon.execution.budget import Budget
 from recon.execution.spill import Partition, hash_partition, split_oversized
 from recon.execution.workers import Workers
@@ -89,6 +89,7 @@ def stage_in_partitions(
             return [it.feed for it in spilled]
         changes, request = request_rematch(transaction.state, night, diffs, new_from)
         transaction.stage(changes)
+        remove_blocks(folder, but=by_key)  # The store grows into the room that the partitions by id give up.
         partitions = split_oversized(Partition(by_key, numbered).by_bucket(), {}, budget, Workers(folder))
     with untimed_stage("match", sum(it.size.rows for it in partitions)):
         _rematch_partitions(transaction, night, partitions, dataclasses.replace(request, days=days), budget)
