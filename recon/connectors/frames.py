@@ -1,5 +1,6 @@
 """Connectors for data that the caller hands over: Polars frames and queries, pandas frames and Arrow streams."""
 
+import itertools
 import math
 import threading
 from collections.abc import Iterator, Sequence
@@ -11,15 +12,17 @@ import pyarrow as pa
 
 from recon.connectors.base import Chunk, Connector, Size, cast_columns
 from recon.errors import ReconError, first_line
-from recon.parallel import cached
+from recon.lazy import stream_frames
+from recon.paths import Location
 from recon.schema import Dtypes
-from recon.scratch import scan_own_files
+from recon.scratch import ScratchFolder, save_copy, scan_own_files
 
 # Two relations of one DuckDB connection cannot be streamed at the same time.
 _one_stream_at_a_time = threading.Lock()
+_MAX_CHUNKS_HELD = 25  # A run asks for chunks that fill about a hundredth of its memory.
 
 
-def connect_to_data(data: Any) -> Connector:
+def connect_to_data(data: Any, temp_dir: Location | None = None) -> Connector:
     """Return the connector for anything that is not a path."""
     if isinstance(data, pl.DataFrame):
         return Frame(data.clone())
@@ -29,7 +32,7 @@ def connect_to_data(data: Any) -> Connector:
         if type(data).__module__.partition(".")[0] == "pandas" and hasattr(data, "columns"):
             return Frame(pl.from_pandas(data))
         if hasattr(data, "__arrow_c_stream__"):
-            return Stream(data)
+            return Stream(data, temp_dir)
     except (pa.ArrowException, ValueError, TypeError) as error:
         raise ReconError(
             f"The data does not convert to Arrow: {first_line(error)}. Give each column one type."
@@ -115,9 +118,11 @@ class Copy(Scan):
 
 
 class Stream(Connector):
-    """An Arrow stream. It is drained on first use, because it may not be readable twice."""
+    """An Arrow stream. It may not be readable twice, so its first use drains it: into memory or, if long, to disk."""
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: Any, temp_dir: Location | None = None) -> None:
+        self._scratch = ScratchFolder(temp_dir)
+        self._drained: Connector | str | None = None  # Its rows, or why it broke off.
         if hasattr(data, "limit"):  # It is a query, and opening it now would run it.
             self._data, schema = data, pa.table(data.limit(0)).schema
         else:
@@ -129,15 +134,29 @@ class Stream(Connector):
         return self._schema
 
     def chunks(self, columns: list[str] | None, rows: int | None = None, by_file: bool = False) -> Iterator[Chunk]:
-        yield Chunk(self._rows, [self.name])
-
-    @cached
-    def _rows(self) -> pl.DataFrame:
         with _one_stream_at_a_time:
-            try:
-                return pl.DataFrame(pa.table(self._data))
-            except Exception as error:  # Its producer may raise anything. The reader will say which side it was.
-                raise OSError(first_line(error)) from None
+            if self._drained is None:
+                try:
+                    self._drained = self._drain(math.inf if rows is None else rows * _MAX_CHUNKS_HELD)
+                except Exception as error:  # Its producer may raise anything. The reader will say which side it was.
+                    if isinstance(self._data, pa.RecordBatchReader):  # A second try would miss the rows that have gone.
+                        self._drained = first_line(error)
+                    raise OSError(first_line(error)) from None
+        if isinstance(self._drained, str):
+            raise OSError(self._drained)
+        yield from self._drained.chunks(columns, rows)
+
+    def _drain(self, max_rows_held: float) -> Connector:
+        if isinstance(self._data, pa.Table):
+            return Frame(pl.DataFrame(self._data))
+        stream, held, count = pa.RecordBatchReader.from_stream(self._data), [], 0
+        for batch in stream:
+            held.append(batch)
+            count += batch.num_rows
+            if count > max_rows_held:
+                frames = (pl.DataFrame(pa.table(it)) for it in itertools.chain(held, stream))
+                return Copy(save_copy(stream_frames(self._schema, frames), self._scratch.path), self.name)
+        return Frame(pl.DataFrame(pa.Table.from_batches(held, stream.schema)))
 
 
 def _cut(rows: int, count: int) -> list[tuple[int, int]]:

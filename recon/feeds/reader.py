@@ -307,7 +307,7 @@ def connect(feed: Feed, temp_dir: Location | None = None, scale: int = 4) -> Con
     """Return the connector for a feed's data."""
     if isinstance(feed.data, Connector):
         return feed.data
-    return open_files(feed, temp_dir, scale=scale) if is_location(feed.data) else connect_to_data(feed.data)
+    return open_files(feed, temp_dir, scale=scale) if is_location(feed.data) else connect_to_data(feed.data, temp_dir)
 
 
 def open_files(feed: Feed, temp_dir: Location | None = None, paths: list[str] | None = None, scale: int = 4) -> Files:

@@ -6,11 +6,13 @@ import sys
 from datetime import date
 
 import polars as pl
+import pyarrow as pa
 import pytest
 from polars.io.plugins import register_io_source
 
 import recon
 from benchmarks.workloads import books
+from recon import tuning
 from recon.execution import budget
 from recon.execution.budget import Resources, available_bytes
 from recon.feeds.reader import open_files
@@ -111,6 +113,35 @@ def test_a_query_that_fails_part_way_starts_afresh():
     with pytest.raises(recon.ReconError, match=r"Cannot read the source.*the line dropped"):
         result.summary.collect()
     assert_same(result, recon.reconcile(source, target))
+
+
+def test_a_long_arrow_stream_is_not_held_in_memory(monkeypatch, temp_dir):
+    monkeypatch.setattr(tuning, "DRAW_CHUNK_ROWS", 4)
+    source, target = flawed_books(3, rows=600)
+    table, has_copy = source.to_arrow(), []
+
+    def batches():
+        for batch in table.to_batches(max_chunksize=20):
+            has_copy.append(any(temp_dir.iterdir()))
+            yield batch
+
+    stream = pa.RecordBatchReader.from_batches(table.schema, batches())
+    result = recon.reconcile(stream, target, memory_limit=1, temp_dir=temp_dir)
+    assert_same(result, recon.reconcile(source, target))
+    assert has_copy[0] is False and all(has_copy[6:])
+
+
+def test_a_stream_that_has_broken_off_is_not_taken_for_a_short_one():
+    table = ledger("a INV-1 10 0").to_arrow()
+
+    def batches():
+        yield from table.to_batches()
+        raise ValueError("the line dropped")
+
+    result = recon.reconcile(pa.RecordBatchReader.from_batches(table.schema, batches()), table)
+    for _ in range(2):
+        with pytest.raises(recon.ReconError, match="the line dropped"):
+            result.summary.collect()
 
 
 def test_one_key_too_large_is_named(temp_dir):
