@@ -43,6 +43,19 @@ def allocate(rows: int, dtype: DTypeLike) -> NDArray[Any]:
     return np.frombuffer(pa.allocate_buffer(rows * np.dtype(dtype).itemsize), dtype)
 
 
+def copy_to_pool(values: NDArray[Any]) -> NDArray[Any]:
+    """Copy an array that will wait among hundreds like it.
+
+    When NumPy frees so many short arrays, the C library keeps their memory, and makes no long array of it. Arrow's pool
+    gives it back to the system on `release_pool`.
+    """
+    return np.concatenate([values], out=allocate(len(values), values.dtype))
+
+
+def release_pool() -> None:
+    pa.default_memory_pool().release_unused()
+
+
 def fill_by_slice(rows: int, dtype: DTypeLike, values_of: Callable[[slice], NDArray[Any]]) -> NDArray[Any]:
     """Build an array from `values_of` each slice, on all cores. The temporary arrays then stay small."""
     array = allocate(rows, dtype)
@@ -155,6 +168,11 @@ def run_numbers(is_start: Mask) -> NDArray[np.uint32]:
 def run_firsts(is_start: Mask) -> Ints:
     """Give each row the index of the first row of its run."""
     return np.flatnonzero(is_start).take(run_numbers(is_start))
+
+
+def places_in_run(is_start: Mask) -> Ints:
+    """Give 0 to the first row of each run, 1 to its second, and so on."""
+    return np.arange(len(is_start)) - run_firsts(is_start)
 
 
 def in_long_run(is_start: Mask) -> Mask:

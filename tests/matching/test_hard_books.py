@@ -70,3 +70,45 @@ def test_a_payment_without_text_finds_the_invoices_of_one_party():
     ]
     target.append("t 4709.06 32: WIRE")
     assert {pair for pair in matched(source, target) if pair[1] == "t"} == {("s0", "t"), ("s1", "t"), ("s2", "t")}
+
+
+@pytest.mark.parametrize("other_payments", [0, 4, 60])
+@pytest.mark.parametrize(
+    ("ledger_text", "bank_text"),
+    [
+        ("Acme Roofing", "Zenith Roofing"),
+        ("Acme Roofing Ltd - repairs, March", "FASTER PAYMENT APEX ROOFING MARCH"),
+        ("Northwind Cleaning Services", "CONTOSO CLEANING SERVICES"),
+        ("Quill Falconry", "SEPA CREDIT TALON FALCONRY"),
+        ("Bäckerei Huber", "BAECKEREI SCHULZ"),
+        ("Greta Lindqvist", "OSKAR LINDQVIST"),
+    ],
+)
+def test_parties_that_share_only_a_trade_or_a_surname_do_not_match(ledger_text, bank_text, other_payments):
+    source, target = paid(other_payments)
+    source, target = [*source, f"s 1234.50 3: {ledger_text}"], [*target, f"t 1234.50 4: {bank_text}"]
+    assert matched(source, target) == {(f"a{n}", f"b{n}") for n in range(other_payments)}
+    assert not linked(source, target)
+
+
+@pytest.mark.parametrize(
+    ("ledger_text", "bank_text"),
+    [
+        ("Acme Roofing", "AMCE ROOFING"),
+        ("Harbour Logistics", "HRBR LOGISTICS"),
+        ("Roofing repairs", "ZENITH ROOFING"),
+        ("Adobe subscription", "PAYPAL ADOBE"),
+        ("Uber ride", "UBER TRIP"),
+        ("Weekly cleaning, Sparkle", "SPARKLE CONTRACT CLEANING"),
+        ("Acme Roofing 58213", "ZENITH ROOFING 58213"),
+    ],
+)
+def test_one_party_under_two_wordings_matches(ledger_text, bank_text):
+    assert matched([f"s 1234.50 3: {ledger_text}"], [f"t 1234.50 4: {bank_text}"]) == {("s", "t")}
+
+
+def test_a_word_before_every_surname_is_a_habit_of_the_books():
+    surnames = ["Okafor", "Lindqvist", "Moreau", "Tanaka", "Petrov", "Silva"]
+    source = [f"s{n} 800 0: Tenant {name}" for n, name in enumerate(surnames)]
+    target = [f"t{n} 800 1: DAUERAUFTRAG {name}" for n, name in enumerate(surnames)]
+    assert matched(source, target) == {(f"s{n}", f"t{n}") for n in range(6)}

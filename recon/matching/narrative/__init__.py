@@ -11,6 +11,7 @@ Read `model.py` first. It takes these steps, in this order:
 | Weigh each proposal by the habits of true pairs             | `habits.py`, `differences.py`, `wordings.py` |
 | Let the proposals compete for their rows                    | `compete.py`                                 |
 | Count the habits again from the winners, and weigh again    | `model.py`                                   |
+| Veto the rows whose names share only a trade or the like    | `namesakes.py`, `word_lists.py`              |
 | Say what was learnt                                         | `learnt.py`                                  |
 
 Here a **row** is an index in `Books`, not a position in `RowArrays`. A **lag** is the target's day minus the source's.

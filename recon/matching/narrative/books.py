@@ -8,12 +8,23 @@ import numpy as np
 import polars as pl
 
 from recon import tuning
-from recon.batch.arrays import Ints, Mask, in_long_run, run_firsts, run_numbers, run_starts, sort_order
+from recon.batch.arrays import (
+    Ints,
+    Mask,
+    copy_to_pool,
+    in_long_run,
+    release_pool,
+    run_firsts,
+    run_numbers,
+    run_starts,
+    sort_order,
+)
 from recon.batch.batch import Batch
 from recon.batch.row_arrays import RowArrays
 from recon.matching.amounts import Fee
 from recon.matching.narrative.chance import AmountChances, estimate_day_chances
-from recon.matching.narrative.text import ROW_BITS, Numbers, UInt64s, concat_numbers, mix, read_text
+from recon.matching.narrative.differences import count_cent_units
+from recon.matching.narrative.text import ROW_BITS, Names, Numbers, UInt64s, concat_numbers, mix, read_text
 from recon.matching.narrative.vocabulary import CountedNumbers, Floats, Sides, SliceTokens, Words
 from recon.parallel import cached, parallel_map
 
@@ -21,9 +32,8 @@ from recon.parallel import cached, parallel_map
 class Alike(NamedTuple):
     """Rows of one side that nothing tells apart: they have one scope, day, amount, wording and cited numbers."""
 
-    rows: Ints  # All rows, with those that are alike together.
+    rows: Ints  # The rows, with those that are alike together.
     first: Ints  # By row: where it and its like start in `rows`.
-    rank: Ints  # By row: its place among them.
     size: Ints  # By row: how many they are.
 
 
@@ -41,7 +51,7 @@ class Books:
     scale: int
     words: Words
     numbers: CountedNumbers
-    has_name: Mask
+    names: Names
     wording: UInt64s
     lead: Ints
     amount_chances: AmountChances
@@ -60,8 +70,10 @@ class Books:
 
         read = _read_texts(texts, position, day, sides, _list_keys(arrays, position))
         del texts
+        release_pool()
         position = position.astype(np.int32)
         chances = AmountChances.estimate(amount, read[0].tokens[:, 0], sides, arrays.scale)
+        release_pool()
         day_chance, undone = estimate_day_chances(day, sides.source_rows), _find_undone(arrays, position)
         return cls(position, sides, amount, day, arrays.scale, *read, chances, day_chance, undone)
 
@@ -78,7 +90,11 @@ class Books:
 
     @property
     def cent(self) -> int:
-        return int(10 ** max(self.scale - 2, 0))
+        return count_cent_units(self.scale)
+
+    @cached
+    def has_name(self) -> Mask:
+        return self.names.per_row > 0
 
     @cached
     def scope_share(self) -> Floats:
@@ -101,44 +117,46 @@ class Books:
         codes: list[Ints] = [tokens[line, place], self.numbers.key.take(number).astype(np.int64) + len(self.words.bits)]
         return rows.take(np.concatenate([line, line_of_number])), np.concatenate(codes)
 
-    @cached
-    def alike(self) -> Alike:
-        numbers, content = self.numbers, self.wording + mix(self.scope)
-        is_cited = numbers.is_found
-        np.add.at(content, numbers.all.row[is_cited], mix(numbers.all.digits[is_cited]))
+    def group_alike(self, rows: Ints) -> Alike:
+        """Group those of some rows, given in order, that are alike. What is said of any other row is 0."""
+        numbers, (line, index) = self.numbers, self.numbers.of_rows(rows)
+        is_cited = numbers.is_found.take(index)
+        content = self.wording.take(rows) + mix(self.scope.take(rows))
+        content += mix(self.words.tokens.take(rows, axis=0)).sum(axis=1)  # Those include the numbers of accounts.
+        np.add.at(content, line[is_cited], mix(numbers.all.digits.take(index[is_cited])))
         # Rows of one side, day and amount are neighbours already.
-        is_start = run_starts(np.arange(len(self)) >= self.source_rows, self.day, self.amount)
-        rows, crowded = np.arange(len(self), dtype=np.int32), np.flatnonzero(in_long_run(is_start))
-        content[crowded] += mix(self.words.tokens[crowded]).sum(axis=1)  # Those include the numbers of accounts.
-        rows[crowded] = crowded.take(sort_order(run_numbers(is_start).take(crowded), content.take(crowded) >> 34))
-        is_start |= run_starts(content.take(rows))
-        first, place, count = (np.empty(len(self), np.int32) for _ in range(3))
-        first[rows], place[rows] = run_firsts(is_start), np.arange(len(self))
-        count[rows] = np.bincount(run_numbers(is_start)).take(run_numbers(is_start))
-        return Alike(rows, first, place - first, count)
+        is_start = run_starts(rows >= self.source_rows, self.day.take(rows), self.amount.take(rows))
+        order = sort_order(run_numbers(is_start), content >> 34)
+        rows, is_start = rows.take(order), is_start | run_starts(content.take(order))
+        first, size = np.zeros((2, len(self)), np.int32)
+        first[rows], size[rows] = run_firsts(is_start), np.bincount(run_numbers(is_start)).take(run_numbers(is_start))
+        return Alike(rows, first, size)
 
 
 def _read_texts(
     texts: pl.DataFrame, position: Ints, day: Ints, sides: Sides, keys: Numbers
-) -> tuple[Words, CountedNumbers, Mask, UInt64s, Ints]:
+) -> tuple[Words, CountedNumbers, Names, UInt64s, Ints]:
     """Read the text in slices of one side each. Return the fields of `Books` from `words` to `lead`."""
-    has_name, wording, lead = np.empty(len(day), bool), np.empty(len(day), np.uint64), np.empty(len(day), np.int32)
+    wording, lead = np.empty(len(day), np.uint64), np.empty(len(day), np.int32)
 
-    def read_slice(rows: slice) -> tuple[SliceTokens, Numbers]:
+    def read_slice(rows: slice) -> tuple[SliceTokens, Numbers, Names]:
         is_target = rows.start >= sides.source_rows
         text = read_text(texts[position[rows]], rows.start, day[rows], sides.scope[rows], is_target)
-        has_name[rows], wording[rows], lead[rows] = text.has_name, text.wording, text.lead
-        return SliceTokens.of(text.entries, rows.start), text.numbers
+        wording[rows], lead[rows] = text.wording, text.lead
+        numbers, names = Numbers._make(map(copy_to_pool, text.numbers)), Names._make(map(copy_to_pool, text.names))
+        return SliceTokens.of(text.entries, rows.start), numbers, names
 
     step = tuning.TOKEN_SLICE_ROWS
     cuts = [*range(0, sides.source_rows, step), *range(sides.source_rows, len(day), step), len(day)]
-    tokens, found = zip(*parallel_map(read_slice, itertools.starmap(slice, itertools.pairwise(cuts))), strict=True)
-    every_number = concat_numbers(*found, keys)
-    del found
+    parts = itertools.starmap(slice, itertools.pairwise(cuts))
+    tokens, found, named = zip(*parallel_map(read_slice, parts), strict=True)
+    every_number, names = concat_numbers(*found, keys), Names(*map(np.concatenate, zip(*named, strict=True)))
+    del found, named
+    release_pool()
     numbers, accounts = CountedNumbers.count(every_number, sides)
     by_slice = np.split(accounts, np.searchsorted(accounts & (2**ROW_BITS - 1), cuts[1:-1]))
     slices = [[part, SliceTokens.of(more, part.first_row)] for part, more in zip(tokens, by_slice, strict=True)]
-    return Words.count(slices, sides), numbers, has_name, wording, lead
+    return Words.count(slices, sides), numbers, names, wording, lead
 
 
 def _list_texts(arrays: RowArrays) -> pl.DataFrame:

@@ -19,8 +19,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recon.batch.arrays import Ints, Mask, ranges, run_numbers, run_starts, sort_in_place, sort_order
-from recon.matching.narrative.books import Books
+from recon.batch.arrays import Ints, Mask, fill_by_slice, ranges, run_numbers, run_starts, sort_in_place, sort_order
+from recon.matching.narrative.books import Alike, Books
 from recon.matching.narrative.differences import Deduction
 from recon.matching.narrative.text import UInt64s, mix
 from recon.parallel import parallel_map
@@ -48,8 +48,9 @@ def find_evident_pairs(books: Books) -> tuple[Ints, Ints]:
     is_found = numbers.is_found
     uncited = np.flatnonzero(~numbers.is_cited)
     tokens = words.tokens[uncited, :_TOKENS_LOOKED_UP]
-    line, place = np.nonzero(words.is_name.take(tokens))
-    keys = [(numbers.all.row[is_found], numbers.key[is_found]), (uncited.take(line), tokens[line, place])]
+    is_name = words.is_name[tokens]
+    named = np.repeat(uncited.astype(np.int32), is_name.sum(axis=1))
+    keys = [(numbers.all.row[is_found], numbers.key[is_found]), (named, tokens[is_name])]
     by_number, by_name = parallel_map(lambda it: _find_only_partners(books, *it), keys, rows=len(books))
     partner = np.where(numbers.is_cited, by_number, by_name)
     source = np.flatnonzero(partner[: books.source_rows] >= 0)
@@ -62,26 +63,35 @@ def find_evident_pairs(books: Books) -> tuple[Ints, Ints]:
 def _find_only_partners(books: Books, row: Ints, key: Ints) -> Ints:
     """Return, by row, the one row of the other side that has its amount under any of its keys, or -1."""
     row_bits = len(books).bit_length()
-    entries = mix(mix(key) + books.amount.take(row).view(np.uint64)) >> row_bits << row_bits | row.astype(np.uint64)
+
+    def pack(part: slice) -> UInt64s:
+        hashes = mix(mix(key[part]) + books.amount.take(row[part]).view(np.uint64))
+        return hashes >> row_bits << row_bits | row[part].astype(np.uint64)
+
+    entries = fill_by_slice(len(row), np.uint64, pack)
     sort_in_place(entries)
-    entries = entries[run_starts(entries)]
-    row = (entries & np.uint64(2**row_bits - 1)).view(np.int64)
-    starts = np.flatnonzero(run_starts(entries >> row_bits))
-    rows = np.diff(starts, append=len(row))
-    source, target = row.take(starts), row.take(starts + rows - 1)
-    has_both_sides = (source < books.source_rows) & (target >= books.source_rows)
-    source, target = source[has_both_sides & (rows == 2)], target[has_both_sides & (rows == 2)]
-    partner = np.full(len(books), -1)
+    is_new = run_starts(entries)
+    row = (entries.astype(np.int32) & (2**row_bits - 1))[is_new]
+    entries >>= row_bits
+    is_start = run_starts(entries)[is_new]
+    del entries
+    # The rows of one key and amount are in order, so those of both sides pass from the sources to the targets once.
+    last_source = np.flatnonzero(~is_start[1:] & (row[:-1] < books.source_rows) & (row[1:] >= books.source_rows))
+    is_pair = is_start.take(last_source) & np.append(is_start, True).take(last_source + 2)
+    source, target = row.take(last_source[is_pair]), row.take(last_source[is_pair] + 1)
+    run, is_crowded = run_numbers(is_start), np.zeros(len(row), bool)
+    is_crowded[run.take(last_source[~is_pair])] = True
+    partner = np.full(len(books), -1, np.int32)
     partner[source], partner[target] = target, source
     is_contested = (partner.take(source) != target) | (partner.take(target) != source)
     partner[source[is_contested]] = partner[target[is_contested]] = -1
-    partner[row[np.repeat(has_both_sides & (rows > 2), rows)]] = -1
+    partner[row[is_crowded[run]]] = -1
     return partner
 
 
 def find_candidates(books: Books, rows: Ints, lag: int, deductions: list[Deduction]) -> tuple[Ints, Ints]:
     """List the pairs among some rows that may belong together, where the target usually comes `lag` days later."""
-    due, size = _due_days(books, lag), np.abs(books.amount)
+    due, size, alike = _due_days(books, lag), np.abs(books.amount), books.group_alike(rows)
     by_number, (rows, is_crowded) = _look_up_numbers(books, rows, due), _narrow(books, rows)
     scope, amount = mix(books.scope.take(rows)), size.take(rows).astype(np.uint64)
     row, token, looks = _list_tokens(books, rows)
@@ -96,7 +106,7 @@ def find_candidates(books: Books, rows: Ints, lag: int, deductions: list[Deducti
     for deduction in deductions:
         net = np.concatenate([deduction.apply(books.amount[: books.source_rows]), books.amount[books.source_rows :]])
         lookups.append(Lookup(rows, scope, net, 2))
-    return _pair_alike_rows(books, *_look_up(books, lookups, is_crowded))
+    return _pair_alike_rows(books, alike, *_look_up(books, lookups, is_crowded))
 
 
 def find_pool_candidates(books: Books, rows: Ints, lag: int, reach: int) -> tuple[Ints, Ints]:
@@ -192,9 +202,8 @@ def _find_neighbours(books: Books, lookup: Lookup) -> UInt64s:
     return np.concatenate(pairs)
 
 
-def _pair_alike_rows(books: Books, source: Ints, target: Ints) -> tuple[Ints, Ints]:
+def _pair_alike_rows(books: Books, alike: Alike, source: Ints, target: Ints) -> tuple[Ints, Ints]:
     """Where both rows have equally many like them, any pairing is right. So the k-th meets only the k-th."""
-    alike = books.alike
     count = alike.size.take(source)
     is_even = (count > 1) & (count == alike.size.take(target))
     if not is_even.any():

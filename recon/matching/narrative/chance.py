@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recon.batch.arrays import Ints, run_numbers, run_starts, sort_order
+from recon.batch.arrays import Ints, Mask, run_starts, sort_order
 from recon.matching.narrative.vocabulary import UNSEEN_ROWS, Floats, Sides
 from recon.parallel import parallel_map
 
@@ -31,7 +31,7 @@ class AmountChances(NamedTuple):
     @classmethod
     def estimate(cls, amount: Ints, party: Ints, sides: Sides, scale: int) -> "AmountChances":
         size = np.maximum(np.abs(amount), 1).astype(np.float32)
-        band = (np.log(size) / _BAND_WIDTH).astype(np.int32) + 2
+        band = (np.log(size) / _BAND_WIDTH).astype(np.int16) + 2
         band = np.where(amount < 0, -band, band)
         steps: list[Callable[[], Floats]] = [
             lambda: _count_company(sides.scope, band, amount),
@@ -56,14 +56,18 @@ def _count_company(group: Ints, band: Ints, amount: Ints) -> Floats:
     order = sort_order(group, amount)
     group, band = group.take(order), band.take(order)
     starts_band = run_starts(group, band)
-    in_band, same = run_numbers(starts_band), run_numbers(starts_band | run_starts(amount.take(order)))
-    rows = np.bincount(in_band)
+    rows = _measure_runs(starts_band)
     adjoins = (np.diff(group[starts_band]) == 0) & (np.diff(band[starts_band]) == 1)
     near = rows + np.append(rows[1:] * adjoins, 0) + np.insert(rows[:-1] * adjoins, 0, 0)
     counts = np.empty((3, len(order)), np.float32)
-    counts[0][order] = np.bincount(group).take(group)
-    counts[1][order], counts[2][order] = near.take(in_band), np.bincount(same).take(same)
+    in_group, same = _measure_runs(run_starts(group)), _measure_runs(starts_band | run_starts(amount.take(order)))
+    for line, (count, length) in enumerate([(in_group, in_group), (near, rows), (same, same)]):
+        counts[line][order] = np.repeat(count.astype(np.float32), length)
     return counts
+
+
+def _measure_runs(is_start: Mask) -> Ints:
+    return np.diff(np.flatnonzero(is_start), append=len(is_start)).astype(np.int32)
 
 
 def _estimate_steps(amount: Ints, scale: int) -> Floats:

@@ -55,11 +55,11 @@ class Pairs:
 
     @classmethod
     def compare(cls, books: Books, source: Ints, target: Ints) -> "Pairs":
-        def compare_slice(start: int) -> Pairs:
-            rows = source[start : start + tuning.PAIR_SLICE_PAIRS], target[start : start + tuning.PAIR_SLICE_PAIRS]
+        def compare_slice(part: slice) -> Pairs:
+            rows = source[part], target[part]
             return cls(*rows, *_compare_numbers(books.numbers, *rows), *_compare_names(books, *rows))
 
-        return cls.concat(*parallel_map(compare_slice, range(0, max(len(source), 1), tuning.PAIR_SLICE_PAIRS)))
+        return cls.concat(*parallel_map(compare_slice, slice_pairs(len(source))))
 
     @classmethod
     def concat(cls, *parts: "Pairs") -> "Pairs":
@@ -74,6 +74,11 @@ class Pairs:
     @property
     def shares_digits(self) -> Mask:
         return self.number >= Number.SLIP
+
+
+def slice_pairs(count: int) -> list[slice]:
+    """Cut so many pairs or proposals into slices that stay in the cache. There is always one."""
+    return [slice(start, start + tuning.PAIR_SLICE_PAIRS) for start in range(0, max(count, 1), tuning.PAIR_SLICE_PAIRS)]
 
 
 def _compare_names(books: Books, source: Ints, target: Ints) -> tuple[Ints, Ints]:

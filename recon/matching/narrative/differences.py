@@ -120,7 +120,7 @@ class Differences:
         near /= np.maximum(np.abs(gaps.shortfall), 1) * np.log(2) / _BINS_PER_DOUBLING
         if tolerance:
             lowest, highest = tolerance.around(source, self.scale)
-            width = highest.astype(np.float64) - lowest + _cent(self.scale)
+            width = highest.astype(np.float64) - lowest + count_cent_units(self.scale)
             near += assumed * _ASSUMED_TOLERATED * ((target >= lowest) & (target <= highest)) / width
         kinds = zip((self.fees, self.rates, self.rates_after_fee), gaps[:3], strict=True)
         again = np.max([kind.look_up(values) for kind, values in kinds], axis=0)
@@ -144,7 +144,9 @@ def has_recurring_rate(source: Ints, target: Ints, scale: int) -> Mask:
     So none of those counts.
     """
     rate = np.maximum(_find_rate(_find_shortfall(source, target), np.maximum(np.abs(source), 1.0), scale), 0)
-    at = np.flatnonzero((rate > 0) & (target % 10**scale != 0) & (np.abs(source) > 2 * RATE_STEPS * _cent(scale)))
+    at = np.flatnonzero(
+        (rate > 0) & (target % 10**scale != 0) & (np.abs(source) > 2 * RATE_STEPS * count_cent_units(scale))
+    )
     _, distinct = np.unique(mix(source.take(at)) + rate.take(at).view(np.uint64), return_index=True)
     count = np.bincount(rate.take(at.take(distinct)), minlength=RATE_STEPS)
     beside = (np.convolve(count, np.ones(2 * _RATES_BESIDE + 1), "same") - count) / (2 * _RATES_BESIDE)
@@ -171,7 +173,9 @@ def _limit(amount: Ints | Doubles) -> Ints:
 def _find_rate(shortfall: Ints, whole: Doubles, scale: int) -> Ints:
     """Return each shortfall in whole steps of its amount, or 0 where no such rate gives it to the cent."""
     rate = np.rint(shortfall / whole * RATE_STEPS) * (np.abs(shortfall) < _MAX_RATE * whole)
-    steps: Ints = (rate * (np.abs(rate * whole / RATE_STEPS - shortfall) <= 0.51 * _cent(scale))).astype(np.int64)
+    steps: Ints = (rate * (np.abs(rate * whole / RATE_STEPS - shortfall) <= 0.51 * count_cent_units(scale))).astype(
+        np.int64
+    )
     return steps
 
 
@@ -183,16 +187,17 @@ def _find_fixed_part(source: Ints, target: Ints, scale: int) -> int:
         return 0
     slope = (shortfall[-half:] - shortfall[:half]) / (whole[-half:] - whole[:half])
     rate = np.rint(slope * RATE_STEPS)
-    fixed = np.rint((shortfall[:half] - rate * whole[:half] / RATE_STEPS) / _cent(scale))
+    fixed = np.rint((shortfall[:half] - rate * whole[:half] / RATE_STEPS) / count_cent_units(scale))
     lines, count = np.unique(
-        np.column_stack([rate, fixed])[(rate > 0) & (np.abs(fixed) < min(10_000, 2**60 // _cent(scale)))],
+        np.column_stack([rate, fixed])[(rate > 0) & (np.abs(fixed) < min(10_000, 2**60 // count_cent_units(scale)))],
         axis=0,
         return_counts=True,
     )
-    return int(lines[count.argmax(), 1]) * _cent(scale) if count.max(initial=0) > 1 else 0
+    return int(lines[count.argmax(), 1]) * count_cent_units(scale) if count.max(initial=0) > 1 else 0
 
 
-def _cent(scale: int) -> int:
+def count_cent_units(scale: int) -> int:
+    """Return how many units of the scale make a cent."""
     return int(10 ** max(scale - 2, 0))
 
 

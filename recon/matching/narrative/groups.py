@@ -21,7 +21,7 @@ from typing import NamedTuple
 import numpy as np
 
 from recon import tuning
-from recon.batch.arrays import Ints, Mask, ranges, run_firsts, run_starts, sort_order
+from recon.batch.arrays import Ints, Mask, places_in_run, ranges, run_starts, sort_order
 from recon.matching.narrative.batches import MAX_GROUP_ROWS, MAX_NEAR_SHARE, RUN_BITS, Sets, gather_days, gather_parties
 from recon.matching.narrative.books import Books
 from recon.matching.narrative.candidates import find_pool_candidates
@@ -82,10 +82,9 @@ def _count_gains(books: Books, habits: Habits, groups: Proposals) -> Floats:
     A party's unpaid invoices come in clusters, so a name gains only a little.
     """
     pairs = groups.pairs
-    member = pairs.source + pairs.target - groups.spread(groups.hub)
     bits = np.sum(habits.weigh_pairs(books, pairs, np.zeros(len(pairs)), is_member=True), axis=0)
     limit = np.where(pairs.shares_digits, np.inf, _MAX_GAIN_BY_NAME * _is_tied(books, pairs))
-    gain = np.clip(bits - np.log2(habits.count_alone(books, member)), 0, limit)
+    gain = np.clip(bits - np.log2(habits.count_alone(books, groups.members)), 0, limit)
     return (np.add.reduceat(gain, groups.starts) - np.maximum.reduceat(gain, groups.starts)).astype(np.float32)
 
 
@@ -132,7 +131,7 @@ def _search_pools(
     starts = np.flatnonzero(run_starts(members.hub))
     pool_size = np.minimum(np.diff(starts, append=len(members.hub)), MAX_POOL_ROWS)
     odds = np.exp2(members.bits)
-    is_beyond = np.arange(len(odds)) - run_firsts(run_starts(members.hub)) >= MAX_POOL_ROWS
+    is_beyond = places_in_run(run_starts(members.hub)) >= MAX_POOL_ROWS
     # The odds of all rows without a partner add up to about their number. What is not listed must be elsewhere.
     expected = np.exp2(alone.take(starts))
     unlisted = np.maximum(expected - np.add.reduceat(odds, starts), expected / 16) + np.add.reduceat(
@@ -157,7 +156,7 @@ def _search_pools(
         amounts = np.where(is_in, books.amount.take(pool.row), 0)
         cancels = ((amounts[:, :, None] == -amounts[:, None, :]) & is_in[:, :, None]).any(axis=(1, 2))
         order = sort_order(column, cancels, np.rint((choice + summed / count) * -64).astype(np.int64))
-        is_best = np.arange(len(order)) - run_firsts(run_starts(column.take(order))) < _MAX_SETS_PER_HUB
+        is_best = places_in_run(run_starts(column.take(order))) < _MAX_SETS_PER_HUB
         kept = order[is_best & ~cancels.take(order)]
         return Sets(hub.take(column[kept]), count[kept], pool.row[kept][is_in[kept]], choice[kept])
 

@@ -13,12 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recon import tuning
 from recon.batch.arrays import Ints, Mask
 from recon.matching.amounts import Tolerance
 from recon.matching.narrative.aliases import Aliases
 from recon.matching.narrative.books import Books
-from recon.matching.narrative.compare import Name, Number, Pairs
+from recon.matching.narrative.compare import Name, Number, Pairs, slice_pairs
 from recon.matching.narrative.compete import Doubles, sum_by
 from recon.matching.narrative.differences import Differences
 from recon.matching.narrative.histogram import Smoothed
@@ -154,11 +153,10 @@ class Habits:
         """`own` is the probability at which each proposal is in the counts."""
         counted = np.zeros(len(proposals)) if own is None else own
 
-        def weigh_slice(start: int) -> Weights:
-            part = slice(start, start + tuning.PAIR_SLICE_PAIRS)
+        def weigh_slice(part: slice) -> Weights:
             return self._weigh(books, proposals.cut(part), counted[part])
 
-        parts = parallel_map(weigh_slice, range(0, max(len(proposals), 1), tuning.PAIR_SLICE_PAIRS))
+        parts = parallel_map(weigh_slice, slice_pairs(len(proposals)))
         return Weights(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _weigh(self, books: Books, proposals: Proposals, own: Doubles) -> Weights:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from recon.batch.arrays import Ints, Mask, run_firsts, run_starts, sort_order
+from recon.batch.arrays import Ints, Mask, release_pool, run_firsts, run_starts, sort_order
 from recon.matching.narrative.books import Books
 from recon.matching.narrative.candidates import find_candidates, find_evident_pairs
 from recon.matching.narrative.compare import Name, Number
@@ -12,6 +12,7 @@ from recon.matching.narrative.compete import Doubles, Outcome, probability_of
 from recon.matching.narrative.differences import has_recurring_rate
 from recon.matching.narrative.groups import drop_repeats, propose_groups
 from recon.matching.narrative.habits import Expectations, Habits, Known, Tally, Weights
+from recon.matching.narrative.namesakes import find_namesakes
 from recon.matching.narrative.proposals import Proposals
 
 _MIN_EVIDENT_BITS = 12.0
@@ -61,6 +62,7 @@ class Model:
         evident = _settle_evident_pairs(books, expected, earlier, _MIN_EVIDENT_BITS if not keep_all else np.inf)
         is_open = np.ones(len(books), bool)
         is_open[evident.pairs.source] = is_open[evident.pairs.target] = False
+        release_pool()
         fit = _Fit(books, evident, earlier, expected)
 
         rows = np.flatnonzero(is_open)
@@ -75,10 +77,13 @@ class Model:
         if keep_all:
             fit.learn(Proposals.concat(fit.propose_pairs(rows), fit.proposals.select(fit.proposals.size > 1)), rounds=0)
 
+        release_pool()
         books, habits = fit.books, fit.habits
         weights = habits.weigh(books, evident, np.ones(len(evident)))
         unrivalled = Outcome(probability_of(weights.total), np.ones(len(evident), bool), np.zeros(len(evident)))
         contested = fit.weigh()
+        _veto_namesakes(books, evident, weights)
+        _veto_namesakes(books, fit.proposals, contested)
         is_kept = (contested.total > _MIN_BITS_TO_COMPETE) | keep_all
         verdicts = Verdicts.reach(fit.proposals.select(is_kept), contested.select(is_kept))
         return cls(books, habits, fit.known.tally, Verdicts(evident, weights, unrivalled), verdicts)
@@ -92,6 +97,13 @@ def _settle_evident_pairs(books: Books, expected: Expectations, earlier: Tally, 
     tally = earlier + Tally.count(books, pairs, is_plain.astype(np.float64))
     weights = Habits.assume(books, tally, int(is_plain.sum()), expected).weigh(books, found, is_plain * 1.0)
     return found.select(is_plain & (weights.total >= min_bits))
+
+
+def _veto_namesakes(books: Books, proposals: Proposals, weights: Weights) -> None:
+    """Veto them in place. This is asked of the likely proposals only, so it waits until the habits are learnt."""
+    are_namesakes = find_namesakes(books, proposals, weights.decisive > 0)
+    weights.is_vetoed[are_namesakes] = True
+    proposals.pairs.name[proposals.spread(are_namesakes)] = Name.WEAK
 
 
 class _Fit:
@@ -173,8 +185,7 @@ class _Fit:
         is_free = is_open.copy()
         is_free[proposals.select(is_sure & proposals.is_balanced).contest.row] = False
         near = proposals.select(is_sure & proposals.differs_by_under(0.05))
-        partner, hubs = np.full(len(self.books), -1), near.spread(near.hub)
-        members = near.pairs.source + near.pairs.target - hubs
+        partner, hubs, members = np.full(len(self.books), -1), near.spread(near.hub), near.members
         partner[members], partner[hubs] = hubs, members
         found, self.has_groups = propose_groups(self.books, self.habits, is_free, partner), True
         return drop_repeats(Proposals.concat(proposals.select((proposals.size > 1) & (self.probability > 1e-4)), found))

@@ -80,10 +80,15 @@ class Proposals:
         differs_by_under: Mask = gap <= share * np.abs(self.source_total)
         return differs_by_under
 
+    @property
+    def members(self) -> Ints:
+        """The row of each pair that is not the hub."""
+        members: Ints = self.pairs.source + self.pairs.target - self.spread(self.hub)
+        return members
+
     @cached
     def contest(self) -> Contest:
-        member = self.pairs.source + self.pairs.target - self.spread(self.hub)
-        return Contest(np.repeat(np.arange(len(self)), self.size + 1), np.insert(member, self.starts, self.hub))
+        return Contest(np.repeat(np.arange(len(self)), self.size + 1), np.insert(self.members, self.starts, self.hub))
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """Give each pair its proposal's value."""

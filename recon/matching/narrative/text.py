@@ -34,6 +34,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from recon.batch.arrays import Ints, Mask, run_starts
+from recon.matching.narrative.word_lists import look_up_words
 
 Bytes = NDArray[np.uint8]
 UInt64s = NDArray[np.uint64]
@@ -43,6 +44,7 @@ MAX_DIGITS = 16  # Of a longer number, the last 16 count.
 ROW_BITS = 30
 ALONE, IN_CHAIN, WHOLE_CHAIN = range(3)
 PAYMENT_WORD, ACCOUNT = 1, 2  # The kinds of word token, other than a plain one.
+OWN, SECOND, LISTED = range(3)  # The roles of a name, which `namesakes.py` explains.
 
 _MIN_DIGITS = 3
 _MIN_CODE_CHARACTERS = 6
@@ -54,18 +56,6 @@ _POWERS_OF_16 = 16 ** np.arange(MAX_DIGITS, dtype=np.uint64)
 _PLAIN_LETTERS = {"Ł": "L", "Ø": "O", "Đ": "D", "Ð": "D", "Þ": "TH", "Æ": "AE", "Œ": "OE"}
 # A Chinese or Japanese character starts with this byte or a higher one. It is a syllable, and counts as two letters.
 _FIRST_SYLLABLE_BYTE = 0xE3
-
-# These words say how money moved, not whose it is. Large books show that themselves; books of five rows cannot.
-_PAYMENT_WORDS = """
-    ACH AND ATM BACS BANK BATCH BGC BILL BRANCH CARD CASH CHAPS CHECK CHEQUE CHK CHQ COMPANY CORP CREDIT CUSTOMER DEBIT
-    DEP DEPOSIT DIRECT EFT FASTER FOR FPS FROM GIRO GMBH GUTSCHRIFT IMPS INC INCOMING INV INVOICE LASTSCHRIFT LIMITED
-    LLC LLP LOCKBOX LTD MOBILE NEFT NONREF NOTPROVIDED ONLINE ORDER OUT OUTGOING PAID PAY PAYMENT PLC PMT POS PURCHASE
-    PYMT RECEIPT RECEIVED RECHNUNG REF REFERENCE REMITTANCE RTGS SEPA SWIFT TFR THE TRANSFER TRF TXN UBERWEISUNG
-    UPI VIREMENT WIRE XFER ZAHLUNG
-"""
-_PAYMENT_WORD_CODES = np.sort(
-    np.array([int.from_bytes(word[:8].encode(), "little") for word in _PAYMENT_WORDS.split()], np.uint64)
-)
 
 
 class Numbers(NamedTuple):
@@ -86,6 +76,14 @@ class Numbers(NamedTuple):
         return Numbers(*(column[which] for column in self))  # type: ignore[arg-type]
 
 
+class Names(NamedTuple):
+    """The words of three or more letters that are no payment words, in order of row."""
+
+    per_row: Bytes
+    start: NDArray[np.uint32]  # Each word's first four letters.
+    role: NDArray[np.int8]  # OWN, SECOND or LISTED.
+
+
 class Text(NamedTuple):
     """What some rows say. An **entry** is a word token and its row in one number, so one sort groups rows by token.
 
@@ -94,7 +92,7 @@ class Text(NamedTuple):
 
     entries: UInt64s
     numbers: Numbers
-    has_name: Mask  # For each row, whether it has a word that is no payment word.
+    names: Names
     wording: UInt64s  # For each row, a hash of all its words.
     lead: Ints  # For each row, a hash of its first word that is no payment word, or else of all its words.
 
@@ -118,7 +116,7 @@ def read_text(texts: pl.DataFrame, first_row: int, day: Ints, scope: Ints, is_ta
     is_letter, is_digit = symbols >= ord("A"), _is_in_range(symbols, "0", 10)
     words, digit_runs = _Runs.find(is_letter, row_of_byte), _Runs.find(is_digit, row_of_byte)
     spelling = _view_eight_bytes(_pad(symbols), "<u8")[words.start] & _LOW_BYTES.take(np.minimum(words.length, 8))
-    is_payment_word = _PAYMENT_WORD_CODES.take(np.searchsorted(_PAYMENT_WORD_CODES, spelling), mode="clip") == spelling
+    is_payment_word, is_listed = look_up_words(spelling)
 
     label = _find_labels(words, spelling, digit_runs)
     numbers, short = _read_numbers(symbols[is_digit], digit_runs, label, day)
@@ -136,19 +134,19 @@ def read_text(texts: pl.DataFrame, first_row: int, day: Ints, scope: Ints, is_ta
     short_row = digit_runs.row.take(short.run)
     parts.append(hash_token(short.token + salt.take(short_row)) | (short_row + first_row).astype(np.uint64))
 
-    has_name, wording = np.zeros(texts.height, bool), np.zeros(texts.height, np.uint64)
-    has_name[words.row[is_name]] = True
+    is_listed |= is_digit.take(words.start + words.length)  # The TRN of TRN4711 is no party either.
+    names, wording = _list_names(words, spelling, is_name, is_listed, texts.height), np.zeros(texts.height, np.uint64)
     np.add.at(wording, words.row, mix(spelling))
     lead, first_name = wording.copy(), np.flatnonzero(is_name)[run_starts(words.row[is_name])]
     np.add.at(wording, short_row, mix(short.token))
     lead[words.row.take(first_name)] = mix(spelling.take(first_name))
     numbers = numbers._replace(row=numbers.row + first_row)
-    return Text(np.concatenate(parts), numbers, has_name, wording, (lead >> 33).astype(np.int32))
+    return Text(np.concatenate(parts), numbers, names, wording, (lead >> 33).astype(np.int32))
 
 
 def mix(values: NDArray[Any]) -> UInt64s:
     """Hash whole numbers, so that sums of the hashes do not coincide either."""
-    stirred = values.astype(np.uint64) * _HASH_MULTIPLIER
+    stirred = values.astype(np.uint64, copy=False) * _HASH_MULTIPLIER
     stirred ^= stirred >> 29
     stirred *= _HASH_MULTIPLIER
     return stirred
@@ -193,6 +191,15 @@ def _drop_umlauts(symbols: Bytes, row_of_byte: Ints) -> tuple[Bytes, Ints]:
     before = symbols.take(at - 1)
     at = at[((before == ord("A")) | (before == ord("O")) | (before == ord("U"))) & (symbols.take(at + 1) >= ord("A"))]
     return (np.delete(symbols, at), np.delete(row_of_byte, at)) if len(at) else (symbols, row_of_byte)
+
+
+def _list_names(words: _Runs, spelling: UInt64s, is_name: Mask, is_listed: Mask, rows: int) -> Names:
+    is_unlisted = is_name & ~is_listed
+    is_one_of_two = is_unlisted & (np.bincount(words.row[is_unlisted], minlength=rows) == 2).take(words.row)
+    role = is_listed * np.int8(LISTED)
+    role[1:][is_one_of_two[1:] & is_one_of_two[:-1] & (np.diff(words.start) == words.length[:-1] + 1)] = SECOND
+    count = np.bincount(words.row[is_name], minlength=rows).astype(np.uint8)
+    return Names(count, spelling[is_name].astype(np.uint32), role[is_name])
 
 
 def _cut_words(symbols: Bytes, words: _Runs, spelling: UInt64s, is_name: Mask) -> list[tuple[UInt64s, Mask]]:

@@ -11,9 +11,10 @@ from recon import tuning
 from recon.batch.arrays import (
     Ints,
     Mask,
+    copy_to_pool,
     fill_by_slice,
+    places_in_run,
     ranges,
-    run_firsts,
     run_numbers,
     run_starts,
     sort_order,
@@ -62,7 +63,7 @@ class Words:
 
     @classmethod
     def count(cls, slices: Sequence[Sequence["SliceTokens"]], sides: Sides) -> "Words":
-        """Count the tokens of all rows. Each slice of rows may have several parts."""
+        """Count the tokens of all rows. Each slice of rows may have several parts, which this uses up."""
         parts = [part for parts in slices for part in parts]
         token, sources, targets = _count_shared_tokens(parts, sides.source_rows)
         row = np.zeros(len(token) + 1, np.int32)  # Any row of a token tells its scope.
@@ -78,10 +79,10 @@ class Words:
         tokens = np.zeros((len(sides.scope), MAX_TOKENS_PER_ROW), np.int32)
 
         def keep_rarest(parts: Sequence[SliceTokens]) -> None:
-            entries = np.concatenate([part.number_tokens(number.take(part.locate(token))) for part in parts])
+            entries = np.concatenate([part.number_tokens(number.take(part.token)) for part in parts])
             entries.sort()
             row = entries >> 32
-            place = np.arange(len(row)) - run_firsts(run_starts(row))
+            place = places_in_run(run_starts(row))
             is_kept = place < MAX_TOKENS_PER_ROW
             tokens.ravel()[(row * MAX_TOKENS_PER_ROW + place)[is_kept]] = entries.astype(np.int32)[is_kept]
 
@@ -139,11 +140,12 @@ def _has_any(is_marked: Mask, tokens: NDArray[np.int32]) -> Mask:
     return fill_by_slice(len(tokens), bool, lambda part: is_marked.take(tokens[part]).view(np.uint64).ravel() != 0)
 
 
-class SliceTokens(NamedTuple):
+@dataclass
+class SliceTokens:
     """The word tokens of one slice of rows, held in a quarter of the memory of their entries."""
 
     first_row: int
-    token: UInt64s  # The distinct ones, in order: entries without their rows.
+    token: Ints  # The distinct ones, in order: entries without their rows, until they are located.
     rows: Ints  # How many rows have each.
     row: Ints  # Those rows, end to end, counted from `first_row`.
 
@@ -153,18 +155,20 @@ class SliceTokens(NamedTuple):
         entries = entries[run_starts(entries)]  # A row that has a token twice counts once.
         token, row = entries & ~_ROW_MASK, (entries & _ROW_MASK).view(np.int64) - first_row
         starts, small = np.flatnonzero(run_starts(token)), np.min_scalar_type(tuning.TOKEN_SLICE_ROWS)
-        return cls(first_row, token.take(starts), np.diff(starts, append=len(row)).astype(small), row.astype(small))
+        columns = token.take(starts), np.diff(starts, append=len(row)).astype(small), row.astype(small)
+        return cls(first_row, *map(copy_to_pool, columns))
 
     @property
     def some_row(self) -> Ints:
         return self.row.take(np.cumsum(self.rows, dtype=np.int64) - 1).astype(np.int32) + self.first_row
 
     def locate(self, tokens: UInt64s) -> Ints:
-        """Return the place of each own token among some that are in order, or their number if it is not there."""
+        """Replace each own token by its place among some that are in order, or their number, and return the places."""
         place = np.searchsorted(tokens, self.token)
         if len(tokens):
             place[tokens.take(place, mode="clip") != self.token] = len(tokens)
-        return place
+        self.token = copy_to_pool(place.astype(np.int32))
+        return self.token
 
     def number_tokens(self, number: Ints) -> Ints:
         """List each row above the number of each of its tokens, except for those numbered 0."""
@@ -237,9 +241,7 @@ class CountedNumbers:
 
     def of_rows(self, rows: Ints) -> tuple[Ints, Ints]:
         """List the numbers of some rows. Return the place of each one's row in `rows`, and the number's own index."""
-        start = self.first.take(rows)
-        count = self.first.take(rows + 1) - start
-        return np.repeat(np.arange(len(rows)), count), ranges(start, count)
+        return list_items(self.first, rows)
 
     @cached
     def is_cited(self) -> Mask:
@@ -247,6 +249,13 @@ class CountedNumbers:
         is_cited = np.zeros(len(self.first) - 1, bool)
         is_cited[self.all.row[self.is_found]] = True
         return is_cited
+
+
+def list_items(first: Ints, rows: Ints) -> tuple[Ints, Ints]:
+    """List the items of some rows, given where each row's start. Return each one's place in `rows`, and its index."""
+    start = first.take(rows)
+    count = first.take(rows + 1) - start
+    return np.repeat(np.arange(len(rows)), count), ranges(start, count)
 
 
 def _expect_slips(digits: UInt64s, reach: int = 8) -> Floats:
