@@ -20,8 +20,7 @@ from recon.paths import Location, check_apart
 from recon.reports.findings import Finding
 from recon.reports.overview import AGE_BANDS, band_ages
 from recon.reports.page_text import show_identifier
-from recon.reports.report import Report, check_report_path, write_report
-from recon.results.sinks import publish_together, translate_write_errors
+from recon.reports.report import Report, check_report_path, is_workbook, publish_report, write_report
 from recon.schema import DECIDED, SIDES
 
 MAX_CASES_ON_PAGE = 500
@@ -78,9 +77,8 @@ def write_flow_report(
 
     report = Report(file, find_first("proof_failure"), [], find_first("control_failure"))
     figures = _Figures.gather(tables)
-    write = _write_workbook if file.suffix.lower() == ".xlsx" else _write_page
-    with publish_together(file.parent, [file.name]) as scratch, translate_write_errors(file.parent):
-        notes = write(tables, figures, report, legs, scratch / file.name)
+    write = _write_workbook if is_workbook(file) else _write_page
+    notes = publish_report(file, lambda draft: write(tables, figures, report, legs, draft))
     return dataclasses.replace(report, notes=[*notes, *(f"Leg {name} is in {it.path}" for name, it in legs.items())])
 
 
@@ -101,7 +99,7 @@ def _list_legs(tables: FlowTables, reports: Mapping[str, Report]) -> pl.DataFram
 def _write_workbook(
     tables: FlowTables, figures: _Figures, report: Report, legs: Mapping[str, Report], path: Path
 ) -> list[str]:
-    from recon.reports.sheets import Block, SheetWriter, open_workbook
+    from recon.reports.sheets import Block, SheetWriter, describe_altered, open_workbook
 
     notes = []
     if figures.held.height > MAX_ROWS_IN_WORKBOOK:
@@ -119,7 +117,7 @@ def _write_workbook(
         writer = SheetWriter(book, tables.first_leg.scale)
         for name, rows in sheets.items():
             writer.add_table_sheet(name, Block(rows))
-    return notes + [f"{reason}: {count:,}." for reason, count in writer.altered.items()]
+    return notes + describe_altered(writer.altered)
 
 
 def _write_page(

@@ -8,7 +8,7 @@ from polars import col
 
 from recon.column_text import format_dates
 from recon.display import format_count, format_value
-from recon.reports.suggest import list_columns, rank_partners
+from recon.reports.suggest import is_plausible, list_columns, rank_partners
 from recon.results.tables import Tables
 from recon.schema import WEIGHTS
 
@@ -38,7 +38,7 @@ def find_candidates(tables: Tables, case: pl.DataFrame) -> Candidates:
     ranked = rows[ranked["other"]].hstack(ranked.select("score", "reasons", *WEIGHTS))
 
     is_own_case = col("case_id") == ours["case_id"][0]
-    likely = ranked.filter(~is_own_case, is_like | (pl.sum_horizontal(WEIGHTS) > 0) | (col("score") >= 0.1))
+    likely = ranked.filter(~is_own_case, is_like | is_plausible())
     has_our_key = col("key") == pl.lit(ours["key"]).first()
     elsewhere = others.filter(~is_in_scope, has_our_key, col("side") != ours["side"][0]).bottom_k(2, by="row").collect()
     listed = pl.concat([likely.head(MAX_CANDIDATES - elsewhere.height), elsewhere.sort("row")], how="diagonal")

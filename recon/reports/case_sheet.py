@@ -8,7 +8,7 @@ from polars import col
 from recon.column_text import format_as_text
 from recon.errors import first_line
 from recon.reports.sheets import Block
-from recon.reports.suggest import list_columns, rank_partners
+from recon.reports.suggest import is_plausible, list_columns, rank_partners
 from recon.results.cases import name_scope_column, summarize_cases
 from recon.schema import SIDES
 from recon.store.case_sheet import BETWEEN_IDS, CHOICES, COLUMNS_READ, INPUTS, make_stamps
@@ -86,8 +86,8 @@ def _suggest_or_note(tables: StoreTables, rows: pl.DataFrame, notes: list[str]) 
 
 
 def _suggest(tables: StoreTables, rows: pl.DataFrame) -> pl.DataFrame:
-    """Return the likeliest partner that each case has in another, and the ids of the next likeliest."""
-    pairs = rank_partners(tables, rows[list_columns(tables)])
+    """Return the likeliest plausible partner that each case has in another, and the ids of the next likeliest."""
+    pairs = rank_partners(tables, rows[list_columns(tables)]).filter(is_plausible())
     shown = ["reference", "date", "amount", *tables.description_column]
     partners = rows.select(
         col(shown).name.prefix("suggested_"),

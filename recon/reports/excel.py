@@ -12,10 +12,10 @@ from recon.errors import ReconError
 from recon.parallel import start_threads
 from recon.reports.case_sheet import HOW_TO_DECIDE, lay_out_cases
 from recon.reports.overview import Overview
-from recon.reports.sheets import Block, SheetWriter, count_altered, open_workbook
+from recon.reports.sheets import Block, SheetWriter, count_altered, describe_altered, open_workbook
 from recon.reports.statement_sheet import lay_out_statement
 from recon.reports.wording import flatten_decisions
-from recon.schema import SET_ASIDE, UNDECIDED, UNMATCHED
+from recon.schema import SET_ASIDE, UNMATCHED
 from recon.store import case_sheet
 from recon.store.tables import StoreTables
 
@@ -49,8 +49,7 @@ def write_workbook(overview: Overview, path: Path) -> list[str]:
         if overview.has_statement:
             writer.write_blocks(writer.add_sheet("Statement"), lay_out_statement(overview, notes))
         blocks = _list_summary_blocks(overview)
-        altered = writer.altered + count_altered(blocks)
-        notes += [f"{reason}: {count:,}." for reason, count in altered.items()]
+        notes += describe_altered(writer.altered + count_altered(blocks))
         headlines = Block.of_lines("Reconciliation report", [*_list_headlines(overview), *notes])
         writer.write_blocks(summary, [headlines, *blocks])
     return notes
@@ -103,7 +102,7 @@ def _list_headlines(overview: Overview) -> list[str]:
         *filter(None, [overview.control_failure]),
         *(f"{name}: {text}" for name, text in overview.header_fields.items()),
         overview.proof.failure or "The proof holds: every row and every difference is accounted for.",
-        f"Complete: {overview.completeness}. Reconciled: {'no' if totals.rows(*UNDECIDED, 'rejected') else 'yes'}.",
+        f"Complete: {overview.completeness}. Reconciled: {'yes' if overview.is_reconciled else 'no'}.",
         f"{format_percent(totals.rows('matched'), totals.rows())} of {format_count(totals.rows(), 'row')} matched; "
         f"{format_count(overview.cases.height, 'open case')}; {format_count(totals.rows('rejected'), 'rejected row')}.",
     ]

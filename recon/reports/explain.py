@@ -12,7 +12,7 @@ import polars as pl
 from polars import col
 
 from recon.column_text import format_as_text, format_dates
-from recon.display import escape_controls, format_count, format_label, format_table, format_value
+from recon.display import escape_controls, format_count, format_label, format_money, format_table, format_value
 from recon.errors import ReconError
 from recon.matching.presets import rules_from_tables
 from recon.matching.reversal import Reversal
@@ -291,7 +291,7 @@ def _ask_why_not(rule: Rule, rows: pl.DataFrame) -> str:
 
 def _describe_difference(rows: pl.DataFrame) -> str:
     differences = rows.filter(col("difference") != 0).select("difference", "currency").rows()
-    listed = ", ".join(f"{format_value(amount)} {currency or ''}".strip() for amount, currency in differences)
+    listed = ", ".join(format_money(amount, currency) for amount, currency in differences)
     return f" Target minus source is {listed}." if listed else ""
 
 

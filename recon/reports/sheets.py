@@ -124,6 +124,10 @@ def count_altered(blocks: Sequence[Block]) -> Counter[str]:
     return altered
 
 
+def describe_altered(altered: Counter[str]) -> list[str]:
+    return [f"{reason}: {count:,}." for reason, count in altered.items()]
+
+
 def _measure_widths(blocks: Sequence[Block]) -> list[int]:
     """Size each column by its first texts, or by its extreme numbers, since a number that is too wide shows as ####."""
     widths = [_MIN_WIDTH] * max(block.rows.width for block in blocks)

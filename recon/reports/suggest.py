@@ -17,6 +17,7 @@ from recon.results.tables import Tables
 from recon.schema import CURRENCY, SIDES, WEIGHTS, as_money
 
 MAX_TOP = 20
+_MIN_PLAUSIBLE_SCORE = 0.1
 _SHARE_IN_UNFOUND_GROUPS = 0.02
 
 _NUMBER_REASONS = {
@@ -44,6 +45,11 @@ def suggest(tables: Tables, top: int) -> pl.DataFrame:
     best = rank_partners(tables, rows).filter(col("rank") <= top)
     own, other = rows.select("side", "id", "case_id")[best["own"]], rows["id"].gather(best["other"])
     return own.with_columns(other.alias("candidate_id"), best["rank"].cast(pl.Int32), best["score"], best["reasons"])
+
+
+def is_plausible() -> pl.Expr:
+    """Mark the ranked pairs that are worth putting before a person who has not asked for suggestions."""
+    return (pl.sum_horizontal(WEIGHTS) > 0) | (col("score") >= _MIN_PLAUSIBLE_SCORE)
 
 
 def list_columns(tables: Tables) -> list[str]:

@@ -302,3 +302,22 @@ def test_cases_that_go_on_over_several_sheets(store, monkeypatch):
     assert book.refusal().startswith(f"Row {row} of Cases 2: ")
     book.fill("s6", note="Known")
     assert book.apply().height == 2
+
+
+def test_a_row_that_is_like_no_other_gets_no_suggestion(tmp_path):
+    store = recon.Store(tmp_path / "store")
+    night(store, 60, ["s1 A 975 0"], ["t1 X -18.50 27"])
+    assert Book(store).line("s1")["suggestion"].value is None
+
+
+def test_the_next_report_keeps_a_workbook_that_someone_has_filled_in(store):
+    book = Book(store)
+    assert recon.report(store, book.path).notes == []
+    for number in (1, 2):
+        fill_in_everything(book)
+        book.book.save(book.path)
+        [note] = recon.report(store, book.path).notes
+        assert f"report-kept-{number}.xlsx" in note
+    assert len(list(book.path.parent.glob("*.xlsx"))) == 3
+    store.decide(book.path.with_name("report-kept-1.xlsx"))
+    assert_everything_is_decided(store)
