@@ -47,6 +47,7 @@ def make_books(payments: int, seed: int, days: range = range(DAYS)) -> tuple[pl.
             "method": pick(["card", "wallet", "transfer"]),
         }
     )
+    orders[0, "cents"], orders[0, "kind"] = 12345, "unpaid"  # This is the payment that is explained.
     cents, kind = col("cents"), col("kind")
     ledger = orders.filter(kind != "unbooked").with_columns(description=pl.format("Order {} of {}", "order", "name"))
     kept_back = kind.replace_strict({"fee": 25, "short": 110}, default=0) + (kind == "split") * (cents // 4)

@@ -143,7 +143,8 @@ def _read_texts(
         is_target = rows.start >= sides.source_rows
         text = read_text(texts[position[rows]], rows.start, day[rows], sides.scope[rows], is_target)
         wording[rows], lead[rows] = text.wording, text.lead
-        numbers, names = Numbers._make(map(copy_to_pool, text.numbers)), Names._make(map(copy_to_pool, text.names))
+        numbers = Numbers._make(map(copy_to_pool, text.numbers))  # type: ignore[arg-type]
+        names = Names._make(map(copy_to_pool, text.names))
         return SliceTokens.of(text.entries, rows.start), numbers, names
 
     step = tuning.TOKEN_SLICE_ROWS
