@@ -78,8 +78,9 @@ def format_job_schema() -> str:
 
 def build_job_schema() -> Schema:
     """Return the schema, in draft 7, which is the one that editors know best."""
-    side = _any_of([_refer("feed"), _list_of(_refer("feed"), minItems=1)])
-    state = _describe_class(State, ["path"])
+    # Where `anyOf` fails, an editor can blame only the whole table. So the large tables are told apart by other means.
+    feed = {"allOf": [_refer("feed")]}
+    side = {"type": ["object", "array"], **feed, "items": {"type": "object", **feed}, "minItems": 1}
     keys = {
         **_describe_keys(
             **dict.fromkeys(SIDES, side),
@@ -89,7 +90,7 @@ def build_job_schema() -> Schema:
         ),
         **_describe_settings(),
         "output": _describe_class(Output),
-        "state": state,
+        "state": _describe_class(State, ["path"]),
         "alerts": _describe_class(Alerts),
     }
     has_a_place = {"required": ["output"], "properties": {"output": {"anyOf": [_having("path"), _having("uri")]}}}
@@ -106,13 +107,11 @@ def build_job_schema() -> Schema:
 
 
 def _list_definitions() -> dict[str, Schema]:
-    preset = {"enum": list(PRESETS), "description": "This table stands for all the rules of the preset."}
-    rules = [*(_refer(f"{kind}_rule") for kind in RULE_KINDS), _table({"kind": preset}, ["kind"])]
     return {
         "feed": _describe_feed(),
         "leg": _describe_leg(),
         "leg_side": _table(_describe_keys(feed=_translate(str)) | _describe_feed_options(), ["feed"]),
-        "rules": _any_of([_one_of(list(PRESETS)), _list_of(_any_of(rules))]),
+        "rules": _describe_rules(),
         **{f"{kind}_rule": _describe_rule(rule) for kind, rule in RULE_KINDS.items()},
         **{kind.__name__: _describe_class(kind) for kind in _INNER_TABLES},
         "expression": _table(_describe_keys(sql=_translate(str)), ["sql"]),
@@ -148,13 +147,27 @@ def _describe_feed() -> Schema:
         _having("uri", "table", but=["query"]),
         _having("uri", "query", but=["table"]),
     ]
-    return _table(keys) | {"anyOf": origins}
+    return {"properties": keys, "additionalProperties": False, "anyOf": origins}  # This says nothing of a list.
 
 
 def _describe_leg() -> Schema:
     side = _any_of([_translate(str), _refer("leg_side")])
     leg = _describe_class(FlowLeg, ["name", *SIDES], source=side, target=side)
     return leg | {"properties": leg["properties"] | _describe_settings()}
+
+
+def _describe_rules() -> Schema:
+    """An editor completes a rule from the alternatives, and finds the key at fault from the conditions on `kind`."""
+    preset = {"enum": list(PRESETS), "description": "This table stands for all the rules of the preset."}
+    by_kind = {kind: _refer(f"{kind}_rule") for kind in RULE_KINDS}
+    rule = {
+        "anyOf": [*by_kind.values(), _table({"kind": preset}, ["kind"])],
+        "allOf": [
+            {"if": _having("kind") | {"properties": {"kind": {"const": kind}}}, "then": table}
+            for kind, table in by_kind.items()
+        ],
+    }
+    return {"items": rule, **_any_of([{"type": "array"}, _one_of(list(PRESETS))])}
 
 
 def _describe_rule(rule: type[Rule]) -> Schema:
@@ -230,7 +243,7 @@ def _table(keys: Mapping[str, Schema], required: Sequence[str] = ()) -> Schema:
 
 def _having(*keys: str, but: Sequence[str] = ()) -> Schema:
     having: Schema = {"required": list(keys)}
-    return having | {"not": {"anyOf": [_having(key) for key in but]}} if but else having
+    return having | {"properties": dict.fromkeys(but, False)} if but else having
 
 
 def _list_of(item: Schema, **limits: int) -> Schema:

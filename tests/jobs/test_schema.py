@@ -138,3 +138,15 @@ def test_the_schema_refuses_no_value_that_recon_takes(table, tmp_path):
     taken = [(key, value) for key in keys for value in VALUES if is_taken(job_with(key, value))]
     assert taken
     assert [given for given in taken if not VALIDATOR.is_valid(job_with(*given))] == []
+
+
+@pytest.mark.parametrize(
+    ("part", "place"),
+    [
+        ('source.sign = "minus"', ["source", "sign"]),
+        ('target = [{ path = "a", sign = 2 }]', ["target", 0, "sign"]),
+        ('rules = [{ kind = "subset", size = "5" }]', ["rules", 0, "size"]),
+    ],
+)
+def test_an_error_names_the_key_and_not_only_its_table(part, place):
+    assert place in [list(error.path) for error in VALIDATOR.iter_errors(completed(part))]
