@@ -70,6 +70,15 @@ class _Chain:
         self._breaks: list[list[Numbers]] = [[] for _ in _READINGS]
         self._days = (np.iinfo(np.int32).max, NO_DAY)
 
+    @property
+    def most_holding(self) -> int:
+        """How many links hold under the best reading."""
+        return max(self._holding)
+
+    @property
+    def is_unbroken(self) -> bool:
+        return self.most_holding == self._links
+
     def add(self, rows: _Rows, number_lines: Callable[[], Numbers]) -> None:
         known_days = rows.day if rows.day.min() > NO_DAY else rows.day[rows.day > NO_DAY]
         self._days = (int(known_days.min(initial=self._days[0])), int(known_days.max(initial=self._days[1])))
@@ -276,11 +285,24 @@ class RunningBalances:
             self._kept.clear()
 
     def _settle(self) -> None:
-        if self._file is not None and self._whole is not None and (whole := self._whole.settle()) is not None:
-            courses = [it for chain in (self._accounts or {}).values() if (it := chain.settle()) is not None]
-            is_apart = whole.holding < whole.links and sum(it.holding for it in courses) >= max(whole.holding, 1)
-            self._settled[self._file] = courses if is_apart else self._read_as_whole(whole)
+        if self._file is not None and self._whole is not None and (courses := self._choose_courses(self._whole)):
+            self._settled[self._file] = courses
         self._whole, self._accounts, self._kept, self._rows = None, {}, [], 0
+
+    def _choose_courses(self, file_chain: _Chain) -> list[Course]:
+        """Take the file as one account or as several, whichever makes more links hold.
+
+        Listing breaks is slow, so where one way has none, the other is not followed.
+        """
+        chains = [] if file_chain.is_unbroken else list((self._accounts or {}).values())
+        courses = [course for chain in chains if (course := chain.settle()) is not None]
+        holding = sum(it.holding for it in courses)
+        if all(it.is_unbroken for it in chains) and holding > file_chain.most_holding:
+            return courses
+        if (whole := file_chain.settle()) is None:
+            return []
+        is_apart = whole.holding < whole.links and holding >= max(whole.holding, 1)
+        return courses if is_apart else self._read_as_whole(whole)
 
     def _read_as_whole(self, course: Course) -> list[Course]:
         """Look again at a file whose balance breaks, and whose accounts no column tells apart."""
