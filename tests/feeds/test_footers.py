@@ -1,5 +1,7 @@
 """Lines that are no payments are listed; payments with a bad cell are rejected."""
 
+import random
+
 import pytest
 
 from tests.feeds.reading import amounts, read, skipped
@@ -281,3 +283,26 @@ def test_a_payment_whose_amount_is_lost_is_no_balance(file, thresholds, cell, at
     lines = [f"2026-03-1{day},{','.join(row)}" for day, row in enumerate(rows)]
     reading = read(file(PLAIN[0], *lines[::step]), reference=None)
     assert (amounts(reading)[::step].index(None), skipped(reading)) == (at, {})
+
+
+@pytest.mark.parametrize("prices", [["1", "2", "3"], ["9.99", "19.98", "-9.99", "29.97"]])
+def test_prices_that_add_up_to_each_other_by_chance_are_never_skipped(file, tmp_path, prices):
+    rng, texts, rows = random.Random(3), ["Ann", "Bob", "Card payment", "Card refund", "Transfer in", "Transfer out"], 0
+    for number in range(150):
+        days = [13 + n // 2 for n in range(rng.randint(2, 9))]
+        lines = [
+            f"2026-03-{day},{rng.choice(['ab', 'cd', 'ef', ''])},{rng.choice(texts)},{rng.choice(prices)}"
+            for day in days
+        ]
+        file("date,reference,description,amount", *lines, name=f"{number}.csv")
+        rows += len(lines)
+    reading = read(tmp_path, batch_rows=10_000)
+    assert (reading.rows, skipped(reading)) == (rows, {})
+    assert reading.rejected.height < rows / 50
+
+
+def test_a_turnover_of_one_row_is_no_payment(file, thresholds):
+    rows = ["2026-03-02,Ann,900.57", "2026-03-03,Bob,6.21", "2026-03-04,Cy,-3.00"]
+    foot = ["2026-03-31,Trosiant,906.78", "2026-03-31,Trosiant,-3.00", "2026-03-31,Gweddill cau,2138.34"]
+    reading = read(file("date,text,amount", "2026-03-01,Gweddill agor,1234.56", *rows, *foot), reference=None)
+    assert (amounts(reading), list(skipped(reading))) == (["900.57", "6.21", "-3"], [2, 6, 7, 8])

@@ -55,13 +55,17 @@ class Surroundings:
         """Whether the line above or below is labelled as a total, as where each direction has its own."""
         return not self._total_lines.isdisjoint((line.position - 1, line.position + 1))
 
-    def twin_of(self, line: Line) -> Line | None:
+    def find_opposite(self, line: Line) -> Line | None:
         """Find the next line up or down that is the same but for its direction, as two lines of turnover are."""
-        for other in self.lines[-2 * LAST_LINES :] if self.lacks(line) else ():
+        for other in self.lines[-2 * LAST_LINES :]:
             is_alike = abs(other.position - line.position) == 1 and other.text == line.text
             if is_alike and self.lacks(other) == self.lacks(line) and bool(other.sums.debits) != bool(line.sums.debits):
                 return other
         return None
+
+    def twin_of(self, line: Line) -> Line | None:
+        """Find a line's opposite, if the two lack a cell that payments have."""
+        return self.find_opposite(line) if self.lacks(line) else None
 
     def may_be_balance(self, first: Line) -> bool:
         return bool(self.lacks(first)) or any(are_akin(first, it) for it in self.lines[-LAST_LINES:])
@@ -101,6 +105,10 @@ class Surroundings:
     def amount(self, line: Line) -> int:
         has_sides = self.traits.knows_signs and (self.traits.directions or self.traits.credits or self.traits.debits)
         return self._net(line.sums) if has_sides else int(line.sums.credits + line.sums.debits)
+
+    def amount_or_largest(self, line: Line) -> int:
+        """Return the line's amount or, if it has none, the largest of its other figures."""
+        return self.amount(line) or max(line.figures.values(), default=0)
 
     def money(self, line: Line) -> dict[int, int]:
         """Return the line's figures, wherever they stand, but for its date and its running balance."""

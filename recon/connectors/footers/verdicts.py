@@ -19,9 +19,11 @@ whole file has been seen. `_find_lone_sum` does the same for a line that may be 
 """
 
 import enum
+import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from recon.connectors.footers.claims import find_match, list_figures
 from recon.connectors.footers.outline import LAST_LINES, Line, Outline, Stretch
@@ -39,6 +41,14 @@ class Verdict(enum.Enum):
     IN_DOUBT = enum.auto()  # It reads like a total or a balance, and does not add up.
     UNDECIDED = enum.auto()  # It reads like a payment, and adds up.
     SKIP = enum.auto()
+
+
+class _Guess(NamedTuple):
+    """A dated line without a label that adds up."""
+
+    line: Line
+    points: int
+    is_odd: bool  # Whether its figures have full marks from `_rate_figures`.
 
 
 def judge_file(outline: Outline, traits: LineTraits, day_totals: Collection[str] = ()) -> "Reading":
@@ -80,16 +90,17 @@ def _find_chance_sums(file: Surroundings, reading: "Reading") -> dict[int, Verdi
     """Find the lines without a label that add up, but stand above a complete payment, as no total does."""
     complete = (it.position for it in reversed(reading.rows) if isinstance(it, Stretch) or not file.lacks(it))
     last_payment = next(complete, -1)
-    return {
-        it.position: Verdict.ROW for it, _ in reading.guesses if it.position < last_payment and len(file.lacks(it)) < 2
-    }
+    lines = (it.line for it in reading.guesses)
+    return {it.position: Verdict.ROW for it in lines if it.position < last_payment and len(file.lacks(it)) < 2}
 
 
 def _settle_last_lines(file: Surroundings, reading: "Reading") -> dict[int, Verdict]:
     """Weigh together the dated lines without a label that add up. If they hold, their like that do not are in doubt."""
     if not reading.guesses:
         return {}
-    lines, weight = [line for line, _ in reading.guesses], sum(points for _, points in reading.guesses)
+    # Only odd figures bear each other out, since prices and round sums often add up to one another.
+    together = sum(it.points for it in reading.guesses if it.is_odd)
+    lines, weight = [it.line for it in reading.guesses], max(together, *(it.points for it in reading.guesses))
     payments = [it for it in file.lines if reads_as_payment(it) and it.position not in reading.fixed]
     if weight < _MIN_EVIDENCE or not reading.has_more_than_a_sum():
         verdict = Verdict.UNDECIDED if weight >= _MIN_EVIDENCE - 1 else Verdict.ROW
@@ -122,7 +133,7 @@ class Reading:
         self.verdicts: dict[int, Verdict] = {}
         self.figures: list[Figure] = []
         self.rows: list[Line | Stretch] = []
-        self.guesses: list[tuple[Line, int]] = []  # Dated lines without a label that add up, with their points.
+        self.guesses: list[_Guess] = []
         self.unexplained: set[int] = set()
         self.found_balances: set[int] = set()  # Lines in doubt that a later one has shown to be balances.
         self.has_totals_on_top = False
@@ -183,10 +194,11 @@ class Reading:
         A payment may pass on all that came in before it, however odd the figure, and under any name. So there must be
         a second figure that adds up, a twin for the other direction, or a balance that bears the line out.
         """
-        line, file = self.guesses[0][0], self._file
+        line, file = self.guesses[0].line, self._file
         is_balance = any(it.line is line for it in self._balances)
         stands_still = line.currency in self._running and file.balance_of(line) == self._running[line.currency]
-        has_figures = len({file.amount(it) for it, _ in self.guesses}) > 1 or self.count_figures(line) > 1
+        sums = {file.amount(it.line) for it in self.guesses if it.is_odd}
+        has_figures = len(sums) > 1 or self.count_figures(line) > 1
         return has_figures or bool(line.text and file.twin_of(line)) or is_balance or stands_still
 
     def count_figures(self, line: Line) -> int:
@@ -223,10 +235,11 @@ class Reading:
             rows = self._prove_balance(line) or self._prove_total(line)
             if rows:
                 has_twin = any(are_akin(line, it.line) for it in self._balances[:1]) or self._file.twin_of(line)
-                self.guesses.append((line, self._weigh(line, rows, bonus=2 * bool(has_twin))))
+                points = self._weigh(line, rows, bonus=2 * bool(has_twin))
+                self.guesses.append(_Guess(line, points, is_odd=self._rate_figures(line) == 2))
                 self.proofs.append(line)
                 return Verdict.SKIP
-            if (twin := self._file.twin_of(line)) and any(twin is it for it, _ in self.guesses):
+            if (twin := self._file.twin_of(line)) and any(twin is it.line for it in self.guesses):
                 return Verdict.IN_DOUBT
         self.unexplained.add(line.position)
         return Verdict.ROW
@@ -309,8 +322,8 @@ class Reading:
         is_outside = self._file.is_outside(line)
         if line.label:
             return rows > 1 or is_outside or line.is_firm_label or not line.is_dated
-        if line.is_dated:
-            return rows > 1 or is_outside
+        if line.is_dated:  # The turnover of one direction may be that of a single row.
+            return rows > 1 or is_outside or self._file.find_opposite(line) is not None
         day = "".join(line.cells[n] for n in self._traits.dates if line.position >= 0)
         if not (line.text or re.search(r"\w", day)):  # It has nothing but figures.
             return rows > 1 or is_outside
@@ -329,16 +342,22 @@ class Reading:
 
         A line that only repeats a row near it gets no points for rows or figures, since payments often do.
         """
-        amount, lacks = (
-            self._file.amount(line) or max(line.figures.values(), default=0),
-            min(len(self._file.lacks(line)), 2),
-        )
+        amount, lacks = self._file.amount_or_largest(line), min(len(self._file.lacks(line)), 2)
         near = [self._file.amount(it) for it in self.rows[-LAST_LINES:] if isinstance(it, Line)]
         if rows < 2 or amount in near:
             return lacks + bonus
-        has_cents = rows > 2 and any(it % 10**self._traits.options.scale for it in near)
-        odd_digits = 2 if has_cents else len(str(abs(amount)).rstrip("0")) - 2
-        return rows + lacks + bonus + min(max(odd_digits, 0), 2)
+        return rows + lacks + bonus + self._rate_figures(line)
+
+    def _rate_figures(self, line: Line) -> int:
+        """Give 0 to 2 by how many times the amount holds the largest unit that it shares with the rows above.
+
+        Below 9.99 and 19.98, the amount 29.97 is a mere 3 units. Below 10.00 and 31.75, 41.75 is 167, which gets 2.
+        """
+        amount, rows = self._file.amount_or_largest(line), self.rows[-LAST_LINES:]
+        above = [value for it in rows for value in (it.sums.credits, it.sums.debits)]
+        above += [it.first_amount for it in rows if isinstance(it, Stretch)]
+        units = abs(amount) // (math.gcd(amount, *above) or 1)
+        return (units >= 20) + (units >= 100)
 
     def _prove_balance(self, line: Line) -> int:
         """If the line's figure follows from an earlier balance, note it and return how many rows lie between."""
