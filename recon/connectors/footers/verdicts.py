@@ -337,7 +337,7 @@ class Reading:
         | The last line            | Below               | Rows | Lacks | Figures | Points | Is        |
         | ------------------------ | ------------------- | ---- | ----- | ------- | ------ | --------- |
         | `31.03.,Ann,Rent,60.00`  | 10.00, 20.00, 30.00 | 3    | 0     | 0       | 3      | a payment |
-        | `31.03.,,Cyfanswm,60.00` | 10.00, 20.00, 30.00 | 3    | 1     | 0       | 4      | in doubt  |
+        | `31.03.,,Cyfanswm,60.00` | 10.00, 20.00, 30.00 | 3    | 1     | 0       | 4      | undecided |
         | `31.03.,,Cyfanswm,61.75` | 10.00, 20.00, 31.75 | 3    | 1     | 2       | 6      | no chance |
 
         A line that only repeats a row near it gets no points for rows or figures, since payments often do.
