@@ -154,7 +154,7 @@ class Stream(Connector):
             held.append(batch)
             count += batch.num_rows
             if count > max_rows_held:
-                frames = (pl.DataFrame(pa.table(it)) for it in itertools.chain(held, stream))
+                frames = (pl.DataFrame(pa.Table.from_batches([it])) for it in itertools.chain(held, stream))
                 return Copy(save_copy(stream_frames(self._schema, frames), self._scratch.path), self.name)
         return Frame(pl.DataFrame(pa.Table.from_batches(held, stream.schema)))
 

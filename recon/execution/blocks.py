@@ -87,22 +87,21 @@ def write_blocks(
 def read_blocks(blocks: Sequence[SpillBlock], by_row: bool = False) -> pl.DataFrame:
     """Read blocks of one schema, end to end and into one chunk. With `by_row`, they come in the order of `row`."""
     tables = [
-        pa.Table.from_batches(map(_read_batch, alike), stored_schema)
+        pa.Table.from_batches(map(_load_batch, alike), stored_schema)
         for stored_schema, alike in itertools.groupby(blocks, lambda block: block.file.stored_schema)
     ]
     stored = pa.concat_tables(tables, promote_options="permissive").combine_chunks()
-    return _unpack(_take(stored, sort_order(stored["row"].to_numpy())) if by_row else stored, blocks)
+    return _unpack(_take(stored, sort_order(_list_row_numbers(stored))) if by_row else stored, blocks)
 
 
 def pick_rows(block: SpillBlock, numbers: Ints, columns: Sequence[str] | None = None) -> pl.DataFrame:
     """Read only those rows of a block whose `row` is one of `numbers`. Both must ascend."""
     with pa.memory_map(str(block.file.path)) as stream:
-        stream.seek(block.offset)
-        batch = pa.ipc.read_record_batch(stream.read_buffer(block.length), block.file.stored_schema)
-        held = batch["row"].to_numpy()
+        stored = pa.Table.from_batches([_read_batch(block, stream)])
+        held = _list_row_numbers(stored)
         has_gaps = held[-1] - held[0] >= len(held)
         positions = held.searchsorted(numbers.astype(held.dtype)) if has_gaps else numbers - held[0]
-        return _unpack(_take(pa.table(batch.select(columns or batch.schema.names)), positions), [block])
+        return _unpack(_take(stored.select(columns or stored.column_names), positions), [block])
 
 
 def remove_blocks(folder: Path, but: Sequence[SpillBlock] = ()) -> None:
@@ -111,14 +110,23 @@ def remove_blocks(folder: Path, but: Sequence[SpillBlock] = ()) -> None:
     parallel_map(lambda path: path.unlink(missing_ok=True), paths)  # Freeing gigabytes takes seconds.
 
 
-def _read_batch(block: SpillBlock) -> pa.RecordBatch:
+def _load_batch(block: SpillBlock) -> pa.RecordBatch:
     with pa.OSFile(str(block.file.path)) as stream:
-        stream.seek(block.offset)
-        return pa.ipc.read_record_batch(stream.read_buffer(block.length), block.file.stored_schema)
+        return _read_batch(block, stream)
+
+
+def _read_batch(block: SpillBlock, stream: pa.NativeFile) -> pa.RecordBatch:
+    stream.seek(block.offset)
+    return pa.ipc.read_record_batch(stream.read_buffer(block.length), block.file.stored_schema)
+
+
+# These two go through Polars, because Arrow imports pandas whenever it converts from or to NumPy.
+def _list_row_numbers(stored: pa.Table) -> Ints:
+    return pl.DataFrame(stored.select(["row"])).to_series().to_numpy()
 
 
 def _take(rows: pa.Table | pa.RecordBatch, positions: Ints) -> pa.Table | pa.RecordBatch:
-    return rows.take(pl.Series(positions).to_arrow())  # Given NumPy's array, Arrow would import pandas.
+    return rows.take(pl.Series(positions).to_arrow())
 
 
 def _holds_labels(dtype: pl.DataType) -> TypeGuard[pl.Categorical]:

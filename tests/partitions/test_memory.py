@@ -185,10 +185,11 @@ def test_the_process_stays_within_the_limit(text, tmp_path):
     code = (
         f"import sys; sys.path.insert(0, {str(ROOT)!r}); from recon.cli import main; "
         "main('run a.parquet b.parquet --out out --memory-limit 400MB'.split()); "
-        "print(open('/proc/self/status').read())"
+        "print(open('/proc/self/status').read(), *sys.modules)"
     )
     printed = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True).stdout
     assert "The proof holds" in printed
+    assert "pandas" not in printed.split()  # Arrow imports it at the least excuse, and it takes 50 MB.
     assert int(printed.partition("VmHWM:")[2].split()[0]) * 1024 < 400 * 10**6
 
 
