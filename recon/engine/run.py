@@ -5,10 +5,10 @@ They are apart so that a store can look up, between them, the history of just th
 
 import dataclasses
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -140,7 +140,7 @@ def postpone_unfinished_keys(matching: Matching) -> tuple[Matching, EngineInput]
 
 def _group_by_key(arrays: RowArrays) -> Batch:
     """Group all rows. The arrays of their values are built meanwhile, since parts of the sort leave a core idle."""
-    steps = [Batch.by_key, *map(operator.attrgetter, ("amount", "day", "currency"))]
+    steps: list[Callable[[RowArrays], Any]] = [Batch.by_key, *map(operator.attrgetter, ("amount", "day", "currency"))]
     return parallel_map(lambda step: step(arrays), steps, rows=arrays.height)[0]
 
 
