@@ -214,7 +214,7 @@ def match_oldest_first(rows: Batch, window: Window) -> Matches:
     first = np.searchsorted(targets, source_timeline + window.first_day(source_day))
     end = np.searchsorted(targets, source_timeline + window.last_day(source_day), side="right")
 
-    free_before_turn = np.append(0, _next_free_targets(first, end))[:-1]
+    free_before_turn = np.append([0], _next_free_targets(first, end))[:-1]
     choice = np.maximum(first, free_before_turn)
     has_target = choice < end
     return Matches.of_pairs(position[~is_target][has_target], position[is_target].take(choice[has_target]))
@@ -244,7 +244,7 @@ def _next_free_targets(first: Ints, end: Ints) -> Ints:
     high = end - turn
     low = np.minimum(first + 1 - turn, high)
     # A turn is fresh if no earlier source can have taken one of its targets. That decides most turns at once.
-    is_fresh = first >= np.append(0, end)[:-1]
+    is_fresh = first >= np.append([0], end)[:-1]
     high[is_fresh] = low[is_fresh]
 
     undecided, turns_back = np.flatnonzero(low < high), 1

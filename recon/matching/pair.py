@@ -99,7 +99,7 @@ class Pair(AmountRule):
         differs_from_previous = (run_starts(rows.amount) & ~run_starts(rows.is_target)) | run_starts(rows.currency)
         is_uniform = rows.count(differs_from_previous & ~rows.is_start) == 0
         # Sources come first in a group, so its first and last row give the two amounts.
-        first, last, scale = rows.starts, np.append(rows.starts[1:], len(rows)) - 1, rows.arrays.scale
+        first, last, scale = rows.starts, np.append(rows.starts[1:], [len(rows)]) - 1, rows.arrays.scale
         expected, _ = self.expected_amount(
             rows.amount[first], rows.day[first], rows.currency[first], rows.currency[last], scale
         )

@@ -106,7 +106,7 @@ def _keep_crowded(timelines: Batch, window: Window) -> Batch:
     # From here on, there is one value for each day of a timeline.
     first = np.flatnonzero(starts_stretch | run_starts(day))
     stretch = run_numbers(starts_stretch.take(first))
-    targets = np.diff(np.cumsum(is_target, dtype=np.int32).take(np.append(first[1:], len(day)) - 1), prepend=0)
+    targets = np.diff(np.cumsum(is_target, dtype=np.int32).take(np.append(first[1:], [len(day)]) - 1), prepend=0)
     sources = np.diff(first, append=len(day)) - targets
 
     def count_days(is_counted: Mask) -> Ints:

@@ -188,7 +188,7 @@ def _find_neighbours(books: Books, lookup: Lookup) -> UInt64s:
     key = mix(lookup.key) >> 28
     order = sort_order(key, lookup.value.take(lookup.row))
     row, is_start = lookup.row.take(order), run_starts(key.take(order))
-    group, bounds = run_numbers(is_start), np.append(np.flatnonzero(is_start), len(row))
+    group, bounds = run_numbers(is_start), np.append(np.flatnonzero(is_start), [len(row)])
     is_target = row >= books.source_rows
     looks = np.ones(len(row), bool) if lookup.looks is None else lookup.looks.take(order)
     pairs = []

@@ -58,7 +58,7 @@ def _count_company(group: Ints, band: Ints, amount: Ints) -> Floats:
     starts_band = run_starts(group, band)
     rows = _measure_runs(starts_band)
     adjoins = (np.diff(group[starts_band]) == 0) & (np.diff(band[starts_band]) == 1)
-    near = rows + np.append(rows[1:] * adjoins, 0) + np.insert(rows[:-1] * adjoins, 0, 0)
+    near = rows + np.append(rows[1:] * adjoins, [0]) + np.insert(rows[:-1] * adjoins, 0, 0)
     counts = np.empty((3, len(order)), np.float32)
     in_group, same = _measure_runs(run_starts(group)), _measure_runs(starts_band | run_starts(amount.take(order)))
     for line, (count, length) in enumerate([(in_group, in_group), (near, rows), (same, same)]):

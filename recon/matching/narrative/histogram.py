@@ -48,8 +48,8 @@ class Recurring(NamedTuple):
 
     @classmethod
     def of(cls, values: Ints, probability: Doubles) -> "Recurring":
-        distinct, index = np.unique(np.append(values, 0), return_inverse=True)
-        counts = np.bincount(index, np.append(probability, 0))
+        distinct, index = np.unique(np.append(values, [0]), return_inverse=True)
+        counts = np.bincount(index, np.append(probability, [0]))
         recurs = (counts > 1) | (distinct == 0)
         return cls(distinct[recurs], counts[recurs])
 

@@ -172,7 +172,7 @@ class _Fit:
         counted = np.append(self.proposals.select(is_counted).contest.signature, np.uint64(0))
         order, signature = np.argsort(counted), proposals.contest.signature
         place = order.take(np.searchsorted(counted.take(order), signature), mode="clip")
-        own: Doubles = np.append(self.probability[is_counted], 0).take(place) * (counted.take(place) == signature)
+        own: Doubles = np.append(self.probability[is_counted], [0]).take(place) * (counted.take(place) == signature)
         return own
 
     def drop_noise(self) -> None:
