@@ -1,8 +1,9 @@
 """The rows that the model works on, with all that can be known of each before it is compared with another."""
 
 import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -133,6 +134,10 @@ class Books:
         return Alike(rows, first, size)
 
 
+def _copy_all_to_pool(arrays: Iterable[Any]) -> list[Any]:
+    return [copy_to_pool(array) for array in arrays]
+
+
 def _read_texts(
     texts: pl.DataFrame, position: Ints, day: Ints, sides: Sides, keys: Numbers
 ) -> tuple[Words, CountedNumbers, Names, UInt64s, Ints]:
@@ -143,8 +148,8 @@ def _read_texts(
         is_target = rows.start >= sides.source_rows
         text = read_text(texts[position[rows]], rows.start, day[rows], sides.scope[rows], is_target)
         wording[rows], lead[rows] = text.wording, text.lead
-        numbers = Numbers._make(map(copy_to_pool, text.numbers))  # type: ignore[arg-type]
-        names = Names._make(map(copy_to_pool, text.names))
+        numbers = Numbers._make(_copy_all_to_pool(text.numbers))
+        names = Names._make(_copy_all_to_pool(text.names))
         return SliceTokens.of(text.entries, rows.start), numbers, names
 
     step = tuning.TOKEN_SLICE_ROWS
