@@ -1,8 +1,7 @@
 """Parses the command line, runs the command that it names, and turns a failure into a message and an exit code."""
 
 import argparse
-import atexit
-import os
+import gc
 import signal
 import sys
 from collections.abc import Sequence
@@ -87,17 +86,12 @@ _COMMANDS = {
 def run_and_exit() -> NoReturn:
     """Run the process's command, and end the process.
 
-    Python would free every object of every library first, which takes a tenth as long as a night does. The command has
-    closed its files and waited for its threads, so only the exit handlers and the streams are left to see to.
+    At its exit, Python would search every object of every library for garbage, which takes a tenth as long as a night
+    does. Freezing the objects spares it that.
     """
     code = main()
-    atexit._run_exitfuncs()
-    try:
-        for stream in filter(None, (sys.stdout, sys.stderr)):
-            stream.flush()
-    except OSError:  # Python's own exit reports it.
-        sys.exit(code)
-    os._exit(code)
+    gc.freeze()
+    sys.exit(code)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
