@@ -1,6 +1,6 @@
 """What a store knows a row by: its id or else its content, within its scope, and its number among equal lines."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import polars as pl
 from polars import col
@@ -39,7 +39,18 @@ def number_equal_lines(
     """
     equal = dict.fromkeys([identifier, *scope, "origin", *([*content, VERSION] if identifier == "id" else ())])
     nth = pl.int_range(pl.len()).over(*equal, order_by=(is_filtered, "row"))
-    return lines.with_columns(nth.alias(NTH)).with_columns(col(NTH).replace(0, None))
+    return add_among_several(lines, identifier, {NTH: nth.replace(0, None)})
+
+
+def add_among_several(lines: pl.DataFrame, identifier: str, columns: Mapping[str, pl.Expr]) -> pl.DataFrame:
+    """Add columns that compare the lines of one id with one another. They are null on a line that is its id's only one.
+
+    Nearly all lines are such, and Polars would take far longer over a million groups of one than over all the rest.
+    """
+    has_company = lines[identifier].hash().is_duplicated()  # Hashes are quicker, and a line too many does no harm.
+    values = lines.filter(has_company).with_columns(**columns).select(*columns)
+    place = pl.select(pl.when(has_company).then(has_company.cum_sum().cast(pl.Int64) - 1)).to_series()
+    return lines.with_columns(values.select(pl.all().gather(place)))
 
 
 def reject(lines: pl.DataFrame, is_bad: pl.Expr, reason: str) -> pl.DataFrame:

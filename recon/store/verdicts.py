@@ -9,7 +9,7 @@ from polars import col
 from recon.schema import REJECTION, VALID
 from recon.store.delivery import Delivery
 from recon.store.filtered_lines import NOTED_ROW
-from recon.store.identity import is_filtered
+from recon.store.identity import add_among_several, is_filtered
 from recon.store.schema import DIGEST, NTH, SINCE, VERSION, VOIDED_BY, WITHDRAWN
 
 CONFLICT = "the delivery has several versions of this id, and no watermark orders them"
@@ -71,30 +71,45 @@ class Judge:
         overtaken = False if succession is None else succession.mark_overtaken(lines)
         lines = lines.with_columns(recon_is_overtaken=overtaken)
         lines = self._compare(lines, known).with_columns(recon_is_reused=self._is_reused(lines))
-        lines = self._find_voids(lines.with_columns(recon_is_old=self._is_out_of_date(lines)))
+        lines = self._mark_among_several(
+            lines,
+            recon_is_behind=self._is_behind_another(lines),
+            recon_is_beside_stored=(is_stored & ~is_overtaken).any().over(self.same_row),
+        )
+        lines = self._find_voids(lines.with_columns(recon_is_old=self._is_out_of_date))
         is_candidate = ~_is_old & ~is_stored & ~is_filtered
         version_of = dict.fromkeys([*self.same_row, *self.content, *REJECTION])
-        lines = lines.with_columns(recon_is_last=is_candidate & pl.struct(_is_old, *version_of).is_last_distinct())
+        lines = self._mark_among_several(lines, recon_comes_again=~pl.struct(_is_old, *version_of).is_last_distinct())
+        lines = lines.with_columns(recon_is_last=is_candidate & ~col("recon_comes_again"))
         lines = lines.with_columns(recon_competes=col("recon_is_last") & _is_readable & ~col("recon_is_reused"))
         competes = col("recon_competes")
         comes_later = pl.lit(False) if succession is None else is_overtaken & (~is_overtaken).any().over(*version_of)
+        # What is left at the end differs only in its wording from a version in a later file.
+        is_reworded = ~pl.struct(competes, *self.same_row).is_last_distinct()
+        lines = self._mark_among_several(
+            lines,
+            recon_comes_later=comes_later,
+            recon_has_rival=self._has_rival(competes),
+            recon_is_reworded=is_reworded,
+        )
         conditions = {
             "void": col("recon_is_void"),
             "ignored": is_filtered,
-            "superseded": _is_old & (is_stored | comes_later),
+            "superseded": _is_old & (is_stored | col("recon_comes_later")),
             "outdated": _is_old,
             "repeated": is_stored,
             "twice": ~col("recon_is_last"),
             "unreadable": ~_is_readable,
             "reused": col("recon_is_reused"),
-            "conflict": self._has_rival(competes),
+            "conflict": col("recon_has_rival"),
         }
         verdicts = [pl.when(condition).then(pl.lit(name)) for name, condition in conditions.items()]
-        # What is left differs only in its wording from a version in a later file.
-        is_reworded = ~pl.struct(competes, *self.same_row).is_last_distinct()
-        return lines.with_columns(
-            recon_verdict=pl.coalesce(*verdicts, pl.when(is_reworded).then(pl.lit("outdated")), pl.lit("arrived"))
-        )
+        otherwise = pl.when("recon_is_reworded").then(pl.lit("outdated")).otherwise(pl.lit("arrived"))
+        return lines.with_columns(recon_verdict=pl.coalesce(*verdicts, otherwise))
+
+    def _mark_among_several(self, lines: pl.DataFrame, **marks: pl.Expr) -> pl.DataFrame:
+        """Add marks that only a line can have whose id is on other lines too."""
+        return add_among_several(lines, self.identifier, marks).with_columns(col(*marks).fill_null(False))
 
     def pair_equal(self, lines: pl.DataFrame, entries: pl.DataFrame, further: Sequence[str] = ()) -> pl.DataFrame:
         """Return the `row` of each line that is the same version as an entry, beside the `entry`'s row number."""
@@ -150,29 +165,35 @@ class Judge:
         is_numbered_afresh = ((may_be_reused | ~is_known).all() & (is_known.sum() > 1)).over("origin")
         return is_known & (_is_other_payment(lines, lambda name: col(f"recon_known_{name}")) | is_numbered_afresh)
 
-    def _is_out_of_date(self, lines: pl.DataFrame) -> pl.Expr:
-        """A line is out of date if another in the delivery has a greater watermark. A database always shows the latest.
+    def _is_behind_another(self, lines: pl.DataFrame) -> pl.Expr:
+        """Mark the lines whose row has a greater watermark on another line of the delivery."""
+        versions = pl.when(~is_filtered & ~is_overtaken).then(_version)
+        is_behind = _version < versions.max().over(self.same_row)
+        if self.delivery.database is not None:
+            return is_behind
+        by_age = versions.fill_null(-(2**63))
+        return is_behind & ~_is_other_payment(lines, lambda name: col(name).max_by(by_age).over(self.same_row))
+
+    @property
+    def _is_out_of_date(self) -> pl.Expr:
+        """A line is out of date if it is behind another in the delivery. A database always shows the latest.
 
         From files and frames, it also is if the store knows a greater watermark, if it was replaced before and has not
         really come back, or if it is overtaken.
         """
-        versions = pl.when(~is_filtered & ~is_overtaken).then(_version)
-        is_behind = (_version < versions.max().over(self.same_row)).fill_null(False)
+        is_behind = col("recon_is_behind")
         if self.delivery.database is not None:
             return is_behind
-        by_age = versions.fill_null(-(2**63))
-        is_other_than_latest = _is_other_payment(lines, lambda name: col(name).max_by(by_age).over(self.same_row))
         is_behind_store = (_version < _known_version).fill_null(False) & ~col("recon_is_reused")
         is_old_version = was_replaced & ~is_stored & rejected_row.is_null()
-        is_behind = (is_behind & ~is_other_than_latest) | is_behind_store
-        return is_behind | (is_old_version & ~self._has_come_back) | is_overtaken
+        return is_behind | is_behind_store | (is_old_version & ~self._has_come_back) | is_overtaken
 
     @property
     def _has_come_back(self) -> pl.Expr:
         """Mark the lines of a replaced version that are not merely an old file or frame delivered again."""
         has_later_watermark = (_version > _known_version).fill_null(False)
         was_only_missing = known_state.eq_missing("missing") & (self._is_fresh | (not self.delivery.has_snapshots))
-        is_news = (is_same_file | self._is_fresh) & ~(is_stored & ~is_overtaken).any().over(self.same_row)
+        is_news = (is_same_file | self._is_fresh) & ~col("recon_is_beside_stored")
         return has_later_watermark | was_only_missing | is_news
 
     @property

@@ -78,14 +78,15 @@ def diff_versions(
     if delivery.succession is not None:
         doubtful += [it.filter(delivery.succession.mark_overtaken(it)) for it in (valid, rejected)]
     doubtful_ids = pl.concat([*(it[identifier] for it in doubtful), ids.find_repeated()])
-    is_doubtful = col(identifier).is_in(doubtful_ids.implode())
-    new, unused = (it.filter(~is_doubtful) if len(doubtful_ids) else it for it in (valid, rejected))
+    (new, valid_in_doubt), (unused, rejected_in_doubt) = (
+        _split_off(it, identifier, doubtful_ids) for it in (valid, rejected)
+    )
     content = [name for name in schema.content(side) if name in valid.columns]
     judge = Judge(delivery, identifier, schema.scope(side), content, state.metadata.late_columns(side))
 
     diff, voids = VersionDiff(side), valid["row"].clear()
     if len(doubtful_ids):
-        lines = pl.concat([valid.filter(is_doubtful), rejected.filter(is_doubtful)], how="diagonal")
+        lines = pl.concat([valid_in_doubt, rejected_in_doubt], how="diagonal")
         lines = judge.judge(_add_witnesses(judge, known, filtered, lines.sort("row")), known)
         if delivery.only_fills:
             return _refresh_repeated(judge, known.filter(col("status").is_in(VALID)), lines)
@@ -112,6 +113,14 @@ def diff_versions(
     if new.height and state.may_have(side, "rejected") and (mended := find_mended(state, side, new, known)).height:
         diffs.append(clear_rejections(state, side, mended))
     return dataclasses.replace(merge_diffs(diffs), new=new)
+
+
+def _split_off(lines: pl.DataFrame, identifier: str, ids: pl.Series) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Return the lines that have none of the ids, and those that have one."""
+    if lines.is_empty() or ids.is_empty():
+        return lines, lines.clear()
+    has_one = lines[identifier].is_in(ids.implode())
+    return lines.filter(~has_one), lines.filter(has_one)
 
 
 def withdraw(state: StoreState, side: Side, entries: pl.DataFrame, why: str = "missing") -> VersionDiff:
@@ -280,7 +289,8 @@ class _Outcome:
     def _take_outdated(self) -> VersionDiff:
         outdated, run = self.lines.filter(verdict == "outdated"), self.state.metadata.run
         is_voided = (verdict == "void").any().over(self.judge.same_row) & known_row.is_null()  # It is noted already.
-        never_seen = self.lines.filter(verdict == "outdated", ~was_replaced, rejected_row.is_null(), ~is_voided)
+        lines = self.lines.filter(verdict.is_in(["outdated", "void"]))
+        never_seen = lines.filter(verdict == "outdated", ~was_replaced, rejected_row.is_null(), ~is_voided)
         never_seen = never_seen.unique(list(dict.fromkeys([*self.judge.same_row, *self.judge.content])), keep="first")
         history = Entries(self.side, "replaced", never_seen.with_columns(run=run, replaced_in=run))
         return VersionDiff(
@@ -328,6 +338,8 @@ def _refresh_repeated(judge: Judge, stored: pl.DataFrame, lines: pl.DataFrame) -
     """
     side, late = judge.delivery.side, [name for name in judge.late_columns if name in judge.content]
     names = [VERSION, DIGEST, *late]
+    if not any(lines[name].count() for name in names):
+        return VersionDiff(side)
     latest = lines.filter(verdict == "repeated").sort(VERSION).unique(known_row, keep="last")
     entries = stored.join(latest.select(col(names).name.prefix("recon_new_"), row=known_row), on="row").sort("row")
     values = {name: pl.coalesce(f"recon_new_{name}", name) for name in names}
