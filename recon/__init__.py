@@ -23,7 +23,7 @@ from recon.matching.similar import Similar, SimilarGroup
 from recon.matching.subset import Subset
 from recon.monitoring.alerts import Alerts
 from recon.results.result import Result
-from recon.store.decisions import Decision
+from recon.store.decisions.decision import Decision
 from recon.store.store import Store
 from recon.version import __version__
 

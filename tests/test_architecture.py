@@ -69,12 +69,12 @@ def test_the_engine_does_no_io():
 def test_only_a_transaction_the_run_log_and_a_backup_write_to_a_store():
     writers = files_with(r"writes=True|write_parquet\(|write_bytes\(|write_index_file\(|\.unlink\(")
     assert {path for path in writers if path.startswith("store/")} == {
-        "store/commit.py",
-        "store/files.py",
-        "store/index_file.py",  # These two write for `files.py` and `commit.py`.
-        "store/past_facts.py",
-        "store/run_log.py",
-        "store/backup.py",
+        "store/storage/commit.py",
+        "store/storage/files.py",
+        "store/storage/index_file.py",  # These two write for `files.py` and `commit.py`.
+        "store/storage/past_facts.py",
+        "store/storage/run_log.py",
+        "store/storage/backup.py",
     }
 
 

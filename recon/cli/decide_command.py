@@ -19,7 +19,7 @@ from recon.display import format_money, format_table
 from recon.flows.store import FlowStore
 from recon.jobs.job import open_store
 from recon.schema import SIDES
-from recon.store.decisions import Decision
+from recon.store.decisions.decision import Decision
 from recon.store.store import Store
 
 # The actions that concern one match or one case, each with the field of Decision that names it, and its help.

@@ -11,7 +11,7 @@ from recon.display import escape_controls, format_count, format_table
 from recon.flows.store import FlowStore
 from recon.jobs.job import Job, open_store
 from recon.monitoring.record import RunRecord
-from recon.store.closed_changes import describe_late_changes
+from recon.store.periods.closed_changes import describe_late_changes
 from recon.store.store import Store
 
 # The counts that `recon runs` shows: each one's heading, and its field of the run record.

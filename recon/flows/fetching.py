@@ -12,7 +12,7 @@ from recon.connectors.postgres import Postgres, Relation
 from recon.connectors.postgres_changes import Checksum, ReadPosition, Snapshot, open_snapshot
 from recon.flows.sharing import MiddleFeed
 from recon.parallel import cached
-from recon.store.fetcher import Fetcher
+from recon.store.intake.fetcher import Fetcher
 
 _NOT_OF_THE_READ = ("of", "tied_out")  # These parts of a cursor are each leg's own.
 

@@ -16,7 +16,7 @@ from recon.matching.rule import Rule
 from recon.options import check_keys
 from recon.schema import SIDES, Side
 from recon.stages import label_stages
-from recon.store.joint import MAX_STORES
+from recon.store.storage.joint import MAX_STORES
 
 MAX_LEGS = MAX_STORES
 

@@ -29,16 +29,16 @@ from recon.monitoring.record import RunRecord
 from recon.paths import is_location
 from recon.schema import SIDES, Side
 from recon.scratch import ScratchFolder
-from recon.store.catalogue import CATALOGUE, Catalogue, sync
 from recon.store.days import parse_day
-from recon.store.delivery import Delivery
-from recon.store.fetcher import Fetcher
-from recon.store.joint import commit_together
+from recon.store.intake.delivery import Delivery
+from recon.store.intake.fetcher import Fetcher
 from recon.store.preview import Preview, preview_run
 from recon.store.run import IncrementalRun, PreparedRun
-from recon.store.run_log import RunLog
 from recon.store.run_options import RunOptions
-from recon.store.state import StoreState
+from recon.store.storage.catalogue import CATALOGUE, Catalogue, sync
+from recon.store.storage.joint import commit_together
+from recon.store.storage.run_log import RunLog
+from recon.store.storage.state import StoreState
 
 ROUTE_FILE = "flow.json"  # In the folder of the stores.
 

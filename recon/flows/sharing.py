@@ -27,7 +27,7 @@ from recon.parallel import cached
 from recon.paths import is_location, is_url, stamp_file
 from recon.schema import Side
 from recon.scratch import ScratchFolder, save_copy, scan_own_files
-from recon.store.delivery import Delivery
+from recon.store.intake.delivery import Delivery
 
 _AMOUNT_FIELDS = ("amount", "credit", "debit")
 # Beside a chunk's rows, its file on disk has these columns.

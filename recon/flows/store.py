@@ -18,7 +18,7 @@ from recon.flows.tables import FlowTables
 from recon.monitoring.alerts import Alerts
 from recon.monitoring.record import RunRecord
 from recon.paths import to_path
-from recon.store.backup import publish_backup
+from recon.store.storage.backup import publish_backup
 from recon.store.store import Store
 
 _MAX_ATTEMPTS = 3  # A run may commit between a look at one leg and a look at the next.

@@ -24,12 +24,12 @@ from recon.monitoring.monitor import RunMonitor
 from recon.monitoring.record import RunRecord
 from recon.reports.report import write_report
 from recon.results.tables import Tables
-from recon.store.catalogue import Catalogue
 from recon.store.export import list_exports, list_match_parts
 from recon.store.preview import Preview, preview_run
 from recon.store.run import IncrementalRun
-from recon.store.run_log import RunLog
 from recon.store.run_options import RunOptions
+from recon.store.storage.catalogue import Catalogue
+from recon.store.storage.run_log import RunLog
 from recon.store.store import Store
 
 

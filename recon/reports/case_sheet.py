@@ -1,4 +1,4 @@
-"""Lays out a store's open cases as a sheet for people to fill in. `store/case_sheet.py` reads it back."""
+"""Lays out a store's open cases as a sheet for people to fill in. `store/decisions/case_sheet.py` reads it back."""
 
 from datetime import date
 
@@ -11,7 +11,7 @@ from recon.reports.sheets import Block
 from recon.reports.suggest import is_plausible, list_columns, rank_partners
 from recon.results.cases import name_scope_column, summarize_cases
 from recon.schema import SIDES
-from recon.store.case_sheet import BETWEEN_IDS, CHOICES, COLUMNS_READ, INPUTS, make_stamps
+from recon.store.decisions.case_sheet import BETWEEN_IDS, CHOICES, COLUMNS_READ, INPUTS, make_stamps
 from recon.store.tables import StoreTables
 
 MAX_IDS_SHOWN = 20  # Of one side of a case. The sheet of exceptions has them all.

@@ -16,7 +16,7 @@ from recon.reports.sheets import Block, SheetWriter, count_altered, describe_alt
 from recon.reports.statement_sheet import lay_out_statement
 from recon.reports.wording import flatten_decisions
 from recon.schema import SET_ASIDE, UNMATCHED
-from recon.store import case_sheet
+from recon.store.decisions import case_sheet
 from recon.store.tables import StoreTables
 
 MAX_EXCEPTIONS = 10_000_000

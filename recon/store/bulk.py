@@ -24,18 +24,18 @@ from recon.feeds.reader import FeedRows
 from recon.parallel import parallel_map
 from recon.schema import SIDES, UNDECIDED, Side
 from recon.stages import count_done, timed_stage, untimed_stage
-from recon.store.affected import RematchRequest, find_affected
-from recon.store.changeset import Changeset
-from recon.store.commit import Transaction
-from recon.store.contents import Contents
-from recon.store.delivery import Delivery, row_after
-from recon.store.identity import split_by_identifier
+from recon.store.intake.contents import Contents
+from recon.store.intake.delivery import Delivery, row_after
+from recon.store.intake.identity import split_by_identifier
+from recon.store.intake.snapshots import list_payments
+from recon.store.intake.versions import VersionDiff, diff_versions, merge_diffs
 from recon.store.plan import Night, finish_delivery, request_rematch
-from recon.store.rematch import rematch
-from recon.store.schema import NTH
-from recon.store.snapshots import list_payments
-from recon.store.state import StoreState
-from recon.store.versions import VersionDiff, diff_versions, merge_diffs
+from recon.store.rematching.affected import RematchRequest, find_affected
+from recon.store.rematching.rematch import rematch
+from recon.store.storage.changeset import Changeset
+from recon.store.storage.commit import Transaction
+from recon.store.storage.schema import NTH
+from recon.store.storage.state import StoreState
 
 TYPICAL_ROW_BYTES = 100
 

@@ -8,10 +8,10 @@ import polars as pl
 from polars import col
 
 from recon.schema import CURRENT, DECIDED, SIDE, SIDES, Side, as_money
-from recon.store.decisions import ANNOTATING
-from recon.store.past import read_commits
-from recon.store.schema import PAST_STATUS, SINCE, UNTIL, StoredTable
-from recon.store.state import StoreState
+from recon.store.decisions.decision import ANNOTATING
+from recon.store.storage.past import read_commits
+from recon.store.storage.schema import PAST_STATUS, SINCE, UNTIL, StoredTable
+from recon.store.storage.state import StoreState
 
 _CONTENT = ("reference", "amount", "currency", "date")
 _PLACE = ("status", "match_id", "rule", "case_id", "type", "case_type", "difference")

@@ -3,8 +3,8 @@
 from datetime import date, datetime, timedelta
 
 from recon.errors import ReconError
-from recon.store.past import read_commits
-from recon.store.state import StoreState
+from recon.store.storage.past import read_commits
+from recon.store.storage.state import StoreState
 
 MAX_DAYS_AFTER_TODAY = 366
 

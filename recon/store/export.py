@@ -20,10 +20,10 @@ from recon.results.exports import Ages, Changes, Export, estimate_rows, list_who
 from recon.results.parts import Part
 from recon.results.tables import Tables
 from recon.schema import SIDE, SIDES, UNMATCHED, Side, Status
-from recon.store.index import LookupKeys
-from recon.store.schema import PAST_STATUS, SINCE, UNTIL, StoredTable
-from recon.store.segments import Segment
-from recon.store.state import StoreState
+from recon.store.storage.index import LookupKeys
+from recon.store.storage.schema import PAST_STATUS, SINCE, UNTIL, StoredTable
+from recon.store.storage.segments import Segment
+from recon.store.storage.state import StoreState
 from recon.store.tables import StoreTables
 
 _STATUSES_OF: dict[str, Sequence[Status]] = {"matches": ["matched"], "exceptions": UNMATCHED, "rejected": ["rejected"]}

@@ -30,20 +30,20 @@ from recon.results.config import FeedConfig
 from recon.schema import SIDES, Side
 from recon.scratch import ScratchFolder, remove_abandoned
 from recon.stages import timed_stage
-from recon.store import tie_out
-from recon.store.affected import RematchRequest
-from recon.store.bookings import plan_bookings
 from recon.store.bulk import stage_in_partitions
-from recon.store.changeset import Changeset
-from recon.store.commit import Transaction
-from recon.store.compatibility import check_compatible, has_new_columns
-from recon.store.controls import note_controls
 from recon.store.days import choose_day
-from recon.store.delivery import Delivery, DeliveryFinder
-from recon.store.fetcher import Fetcher
+from recon.store.intake import tie_out
+from recon.store.intake.compatibility import check_compatible, has_new_columns
+from recon.store.intake.controls import note_controls
+from recon.store.intake.delivery import Delivery, DeliveryFinder
+from recon.store.intake.fetcher import Fetcher
 from recon.store.plan import Night, note_rules, plan_changes
-from recon.store.rematch import rematch
+from recon.store.rematching.affected import RematchRequest
+from recon.store.rematching.bookings import plan_bookings
+from recon.store.rematching.rematch import rematch
 from recon.store.run_options import RunOptions
+from recon.store.storage.changeset import Changeset
+from recon.store.storage.commit import Transaction
 
 MAX_LINES_LISTED = 20
 _VERSION_COUNTS = ("rows_new", "rows_corrected", "rows_redelivered", "rows_outdated", "rows_rejected", "rows_withdrawn")

@@ -14,20 +14,20 @@ from recon.matching.presets import rules_without_rates
 from recon.parallel import parallel_map
 from recon.schema import SIDES, UNDECIDED, Side
 from recon.stages import timed_stage
-from recon.store.affected import BySide, RematchRequest
-from recon.store.changeset import Changeset
-from recon.store.contents import Contents
-from recon.store.delivery import Delivery, row_after
-from recon.store.identity import split_by_identifier
-from recon.store.metadata import RATES, Metadata
-from recon.store.reinstating import reinstate_rivals
-from recon.store.rematch import is_waiting, rematch
-from recon.store.restoring import restore_decisions
-from recon.store.schema import PENDING_UNTIL
-from recon.store.snapshots import list_payments
-from recon.store.state import StoreState
-from recon.store.versions import VersionDiff, diff_versions, merge_diffs
-from recon.store.withdrawals import may_withdraw, plan_withdrawals
+from recon.store.intake.contents import Contents
+from recon.store.intake.delivery import Delivery, row_after
+from recon.store.intake.identity import split_by_identifier
+from recon.store.intake.reinstating import reinstate_rivals
+from recon.store.intake.snapshots import list_payments
+from recon.store.intake.versions import VersionDiff, diff_versions, merge_diffs
+from recon.store.intake.withdrawals import may_withdraw, plan_withdrawals
+from recon.store.rematching.affected import BySide, RematchRequest
+from recon.store.rematching.rematch import is_waiting, rematch
+from recon.store.rematching.restoring import restore_decisions
+from recon.store.storage.changeset import Changeset
+from recon.store.storage.metadata import RATES, Metadata
+from recon.store.storage.schema import PENDING_UNTIL
+from recon.store.storage.state import StoreState
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ from recon.monitoring.monitor import RunMonitor
 from recon.monitoring.record import RunRecord
 from recon.schema import SIDE, SIDES, as_money
 from recon.scratch import ScratchFolder
-from recon.store.catalogue import Catalogue
 from recon.store.changes import scan_row_changes
-from recon.store.commit import Transaction
 from recon.store.run import IncrementalRun
-from recon.store.state import StoreState
+from recon.store.storage.catalogue import Catalogue
+from recon.store.storage.commit import Transaction
+from recon.store.storage.state import StoreState
 
 EFFECTS = ("matches_gained", "matches_lost", "matches_moved", "cases_opened", "cases_closed")
 

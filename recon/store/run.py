@@ -10,13 +10,13 @@ from recon.monitoring.monitor import RunMonitor
 from recon.monitoring.record import RunRecord
 from recon.schema import SIDES
 from recon.stages import timed_stage
-from recon.store.catalogue import Catalogue
-from recon.store.closed_changes import describe_changes_to_closed
-from recon.store.commit import Transaction, open_transaction
-from recon.store.compatibility import check_currencies_written, check_debits, describe_unknown_columns
 from recon.store.days import parse_day
+from recon.store.intake.compatibility import check_currencies_written, check_debits, describe_unknown_columns
 from recon.store.night import NightOptions, stage_night
-from recon.store.run_log import RunLog
+from recon.store.periods.closed_changes import describe_changes_to_closed
+from recon.store.storage.catalogue import Catalogue
+from recon.store.storage.commit import Transaction, open_transaction
+from recon.store.storage.run_log import RunLog
 from recon.store.tables import StoreTables
 from recon.store.watch import check_night
 

@@ -20,23 +20,23 @@ from recon.paths import to_path
 from recon.references import normalize_references
 from recon.results.periods import ClosedPeriod
 from recon.schema import Side, TableName
-from recon.store.backup import back_up
-from recon.store.catalogue import CATALOGUE, Catalogue
 from recon.store.changes import scan_changes
-from recon.store.commit import Transaction, open_transaction
 from recon.store.days import parse_day
-from recon.store.deciding import plan_decisions
-from recon.store.decision_files import parse_decisions, read_decision_file
-from recon.store.decisions import Decision, DecisionList
-from recon.store.looks import Looks
-from recon.store.past import PastState, find_commit, load_past
-from recon.store.periods import Signature, check_matches_stand, plan_close, plan_reopening
+from recon.store.decisions.deciding import plan_decisions
+from recon.store.decisions.decision import Decision, DecisionList
+from recon.store.decisions.decision_files import parse_decisions, read_decision_file
+from recon.store.decisions.looks import Looks
+from recon.store.periods.closing import Signature, check_matches_stand, plan_close, plan_reopening
+from recon.store.periods.verifying import find_edited_inputs
 from recon.store.run import IncrementalRun
-from recon.store.run_log import RunLog
-from recon.store.state import StoreState
+from recon.store.storage.backup import back_up
+from recon.store.storage.catalogue import CATALOGUE, Catalogue
+from recon.store.storage.commit import Transaction, open_transaction
+from recon.store.storage.past import PastState, find_commit, load_past
+from recon.store.storage.run_log import RunLog
+from recon.store.storage.state import StoreState
 from recon.store.tables import StoreTables, read_decisions
 from recon.store.verify import find_faults
-from recon.store.verify_periods import find_edited_inputs
 
 Ids = str | int | Sequence[str | int]
 

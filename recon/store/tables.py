@@ -34,15 +34,15 @@ from recon.schema import (
     as_money,
     money,
 )
-from recon.store.controls import read_stored
-from recon.store.decisions import ANNOTATING
-from recon.store.index import LookupKeys
-from recon.store.late_changes import find_late_changes
-from recon.store.past import PastState, load_past, read_commits
-from recon.store.run_log import RunLog, records_to_frame
-from recon.store.schema import PAST_STATUS, SINCE, UNTIL, WITHDRAWN, rename_kept
-from recon.store.segments import MAX_ENTRIES_OF_QUIET_KEY, to_days
-from recon.store.state import StoreState
+from recon.store.decisions.decision import ANNOTATING
+from recon.store.intake.controls import read_stored
+from recon.store.periods.late_changes import find_late_changes
+from recon.store.storage.index import LookupKeys
+from recon.store.storage.past import PastState, load_past, read_commits
+from recon.store.storage.run_log import RunLog, records_to_frame
+from recon.store.storage.schema import PAST_STATUS, SINCE, UNTIL, WITHDRAWN, rename_kept
+from recon.store.storage.segments import MAX_ENTRIES_OF_QUIET_KEY, to_days
+from recon.store.storage.state import StoreState
 
 _STATUSES_OF: dict[str, Sequence[Status]] = {
     "matches": ["matched"],

@@ -9,13 +9,13 @@ from recon.connectors.postgres_changes import Checksum
 from recon.parallel import parallel_map
 from recon.schema import SIDES, VALID, Side
 from recon.stages import count_done, untimed_stage
-from recon.store.catalogue import forget_checksums
-from recon.store.past import PastState
-from recon.store.segments import Segment
-from recon.store.state import StoreState
+from recon.store.intake.tie_out import sum_digests
+from recon.store.periods.verifying import find_broken_closes
+from recon.store.storage.catalogue import forget_checksums
+from recon.store.storage.past import PastState
+from recon.store.storage.segments import Segment
+from recon.store.storage.state import StoreState
 from recon.store.tables import StoreTables
-from recon.store.tie_out import sum_digests
-from recon.store.verify_periods import find_broken_closes
 
 
 def find_faults(state: StoreState) -> list[str]:

@@ -18,13 +18,13 @@ from recon.monitoring.record import RunRecord
 from recon.monitoring.silence import find_silent_scopes, note_deliveries
 from recon.parallel import parallel_map
 from recon.schema import OTHER_SIDE, SIDE, SIDES, UNDECIDED, Side, as_money
-from recon.store.changeset import Changeset
-from recon.store.commit import Transaction
-from recon.store.index import LookupKeys
-from recon.store.past import load_past, read_commits
-from recon.store.rematch import count_grace_days
-from recon.store.schema import WITHDRAWN, StoredTable
-from recon.store.state import StoreState
+from recon.store.rematching.rematch import count_grace_days
+from recon.store.storage.changeset import Changeset
+from recon.store.storage.commit import Transaction
+from recon.store.storage.index import LookupKeys
+from recon.store.storage.past import load_past, read_commits
+from recon.store.storage.schema import WITHDRAWN, StoredTable
+from recon.store.storage.state import StoreState
 from recon.store.tables import StoreTables
 
 MAX_SCOPES_NAMED = 10

@@ -11,8 +11,8 @@ import recon
 from recon import Flow, FlowLeg, FlowStore, ReconError
 from recon.cli import main
 from recon.connectors.csv import CsvFiles
-from recon.store.catalogue import Catalogue
-from recon.store.joint import commit_together
+from recon.store.storage.catalogue import Catalogue
+from recon.store.storage.joint import commit_together
 from tests.flows.shops import deliver, make_flow, places, random_shop, settlement, write_job
 from tests.ledgers import ledger
 from tests.nightly.nights import day, kill_at_each_step

@@ -8,9 +8,9 @@ import recon
 from recon.engine.settings import Settings
 from recon.schema import SIDES
 from recon.scratch import ScratchFolder
-from recon.store.commit import open_transaction
-from recon.store.delivery import DeliveryFinder
+from recon.store.intake.delivery import DeliveryFinder
 from recon.store.plan import Night, plan_changes
+from recon.store.storage.commit import open_transaction
 from tests.ledgers import exceptions, ledger, matches
 from tests.nightly.nights import night
 

@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from recon.store import bloom, index
-from recon.store.catalogue import StoredFile, checksum_file
-from recon.store.index import LookupKeys, build_index, name_hasher, split_entries
-from recon.store.index_file import Check, IndexFile, merge_index_files, write_index_file
+from recon.store.storage import bloom, index
+from recon.store.storage.catalogue import StoredFile, checksum_file
+from recon.store.storage.index import LookupKeys, build_index, name_hasher, split_entries
+from recon.store.storage.index_file import Check, IndexFile, merge_index_files, write_index_file
 from tests.tiny import make_thresholds_tiny
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import recon
 from recon import ReconError
-from recon.store import rematch
+from recon.store.rematching import rematch
 from tests.ledgers import command, exceptions, ledger, matches
 from tests.nightly.nights import counts, day, job_file
 

@@ -9,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import recon
-from recon.store import index, segments
+from recon.store.storage import index, segments
 from tests.ledgers import exceptions, ledger, matches
 from tests.nightly.nights import counts, day, night
 from tests.random_books import crowded_books

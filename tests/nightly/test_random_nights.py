@@ -8,7 +8,7 @@ from polars.testing import assert_frame_equal
 
 import recon
 from recon import tuning
-from recon.store import index
+from recon.store.storage import index
 from tests.nightly.nights import night
 from tests.random_books import SCHEMA, crowded_books
 

@@ -14,8 +14,8 @@ import pytest
 
 import recon
 from recon import ReconError, tuning
-from recon.store import catalogue, commit, index, index_file
-from recon.store import files as stored_files
+from recon.store.storage import catalogue, commit, index, index_file
+from recon.store.storage import files as stored_files
 from tests.ledgers import ROOT, command, exceptions, ledger, matches
 from tests.nightly.nights import counts, job_file, kill_at_each_step, night
 

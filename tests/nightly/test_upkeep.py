@@ -9,7 +9,7 @@ from polars.testing import assert_frame_equal
 
 import recon
 from recon import tuning
-from recon.store.past_facts import read_facts, replace_facts, to_bytes
+from recon.store.storage.past_facts import read_facts, replace_facts, to_bytes
 from tests.ledgers import ledger
 from tests.nightly.nights import day, night
 from tests.tiny import make_thresholds_tiny

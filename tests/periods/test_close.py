@@ -9,8 +9,8 @@ import polars as pl
 import pytest
 
 import recon
-from recon.store.catalogue import checksum_file
-from recon.store.row_checksum import count_row_checksum
+from recon.store.storage.catalogue import checksum_file
+from recon.store.storage.row_checksum import count_row_checksum
 from tests.ledgers import command, exceptions, ledger, matches
 from tests.nightly.nights import export, job_file, night
 from tests.periods.books import APRIL, MARCH, figures
@@ -225,7 +225,9 @@ def test_a_close_is_bound_to_the_sha_256_of_its_files(job, tmp_path, monkeypatch
         (entry,) = db.execute("SELECT entry FROM decisions").fetchone()
     assert hashlib.sha256(books.read_bytes()).hexdigest() in entry
     unedited = checksum_file(books)
-    monkeypatch.setattr("recon.store.inbox.checksum_file", lambda *_: unedited)  # An edit can be made to keep it.
+    monkeypatch.setattr(
+        "recon.store.intake.inbox.checksum_file", lambda *_: unedited
+    )  # An edit can be made to keep it.
     export(books, "L1 A 900 10", "L2 B 50 30")
     assert "has been edited" in job.store.verify()[0]
     assert "is now 900.00 EUR" in alerts(job.run("2026-04-02"))[0]

@@ -1,0 +1,1 @@
+"""Closing a period, and keeping watch over it afterwards."""

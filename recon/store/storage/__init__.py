@@ -1,0 +1,1 @@
+"""How a store lies on disk, and how it is read and written: its catalogue, segments, indexes and commits."""
