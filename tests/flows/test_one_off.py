@@ -59,6 +59,24 @@ def test_a_payout_that_is_returned_late_has_not_arrived(later, is_returned):
     assert ("Case 3 holds up 3 rows of ledger" in str(recon.explain(result, "paid_out#3"))) is is_returned
 
 
+@pytest.mark.parametrize(
+    ("bank", "rules", "arrived"),
+    [
+        (["b1 P1 85 2", "b2 P1 -85 12", "b3 P1 60 31", "b4 P1 -60 45"], [], []),
+        (["b1 P1 85 2", "b2 P1 -85 12", "b3 P1 60 31", "b4 P1 -60 45", "b5 P1 85 50"], [], ["o1"]),
+        (["b1 P1 85 2", "b2 P1 -85 12"], [], []),  # The second payout is under way.
+        (["b1 P1 40 2", "b2 P1 45 2", "b3 P1 -85 12", "b4 P1 60 31"], [], ["o2"]),
+        (["b1 P1 85 2", "b2 P1 -40 12", "b3 P1 -45 13", "b4 P1 60 31"], [], ["o2"]),
+        (["b1 P1 85 2", "b2 P1 -85 12", "b3 P1 40 20", "b4 P1 45 20", "b5 P1 60 31"], [], ["o1", "o2"]),
+        (["b1 P1 85 2", "b2 P1 -85 12", "b3 P1 85 13", "b4 P1 -85 40"], [recon.Reversal(days=3)], []),
+    ],
+)
+def test_returns_of_two_payouts_with_one_reference(bank, rules, arrived):
+    orders, charges = ledger("o1 A 85 0", "o2 B 60 30"), settlement("c1 A 85 0 P1", "c2 B 60 30 P1")
+    trace = recon.follow(make_flow(orders, charges, ledger(*bank), rules=[*recon.DEFAULT_RULES, *rules])).trace
+    assert trace.filter(status="arrived").collect()["id"].sort().to_list() == arrived
+
+
 @pytest.mark.parametrize("days_ahead", [300_000, 3_000_000])
 def test_a_date_in_the_future_does_not_age_the_other_money(days_ahead):
     orders = ledger("o1 A 10 0", "o2 X 20 0", "o3 Y 30 0")
