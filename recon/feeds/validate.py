@@ -17,7 +17,7 @@ from recon.feeds.fields import DIRECTION, FILTER, Field
 from recon.parsing.amounts import to_units
 from recon.parsing.dates import why_no_day
 from recon.parsing.text_amounts import why_no_amount
-from recon.parsing.words import UNCALCULATED, WHY_UNCALCULATED, are_other_currencies
+from recon.parsing.words import UNCALCULATED, WHY_UNCALCULATED, contradicts_currency
 from recon.references import make_keys, reference_text
 from recon.schema import CURRENCY, REJECTION
 
@@ -208,7 +208,7 @@ def _find_other_currencies(symbol: pl.Series, currency: pl.Series) -> pl.Series:
     pairs = pl.DataFrame({"symbol": symbol, "currency": currency.cast(pl.String)})
     is_other = pl.repeat(False, pairs.height, eager=True)
     for own, of_row in pairs.unique().drop_nulls().iter_rows():
-        if are_other_currencies(own, of_row):
+        if contradicts_currency(own, of_row):
             is_other |= pairs["symbol"].eq_missing(own) & pairs["currency"].eq_missing(of_row)
     return is_other
 

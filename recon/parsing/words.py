@@ -64,9 +64,9 @@ CURRENCY_SIGN = (
 # The widely used currencies that a sign may stand for. Nothing is concluded about other signs and currencies.
 _CURRENCIES_OF_SIGNS = {
     "$": "USD CAD AUD NZD HKD SGD TWD MXN BRL ARS CLP COP",
-    "€": "EUR",
+    "€ EURO EUROS": "EUR",
     "£": "GBP EGP",
-    "¥ ￥": "JPY CNY CNH",
+    "¥ ￥ RMB": "JPY CNY CNH",
     "₹": "INR",
     "₩": "KRW",
     "₺": "TRY",
@@ -77,10 +77,20 @@ _CURRENCIES_OF_SIGNS = {
     "KR": "SEK NOK DKK ISK",
     "FR SFR": "CHF",
 }
+# Dollars that say which they are.
+_CODES_OF_DOLLARS = {"US$": "USD", "CA$": "CAD", "AU$": "AUD", "NZ$": "NZD", "HK$": "HKD", "MX$": "MXN", "R$": "BRL"}
+
+
+def contradicts_currency(symbol: str, currency: str) -> bool:
+    """Whether the sign or code beside an amount rules out its row's currency. A code must be known to fit it."""
+    if symbol != currency and re.fullmatch(CURRENCY_CODE, symbol) and None in map(_find_sign, (symbol, currency)):
+        return True
+    return are_other_currencies(symbol, currency)
 
 
 def are_other_currencies(one: str, other: str) -> bool:
     """Whether two signs or codes, in upper case, cannot stand for one currency. `$` and `EUR` cannot."""
+    one, other = (_CODES_OF_DOLLARS.get(it, it) for it in (one, other))
     codes = [it for it in (one, other) if re.fullmatch(CURRENCY_CODE, it)]
     if len(codes) == 2:
         return one != other

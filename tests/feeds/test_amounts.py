@@ -205,6 +205,18 @@ def test_a_sign_that_cannot_be_the_rows_currency(code, expected):
     assert amounts(column("amount", ["$5.00", "£6.00", "7.00 €", "8.00 kr"], currency_code=code)) == expected
 
 
+@pytest.mark.parametrize(
+    ("amount", "currency", "is_read"),
+    [
+        *[("USD 5", "RMB", False), ("USD 5", "euro", False), ("AED 5", "€", False), ("USD 5", "Ft", False)],
+        *[("R$ 5", "USD", False), ("US$5", "USD", True), ("EUR 5", "€", True), ("$5", "FJD", True)],
+    ],
+)
+def test_a_code_beside_an_amount_must_fit_the_rows_currency(amount, currency, is_read):
+    rows = pl.DataFrame({"reference": "A", "amount": amount, "currency": currency, "date": DAY})
+    assert amounts(read(rows)) == ["5" if is_read else None]
+
+
 def test_dollars_are_not_compared_with_pounds(file, tmp_path):
     dollars, pounds, codes = (
         file("date,reference,amount", f"2026-03-02,A1,{it}5.00", name=f"{n}.csv")
