@@ -79,8 +79,10 @@ def _may_hold_work(file: Path) -> bool:
     try:
         with zipfile.ZipFile(file) as workbook:
             return workbook.comment != _UNTOUCHED
-    except (FileNotFoundError, zipfile.BadZipFile):
+    except FileNotFoundError:
         return False
+    except zipfile.BadZipFile:  # A workbook with a password is no zip archive.
+        return file.stat().st_size > 0
 
 
 def _find_free_name(file: Path) -> Path:

@@ -310,6 +310,13 @@ def test_a_row_that_is_like_no_other_gets_no_suggestion(tmp_path):
     assert Book(store).line("s1")["suggestion"].value is None
 
 
+def test_the_next_report_keeps_a_workbook_that_has_a_password(store, tmp_path):
+    locked = b"\xd0\xcf\x11\xe0 is how such a file starts"
+    (tmp_path / "locked.xlsx").write_bytes(locked)
+    recon.report(store, tmp_path / "locked.xlsx")
+    assert (tmp_path / "locked-kept-1.xlsx").read_bytes() == locked
+
+
 def test_the_next_report_keeps_a_workbook_that_someone_has_filled_in(store):
     book = Book(store)
     assert recon.report(store, book.path).notes == []
