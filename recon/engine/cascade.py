@@ -47,7 +47,7 @@ def run_cascade(arrays: RowArrays, slices: Sequence[Batch]) -> list[OneToOne]:
     mismatches = parallel_map(_type_by_key, slices)
     source, target = np.split(arrays.state[: arrays.valid_rows], [arrays.source_rows])
     for state, line in ((source, 0), (target, 1)):  # These two lines of the truth table differ only in the side.
-        state += (state == UNMATCHED).view(np.uint8) * _types_by_line()[1][line]
+        state += (state == UNMATCHED).view(np.uint8) * _types_of_the_rest()[line]
     return mismatches
 
 
@@ -56,7 +56,7 @@ def _type_by_key(keys: Batch) -> OneToOne:
     batch = keys.with_two_or_more()
     state = batch.state
     line = find_truth_table_lines(batch, state == UNMATCHED)
-    state += _types_by_line()[0].take(line) * (state == UNMATCHED)
+    state += _types_by_counts().take(line) * (state == UNMATCHED)
     pairs = find_one_to_one(batch, line, state)
     mismatch = apply_phases(BY_VALUES, gather_values(batch, pairs))
     state[pairs.source] = state[pairs.target] = mismatch
@@ -93,8 +93,13 @@ _IS_ONE_TO_ONE = (TRUTH_TABLE["ns"] == 1) & (TRUTH_TABLE["nt"] == 1)
 
 
 @functools.cache
-def _types_by_line() -> list[NDArray[np.uint8]]:
-    return [apply_phases(phases, TRUTH_TABLE) for phases in (BY_COUNTS, THE_REST)]
+def _types_by_counts() -> NDArray[np.uint8]:
+    return apply_phases(BY_COUNTS, TRUTH_TABLE)
+
+
+@functools.cache
+def _types_of_the_rest() -> NDArray[np.uint8]:
+    return apply_phases(THE_REST, TRUTH_TABLE)
 
 
 def find_truth_table_lines(batch: Batch, is_unmatched: Mask) -> Ints:

@@ -134,13 +134,13 @@ class Cases:
             arrays.add_note(np.concatenate([source[applies], target[applies]]), note)
         note_of = arrays.note[self.position]
         notes = to_nullable(note_of - 1, note_of > 0).cat.to(pl.Enum(NOTES))
-        return notes if self._compared is None else self._name_differing_fields(notes, self._compared)
+        return notes if self._compared is None else self._name_differing_fields(notes.cast(pl.String), self._compared)
 
     def _name_differing_fields(self, notes: pl.Series, compared: ComparedFields) -> pl.Series:
         cases = Batch.concat(self._larger_cases)
         cases = cases.where(cases.state == type_state(FIELD_MISMATCH))
         index = np.searchsorted(np.flatnonzero(self.is_exception), cases.position)
-        return notes.cast(pl.String).scatter(index, compared.describe(cases)) if len(cases) else notes
+        return notes.scatter(index, compared.describe(cases)) if len(cases) else notes
 
     def _note_rejected_counterparts(self, rejected: BothSides) -> None:
         arrays = self._arrays

@@ -91,7 +91,8 @@ def read_blocks(blocks: Sequence[SpillBlock], by_row: bool = False) -> pl.DataFr
         for stored_schema, alike in itertools.groupby(blocks, lambda block: block.file.stored_schema)
     ]
     stored = pa.concat_tables(tables, promote_options="permissive").combine_chunks()
-    return _unpack(_take(stored, sort_order(_list_row_numbers(stored))) if by_row else stored, blocks)
+    order = sort_order(_list_row_numbers(stored)) if by_row else None
+    return _unpack(stored if order is None else _take(stored, order), blocks, order)
 
 
 def pick_rows(block: SpillBlock, numbers: Ints, columns: Sequence[str] | None = None) -> pl.DataFrame:
@@ -159,14 +160,15 @@ def _narrow(numbers: pl.Series) -> pl.Series:
     return numbers.cast(pl.Decimal(38, 0))
 
 
-def _unpack(stored: pa.Table, blocks: Sequence[SpillBlock]) -> pl.DataFrame:
-    return pl.DataFrame([_unpack_column(column, blocks) for column in pl.DataFrame(stored)])
+def _unpack(stored: pa.Table, blocks: Sequence[SpillBlock], order: Ints | None = None) -> pl.DataFrame:
+    """Give the blocks' rows their dtypes again. `order` is that in which the rows have been put, if any."""
+    return pl.DataFrame([_unpack_column(column, blocks, order) for column in pl.DataFrame(stored)])
 
 
-def _unpack_column(stored: pl.Series, blocks: Sequence[SpillBlock]) -> pl.Series:
+def _unpack_column(stored: pl.Series, blocks: Sequence[SpillBlock], order: Ints | None) -> pl.Series:
     dtype = blocks[0].file.schema[stored.name]
     if _holds_labels(dtype):
-        return _decode_labels(stored, blocks)
+        return _decode_labels(stored, blocks, order)
     if dtype == pl.Decimal:
         return stored.cast(pl.Int128).reinterpret(dtype=dtype)
     if dtype == pl.Enum:
@@ -174,11 +176,12 @@ def _unpack_column(stored: pl.Series, blocks: Sequence[SpillBlock]) -> pl.Series
     return stored.cast(dtype)
 
 
-def _decode_labels(codes: pl.Series, blocks: Sequence[SpillBlock]) -> pl.Series:
+def _decode_labels(codes: pl.Series, blocks: Sequence[SpillBlock], order: Ints | None) -> pl.Series:
     """Put the files' lists of labels end to end, and look each code up in the list of its own file."""
     name, own_lists = codes.name, [block.file.labels[codes.name] for block in blocks]
     lists = list(dict.fromkeys(own_lists))
     if len(lists) > 1:
         starts = dict(zip(lists, itertools.accumulate(map(len, lists), initial=0), strict=False))
-        codes += pl.Series(np.repeat([starts[it] for it in own_lists], [block.size.rows for block in blocks]))
+        start = np.repeat([starts[it] for it in own_lists], [block.size.rows for block in blocks])
+        codes += pl.Series(start if order is None else start.take(order))
     return pl.Series(name, list(itertools.chain(*lists)), blocks[0].file.schema[name]).gather(codes)

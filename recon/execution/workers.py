@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import TypeVar
 
 import polars as pl
-import pyarrow as pa
 
+from recon.batch.arrays import release_pool
 from recon.errors import ReconError, first_line, require, translate_errors
 from recon.execution.budget import Resources
 from recon.parallel import start_threads
@@ -52,7 +52,7 @@ class Workers:
                 )
             finally:
                 given_up.set()
-        pa.default_memory_pool().release_unused()
+        release_pool()
         return results
 
 

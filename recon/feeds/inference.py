@@ -59,9 +59,17 @@ class InferredFormats:
 def needs_inference(feed: Feed, dtypes: Mapping[str, pl.DataType]) -> bool:
     """Whether the meaning of any value depends on the rest of its column."""
     has_text_amounts = any(not dtypes[name].is_numeric() for name in feed.amount_fields)
-    has_debits = feed.debit is not None or feed.direction is not None
     has_known_dates = dtypes["date"].is_temporal() or feed.date_format is not None
-    return has_text_amounts or (has_debits and feed.debit_sign is None) or not has_known_dates
+    return has_text_amounts or _infers_debit_sign(feed) or not has_known_dates
+
+
+def infers_across_files(feed: Feed, has_balance: bool) -> bool:
+    """Whether the signs of one file's amounts may depend on the feed's other files, so that all are read together."""
+    return _infers_debit_sign(feed) or (has_balance and feed.unmarked in (None, "balance"))
+
+
+def _infers_debit_sign(feed: Feed) -> bool:
+    return (feed.debit is not None or feed.direction is not None) and feed.debit_sign is None
 
 
 def infer_formats(

@@ -17,7 +17,7 @@ from recon.feeds.cells import ParsedCells, parse_cells
 from recon.feeds.controls import Controller
 from recon.feeds.feed import OMITTED, Feed, make_read_options
 from recon.feeds.fields import BALANCE, FILTER, InputColumns
-from recon.feeds.inference import InferredFormats, infer_formats, needs_inference
+from recon.feeds.inference import InferredFormats, infer_formats, infers_across_files, needs_inference
 from recon.feeds.opening import list_given_balances
 from recon.feeds.validate import read_identifiers, validate_rows
 from recon.paths import Location, find_files, is_location
@@ -197,7 +197,8 @@ class Reader:
         is_separable = not self.looks_across_rows
         with self.translate_errors():
             by_row = is_separable and not self._infers_formats and BALANCE not in self._selected
-            parts = self.connector.split(count, by_row, is_separable and for_workers)
+            by_file = is_separable and for_workers and not infers_across_files(self.feed, BALANCE in self._selected)
+            parts = self.connector.split(count, by_row, by_file)
         return [self.with_connector(part) for part in parts]
 
     def with_connector(self, connector: Connector) -> "Reader":

@@ -41,11 +41,12 @@ def test_files_that_store_a_column_differently_are_read_together(dtype, small, l
 
 
 def test_currencies_that_another_process_has_coded(tmp_path):
-    rows = pl.DataFrame({"currency": ["EUR", None, "USD"]}, {"currency": CURRENCY})
+    rows = pl.DataFrame({"row": [0, 1, 2], "currency": ["EUR", None, "USD"]}).cast({"currency": CURRENCY})
     [ours] = write_blocks(rows, tmp_path)
     swapped = tuple({"EUR": "USD", "USD": "EUR"}.get(name, name) for name in ours.file.labels["currency"])
     theirs = ours._replace(file=dataclasses.replace(ours.file, labels={"currency": swapped}))
     assert read_blocks([ours, theirs])["currency"].to_list() == ["EUR", None, "USD", "USD", None, "EUR"]
+    assert read_blocks([ours, theirs], by_row=True)["currency"].to_list() == ["EUR", "USD", None, None, "USD", "EUR"]
 
 
 @pytest.mark.parametrize("numbers", [[5, 6, 7, 8], [5, 7, 8, 300]])

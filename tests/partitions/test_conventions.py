@@ -1,6 +1,7 @@
 """A feed that is read in chunks gets the formats that its whole columns show."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 import pytest
@@ -86,3 +87,12 @@ def test_controls_are_the_same_in_partitions(tmp_path, thresholds, kind):
     assert_same(streamed, whole, ["controls"])
     failed = streamed.controls.filter(holds=False).select("kind", "stated", "found").collect()
     assert failed.rows() == [("running_balance", 171, 170), ("continuity", 399, 299)]
+
+
+def test_workers_judge_a_file_of_refunds_beside_the_feeds_other_files(tmp_path):
+    for name, rows, debit in (("payments", 30, "10.00"), ("refunds", 6, "-10.00")):
+        lines = [f"{name}{number},{debit},,2026-03-12" for number in range(rows)]
+        (tmp_path / f"{name}.csv").write_text("\n".join(["reference,debit,credit,date", *lines]))
+    feed = recon.Feed(tmp_path / "*.csv", debit="debit", credit="credit")
+    with ThreadPoolExecutor(1) as workers, pytest.raises(recon.ReconError, match="unlike the feed's other files"):
+        recon.reconcile(LEDGER, feed, executor=workers).summary.collect()

@@ -200,3 +200,9 @@ def test_kept_and_compared_columns(seed, tmp_path):
     rules = [*recon.DEFAULT_RULES, recon.Similar(min_score=0, where="amount > 1")]
     columns = {"source": "account", "target": "to"}
     both_ways(*feeds, tmp_path, rules=rules, **{"compare" if seed else "by": columns})
+
+
+def test_only_one_partition_has_a_compared_field_that_differs(tmp_path):
+    lines = [f"r{number} R{number} 1 0" for number in range(200)]
+    source, target = ledger(*lines, state=["paid"] * 200), ledger(*lines[:100], state=["void"] + ["paid"] * 99)
+    both_ways(source, target, tmp_path, compare="state")
