@@ -78,9 +78,13 @@ def test_only_a_transaction_the_run_log_and_a_backup_write_to_a_store():
     }
 
 
-def test_nothing_leans_on_polars_insides_or_touches_the_garbage_collector():
-    assert files_with(r"\._(ldf|df|s|pyexpr)\b|polars\._|\.explain\((optimized|\))|import gc") == set()
+def test_nothing_leans_on_polars_insides():
+    assert files_with(r"\._(ldf|df|s|pyexpr)\b|polars\._|\.explain\((optimized|\))") == set()
     assert files_with("register_io_source") == {"lazy.py"}
+
+
+def test_the_library_leaves_its_hosts_garbage_collector_alone():
+    assert files_with("import gc") == {"cli/dispatch.py"}  # The command does so only as its own process ends.
 
 
 def test_importing_loads_no_extra():
