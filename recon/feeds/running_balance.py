@@ -164,12 +164,22 @@ class _Chain:
         ranks = [
             (count, it.is_newest_first == is_newest_first) for count, it in zip(self._holding, _READINGS, strict=True)
         ]
-        courses = (self._follow(number) for number in sorted(range(len(ranks)), key=ranks.__getitem__, reverse=True))
-        best = next(courses)
+        numbers = sorted(range(len(ranks)), key=ranks.__getitem__, reverse=True)
+        best = self._follow(numbers[0])
         if best.holding < best.links:
-            mended = (mend_order(course) for course in itertools.chain([best], courses))
+            mended = (mend_order(self._follow(number)) for number in numbers if self._may_be_mended(number))
             return next(filter(None, mended), best)
         return best
+
+    def _may_be_mended(self, number: int) -> bool:
+        """Whether the unbroken pieces start where others end, but for the opening and the closing balance.
+
+        This takes far less time than listing a reading's breaks, of which a wrong reading has one on every line.
+        """
+        if not self._breaks[number]:
+            return True
+        _, stated, found, before, *_ = np.concatenate(self._breaks[number]).T
+        return len(np.setdiff1d(stated - (found - before), before)) <= 2
 
     def _follow(self, number: int) -> Course:
         assert self._first is not None
