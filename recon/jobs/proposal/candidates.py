@@ -121,7 +121,7 @@ def _sign_by_balance(sample: Sample, plain: Candidate, balances: list[str]) -> I
     """Yield a column without signs as the reader would sign it, beside each column whose moves can do that."""
     if "amount" not in plain.options or "direction" in plain.options or (plain.values < 0).any():
         return
-    for balance in balances[:_MAX_SIGNING_BALANCES]:
+    for balance in [it for it in balances if it not in plain.columns][:_MAX_SIGNING_BALANCES]:
         for each in _read(sample, "amount", plain.options | {"balance": balance}, plain.weight, plain.remedies):
             if (each.values < 0).any():
                 yield replace(each, weight=each.weight * _SIGNED_BY_BALANCE_WEIGHT)
