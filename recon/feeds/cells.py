@@ -54,7 +54,7 @@ class ParsedCells:
         if self.dates is None:
             return to_days(self.chunk.rows["date"], self.feed.timezone)
         days, year_start = self.dates.days(format.date_order), self.feed.year_start
-        return days if year_start is None else place_in_year(days, date.fromisoformat(year_start))
+        return days if year_start is None else place_in_year(days, date.fromisoformat(str(year_start)))
 
     def units(self, field: str, format: NumberAndDateFormat) -> pl.Series:
         """Give one field's part of each amount, with money in as positive, or null where it cannot be read."""

@@ -97,7 +97,7 @@ class Feed:
     sign: Literal[1, -1] = 1
     date: Column = OMITTED
     date_format: str | None = None
-    year_start: str | None = None
+    year_start: str | datetime.date | None = None
     timezone: str | None = None
     reference: Column = OMITTED
     normalize: bool = True
@@ -122,6 +122,8 @@ class Feed:
     def __post_init__(self) -> None:
         if isinstance(self.keep, str):
             object.__setattr__(self, "keep", [self.keep])
+        if isinstance(self.year_start, datetime.date):
+            object.__setattr__(self, "year_start", self.year_start.isoformat())
         validate_options(self)
         self._check_fields()
         self._check_direction()
@@ -217,7 +219,7 @@ class Feed:
         if lacks_year(self.date_format or "") != (self.year_start is not None):
             raise ReconError("year_start and a date_format without a year go together, as in '2026-01-01' and '%d%m'.")
         try:
-            datetime.date.fromisoformat(self.year_start or "2026-01-01")
+            datetime.date.fromisoformat(str(self.year_start or "2026-01-01"))
         except ValueError:
             raise ReconError(f"year_start must be a day such as '2026-01-01', not {self.year_start!r}.") from None
 

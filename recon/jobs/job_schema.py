@@ -157,15 +157,19 @@ def _describe_leg() -> Schema:
 
 
 def _describe_rules() -> Schema:
-    """An editor completes a rule from the alternatives, and finds the key at fault from the conditions on `kind`."""
+    """A rule is checked by the table of its `kind`, so that an error names the key at fault.
+
+    Some editors complete keys only from alternatives. So the tables are also listed as such, beside one that takes all.
+    """
     preset = {"enum": list(PRESETS), "description": "This table stands for all the rules of the preset."}
     by_kind = {kind: _refer(f"{kind}_rule") for kind in RULE_KINDS}
+    tables = [({"const": kind}, table) for kind, table in by_kind.items()] + [(preset, _table({"kind": preset}))]
     rule = {
-        "anyOf": [*by_kind.values(), _table({"kind": preset}, ["kind"])],
-        "allOf": [
-            {"if": _having("kind") | {"properties": {"kind": {"const": kind}}}, "then": table}
-            for kind, table in by_kind.items()
-        ],
+        "type": "object",
+        "required": ["kind"],
+        "properties": {"kind": {"enum": [*RULE_KINDS, *PRESETS]}},
+        "allOf": [{"if": _having("kind") | {"properties": {"kind": kind}}, "then": table} for kind, table in tables],
+        "anyOf": [*by_kind.values(), {}],
     }
     return {"items": rule, **_any_of([{"type": "array"}, _one_of(list(PRESETS))])}
 

@@ -150,3 +150,21 @@ def test_the_schema_refuses_no_value_that_recon_takes(table, tmp_path):
 )
 def test_an_error_names_the_key_and_not_only_its_table(part, place):
     assert place in [list(error.path) for error in VALIDATOR.iter_errors(completed(part))]
+
+
+@pytest.mark.parametrize(
+    ("rule", "word"),
+    [('kind = "pair", dayz = 3', "dayz"), ('kind = "default", days = 3', "days"), ('kind = "pear"', "pear")],
+)
+def test_a_slip_in_a_rule_gives_one_error_that_names_it(rule, word):
+    (error,) = VALIDATOR.iter_errors(completed(f"rules = [{{ {rule} }}]"))
+    assert error.validator != "anyOf" and repr(word) in error.message
+
+
+def test_year_start_may_be_written_as_a_date(tmp_path):
+    (tmp_path / "a.csv").write_text("reference,amount,date\nA,1,0203\n")
+    side = 'path = "a.csv"\ndate_format = "%d%m"\nyear_start = 2025-07-01\n'
+    (path := tmp_path / "job.toml").write_text(text := f'[source]\n{side}[target]\n{side}[state]\npath = "state"\n')
+    VALIDATOR.validate(tomllib.loads(text))
+    recon.Job.load(path).run()
+    assert recon.Store(tmp_path / "state").matches.collect()["date"].to_list() == [date(2026, 3, 2)] * 2
