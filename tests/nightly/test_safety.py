@@ -16,6 +16,7 @@ import recon
 from recon import ReconError, tuning
 from recon.store.storage import catalogue, commit, index, index_file
 from recon.store.storage import files as stored_files
+from recon.store.storage.segments import SegmentedTable
 from tests.ledgers import ROOT, command, exceptions, ledger, matches
 from tests.nightly.nights import counts, job_file, kill_at_each_step, night
 
@@ -146,6 +147,16 @@ def test_indexes_are_rebuilt(store, monkeypatch, mishap):
             monkeypatch.setattr(module, "name_hasher", index.name_hasher)
     assert store.lookup("A")["matches"].height == 2
     assert counts(night(store, 11, ["s1 A 10 0"], ["t2 B 5 0"]), "rows_redelivered", "rows_matched") == (1, 2)
+
+
+def test_a_reader_derives_a_missing_index_only_once(store, monkeypatch):
+    night(store, 10, ["s1 A 10 0", "s2 B 5 0"], ["t1 A 10 0"])
+    shutil.rmtree(store.path / "index")
+    derived, derive = [], SegmentedTable.derive_index
+    monkeypatch.setattr(SegmentedTable, "derive_index", lambda *it: derived.append(it[1].file.name) or derive(*it))
+    assert [store.lookup("A")["matches"].height for _ in range(3)] == [2] * 3
+    assert len(derived) == len(set(derived)) > 0
+    night(store, 11)
 
 
 def test_verify_names_damaged_and_missing_files(tmp_path):

@@ -56,6 +56,8 @@ class Catalogue:
     def __init__(self, home: Path) -> None:
         self.home, self.path = home, home / CATALOGUE
         self.joint: sqlite3.Connection | None = None  # Set by `commit_together`, for as long as its block lasts.
+        # What searches have had to derive in place of index files that are of no use, by the names of those.
+        self.derived_indexes: dict[str, Any] = {}
 
     def create(self) -> None:
         """Make an empty store, unless there is one."""

@@ -7,7 +7,7 @@ import dataclasses
 import json
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from recon.schema import Dtypes
 from recon.store.storage.catalogue import StoredFile
 from recon.store.storage.index import (
     IndexContents,
+    IndexEntries,
     LookupKeys,
     build_index,
     find_entries,
@@ -140,6 +141,8 @@ class SegmentedTable:
     schema: Dtypes
     segments: Sequence[Segment] = ()  # In order of address.
     index_files: Sequence[IndexFile] = ()
+    # All the states of one open store share these, so that a reader derives an index only once.
+    derived: dict[str, tuple[list[Segment], IndexEntries]] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def rows(self) -> int:
@@ -224,6 +227,13 @@ class SegmentedTable:
     def segments_in(self, index: IndexFile) -> list[Segment]:
         return [segment for segment in self.segments if index.first <= segment.first < index.end]
 
+    def _recall_derived_index(self, index: IndexFile) -> IndexEntries:
+        """Stand in for an index file that is of no use. This is derived again only if its segments have changed."""
+        segments, known = self.segments_in(index), self.derived.get(index.file.name)
+        if known is None or known[0] != segments:
+            known = self.derived[index.file.name] = segments, self.derive_index(index).entries
+        return known[1]
+
     def _find_recent_address(self, keys: LookupKeys) -> int:
         """Return the address before which every segment ends too early for all the keys."""
         first_day = None if keys.first_days is None else keys.first_days.min()
@@ -251,7 +261,7 @@ class SegmentedTable:
         def search(index: IndexFile) -> pl.DataFrame:
             found = index.search(self.home, near)
             if found is None:
-                found = find_entries(self.derive_index(index).entries, near.prefixes)
+                found = find_entries(self._recall_derived_index(index), near.prefixes)
             found = thin_entries(found, recent_address - index.first, keep=MAX_ENTRIES_OF_QUIET_KEY + 1)
             return split_entries(found, index.first)
 

@@ -60,6 +60,9 @@ class StoreState:
             segments[table].append(Segment(StoredFile(name, size, checksum), *rest))
         for name, size, checksum, table, *rest in db.execute("SELECT * FROM spans"):
             index_files[table].append(IndexFile(StoredFile(name, size, checksum), *rest))
+        listed = {index.file.name for its in index_files.values() for index in its}
+        for name in set(catalogue.derived_indexes) - listed:  # A run has rebuilt it.
+            catalogue.derived_indexes.pop(name, None)
         metadata, totals = Metadata(), RunningTotals()
         try:
             if facts:
@@ -73,7 +76,13 @@ class StoreState:
             for status in STORED_TABLES:
                 name, columns = f"{side}-{status}", metadata.schema.columns(side, status)
                 table = SegmentedTable(
-                    catalogue.home, name, _INDEXED[status], columns, segments[name], index_files[name]
+                    catalogue.home,
+                    name,
+                    _INDEXED[status],
+                    columns,
+                    segments[name],
+                    index_files[name],
+                    catalogue.derived_indexes,
                 )
                 tables[side, status] = table
         return cls(catalogue, metadata, tables, totals)
