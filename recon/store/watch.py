@@ -3,6 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Iterator, Sequence
+from datetime import date
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import polars as pl
 from polars import col
 
+from recon.display import format_count
 from recon.engine.settings import Settings
 from recon.monitoring.alerts import Alerts
 from recon.monitoring.checks import Checks, Message
@@ -103,10 +105,15 @@ def _check_withdrawals(checks: Checks, state: StoreState) -> Iterator[Message]:
             rows = _scan_new(state, side, "replaced").drop_nulls([WITHDRAWN, "amount"])
             money = describe_sums(rows.with_columns(as_money(col("amount"), state.schema.scale)))
             text = (
-                f"The {side} has withdrawn {withdrawn:,} rows{f' ({money})' if money else ''}, and delivered {read:,}. "
-                "If its export was cut short, deliver it again whole, and the rows will return."
+                f"The {side} has withdrawn {withdrawn:,} rows{f' ({money})' if money else ''}, and delivered {read:,}."
             )
-            yield "withdrawn", text
+            if "tied_out" in checks.record.feeds[side]:  # Only a database is tied out.
+                advice = (
+                    "If they were deleted or voided by mistake, restore them in the database, and they will return."
+                )
+            else:
+                advice = "If its export was cut short, deliver it again whole, and the rows will return."
+            yield "withdrawn", f"{text} {advice}"
 
 
 def _note_activity(transaction: Transaction) -> None:
@@ -146,13 +153,25 @@ def _check_silence(checks: Checks, state: StoreState) -> Iterator[Message]:
             continue
         waiting = checks.tables.undecided().filter(side=OTHER_SIDE[side])
         if days > most:
-            text = f"The {side} has been silent for {days} days: nothing new since {last_day}."
+            text = _describe_silence(checks, side, days, date.fromisoformat(last_day))
         else:
             names = [_describe_scope(*line) for line in silent.select("scope", "last_day").rows()]
             text = f"The {side} has been silent for {list_some(names, MAX_SCOPES_NAMED, '; ')}."
             waiting = waiting.filter(_label_scope(state).is_in(silent["scope"].implode()))
         money = describe_cases([sum_cases(waiting.select(CASE_ROW_COLUMNS)).collect()])
         yield "silent", f"{text} Unmatched in the {OTHER_SIDE[side]}: {money}" if money else text
+
+
+def _describe_silence(checks: Checks, side: Side, days: int, last_day: date) -> str:
+    """A feed may deliver and yet bring no news. In a flow, its lines may change only what another leg reads."""
+    feeds = [run.feeds[side] for run in (*checks.done, checks.record) if run.as_of and run.as_of > last_day]
+    lines = sum(feed.get("rows_read", 0) + feed.get("rows_filtered", 0) for feed in feeds)
+    if not lines:
+        return f"The {side} has been silent for {days} days: nothing new since {last_day}."
+    return (
+        f"The {side} has brought no new or changed row to this reconciliation for {days} days. Since {last_day} it has "
+        f"delivered {format_count(lines, 'line')}, all filtered out or with no news in the columns that are read here."
+    )
 
 
 def _describe_scope(scope: str, last_day: object) -> str:

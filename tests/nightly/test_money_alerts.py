@@ -136,6 +136,14 @@ def test_a_limit_that_makes_no_sense_is_refused(options):
         Alerts(**options)
 
 
+def test_a_feed_that_delivers_no_news_is_not_said_to_have_delivered_nothing(store):
+    night(store, 0, ["s1 A 10 0"], ["t1 A 10 0"])
+    night(store, 2, target=ledger("t1 A 10 0", payout=["P1"]))
+    source, target = (it["message"] for it in night(store, 4).alerts if it["kind"] == "silent")
+    assert source == "The source has been silent for 4 days: nothing new since 2026-03-01."
+    assert "Since 2026-03-01 it has delivered 1 line, all filtered out or with no news in the columns" in target
+
+
 def test_one_merchants_missing_file_is_named_with_its_money(store):
     def rows(number, merchants):
         return ledger(*(f"{number} R{number} 40 {number}" for _ in merchants), merchant=merchants)

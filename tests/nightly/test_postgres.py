@@ -301,6 +301,9 @@ def test_one_deleted_row_is_found_without_reading_the_table_again(database, stor
     database("DELETE FROM entries WHERE id = '77'")
     record = assert_tied_out(store, feed)
     assert (record.rows_withdrawn, record.rows_read < 5, record.alerts) == (1, True, [])
+    database("DELETE FROM entries WHERE id LIKE '77_'")
+    (alert,) = assert_tied_out(store, feed).alerts
+    assert "restore them in the database" in alert["message"]
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("RECON_SEEDS", 4))))
