@@ -27,6 +27,7 @@ from recon.stages import count_done, timed_stage, untimed_stage
 from recon.store.intake.contents import Contents
 from recon.store.intake.delivery import Delivery, row_after
 from recon.store.intake.identity import split_by_identifier
+from recon.store.intake.renumbering import count_known_ids
 from recon.store.intake.snapshots import list_payments
 from recon.store.intake.versions import VersionDiff, diff_versions, merge_diffs
 from recon.store.plan import Night, finish_delivery, request_rematch
@@ -100,7 +101,9 @@ def _spill_by_id(state: StoreState, delivery: Delivery, rows: int, count: int, f
     side, next_row = SIDES.index(delivery.side), state.metadata.next_row[delivery.side]
     blocks, parts = defaultdict[str, list[SpillBlock]](list), [delivery.blank_rows(state.schema)]
     scope, payments = state.schema.scope(delivery.side), list[pl.DataFrame]()
+    known_ids = []
     for chunk in delivery.read(state, rows):
+        known_ids.append(count_known_ids(state, delivery, chunk.valid))
         for identifier, (valid, rejected) in split_by_identifier(state.metadata, delivery.side, chunk).items():
             lines = [(InputPart(side), valid), (InputPart(side, is_rejected=True), rejected)]
             blocks[identifier] += hash_partition(lines, identifier, {}, count, folder)
@@ -108,6 +111,7 @@ def _spill_by_id(state: StoreState, delivery: Delivery, rows: int, count: int, f
                 payments += [list_payments(part, scope) for part in (valid, rejected)]
         parts.append(chunk.without_rows())
         next_row = row_after(chunk, next_row)
+    delivery = dataclasses.replace(delivery, known_ids=known_ids)
     if payments:
         delivery = delivery.with_succession(state.schema, payments)
     return _SpilledDelivery(delivery, blocks, FeedRows.concat(parts), next_row)

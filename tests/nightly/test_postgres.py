@@ -368,6 +368,8 @@ def test_rows_that_are_purged_may_stay(database, store):
     database("DELETE FROM entries WHERE id = 'b'")
     assert [store.add(feed).feeds["source"]["tied_out"]["differed"] for _ in range(2)] == [True, False]
     assert set(exceptions(store)) == {"a", "b"}
+    database("UPDATE entries SET amount = 'NaN'")
+    assert (store.add(feed).rejected_open, set(exceptions(store))) == (1, {"b"})
 
 
 def test_a_feed_that_cannot_be_tied_out_is_not_complete(database, store):

@@ -1,10 +1,14 @@
 """Voids that come early, are repeated, or are taken back."""
 
+import itertools
 import os
 
 import pytest
 
 from recon import Feed
+from recon.store.intake.filtered_lines import FilteredLines
+from recon.store.storage.changeset import Changeset
+from recon.store.storage.metadata import Metadata
 from tests.ledgers import exceptions, ledger, matches
 from tests.nightly.nights import export, night
 
@@ -46,6 +50,11 @@ def run_nights(store, folder, nights, **options):
         pytest.param([{1: "a-"}, {2: "a+"}, {1: "a- b+"}], ["", "a", "ab"], id="a pending line's file grows"),
         pytest.param([{2: "a-9 b+1"}, {1: "a+3"}, {2: "b+1"}], ["b", "b", "ab"], id="before its row, and dropped"),
         pytest.param([{1: "a+1"}, {2: "a-3"}, {3: "a-9"}, {4: "a+5"}], ["a", "", "", ""], id="the later of two"),
+        pytest.param([{1: "b+ a-"}, {2: "a+"}, {1: "b+"}, {1: "b+ a-"}], ["b", "ab", "ab", "ab"], id="half-written"),
+        pytest.param([{2: "a+"}, {1: "b+ a-"}, {1: "b+"}, {1: "b+ a-"}], ["a", "b", "ab", "b"], id="a void cut off"),
+        pytest.param([{1: "b+"}, {2: "a+"}, {1: "b+ a-"}], ["b", "ab", "b"], id="a file's first void"),
+        pytest.param([{9: "a+ b+", 10: "a- c+"}, {10: "c+"}], ["bc", "abc"], id="10 comes after 9"),
+        pytest.param([{9: "a-", 10: "a+", 11: "a- b+"}, {11: "b+"}], ["b", "ab"], id="pending in 9"),
     ],
 )
 def test_a_void_is_in_force_while_a_file_has_it(store, tmp_path, nights, left):
@@ -55,6 +64,71 @@ def test_a_void_is_in_force_while_a_file_has_it(store, tmp_path, nights, left):
 def test_voids_are_remembered_and_lifted_in_partitions_too(store, tmp_path):
     nights = [{2: "a-9 b+1"}, {1: "a+3"}, {2: "b+1"}]
     assert run_nights(store, tmp_path / "bank", nights, memory_limit=1) == ["b", "b", "ab"]
+
+
+@pytest.fixture
+def deliver(store, tmp_path):
+    """Writes a file, in which the lines that begin with `-` fail the filter, and returns the ids after a night."""
+    seconds = itertools.count(10**9)
+
+    def deliver(name, *lines, **options):
+        states = ["void" if line[0] == "-" else "ok" for line in lines]
+        path = export(tmp_path / "bank" / f"{name}.csv", *(line.lstrip("-") for line in lines), state=states)
+        os.utime(path, (0, next(seconds)))
+        night(store, 40, target=Feed(path.parent, filter=KEEP, **options))
+        assert store.verify() == []
+        return "".join(sorted(exceptions(store)))
+
+    return deliver
+
+
+def test_an_old_pending_line_that_is_edited_voids_nothing(deliver):
+    deliver(1, "-a A 10 0", "b B 1 0")
+    deliver(2, "a A 10 0")
+    assert deliver(1, "-a A 11 0", "b B 1 0") == "ab"
+
+
+def test_an_old_void_is_no_news_to_a_store_that_did_not_note_it(deliver, monkeypatch):
+    to_stored = Metadata.to_stored
+
+    def store_without_mark(metadata):
+        text, frames = to_stored(metadata)
+        return text.replace(b'"filtered_from"', b'"unknown"'), frames
+
+    with monkeypatch.context() as earlier:
+        earlier.setattr(Metadata, "to_stored", store_without_mark)
+        earlier.setattr(FilteredLines, "note", lambda *_: (Changeset(), None))
+        deliver(1, "-a A 10 0", "b B 1 0")
+        deliver(2, "a A 10 0", "c C 2 0")
+    assert deliver(1, "-a A 10 0", "b B 1 0", "d D 3 0") == "abcd"
+    assert deliver(1, "-a A 10 0", "b B 1 0", "d D 3 0", "-c C 2 0") == "abd"
+
+
+@pytest.mark.parametrize(("replaces", "left"), [("file", "ab"), ("nothing", "ab"), ("dates", "ab"), ("all", "b")])
+def test_a_dropped_void_is_lifted_whatever_the_feed_replaces(deliver, replaces, left):
+    deliver(1, "a A 10 0", replaces=replaces)
+    assert deliver(2, "-a A 10 2", "b B 1 2", replaces=replaces) == "b"
+    assert deliver(2, "b B 1 2", replaces=replaces) == left
+
+
+@pytest.mark.parametrize(("other", "left"), [("c C 1 0", "bc"), ("-a A 10 2", "b"), ("c C 1 5", "abc")])
+def test_a_row_stays_away_while_another_snapshot_lacks_it_or_voids_it(deliver, other, left):
+    deliver(1, "a A 10 0", replaces="dates")
+    deliver(2, "-a A 10 2", "b B 1 2", replaces="dates")
+    deliver(3, other, replaces="dates")
+    assert deliver(2, "b B 1 2", replaces="dates") == left
+
+
+def test_a_charge_that_leaves_its_payout_with_a_new_fee_may_come_in_another(store, tmp_path):
+    def run(name, line):
+        (tmp_path / f"{name}.csv").write_text(f"id,reference,amount,date\n{line}\n")
+        night(store, 40, target=Feed(tmp_path / "*.csv", filter="reference IS NOT NULL"))
+        return exceptions(store, "amount")
+
+    assert run(1, "a,PO-2,196,2026-03-03") == {"a": 196}
+    assert run(2, "a,,195,") == {}
+    assert run(3, "a,PO-3,195,2026-03-05") == {"a": 195}
+    assert run(4, "a,,7,2026-03-06") == {"a": 195}
 
 
 def test_a_row_whose_void_is_dropped_returns_as_its_file_has_it_and_with_its_decision(store, tmp_path):

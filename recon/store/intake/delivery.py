@@ -46,6 +46,7 @@ class Delivery:
         statements: The copies of earlier statement files, beside which its own are read, for each of its feeds.
         covers: For a database, the stored entries whose lines it has if they still exist. It withdraws the others.
         succession: If it has one snapshot after another, which overtakes which. That is known once it has been read.
+        known_ids: If it is taken in a partition at a time, what `count_known_ids` has made of all its lines.
         is_late: It comes with an earlier day than the store's, as when an old task is run again.
         only_fills: Its files were read before, and are read again only for a column that the store lacks.
     """
@@ -59,6 +60,7 @@ class Delivery:
     covers: pl.Expr | None = None
     cursor: Any = None  # How far the feed will have been read.
     succession: Succession | None = None
+    known_ids: Sequence[pl.DataFrame] = ()
     is_late: bool = False
     only_fills: bool = False
 

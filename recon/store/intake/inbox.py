@@ -4,8 +4,9 @@ import dataclasses
 import functools
 import itertools
 import os
+import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import NamedTuple
@@ -77,6 +78,20 @@ class Inbox:
     def with_news(self) -> list[ChangedFile]:
         """The other changed files: those that are new or edited."""
         return [file for file in self.changed if not file.is_only_touched]
+
+    @cached
+    def ranks(self) -> dict[str, int]:
+        """Each changed file's place, by its origin, from the earliest on.
+
+        Locations count in the order in which the feed names them. The files of each are listed and read in the order of
+        their text, but count in that of `sort_names`.
+        """
+        locations: list[list[str]] = []
+        for file in self.changed:
+            if not locations or file.label < locations[-1][-1]:
+                locations.append([])
+            locations[-1].append(file.label)
+        return {name: rank for rank, name in enumerate(name for names in locations for name in sort_names(names))}
 
     def find_origin(self, name: str) -> str | None:
         """Return the origin of rows from a file that a reader has named. A member of an archive has the archive's."""
@@ -180,6 +195,22 @@ def begins_as_before(path: str | Path, before: DeliveredFile) -> bool:
 def label_origin(origin: str) -> str:
     """Return a file's path as valid UTF-8. A name may be any bytes, but a column takes only text."""
     return os.fsencode(origin).decode(errors="replace")
+
+
+def sort_names(names: Iterable[str]) -> list[str]:
+    """Put the names of files in order, with `9.csv` before `10.csv`."""
+    return sorted(names, key=lambda name: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name))
+
+
+def is_named_later(lines: pl.DataFrame, first: str, second: str) -> pl.Expr:
+    """Mark the lines on which one column of origins has a later name than another. It is null if either is."""
+    names = {name for column in (first, second) for name in lines[column].unique().drop_nulls()}
+    ranks = {name: rank for rank, name in enumerate(sort_names(names))}
+    return rank_origins(first, ranks) > rank_origins(second, ranks)
+
+
+def rank_origins(column: str, ranks: Mapping[str, int]) -> pl.Expr:
+    return pl.col(column).cast(pl.String).replace_strict(ranks, default=None, return_dtype=pl.Int64)
 
 
 def _list_files(catalogue: Catalogue, feed: Feed) -> tuple[list[_Listed], list[str]]:

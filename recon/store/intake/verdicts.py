@@ -8,9 +8,11 @@ from polars import col
 
 from recon.schema import REJECTION, VALID
 from recon.store.intake.delivery import Delivery
-from recon.store.intake.filtered_lines import NOTED_ROW
+from recon.store.intake.filtered_lines import is_later, is_like_row, is_new_in_file
 from recon.store.intake.identity import add_among_several, is_filtered
-from recon.store.storage.schema import DIGEST, NTH, SINCE, VERSION, VOIDED_BY, WITHDRAWN
+from recon.store.intake.inbox import is_named_later, rank_origins
+from recon.store.intake.renumbering import is_moved_on
+from recon.store.storage.schema import DIGEST, SINCE, VERSION, VOIDED_BY, WITHDRAWN
 
 CONFLICT = "the delivery has several versions of this id, and no watermark orders them"
 REUSED = "this id belongs to a stored row with another reference, amount and date"
@@ -25,8 +27,8 @@ is_same_file = col("recon_is_same_file")  # The file that last had a say on the 
 known_row, known_state = col("recon_known_row"), col("recon_known_state")
 is_in_force = known_state.eq_missing("in force")
 is_overtaken = col("recon_is_overtaken")  # A later snapshot of the same delivery has replaced the line.
-# The line has another reference than its row, and a later day.
-may_be_reused = ((col("key") != col("recon_known_key")) & (col("date") > col("recon_known_date"))).fill_null(False)
+is_renumbered = col("recon_is_renumbered")  # The line's file seems to number its rows afresh.
+place = col("recon_place")  # The line's place in the delivery, with its files in their order.
 is_witness = col("row") < 0  # The line was not delivered. The store recalls it, since it bears on those that were.
 
 _is_old, _is_readable = col("recon_is_old"), col("reason").is_null()
@@ -38,18 +40,18 @@ class Judge:
     """Compares lines with all entries that the store has of their ids."""
 
     delivery: Delivery
-    identifier: str
-    scope: Sequence[str]
+    same_row: list[str]  # The identifier, the scope, and the number among equal lines.
+    renumbered: pl.DataFrame  # What `find_renumbered` says of the delivery's files.
     content: Sequence[str]  # The columns of the lines in which two versions can differ.
     late_columns: Mapping[str, int]  # For some of them, the row before which a stored null means "not known".
 
     @property
-    def same_id(self) -> list[str]:
-        return [self.identifier, *self.scope]
+    def identifier(self) -> str:
+        return self.same_row[0]
 
     @property
-    def same_row(self) -> list[str]:
-        return [*self.same_id, NTH]
+    def same_id(self) -> list[str]:
+        return self.same_row[:-1]
 
     def judge(self, lines: pl.DataFrame, known: pl.DataFrame) -> pl.DataFrame:
         """Give each line the first verdict that fits it.
@@ -67,9 +69,10 @@ class Judge:
         | `conflict`   | Has a rival that is new too, or stored and in its file | It is rejected                  |
         | `arrived`    | Is the one new, readable version of its row            | It is a new row or a correction |
         """
-        succession = self.delivery.succession
+        succession, lines = self.delivery.succession, self._put_in_order(lines)
         overtaken = False if succession is None else succession.mark_overtaken(lines)
         lines = lines.with_columns(recon_is_overtaken=overtaken)
+        lines = lines.join(self.renumbered, on="origin", how="left", nulls_equal=True, maintain_order="left")
         lines = self._compare(lines, known).with_columns(recon_is_reused=self._is_reused(lines))
         lines = self._mark_among_several(
             lines,
@@ -105,7 +108,15 @@ class Judge:
         }
         verdicts = [pl.when(condition).then(pl.lit(name)) for name, condition in conditions.items()]
         otherwise = pl.when("recon_is_reworded").then(pl.lit("outdated")).otherwise(pl.lit("arrived"))
-        return lines.with_columns(recon_verdict=pl.coalesce(*verdicts, otherwise))
+        lines = lines.with_columns(recon_verdict=pl.coalesce(*verdicts, otherwise))
+        return lines if lines["row"].is_sorted() else lines.sort("row")
+
+    def _put_in_order(self, lines: pl.DataFrame) -> pl.DataFrame:
+        """Give lines their `place`. They were numbered as they were read, which is with `10.csv` before `9.csv`."""
+        inbox = self.delivery.inbox
+        if list(inbox.ranks) != [file.label for file in inbox.changed]:
+            lines = lines.sort(~is_witness, rank_origins("origin", inbox.ranks), "row")
+        return lines.with_row_index("recon_place")
 
     def _mark_among_several(self, lines: pl.DataFrame, **marks: pl.Expr) -> pl.DataFrame:
         """Add marks that only a line can have whose id is on other lines too."""
@@ -155,15 +166,13 @@ class Judge:
     def _is_reused(self, lines: pl.DataFrame) -> pl.Expr:
         """Mark the lines that are another payment than the stored row of their id.
 
-        A file that numbers its rows afresh may well repeat a price. So the amount need not differ, if several of the
-        file's ids are known, and all of those have another reference and a later day. A database shows what each of its
-        ids stands for now, so there any change is a correction.
+        A database shows what each of its ids stands for now, so there any change is a correction.
         """
         if self.delivery.database is not None:
             return pl.lit(False)
-        is_known = is_in_force & _is_readable
-        is_numbered_afresh = ((may_be_reused | ~is_known).all() & (is_known.sum() > 1)).over("origin")
-        return is_known & (_is_other_payment(lines, lambda name: col(f"recon_known_{name}")) | is_numbered_afresh)
+        is_new_payment = (is_renumbered & is_moved_on & ~col("recon_may_be_corrected")).fill_null(False)
+        is_other = _is_other_payment(lines, lambda name: col(f"recon_known_{name}"))
+        return is_in_force & _is_readable & (is_other | is_new_payment)
 
     def _is_behind_another(self, lines: pl.DataFrame) -> pl.Expr:
         """Mark the lines whose row has a greater watermark on another line of the delivery."""
@@ -209,38 +218,35 @@ class Judge:
     def _find_voids(self, lines: pl.DataFrame) -> pl.DataFrame:
         """Mark, for each row, the filtered line that has the last word on it, and mark the row's other lines as old.
 
-        That line has the row's reference or amount, since filters also keep out other accounts' rows with the same ids.
-        It is fresh, or new in its file, or in the row's own file, or in one that comes later by name. And every line of
-        the row that passes the filter has an earlier watermark, or is in an earlier file.
+        That line is like the row. It is fresh, or new in its file, or in the row's own file, or in one that comes later
+        by name. And every line of the row that passes the filter has an earlier watermark, or is in an earlier file.
         """
         if not lines.select(is_filtered.any()).item():
             return lines.with_columns(recon_is_void=False)
 
-        def is_alike(name: str) -> pl.Expr:
-            is_as_known = (col(name) == col(f"recon_known_{name}")) & (is_in_force | is_witness)
-            is_as_delivered = (col(name) == col(name).filter(_is_readable).last().over(self.same_row)) & ~is_in_force
-            return (is_as_known | is_as_delivered).fill_null(False)
-
-        origin = col("origin").cast(pl.String)
-        is_later_file = origin.is_not_null() & (origin > col("recon_known_origin").cast(pl.String)).fill_null(True)
-        files = self.delivery.inbox.with_news
-        edited = [it.label for it in files if it.before is not None and it.before.rows is not None]
-        is_new_in_file = origin.is_in(edited).fill_null(False) & col(NOTED_ROW).is_null()
+        delivered = {
+            f"recon_delivered_{name}": col(name).filter(_is_readable).last().over(self.same_row)
+            for name in ("key", "amount")
+        }
+        lines = add_among_several(lines, self.identifier, delivered)
+        is_like_known = is_like_row("", "recon_known_") & (is_in_force | is_witness)
+        is_alike = is_like_known | (is_like_row("", "recon_delivered_") & ~is_in_force)
+        is_later_file = col("origin").is_not_null() & is_named_later(lines, "origin", "recon_known_origin").fill_null(
+            True
+        )
         is_news = self._is_fresh | is_new_in_file | is_same_file | is_later_file | ~is_in_force
-        is_news = pl.when(_version != _known_version).then(_version > _known_version).otherwise(is_news)
         counts = is_filtered & ~is_overtaken
         if self.delivery.database is None:
-            counts &= (is_alike("key") | is_alike("amount")) & is_news
-        voids = lines.filter(counts).sort(VERSION, "row").unique(self.same_row, keep="last")
-        voids = voids.select(*self.same_row, recon_void="row", recon_void_version=VERSION, recon_void_origin="origin")
+            counts &= is_alike & is_later(_version, _known_version, is_news)
+        voids = lines.filter(counts).sort(VERSION, place).unique(self.same_row, keep="last")
+        voids = voids.select(*self.same_row, recon_void=place, recon_void_version=VERSION, recon_void_origin="origin")
         lines = lines.join(voids, on=self.same_row, how="left", nulls_equal=True, maintain_order="left")
 
-        void_version = col("recon_void_version")
-        is_in_earlier_file = (col("row") < col("recon_void")) & col("origin").ne_missing(col("recon_void_origin"))
-        is_earlier = pl.when(_version != void_version).then(_version < void_version).otherwise(is_in_earlier_file)
+        is_in_earlier_file = (place < col("recon_void")) & col("origin").ne_missing(col("recon_void_origin"))
+        is_earlier = is_later(col("recon_void_version"), _version, is_in_earlier_file)
         is_voided = col("recon_void").is_not_null() & (is_filtered | _is_old | is_earlier).all().over(self.same_row)
         return lines.with_columns(
-            recon_is_old=_is_old | is_voided, recon_is_void=is_voided & (col("row") == col("recon_void"))
+            recon_is_old=_is_old | is_voided, recon_is_void=is_voided & (place == col("recon_void"))
         )
 
     def _has_rival(self, competes: pl.Expr) -> pl.Expr:

@@ -14,6 +14,7 @@ from recon.store.intake.delivery import Delivery
 from recon.store.intake.filtered_lines import FilteredLines
 from recon.store.intake.identity import is_filtered, number_equal_lines, reject
 from recon.store.intake.mending import find_mended
+from recon.store.intake.renumbering import count_known_ids, find_renumbered, is_moved_on
 from recon.store.intake.verdicts import (
     CONFLICT,
     DECISIVE,
@@ -21,11 +22,12 @@ from recon.store.intake.verdicts import (
     Judge,
     is_in_force,
     is_overtaken,
+    is_renumbered,
     is_same_file,
     is_stored,
     is_witness,
     known_row,
-    may_be_reused,
+    place,
     rejected_row,
     verdict,
     was_replaced,
@@ -82,10 +84,11 @@ def diff_versions(
         _split_off(it, identifier, doubtful_ids) for it in (valid, rejected)
     )
     content = [name for name in schema.content(side) if name in valid.columns]
-    judge = Judge(delivery, identifier, schema.scope(side), content, state.metadata.late_columns(side))
 
     diff, voids = VersionDiff(side), valid["row"].clear()
     if len(doubtful_ids):
+        renumbered = find_renumbered(delivery.known_ids or [count_known_ids(state, delivery, valid_in_doubt, known)])
+        judge = Judge(delivery, filtered.same_row, renumbered, content, state.metadata.late_columns(side))
         lines = pl.concat([valid_in_doubt, rejected_in_doubt], how="diagonal")
         lines = judge.judge(_add_witnesses(judge, known, filtered, lines.sort("row")), known)
         if delivery.only_fills:
@@ -186,9 +189,10 @@ class _Outcome:
         return dataclasses.replace(diff, changes=diff.changes.then(Changeset(counts=counts)), held=self._find_held())
 
     def _doubt_corrections(self) -> Iterator[str]:
-        """A line in another file than its row, with another reference and a later day, may be another payment."""
-        lines = self.lines.filter(verdict == "arrived", is_in_force, may_be_reused, ~is_same_file).drop_nulls("origin")
-        if lines.height and not self.judge.delivery.has_snapshots:
+        """A line with another reference and a later day may be another payment, unless it is a plain re-export."""
+        may_be_other = is_renumbered.fill_null(False) | (~is_same_file & (not self.judge.delivery.has_snapshots))
+        lines = self.lines.filter(verdict == "arrived", is_in_force, is_moved_on, may_be_other).drop_nulls("origin")
+        if lines.height:
             line = lines.row(0, named=True)
             yield (
                 f"In {line['origin']}, the id {line['id']} has another reference and a later day than its stored row. "
@@ -245,7 +249,7 @@ class _Outcome:
         same_row = self.judge.same_row
         unknown = self.lines.filter(verdict == "outdated", known_row.is_null(), col("reason").is_null())
         voided = unknown.join(self.lines.filter(verdict == "void"), on=same_row, how="semi", nulls_equal=True)
-        return voided.sort(VERSION, "row").unique(same_row, keep="last")
+        return voided.sort(VERSION, place).unique(same_row, keep="last")
 
     def _find_stale_copies(self, unchanged: pl.DataFrame) -> pl.DataFrame:
         """A row that stood twice and is corrected stands as often as its correction does."""
@@ -326,9 +330,9 @@ def _add_witnesses(judge: Judge, known: pl.DataFrame, filtered: FilteredLines, l
     if covers is not None:
         proved = stored.filter(col(DIGEST).is_not_null(), ~covers).sort(NTH).select(lines.columns)
         lines = pl.concat([proved.with_columns(row=pl.int_range(-proved.height, 0)), lines])
-    lines = number_equal_lines(lines, judge.identifier, judge.scope, judge.content)
+    lines = number_equal_lines(lines, judge.identifier, judge.same_id[1:], judge.content)
     voids = filtered.recall(lines.filter(~is_filtered), stored)
-    return filtered.mark_noted(pl.concat([voids, lines], how="diagonal"))
+    return filtered.mark_new_in_file(pl.concat([voids, lines], how="diagonal"))
 
 
 def _refresh_repeated(judge: Judge, stored: pl.DataFrame, lines: pl.DataFrame) -> VersionDiff:

@@ -14,6 +14,7 @@ from recon.store.intake.changed_file import find_dropped
 from recon.store.intake.contents import Contents
 from recon.store.intake.delivery import Delivery
 from recon.store.intake.doubts import describe_doubtful_delivery, doubt_repeated_rows
+from recon.store.intake.filtered_lines import leave_traces
 from recon.store.intake.identity import split_by_identifier
 from recon.store.intake.inbox import label_origin, read_delivered
 from recon.store.intake.reinstating import lift_voids, reinstate_versions
@@ -53,14 +54,13 @@ def plan_withdrawals(
     files, dropped, doubts = _compare_files(state, delivery, contents, held)
     if delivery.replaces == "file" and contents.held.height and not state.metadata.has_ids(side):
         doubts += doubt_repeated_rows(state, side, contents, diff.new, [*_list_other_files(state, delivery), *files])
-    if delivery.replaces != "file":  # A rejected line goes with its file whatever the option says.
-        dropped = dropped.filter(status="rejected")
+    if delivery.replaces != "file":  # A rejected or filtered line goes with its file whatever the option says.
+        dropped = dropped.filter(~_is_valid)
     reinstated = []
     if dropped.height:
         others = _list_other_files(state, delivery)
-        reinstated.append(lift_voids(state, diff, dropped.filter(status="unused"), [*others, *files]))
         dropped, versions = _spare_rows_of_other_files(state, delivery, dropped, others)
-        reinstated.append(versions)
+        reinstated = [versions, _drop_filtered(state, delivery, contents, diff, dropped, [*others, *files])]
     lacking = Ranges.of([0], [new_from - 1]) - held if new_from else Ranges.of([])
     lost = pl.concat([dropped, *_search_covered(state, delivery, contents, lacking)], how="diagonal")
     lost = lost.unique("row").sort("row")
@@ -68,11 +68,36 @@ def plan_withdrawals(
     unused = Entries(side, "unused", lost.filter(status="unused"))
     noted = Changeset(removed=[unused], files=files, counts=Counts(doubts=tuple(doubts)))
     gone = withdraw(state, side, lost.filter(_is_valid))
-    if delivery.database is not None and delivery.replaces == "nothing":  # They stay, but are no longer tied out.
-        purged = lost.filter(_is_valid, col(DIGEST).is_not_null())
-        gone = VersionDiff(side, refresh(side, purged, **{DIGEST: pl.lit(None, pl.Int64)}))
+    if delivery.database is not None and delivery.replaces == "nothing":
+        gone = _keep_purged(state, side, lost)
     cleared = clear_rejections(state, side, lost.filter(status="rejected"))
     return merge_diffs([VersionDiff(side, noted), gone, cleared, *reinstated])
+
+
+def _drop_filtered(
+    state: StoreState,
+    delivery: Delivery,
+    contents: Contents,
+    diff: VersionDiff,
+    dropped: pl.DataFrame,
+    files: Sequence[DeliveredFile],
+) -> VersionDiff:
+    """Lift the voids among the `dropped`. Those leave no trace, so that they void their rows again if they return."""
+    side, lines = delivery.side, dropped.filter(status="unused")
+    lifted = lift_voids(state, delivery, contents, diff, lines, files)
+    if lifted.returned is not None:
+        same_row = state.schema.same_row(side, state.metadata.identifier(side))
+        lines = lines.join(lifted.returned, on=same_row, how="anti", nulls_equal=True)
+    return merge_diffs([lifted, VersionDiff(side, Changeset([leave_traces(delivery, lines)]))])
+
+
+def _keep_purged(state: StoreState, side: Side, lost: pl.DataFrame) -> VersionDiff:
+    """Keep the rows that a database has purged. One that it still shows, in a rejected line, is withdrawn."""
+    rows, same_id = lost.filter(_is_valid), ["id", *state.schema.scope(side)]
+    rejected = state.find(side, ["rejected"], LookupKeys(rows["id"])).drop_nulls(DIGEST).join(lost, "row", "anti")
+    purged, spoilt = (rows.join(rejected, on=same_id, how=how, nulls_equal=True) for how in ("anti", "semi"))
+    kept = refresh(side, purged.drop_nulls(DIGEST), **{DIGEST: pl.lit(None, pl.Int64)})
+    return merge_diffs([VersionDiff(side, kept), withdraw(state, side, spoilt)])
 
 
 def _list_held(delivery: Delivery, contents: Contents, leaving: pl.DataFrame | None) -> Ranges:

@@ -13,7 +13,7 @@ from recon.monitoring.silence import ACTIVITY
 from recon.results.config import FeedConfig, RunConfig
 from recon.results.periods import ClosedPeriod
 from recon.schema import FIXED_RULES, SIDE, SIDES, Side, make_group_id
-from recon.store.storage.schema import StoreSchema
+from recon.store.storage.schema import IDENTITY, StoreSchema
 
 BLOCKED_PAIRS = {"side": SIDE, "row": pl.Int64(), "group": pl.Int64()}
 ENDED_DECISIONS = {"side": SIDE, "row": pl.Int64(), "commit": pl.Int64()}
@@ -24,6 +24,7 @@ _STORED = {
     "run": "run",
     "as_of": "as_of",
     "next_row": "next_row",
+    "filtered_from": "notes_filtered_from",
     "cases_open": "cases_open",
     "revisit": "cases_to_retry",
     "meaning": "read_as",
@@ -43,6 +44,8 @@ class Metadata:
     run: int = 0  # The last run that was done.
     as_of: str | None = None  # Its day.
     next_row: Mapping[Side, int] = field(default_factory=lambda: dict.fromkeys(SIDES, 0))
+    # Files that were read before this row was numbered have left no note of their lines that fail the filter.
+    notes_filtered_from: Mapping[Side, int] = field(default_factory=lambda: dict.fromkeys(SIDES, 0))
     cases_open: int = 0
     cases_to_retry: Sequence[int] = ()  # A decision or a new rate has left these for the rules to try again.
     read_as: Mapping[str, Any] = field(default_factory=dict)  # The options under which the stored rows were read.
@@ -64,6 +67,7 @@ class Metadata:
     @classmethod
     def from_stored(cls, text: bytes, frames: Mapping[str, pl.DataFrame]) -> "Metadata":
         stored = json.loads(text)
+        stored.setdefault("filtered_from", stored["next_row"])
         rows = {side: dict(frames[f"{side} columns"].schema) for side in SIDES}
         evidence = dict(frames["evidence"].drop("row").schema)
         findings = dict(frames["findings"].schema) if "findings" in frames else {}
@@ -130,6 +134,10 @@ class Metadata:
     def has_ids(self, side: Side) -> bool:
         """Say whether a side's feed names its rows. If not, they are known by their content."""
         return bool(self.read_as.get(side, {}).get("fixed", {}).get("has an id", True))
+
+    def identifier(self, side: Side) -> str:
+        """Return the column that names a side's valid rows."""
+        return "id" if self.has_ids(side) else IDENTITY
 
     def late_columns(self, side: Side) -> Mapping[str, int]:
         """Return the columns that came after some rows, each with the first row that was read with it.

@@ -103,6 +103,10 @@ class StoreSchema:
         """Return the `by` columns, within which an id names one row."""
         return [name for name in self.by if name in self.rows[side]]
 
+    def same_row(self, side: Side, identifier: str) -> list[str]:
+        """Return the columns in which all lines and entries of one row agree."""
+        return [identifier, *self.scope(side), NTH]
+
     def content(self, side: Side) -> list[str]:
         """Return the columns in which two versions of a row can differ."""
         return [name for name in self.rows[side] if name not in ("row", "id", "key")]
