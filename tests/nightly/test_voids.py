@@ -2,6 +2,8 @@
 
 import itertools
 import os
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -102,6 +104,15 @@ def test_an_old_void_is_no_news_to_a_store_that_did_not_note_it(deliver, monkeyp
         deliver(2, "a A 10 0", "c C 2 0")
     assert deliver(1, "-a A 10 0", "b B 1 0", "d D 3 0") == "abcd"
     assert deliver(1, "-a A 10 0", "b B 1 0", "d D 3 0", "-c C 2 0") == "abd"
+
+
+def test_a_void_in_a_file_of_which_format_1_has_kept_no_rows_is_in_doubt(deliver, store):
+    deliver(1, "a A 10 0")
+    deliver(2, "b B 1 0")
+    with closing(sqlite3.connect(store.path / "catalogue.sqlite")) as db, db:
+        db.execute("UPDATE delivered SET rows = NULL, sha256 = NULL")
+    assert deliver(2, "b B 1 0", "-a A 10 0") == "b"
+    assert "doubt" in [alert["kind"] for alert in store.records[-1].alerts]
 
 
 @pytest.mark.parametrize(("replaces", "left"), [("file", "ab"), ("nothing", "ab"), ("dates", "ab"), ("all", "b")])

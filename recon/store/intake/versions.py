@@ -185,7 +185,7 @@ class _Outcome:
         again = count_versions(
             self.side, rows_redelivered=self.lines.filter(~is_filtered, ~is_witness).height - counted
         )
-        counts = dataclasses.replace(again, doubts=tuple(self._doubt_corrections()))
+        counts = dataclasses.replace(again, doubts=(*self._doubt_corrections(), *self._doubt_voids()))
         return dataclasses.replace(diff, changes=diff.changes.then(Changeset(counts=counts)), held=self._find_held())
 
     def _doubt_corrections(self) -> Iterator[str]:
@@ -197,6 +197,19 @@ class _Outcome:
             yield (
                 f"In {line['origin']}, the id {line['id']} has another reference and a later day than its stored row. "
                 "It is taken for a correction. If it is another payment, give it an id of its own in that file."
+            )
+
+    def _doubt_voids(self) -> Iterator[str]:
+        """Format 1 passed over voids, and knew only a row's first file. So a later file may have overruled this one."""
+        files = self.judge.delivery.inbox.changed
+        old = [it.label for it in files if it.before is not None and it.before.rows is None and not it.before.sha256]
+        is_in_old_file = col("origin").cast(pl.String).is_in(old)
+        lines = self.lines.filter(verdict == "void", is_in_force, is_in_old_file, ~is_same_file, col(VERSION).is_null())
+        if lines.height:
+            line = lines.row(0, named=True)
+            yield (
+                f"{line['origin']} voids the id {line['id']}, but may have done so before the store was migrated. The "
+                "row is withdrawn. If a later file has brought it back since, deliver it again in a new file."
             )
 
     def _take_arrivals(self, columns: Sequence[str]) -> VersionDiff:
