@@ -65,4 +65,6 @@ def stored_names(folder):
 def test_the_same_books_are_stored_under_the_same_names_today(released, tmp_path):
     write_books(tmp_path / "today")
     extend_books(tmp_path / "today")
-    assert stored_names(tmp_path / "today") == stored_names(released)
+    expected = stored_names(released)
+    expected["metadata"]["filtered_from"] = ["source", "target"]  # A store that lacks this gets it when it is opened.
+    assert stored_names(tmp_path / "today") == expected
