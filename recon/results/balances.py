@@ -211,10 +211,16 @@ class Statement:
         legs = legs.join(former, on=["side", "row"], how="left", maintain_order="left")
         is_later_booking = col("former").is_null() & ~self._counts
         goes_back = is_later_booking.any().over("match_id") & col("former").is_not_null().any().over("match_id")
-        restored = legs.filter(goes_back, ~is_later_booking).with_columns(
-            col("former").drop_nulls().first().over("match_id")
-        )
-        parts = [legs.filter(~goes_back).drop("former"), restored.drop(outcome).unnest("former")]
+        # A booking that counts has cleared its currency, unless it only does so jointly with a later one.
+        formers = col("former").drop_nulls()
+        is_joint = is_later_booking.any().over("match_id", "currency") | (formers.n_unique().over("match_id") > 1)
+        legs = legs.with_columns(goes_back=goes_back, is_later=is_later_booking, is_joint=is_joint)
+        has_cleared = pl.when(~col("is_later") & ~col("is_joint")).then(formers.first().over("match_id"))
+        legs = legs.with_columns(former=pl.when("goes_back").then(pl.coalesce("former", has_cleared)))
+        waits = col("former").is_null() & ~col("is_later")
+        staying = legs.filter(col("former").is_null(), ~col("goes_back") | waits.any().over("match_id"))
+        restored = legs.drop_nulls("former").drop(outcome).unnest("former")
+        parts = [it.drop("goes_back", "is_later", "is_joint") for it in (staying.drop("former"), restored)]
         return pl.concat(parts, how="diagonal").lazy()
 
     def _select_unmatched(self, statuses: Sequence[Status], after: date | None = None) -> pl.LazyFrame:

@@ -16,14 +16,25 @@ from polars import col
 from recon.column_text import format_as_text
 from recon.engine.differences import signed_amount
 from recon.results.balances import GROUP, Statement
-from recon.results.periods import find_period_before
+from recon.results.periods import ClosedPeriod, find_period_before
 from recon.results.tables import Tables
-from recon.schema import money
+from recon.schema import BOOKED, money
 
 DEFAULT_ACCOUNT = "suspense"  # For a difference whose rule or decision names no account.
 CITATION = r"(?i)\bRECON[- ]?([MC])(\d{1,18})\b"  # An entry's reference, as the books may give it back.
 
 _MAX_REFERENCES = 3
+
+
+def name_entry() -> pl.Expr:
+    """Name a row's match or case as its entry's reference does after `RECON-`: `M12` or `C15`."""
+    return pl.coalesce(pl.format("M{}", "match_id"), pl.format("C{}", "case_id"))
+
+
+def list_citations(text: pl.Expr) -> pl.Expr:
+    """List the entries that a text cites, each once and as `name_entry` spells it."""
+    name = pl.element().str.to_uppercase().str.replace(r"^RECON[- ]?(.)0*(.+)$", "${1}${2}")
+    return text.fill_null("").str.extract_all(CITATION).list.eval(name).list.unique(maintain_order=True)
 
 
 def build_journal(tables: Tables, through: date, bank_account: str | None = None) -> pl.DataFrame:
@@ -32,9 +43,8 @@ def build_journal(tables: Tables, through: date, bank_account: str | None = None
     entries = statement.spell_labels(list_entries(statement, tables))
     scopes = statement.labels[:-1]
     scope = pl.concat_str(scopes, separator=" ", ignore_nulls=True).replace("", None) if scopes else pl.lit(None)
-    number = pl.coalesce(pl.format("M{}", "match_id"), pl.format("C{}", "case_id"))
     entries = entries.with_row_index("entry", 1).with_columns(
-        col("entry").cast(pl.Int64), scope=scope.cast(pl.String), reference="RECON-" + number
+        col("entry").cast(pl.Int64), scope=scope.cast(pl.String), reference="RECON-" + name_entry()
     )
     on_bank = entries.with_columns(account=pl.coalesce(pl.lit(bank_account, pl.String), "scope", pl.lit("bank")))
     lines = pl.concat([entries.with_columns(-col("amount")), on_bank]).sort("entry", col("amount") < 0)
@@ -55,9 +65,8 @@ def list_entries(statement: Statement, tables: Tables) -> pl.DataFrame:
         earlier = Statement(tables.at_close(before), before.through)
         posted, same = list_absorbed(earlier), [*GROUP, "currency", "amount", "decided_account"]
         taken_back = posted.join(entries, on=same, how="anti", nulls_equal=True)
-        reversals = _drop_booked(taken_back, statement.tables).with_columns(
-            -col("amount"), description="Reversal of: " + col("description")
-        )
+        taken_back = _drop_settled(_drop_booked(taken_back, statement.tables), statement, before)
+        reversals = taken_back.with_columns(-col("amount"), description="Reversal of: " + col("description"))
         entries = pl.concat([reversals, entries.join(posted, on=same, how="anti", nulls_equal=True)])
         entries = entries.with_columns(col("date").clip(before.through + timedelta(1)))
     return entries.drop("rows").sort("date", *GROUP, "currency", maintain_order=True)
@@ -92,6 +101,25 @@ def list_absorbed(statement: Statement) -> pl.DataFrame:
         account=pl.coalesce("account", of_rule, pl.lit(DEFAULT_ACCOUNT)),
         description=pl.concat_str(what, col("references").replace("", None), "why", separator=": ", ignore_nulls=True),
     )
+
+
+def _drop_settled(entries: pl.DataFrame, statement: Statement, before: ClosedPeriod) -> pl.DataFrame:
+    """Leave out the entries that need no reversal, going by the rows of the books that have cited them since the close.
+
+    Either one of those rows is the reversal. Or they have all cleared, and one of them has posted several entries.
+    """
+    if entries.is_empty():
+        return entries
+    rows = statement.select_columns(statement.tables.postings_since(before), "date", "amount", "rule", "cited")
+    is_lump = col("cited").list.len() > 1
+    postings = rows.filter(col("date") <= statement.through).with_columns(is_lump=is_lump).explode("cited").collect()
+    entries = entries.with_columns(cited=name_entry())
+    same = ["cited", *statement.labels]
+    postings = postings.cast(entries.select(same).schema)
+    reversals = postings.select(*same, -col("amount"))
+    have_cleared = col("rule").eq_missing(BOOKED).all().over(same) & col("is_lump").any().over(same)
+    entries = entries.join(reversals, on=[*same, "amount"], how="anti", nulls_equal=True)
+    return entries.join(postings.filter(have_cleared), on=same, how="anti", nulls_equal=True).drop("cited")
 
 
 def _drop_booked(entries: pl.DataFrame, tables: Tables) -> pl.DataFrame:

@@ -117,6 +117,13 @@ class Tables(ABC):
         """Return the rows of a closed period, or an earlier one, that are not as they were at its close."""
         raise NotImplementedError
 
+    def postings_since(self, period: ClosedPeriod) -> pl.LazyFrame:
+        """Return the source's rows that cite journal entries, and that are dated or have come after a period's close.
+
+        Each has its scope, `currency`, `date`, `amount` and `rule`, and the list of entries that it has `cited`.
+        """
+        raise NotImplementedError
+
     def outcomes_before_booking(self, legs: pl.DataFrame) -> pl.DataFrame:
         """Return the `match_id`, `case_id`, `rule` and `status` that some legs had before their difference was booked.
 

@@ -17,6 +17,7 @@ from recon.parallel import cached
 from recon.results.cases import case_columns, summarize_cases
 from recon.results.config import RunConfig
 from recon.results.controls import gather_controls
+from recon.results.journal import CITATION, list_citations
 from recon.results.periods import ClosedPeriod
 from recon.results.tables import Audit, RowsByTable, Tables
 from recon.schema import (
@@ -27,6 +28,7 @@ from recon.schema import (
     SIDES,
     UNDECIDED,
     UNMATCHED,
+    VALID,
     Dtypes,
     Side,
     Status,
@@ -183,6 +185,21 @@ class StoreTables(Tables):
 
     def changes_since(self, period: ClosedPeriod) -> pl.DataFrame:
         return find_late_changes(self.state, period.through, period.commit)
+
+    def postings_since(self, period: ClosedPeriod) -> pl.LazyFrame:
+        schema, first_row = self.state.schema, self.at_close(period).state.metadata.next_row["source"]
+        texts = pl.concat_str(
+            pl.selectors.by_name("reference", "description", require_all=False), separator=" ", ignore_nulls=True
+        )
+        rows = pl.concat([self.state.scan("source", status) for status in VALID], how="diagonal")
+        rows = rows.filter((pl.col("date") > period.through) | (pl.col("row") >= first_row))
+        return rows.filter(texts.str.contains(CITATION)).select(
+            *(pl.col(name).cast(dtype) for name, dtype in schema.output().by.items() if name != "currency"),
+            pl.col("currency", "rule").cast(pl.String),
+            "date",
+            amount=as_money(pl.col("amount"), schema.scale),
+            cited=list_citations(texts),
+        )
 
     def outcomes_before_booking(self, legs: pl.DataFrame) -> pl.DataFrame:
         parts = []

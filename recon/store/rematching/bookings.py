@@ -10,7 +10,8 @@ match that balances. It must have exactly the amount and the scope of the differ
 | A write-off of a row without a key       | No key either, and the same description or day                        |
 
 It must also be unmatched, unless it has the entry's reference. A rule that needs no key may have taken the booking of
-March's fee for April's fee, and that match gives way.
+March's fee for April's fee, and that match gives way. Rows that cite entries and do not clear one each may still do so
+together, as `joint_bookings.py` has it.
 """
 
 import dataclasses
@@ -22,9 +23,10 @@ from polars import col
 from recon.engine.differences import signed_amount
 from recon.engine.settings import Settings
 from recon.results.balances import GROUP
-from recon.results.journal import CITATION
+from recon.results.journal import CITATION, list_citations, name_entry
 from recon.schema import BOOKED, MANUAL, SIDE, SIDES, UNDECIDED, as_money, money
 from recon.store.rematching.affected import BySide, RematchRequest
+from recon.store.rematching.joint_bookings import join_by_citations
 from recon.store.rematching.rematch import rematch
 from recon.store.storage.changeset import Changeset, Counts, Entries
 from recon.store.storage.index import LookupKeys
@@ -46,14 +48,20 @@ def plan_bookings(before: StoreState, state: StoreState, settings: Settings) -> 
     # One that was known by its day is still that booking when its day is corrected.
     redated = candidates.drop("date").join(booked.select("row", "date"), on="row").select(candidates.columns)
     names = _name_candidates(pl.concat([candidates, redated])).unique()
-    groups = _find_groups(state, candidates, names)
-    if not any(rows.height for rows in groups.values()):
+    citing = _find_citing(state, candidates)
+    groups = _find_groups(state, candidates, citing)
+    if citing.is_empty() and not any(rows.height for rows in groups.values()):
         return None
-    pairs = _pair(state, groups, candidates.join(groups["source"], on="row", how="anti").join(names, on="row"))
-    if pairs.is_empty():
-        return None
+    candidates, citing = (it.join(groups["source"], on="row", how="anti") for it in (candidates, citing))
+    pairs = _pair(state, groups, candidates.join(names, on="row"))
     rows = {side: groups[side].join(pairs, on=_NUMBER, how="semi") for side in SIDES}
     bookings = candidates.join(pairs, on="row")
+    if (citing := citing.join(pairs, on="row", how="anti")).height:
+        together, joint = _pair_jointly(state, groups, pairs, citing)
+        rows = {side: pl.concat([rows[side], together[side]], how="diagonal") for side in SIDES}
+        bookings = pl.concat([bookings, joint], how="diagonal")
+    if bookings.is_empty():
+        return None
 
     def add_to_rows(source: pl.DataFrame) -> BySide:
         return rows | {"source": pl.concat([rows["source"], source], how="diagonal").sort("row")}
@@ -86,6 +94,16 @@ def _find_candidates(state: StoreState, settings: Settings) -> pl.DataFrame:
     return pl.concat(found, how="diagonal")
 
 
+def _find_citing(state: StoreState, candidates: pl.DataFrame) -> pl.DataFrame:
+    """Return the candidates that cite an entry and, if there are any, the unmatched rows of earlier runs that do."""
+    cites = _join_texts(state.schema.blank_rows("source")).str.contains(CITATION)
+    citing = candidates.filter(cites)
+    if citing.height:
+        earlier = state.read("source", UNDECIDED, cites).join(citing, on="row", how="anti")
+        citing = pl.concat([citing, earlier], how="diagonal")
+    return citing.with_columns(recon_cited=list_citations(_join_texts(citing)))
+
+
 def _join_texts(rows: pl.DataFrame) -> pl.Expr:
     return pl.concat_str("reference", _describe(rows), separator=" ", ignore_nulls=True)
 
@@ -103,17 +121,20 @@ def _name_by_content(rows: pl.DataFrame) -> list[pl.Expr]:
 
 def _name_candidates(candidates: pl.DataFrame) -> pl.DataFrame:
     """List by what each row names a difference: the entry that it cites, as `M12` or `C15`, or else its content."""
-    cited = _join_texts(candidates).str.extract_groups(CITATION)
-    kind, number = cited.struct[0].str.to_uppercase(), cited.struct[1].cast(pl.Int64)
-    names = [kind + number.cast(pl.String), *(pl.when(kind.is_null()).then(it) for it in _name_by_content(candidates))]
-    cited_match = pl.when(kind == "M").then(number)
-    named = pl.concat(candidates.select("row", it.alias(_NAME), recon_cited_match=cited_match) for it in names)
-    return named.drop_nulls(_NAME)
+    rows = candidates.with_columns(recon_cited=list_citations(_join_texts(candidates)))
+    cited = col("recon_cited")
+    is_of_one = (cited.list.len() == 1) | (list_citations(col("reference")).list.len() == 1)
+    names = [
+        pl.when(is_of_one).then(cited.list.first()),
+        *(pl.when(cited.list.len() == 0).then(it) for it in _name_by_content(candidates)),
+    ]
+    return pl.concat(rows.select("row", it.alias(_NAME)) for it in names).drop_nulls(_NAME)
 
 
-def _find_groups(state: StoreState, candidates: pl.DataFrame, names: pl.DataFrame) -> BySide:
+def _find_groups(state: StoreState, candidates: pl.DataFrame, citing: pl.DataFrame) -> BySide:
     """Return all entries of the write-offs, and of the matches that a candidate may name."""
-    matches = [names["recon_cited_match"].alias("match_id")]
+    cited = citing["recon_cited"].explode().str.extract("^M(.*)").drop_nulls()
+    matches = [cited.cast(pl.Int64).alias("match_id")]
     if state.metadata.periods or MANUAL in state.totals.combine(state.schema).rows_by_rule():
         keys = LookupKeys(candidates["key"])
         for side in SIDES:
@@ -130,9 +151,8 @@ def _find_groups(state: StoreState, candidates: pl.DataFrame, names: pl.DataFram
 
 def _pair(state: StoreState, groups: BySide, candidates: pl.DataFrame) -> pl.DataFrame:
     """Return the `row` of each booking beside the number of what it clears. Among equals, the oldest go together."""
-    scope = [col(name).cast(dtype) for name, dtype in state.schema.output().by.items() if name != "currency"]
+    scope = _select_scope(state)
     labels = [*(it.meta.output_name() for it in scope), "currency"]
-    cited = pl.coalesce(pl.format("M{}", "match_id"), pl.format("C{}", "case_id"))
     amount = as_money(col("amount"), state.schema.scale)
     is_fixed = col("match_id").is_null() | ~state.metadata.is_provisional
     rows = pl.concat(
@@ -143,7 +163,7 @@ def _pair(state: StoreState, groups: BySide, candidates: pl.DataFrame) -> pl.Dat
             amount,
             "date",
             side=pl.lit(side, SIDE),
-            recon_names=pl.concat_list(cited, *(pl.when(is_fixed).then(name) for name in _name_by_content(it))),
+            recon_names=pl.concat_list(name_entry(), *(pl.when(is_fixed).then(name) for name in _name_by_content(it))),
         )
         for side, it in groups.items()
     )
@@ -163,6 +183,33 @@ def _pair(state: StoreState, groups: BySide, candidates: pl.DataFrame) -> pl.Dat
     pairs = pairs.sort(_NAME, "row")  # A citation comes first, and a day last.
     pairs = pairs.filter(col("row").is_first_distinct()).unique([_NUMBER, "currency"], keep="first")
     return pairs.filter(pl.len().over(_NUMBER) == col("recon_currencies")).select("row", _NUMBER)
+
+
+def _pair_jointly(
+    state: StoreState, groups: BySide, pairs: pl.DataFrame, citing: pl.DataFrame
+) -> tuple[BySide, pl.DataFrame]:
+    """Return the groups and the bookings that clear together, beyond the `pairs`, each set under a new number."""
+    scope, amount = _select_scope(state), as_money(col("amount"), state.schema.scale)
+    names = [it.meta.output_name() for it in scope]
+    rows = pl.concat(
+        it.select(_NUMBER, *scope, "currency", amount, side=pl.lit(side, SIDE), recon_cited=name_entry())
+        for side, it in groups.items()
+    )
+    due = rows.join(pairs, on=_NUMBER, how="anti").group_by(_NUMBER, *names, "currency", "recon_cited")
+    absorbed = due.agg(amount=signed_amount().sum()).filter(col("amount") != 0)
+    sets = join_by_citations(citing.select("row", *scope, "currency", amount, "recon_cited"), absorbed, names)
+    sets = sets.with_columns(col("recon_set").rank("dense") + rows.height)
+    numbers = absorbed.join(sets, on=[*names, "recon_cited"], nulls_equal=True).select(_NUMBER, "recon_set").unique()
+
+    def renumber(entries: pl.DataFrame) -> pl.DataFrame:
+        return entries.with_columns(col("recon_set").alias(_NUMBER), recon_is_joint=True).drop("recon_set")
+
+    together = {side: renumber(it.join(numbers, on=_NUMBER)) for side, it in groups.items()}
+    return together, renumber(citing.join(sets.select("row", "recon_set").unique(), on="row"))
+
+
+def _select_scope(state: StoreState) -> list[pl.Expr]:
+    return [col(name).cast(dtype) for name, dtype in state.schema.output().by.items() if name != "currency"]
 
 
 def _find_former_bookings(before: StoreState, candidates: pl.DataFrame) -> pl.DataFrame:
@@ -185,9 +232,12 @@ def _find_free_ids(state: StoreState, booked: pl.DataFrame) -> pl.DataFrame:
 def _make_matches(state: StoreState, rows: BySide) -> Changeset:
     """Make each group and its bookings a match with no difference.
 
-    One that was a match already keeps its id, and so does the match of a booking that has only been corrected.
+    One that was a match already keeps its id, and so does the match of a booking that has only been corrected. Groups
+    that clear jointly give up their ids, so that a statement of an earlier day can tell them from the whole.
     """
-    legs = pl.concat(it.select(_NUMBER, "match_id", "currency", side=pl.lit(side, SIDE)) for side, it in rows.items())
+    is_joint = pl.any_horizontal(False, pl.selectors.by_name("recon_is_joint", require_all=False)).fill_null(False)
+    kept_id = pl.when(~is_joint).then("match_id")
+    legs = pl.concat(it.select(_NUMBER, kept_id, "currency", side=pl.lit(side, SIDE)) for side, it in rows.items())
     spare_ids, metadata = state.metadata.take_spare_ids(legs[_NUMBER].n_unique())
     legs = legs.select(
         "side",
