@@ -112,12 +112,12 @@ def _drop_settled(entries: pl.DataFrame, statement: Statement, before: ClosedPer
         return entries
     rows = statement.select_columns(statement.tables.postings_since(before), "date", "amount", "rule", "cited")
     is_lump = col("cited").list.len() > 1
-    postings = rows.filter(col("date") <= statement.through).with_columns(is_lump=is_lump).explode("cited").collect()
+    postings = rows.with_columns(is_lump=is_lump, counts=col("date") <= statement.through).explode("cited").collect()
     entries = entries.with_columns(cited=name_entry())
     same = ["cited", *statement.labels]
     postings = postings.cast(entries.select(same).schema)
-    reversals = postings.select(*same, -col("amount"))
-    have_cleared = col("rule").eq_missing(BOOKED).all().over(same) & col("is_lump").any().over(same)
+    reversals = postings.filter("counts").select(*same, -col("amount"))
+    have_cleared = (col("rule").eq_missing(BOOKED) & col("counts")).all().over(same) & col("is_lump").any().over(same)
     entries = entries.join(reversals, on=[*same, "amount"], how="anti", nulls_equal=True)
     return entries.join(postings.filter(have_cleared), on=same, how="anti", nulls_equal=True).drop("cited")
 
