@@ -197,3 +197,19 @@ def test_a_balance_that_only_falls_is_marked_and_the_job_still_runs():
     job = init(["date,reference,amount", *rows], ["date,reference,amount,balance", *bank])
     assert (job["target"]["unmarked"], "unmarked" in job["target"]["unsure"]) == ("credit", True)
     assert main(["run", "recon.toml"]) == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "numbers", "is_id"),
+    [
+        ("Voucher", ["CB101", "CB102"], True),
+        ("Trans No.", ["7001", "7005"], True),
+        ("Voucher", ["CB101", "CB101"], False),
+        ("Voucher", ["CB101", ""], False),
+        ("Transaction", ["Rent", "Sale"], False),
+    ],
+)
+def test_a_voucher_number_is_an_id_if_each_row_has_its_own(tmp_path, name, numbers, is_id):
+    job = init([f"{line},{number}" for line, number in zip(UNRELATED, [name, *numbers], strict=True)], UNRELATED)
+    assert job["source"].get("id") == (name if is_id else None)
+    assert (tmp_path / "recon.toml").read_text().count("No column was found to be an id") == 2 - is_id

@@ -43,6 +43,9 @@ def _format_feed(feed: ProposedFeed, folder: Path) -> list[str]:
             lines.append(_format_option(option, feed.options[option], sample))
         elif option != WHOLE_FEED:
             lines.append(f"# {option} = ...")
+    if (description := feed.options.get("description")) in sample.columns:
+        lines += _format_comment("With no [state], this lets explain and report find matched rows by their text:")
+        lines.append(f"# keep = {{ description = {format_toml(description)} }}")
     return lines
 
 

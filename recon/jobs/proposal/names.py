@@ -43,6 +43,11 @@ _USUAL_NAMES = {
         r"che(ck|que)|^num$|\bdoc",
     ),
     "id": (r"^id$", r"\b(entry|journal|transaction|txn|line|row) ?(id|no|nr|number)\.?$", r"\b(uu)?id$"),
+    # The number that the books give to each of their documents, which is an id if no document has two lines.
+    "voucher": (
+        r"^(voucher|vch|doc(ument)?|entry|journal|jnl|trans(action)?|txn|tran|posting|beleg|buchungs?|pièce|asiento)"
+        r"\W*(id|no|nr|num|number|nummer)?\W*$",
+    ),
     "description": (
         r"^description$",
         r"descri|narrat|memo|detail|particulars|verwendungszweck|libell|concepto|omschrijving|causale|opis|tytuł|摘要",

@@ -18,6 +18,11 @@ _MAX_ROWS_TOKENISED = 20_000
 _MIN_REFERENCE_SCORE = 0.3  # A pair of columns that scores no more than this is marked UNSURE.
 _MIN_BORNE_OUT_FRACTION = 0.3
 
+_NO_ID = (
+    "No column was found to be an id. If the export can have one, set id before you add a [state]. Without ids, a "
+    "store takes an edited row for a new one, even if only its description differs, and decisions on it end."
+)
+
 _DECIMAL_NUMBER = r"^\W*\d[\d,.' ]*[.,]\d+\W*$"
 _RUNNING_NUMBER = "^[0-9]{1,7}$"
 _WORD = r"\p{L}{2}"
@@ -134,11 +139,28 @@ def _is_borne_out(keys: Sequence[pl.Series], amounts: Sequence[pl.Series]) -> bo
 
 
 def choose_id(feed: ProposedFeed) -> None:
+    """Take a unique column that is named as an id, or else one that numbers vouchers. Or say why one is wanted."""
     sample = feed.sample
-    for column in select_by_name("id", feed.unused_columns):
-        if sample.rows[column].drop_nulls().is_unique().all() and sample.is_mostly_filled(column):
+    ids = [column for column in select_by_name("id", feed.unused_columns) if sample.is_mostly_filled(column)]
+    vouchers = [column for column in select_by_name("voucher", feed.unused_columns) if _numbers_all_rows(feed, column)]
+    for column in ids + vouchers:
+        if sample.rows[column].drop_nulls().is_unique().all():
             feed.options["id"] = column
             return
+    if not sample.is_statement:
+        feed.remarks.append(_NO_ID)
+
+
+def _numbers_all_rows(feed: ProposedFeed, column: str) -> bool:
+    """Say whether each line with a date and an amount has a number there. A store would reject one that has none."""
+    sample, options = feed.sample, feed.options
+    if sample.fraction_matching(column, "[0-9]") < 1 or sample.numbers_lines(column) or column in sample.dates:
+        return False
+    lacks_one = sample.cells[column].is_null()
+    for fields in (["date"], ["amount", "debit", "credit"]):
+        if filled := [sample.cells[options[it]].is_not_null() for it in fields if options.get(it) in sample.columns]:
+            lacks_one &= pl.select(pl.any_horizontal(filled)).to_series()
+    return not lacks_one.any()
 
 
 def choose_descriptions(source: ProposedFeed, target: ProposedFeed) -> None:
