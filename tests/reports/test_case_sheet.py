@@ -328,3 +328,9 @@ def test_the_next_report_keeps_a_workbook_that_someone_has_filled_in(store):
     assert len(list(book.path.parent.glob("*.xlsx"))) == 3
     store.decide(book.path.with_name("report-kept-1.xlsx"))
     assert_everything_is_decided(store)
+
+
+def test_a_partner_of_the_cases_own_side_is_refused_with_the_way_to_name_it(store):
+    book = Book(store)
+    book.fill("s4", action="match", partner="s5")
+    assert f"Write source:s5 for it, or #{book.case['s5']} for its whole case." in book.refusal()

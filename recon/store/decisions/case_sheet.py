@@ -219,6 +219,9 @@ class _Line:
             return cases.rows_of[int(number[1])]
         if not found:
             hint = f" For the rows of case {name}, write #{name}." if is_case else ""
+            if beside := cases.rows_with_id.get(name):
+                side, case = beside[0].side, beside[0].case_id
+                hint = f" The {side} itself has such a row. Write {side}:{name} for it, or #{case} for its whole case."
             raise ReconError(f"The partner {name!r} is no open row of the other side, or is no longer one.{hint}")
         found = [row for row in found if row.scope == own[0].scope] or found
         if len({row.side for row in found}) > 1:
