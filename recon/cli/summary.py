@@ -12,6 +12,8 @@ from recon.monitoring.record import RunRecord
 from recon.paths import redact_url
 from recon.results.controls import describe_completeness
 
+_MAX_DECISIONS_NAMED = 10
+
 
 def format_summary(record: RunRecord, job: Job | FlowJob) -> str:
     """Say what a run did: any failed control, the headline, the counts, what needs attention, and the output."""
@@ -97,9 +99,23 @@ def _format_amounts(record: RunRecord) -> str:
     return format_table([format_label(name) for name in names], rows)
 
 
+def _describe_ended_decisions(record: RunRecord) -> list[str]:
+    notes = []
+    for it in record.decisions_ended[:_MAX_DECISIONS_NAMED]:
+        made = f"match {it['match_id']}" if it["action"] == "match" else f"{it['action']} of case {it['case_id']}"
+        about = ": ".join(filter(None, [made, it["references"], it["why"]]))
+        notes.append(
+            f"Decision {it['decision']} ({about}) has ended, because one of its rows was corrected or withdrawn. "
+            "If it still applies, make it again."
+        )
+    if (more := len(record.decisions_ended) - len(notes)) > 0:
+        notes.append(f"{more:,} more decision(s) have ended; `recon runs --json` lists them.")
+    return notes
+
+
 def _list_notes(record: RunRecord, has_store: bool) -> list[str]:
     """List the findings, the lines and rows that took no part, and the alerts."""
-    notes = []
+    notes = _describe_ended_decisions(record)
     for finding in record.diagnoses:
         notes.append(finding["message"] + (f" Try: {finding['setting']}" if finding["setting"] else ""))
     for side, feed in record.feeds.items():

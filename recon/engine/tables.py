@@ -44,6 +44,7 @@ class EngineResult:
         """Return a table, with all its columns or those named. With `coded`, text of few values stays as codes."""
         dtypes = self.schema.columns(name)
         columns = list(dtypes) if columns is None else columns
+        dtypes.setdefault("description", pl.String())  # The matches have it only when it is asked for.
         if name == "summary":
             return self.totals.summary().lazy().select(columns)
 

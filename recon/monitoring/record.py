@@ -42,6 +42,7 @@ class RunRecord:
     exceptions_new: int = 0
     exceptions_closed: int = 0
     matched_by_rule: dict[str, int] = field(default_factory=dict)
+    decisions_ended: list[dict[str, Any]] = field(default_factory=list)  # Their rows were corrected or withdrawn.
     # For each `currency`: the money `opened`, the `largest_case` of that and its `threshold`; and the source's money
     # `matched`, in `rows_matched`.
     new_money: list[dict[str, Any]] | None = None  # A one-off run and a first load have none.

@@ -132,10 +132,24 @@ def _find_rows(tables: Tables, text: str) -> RowsByTable:
     if _is_empty(found) and text.startswith("#") and text[1:].isdecimal():
         raise NothingFound(f"There is no case {text[1:]}, and no row has the reference or id {text!r}.")
     if _is_empty(found):
-        raise NothingFound(
-            f"No row has the reference or id {text!r}, nor such an amount or name.{_suggest_references(tables, keys)}"
-        )
+        hints = _suggest_references(tables, keys) + _advise_keeping(tables, text)
+        raise NothingFound(f"No row has the reference or id {text!r}, nor such an amount or name.{hints}")
     return found
+
+
+def _advise_keeping(tables: Tables, text: str) -> str:
+    if not _may_be_name(text) or not tables.description_column:
+        return ""
+    if "description" in tables.described_matches().collect_schema():
+        return ""
+    return (
+        " But these tables lack the descriptions of matched rows. To search those too, give each side "
+        'keep = { description = "COLUMN" } with the name of that column, and run the job again.'
+    )
+
+
+def _may_be_name(text: str) -> bool:
+    return sum(map(str.isalpha, text)) >= _MIN_NAME_LETTERS
 
 
 def _is_empty(found: RowsByTable) -> bool:
@@ -156,17 +170,20 @@ def _find_by_amount_or_name(tables: Tables, text: str) -> RowsByTable:
     """Find the matches and cases that have a row of this amount, of either sign, or with this in any of its text."""
     found = tables.lookup([], [])
     for name, group in (("matches", "match_id"), ("exceptions", "case_id")):
-        rows = tables.table(name)  # type: ignore[arg-type]
+        rows = tables.described_matches() if name == "matches" else tables.table("exceptions")
         if _AMOUNT.fullmatch(text):
             is_meant = col("amount").abs() == abs(Decimal(text.replace(",", "")))
-        elif sum(map(str.isalpha, text)) >= _MIN_NAME_LETTERS:
+        elif _may_be_name(text):
             texts = pl.selectors.string().exclude("id", "currency", "key", "rule", "note", "counterpart_id")
             texts = texts.exclude("status") if tables.has_statuses else texts
             is_meant = pl.any_horizontal(texts.str.to_lowercase().str.contains(text.lower(), literal=True))
         else:
             break
         groups = rows.filter(is_meant).select(group).head(_MAX_ROWS_FOUND).collect()[group]
-        found[name] = tables.find_rows(group, groups.unique())[name]
+        if name == "matches":
+            found[name] = tables.described_matches(groups.unique()).collect()
+        else:
+            found[name] = tables.find_rows(group, groups.unique())[name]
     return found
 
 

@@ -125,7 +125,7 @@ def _collect_cases(tables: Tables, ids: pl.Series, new_ids: pl.Series | None = N
 
 
 def _collect_matches(tables: Tables) -> _Items:
-    rows = tables.table("matches").collect()
+    rows = tables.described_matches().collect()
     counts = {f"{side}_rows": (col("side") == side).sum() for side in SIDES}
     matches = rows.group_by("match_id").agg(col("rule").first(), **counts).sort("match_id", descending=True)
     matches = _add_decisions(matches.with_columns(status=pl.lit("matched")), tables, "match_id")

@@ -119,6 +119,7 @@ def _show_items(items: pl.DataFrame) -> pl.DataFrame:
         Date="date",
         Id=format_as_text("id", items.schema["id"]),
         Reference="reference",
+        **({"Description": "description"} if "description" in items else {}),
         Amount="amount",
         Since=pl.when("brought_forward").then(pl.lit("Brought forward")).otherwise(pl.lit("This period")),
         Where=pl.coalesce(matched_later, pl.format("Case #{}, {}", "case_id", col("status").str.replace("_", " "))),

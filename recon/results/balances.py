@@ -200,8 +200,9 @@ class Statement:
 
     def _find_legs(self, match_ids: pl.Series) -> pl.LazyFrame:
         """Return the rows of some matches. One that is booked after the statement's day is as it was before that."""
-        found = self.tables.find_rows("match_id", match_ids.unique())["matches"].lazy()
-        legs = self.select_columns(found, *_ROW, "match_id", col("rule").cast(pl.String)).collect()
+        found = self.tables.described_matches(match_ids.unique())
+        described = [name for name in self.tables.description_column if name in found.collect_schema()]
+        legs = self.select_columns(found, *_ROW, *described, "match_id", col("rule").cast(pl.String)).collect()
         legs = legs.with_columns(case_id=pl.lit(None, pl.Int64), status=pl.lit("matched"))
         booked = legs.filter(col("rule") == BOOKED)
         if booked.is_empty():

@@ -98,6 +98,12 @@ class MemoryTables(RunTables):
     def table(self, name: TableName, columns: Sequence[str] | None = None) -> pl.LazyFrame:
         return self._result.table(name, columns)
 
+    def described_matches(self, match_ids: pl.Series | None = None) -> pl.LazyFrame:
+        schema = self._result.schema
+        columns = dict.fromkeys([*schema.columns("matches"), *["description"] * schema.has_description])
+        legs = self.table("matches", list(columns))
+        return legs if match_ids is None else legs.filter(pl.col("match_id").is_in(match_ids.implode()))
+
     def _list_columns_for_cases(self) -> list[str]:
         """Asking for the whole table, only to see its columns, would have all of them worked out."""
         return list_row_columns(self._result.schema.columns("exceptions"), self.by)

@@ -332,6 +332,10 @@ class Tables(ABC):
         found["rejected"] = found["rejected"].unique(["side", "row"])
         return {name: rows.sort("side", "row") for name, rows in found.items()}
 
+    def described_matches(self, match_ids: pl.Series | None = None) -> pl.LazyFrame:
+        """Return all matches or some, with the `description` of their rows if these tables still have it."""
+        return self.table("matches") if match_ids is None else self.find_rows("match_id", match_ids)["matches"].lazy()
+
     def scan_series(self, keys: pl.Series, min_legs: int) -> pl.LazyFrame:
         """Return the matches, or a part of them that has the keys with at least so many legs on the source's side."""
         return self.table("matches")

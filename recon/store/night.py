@@ -32,6 +32,7 @@ from recon.scratch import ScratchFolder, remove_abandoned
 from recon.stages import timed_stage
 from recon.store.bulk import stage_in_partitions
 from recon.store.days import choose_day
+from recon.store.decisions.endings import list_ended_decisions
 from recon.store.intake import tie_out
 from recon.store.intake.compatibility import check_compatible, has_new_columns
 from recon.store.intake.controls import note_controls
@@ -193,6 +194,7 @@ class _Stager:
         record.watermarks_after = dict(cursors.items())
         record.count_work(dict(sorted((+counts.matched_by_rule).items())), counts.opened, counts.closed)
         record.count_books(state.totals.combine(state.schema), metadata.cases_open)
+        record.decisions_ended = list_ended_decisions(state)
         record.learnt = list(metadata.learnt["sentences"]) if metadata.learnt else []
 
 

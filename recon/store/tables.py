@@ -48,6 +48,7 @@ from recon.store.storage.state import StoreState
 
 _STATUSES_OF: dict[str, Sequence[Status]] = {
     "matches": ["matched"],
+    "described_matches": ["matched"],
     "exceptions": UNMATCHED,
     "rejected": ["rejected"],
     "history": ["replaced"],
@@ -291,6 +292,11 @@ class StoreTables(Tables):
         names = [name for name in ROW_TABLES if column == "key" or column in self._columns(name)]
         return {name: self._find(name, keys) for name in names}
 
+    def described_matches(self, match_ids: pl.Series | None = None) -> pl.LazyFrame:
+        if match_ids is None:
+            return self._scan("described_matches")
+        return self._find("described_matches", dict.fromkeys(SIDES, LookupKeys(match_ids.alias("match_id")))).lazy()
+
     def scan_series(self, keys: pl.Series, min_legs: int) -> pl.LazyFrame:
         """The index tells how many legs a key has, without reading any. Busy keys are left out, to bound the work."""
         legs = self.state.tables["source", "matched"].count_hits(LookupKeys(keys.drop_nulls().unique()))
@@ -320,6 +326,8 @@ class StoreTables(Tables):
 
     def _columns(self, name: str) -> Dtypes:
         schema = self.state.schema.output()
+        if name == "described_matches":
+            return self._columns("matches") | ({"description": pl.String()} if schema.has_description else {})
         if name == "matches":
             return {**schema.columns("matches"), **self.state.schema.evidence, **_TRACE}
         if name == "exceptions":
