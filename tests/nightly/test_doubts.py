@@ -79,3 +79,84 @@ def test_with_one_reference_it_is_a_doubtful_new_delivery(deliver):
     total, doubt = deliver({1: ["b2 A 100 0"]})
     assert (total, "set the feed's replaces to 'dates'" in doubt) == (110, True)
     assert deliver({2: ["b2 A 100 0"]}, replaces="dates") == (100, "")
+
+
+def lines(rows):
+    """`a0` is the row `a` of day 0, for 10. `A0` is its correction to 9."""
+    return [f"{it[0].lower()} {it[0].lower()} {9 if it[0].isupper() else 10} {it[1:]}" for it in rows.split()]
+
+
+@pytest.mark.parametrize(
+    ("exports", "total", "doubt"),
+    [
+        pytest.param(["a0 b0 c0", "a0 d1"], 40, "lost 2 rows", id="the end of its only day is lost"),
+        pytest.param(["a0 b0 c1", "b0 c1 d2"], 40, "lost 1 row ", id="the start of its first day is lost"),
+        pytest.param(["a0 b0 c0 d1", "b0 c0 d1 e2", "b0 d1 e2 f3"], 60, "lost 1 row ", id="and then its end"),
+        pytest.param(["a0 b1 c1 d2", "b1 c1 d2 e3", "b1 d2 e3 f4"], 60, "lost 1 row ", id="one roll proves little"),
+        pytest.param(["a0 b1 c2 d2", "b1 c2 d2 e3", "c2 d2 e3 f4", "d2 e3 f4 g5"], 70, "", id="two rolls do"),
+        pytest.param(["a0 b0 c0", "A0"], 9, "withdraws 2 rows", id="only a correction"),
+        pytest.param(["a0", "b1 c1 d1", "B1"], 39, "", id="only a correction, under a daily name"),
+        pytest.param(["a0", "b1 c1 d1", "B1 e1", "f3"], 59, "", id="and a late row"),
+        pytest.param(["a0", "b1 c1 d1", "B1 C1"], 28, "withdraws 1 row.", id="most of a daily file corrected"),
+        pytest.param(["a0", "b1 c1 d1", "B1 c1"], 29, "", id="a daily file exported again"),
+    ],
+)
+def test_a_changed_file_that_can_be_read_in_two_ways(deliver, exports, total, doubt):
+    for rows in exports:
+        found, text = deliver({"bank": lines(rows)})
+    assert (found, bool(text)) == (total, bool(doubt))
+    assert doubt in text
+
+
+def test_the_advice_on_a_doubtful_roll_withdraws_the_rows(deliver):
+    deliver({1: lines("a0 b0 c0")})
+    assert "set replaces to 'all'" in deliver({1: lines("a0 d1")})[1]
+    assert deliver({2: lines("a0 d1")}, replaces="all") == (20, "")
+
+
+def test_the_advice_on_a_doubtful_export_brings_the_rows_back(deliver):
+    deliver({1: lines("a0 b0 c0")})
+    assert "replaces to 'nothing'" in deliver({1: lines("A0")})[1]
+    assert deliver({2: lines("b0 c0")}, replaces="nothing") == (29, "")
+
+
+def test_ordinary_files_raise_no_doubt(deliver):
+    rows = []
+    for today, count in enumerate([3, 4, 2, 5, 3, 0, 0, 1, 4, 1, 2, 6]):
+        rows += [(f"{today}x{n}", today) for n in range(count)]
+        files = {
+            "growing": rows,
+            "daily": [row for row in rows if row[1] == today],
+            "days": [row for row in rows if row[1] > today - 4],
+            "newest": rows[::-1][:9],
+        }
+        total, doubt = deliver({name: [f"{name}{id} {name}{id} 1 {on}" for id, on in it] for name, it in files.items()})
+        assert (total, doubt) == (4 * len(rows), "")
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "total"),
+    [(["_ INV1 100 0"], ["_ INV2 100 0"], 200), (["_ A 5 0", "_ B 5 0"], ["_ C 5 0", "_ D 5 0"], 20)],
+)
+def test_without_ids_other_references_at_one_price_are_a_doubtful_new_delivery(deliver, before, after, total):
+    deliver({1: before}, id=None)
+    found, doubt = deliver({1: after}, id=None)
+    assert (found, "taken for a new delivery" in doubt) == (total, True)
+
+
+@pytest.mark.parametrize(
+    ("archived", "exports", "total", "is_doubtful"),
+    [
+        pytest.param("a0 b0", ["A0 c0 d0", "c0 d0"], 40, False, id="a dropped correction"),
+        pytest.param("a0", ["A0 c0 d0", "c0 d0"], 30, False, id="of its only row"),
+        pytest.param("a0 b0", ["a0 c0 d0", "c0 d0"], 40, True, id="a dropped repeat"),
+        pytest.param("a0 b0 c0", ["a0 b0 c0", "a0 c0", "a0"], 10, False, id="it was only renamed"),
+        pytest.param("a0 b0", ["a0 b0", "a0 B0", "a0"], 10, False, id="and then corrected"),
+    ],
+)
+def test_the_rows_of_an_archived_file_stay(deliver, tmp_path, archived, exports, total, is_doubtful):
+    deliver({1: lines(archived)})
+    (tmp_path / "bank/1.csv").unlink()
+    for rows in exports:
+        found, doubt = deliver({2: lines(rows)})
+    assert (found, "1.csv had too" in doubt) == (total, is_doubtful)

@@ -1,14 +1,16 @@
 """Tells what kind of export a changed file is, and so which of the rows that it has lost are withdrawn."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import polars as pl
 from polars import col
 
+from recon.parallel import cached
 from recon.schema import CURRENT, VALID
 from recon.store.intake.contents import Contents, sum_keys, total_amount
+from recon.store.intake.doubts import describe_doubtful_delivery, describe_doubtful_export, describe_doubtful_roll
 from recon.store.intake.inbox import ChangedFile
 from recon.store.storage.ranges import Ranges
 from recon.store.storage.schema import IDENTITY
@@ -16,6 +18,7 @@ from recon.store.storage.segments import to_days
 from recon.store.storage.state import StoreState
 
 _SEVERAL_ROWS = 3
+_MIN_DAYS_ROLLED_OFF = 2  # A file that has left only one day behind may just have had that day's rows deleted.
 _MIN_DAYS_OF_WINDOW, _WEEKEND_DAYS = 6, 2
 _MAX_SHARE_ROLLED_OFF = 1 / 4  # On a day without new rows, a rolling export loses no more than this of what it keeps.
 # A new delivery may repeat a few rows of the last, up to this share of those that it lacks.
@@ -29,7 +32,7 @@ class Dropped(NamedTuple):
 
     entries: pl.DataFrame  # Those that it withdraws.
     has_rolled: bool  # It is known to be a rolling export.
-    is_doubtful: bool = False  # It is taken for a new delivery, but may as well be the last one exported anew.
+    doubt: str | None = None  # The text of the alert, if the file can also be read in another way.
 
 
 def find_dropped(state: StoreState, file: ChangedFile, has: Contents, held: Ranges) -> Dropped:
@@ -43,12 +46,17 @@ def find_dropped(state: StoreState, file: ChangedFile, has: Contents, held: Rang
     if file.has_only_grown or lost.is_empty():
         return Dropped(lost, has_rolled)
 
+    def read_left_behind() -> pl.Series:
+        brought = state.read(file.now.side, VALID, col("origin").cast(pl.String) == file.label, ["row", "date"])
+        return brought.filter(~pl.Series(had.has(brought["row"].to_numpy()))).select(_day).to_series()
+
     def compare(lines: pl.DataFrame, missed: pl.DataFrame) -> ChangedExport:
         was_there = pl.Series(had.has(lines["row"].to_numpy()))
         gained = pl.concat([has.new["first_day"], has.new["last_day"], lines.filter(~was_there)["date"]])
         first_gained, last_gained = gained.to_frame("date").select(_day.min(), last=_day.max()).row(0)
         kept, today = lines.filter(was_there).select("row", _day, "is_unchanged"), to_days(state.metadata.day)
-        return ChangedExport(kept, missed.select("row", _day), first_gained, last_gained, today, has_rolled)
+        missed = missed.select("row", _day)
+        return ChangedExport(kept, missed, first_gained, last_gained, today, has_rolled, read_left_behind)
 
     payments = lost.filter(_is_valid)
     export = compare(has.held.filter("is_payment"), payments)
@@ -59,8 +67,10 @@ def find_dropped(state: StoreState, file: ChangedFile, has: Contents, held: Rang
         return Dropped(lost.filter(drops_filtered | (col("status") == "rejected")), has_rolled)
     if export.kept.is_empty():
         is_exported_anew = _is_exported_anew(payments, has.new, state.schema.scope(file.now.side))
-        if is_exported_anew is not False:
-            return Dropped(lost if is_exported_anew else lost.clear(), has_rolled, is_exported_anew is None)
+        if is_exported_anew is None:
+            return Dropped(lost.clear(), has_rolled, describe_doubtful_delivery(file.label))
+        if is_exported_anew:
+            return Dropped(lost, has_rolled)
     withdrawn, rolls = export.find_withdrawn()
     # Its rejected lines stay in sight unless it is exported anew, or has gained a row that may be one of them mended.
     clears_rejections = len(withdrawn) == payments.height or export.may_have_mended_rows
@@ -69,7 +79,7 @@ def find_dropped(state: StoreState, file: ChangedFile, has: Contents, held: Rang
         | ((col("status") == "rejected") & clears_rejections)
         | ((col("status") == "unused") & drops_filtered & (not export.is_new_delivery))
     )
-    return Dropped(lost.filter(is_dropped), rolls)
+    return Dropped(lost.filter(is_dropped), rolls, export.find_doubt(file.label, len(withdrawn)))
 
 
 def _recall_rows(state: StoreState, file: ChangedFile, has: Contents) -> tuple[Ranges, bool]:
@@ -106,21 +116,25 @@ def _is_exported_anew(lost: pl.DataFrame, new: pl.DataFrame, scope: Sequence[str
 
     | It has as many rows, of the same first and last day, with          | Answer |
     | ------------------------------------------------------------------ | ------ |
-    | No ids, and the same total. They are only reworded                 | Yes    |
     | The same references, and several of them                           | Yes    |
-    | The same one reference, or none                                    | None   |
-    | Other references, or other scopes                                  | No     |
+    | No ids, and the same total of several amounts or of one reference  | Yes    |
+    | The same one reference or none; or no ids, and the same total      | None   |
+    | Anything else                                                      | No     |
     """
     if new.is_empty() or "keys" not in new:
         return False
     days = pl.len(), col("date").min(), col("date").max().alias("last")
     if lost.select(days).row(0) != new.select(col("rows").sum(), col("first_day").min(), col("last_day").max()).row(0):
         return False
-    if not lost[IDENTITY].has_nulls() and lost.select(total_amount).item() == new["total"].sum():
+    total, keys = lost.select(total_amount, sum_keys(scope).alias("keys")).row(0)
+    has_same_total = not lost[IDENTITY].has_nulls() and total == new["total"].sum()
+    has_same_keys = keys == new["keys"].sum()
+    shared_keys = lost["key"].drop_nulls().n_unique() if has_same_keys else 0
+    # Other payments have the same total too if all are of one price, or if each is reversed.
+    is_total_telling = lost["amount"].n_unique() > 1 and total != 0
+    if shared_keys > 1 or (has_same_total and (shared_keys or is_total_telling)):
         return True
-    if lost.select(sum_keys(scope)).item() != new["keys"].sum():
-        return False
-    return True if lost["key"].drop_nulls().n_unique() > 1 else None
+    return None if has_same_keys or has_same_total else False
 
 
 @dataclass(frozen=True)
@@ -132,6 +146,9 @@ class ChangedExport:
         lost: The `row` and `day` of those that it no longer has.
         first_gained: The first day of those that it has gained, if it has any; `last_gained` is the last.
         today: The store's day. A row dated after it does not show how far an export reaches.
+        has_rolled: Whether it has been taken to roll before.
+        read_left_behind: Gives the days of the stored rows that it had brought, and no longer had by then. They show
+            what its name has been used for. That takes a scan, so it is asked only where nothing else decides.
     """
 
     kept: pl.DataFrame
@@ -140,6 +157,7 @@ class ChangedExport:
     last_gained: int | None
     today: int
     has_rolled: bool
+    read_left_behind: Callable[[], pl.Series]
 
     def find_withdrawn(self) -> tuple[pl.Series, bool]:
         """Return the numbers of the lost rows that are withdrawn, and whether the file is now known to roll.
@@ -153,8 +171,7 @@ class ChangedExport:
         """
         if self.is_new_delivery:
             return self.lost["row"].clear(), self.has_rolled
-        days = [*self.kept["day"].drop_nulls().sort().head(1), self.first_gained]
-        first_day = min((day for day in days if day is not None), default=-(2**31))
+        first_day = self._first_day
         rolled_off = self.lost.filter(col("day") < first_day).height
         rolls = self.has_rolled or rolled_off >= _SEVERAL_ROWS or self._has_slid(first_day)
         if self._has_later_rows and (rolls or self._lost_its_start(first_day)):
@@ -164,6 +181,24 @@ class ChangedExport:
             return self.lost.filter(col("day") >= first_day)["row"], True
         return self.lost["row"], False
 
+    def find_doubt(self, label: str, withdrawn: int) -> str | None:
+        """Word the doubt about a file that has `withdrawn` so many of its lost rows, if there is one.
+
+        Rows roll off without a doubt if both ends of the file have moved on, or if it has clearly rolled before.
+        """
+        if self.is_new_delivery:
+            return None
+        if withdrawn and self._has_only_corrections:
+            return describe_doubtful_export(label, withdrawn)
+        rolled_off = self.lost["day"].filter(self.lost["day"] < self._first_day)
+        if withdrawn == self.lost.height or (self._has_later_rows and len(rolled_off)):
+            return None
+        if self.has_rolled:
+            days = pl.concat([rolled_off, self.read_left_behind()]).unique()
+            if (days < self._first_day).sum() >= _MIN_DAYS_ROLLED_OFF:
+                return None
+        return describe_doubtful_roll(label, self.lost.height - withdrawn)
+
     @property
     def may_have_mended_rows(self) -> bool:
         """Whether it goes on from the last export, and has gained a row within the days that it had then."""
@@ -171,12 +206,31 @@ class ChangedExport:
             return False
         return bool((self.kept["day"] >= self.first_gained).any())
 
-    @property
+    @cached
     def is_new_delivery(self) -> bool:
-        """It has none of its earlier rows; or it has later ones, and of the earlier only corrections or a very few."""
-        repeated = self.kept.filter("is_unchanged").height
-        is_mostly_new = self._has_later_rows and repeated <= self.lost.height * _MAX_SHARE_KEPT_BY_NEW_DELIVERY
-        return self.kept.is_empty() or is_mostly_new
+        """Whether it is one of these.
+
+        | Of its earlier rows, it has     | And                                                 |
+        | ------------------------------- | --------------------------------------------------- |
+        | None                            |                                                     |
+        | Only corrections, or a very few | It has later rows                                   |
+        | Only corrections, of a minority | Its name has been used for a new delivery before    |
+        """
+        if self.kept.is_empty():
+            return True
+        if self._has_later_rows:
+            return self.kept.filter("is_unchanged").height <= self.lost.height * _MAX_SHARE_KEPT_BY_NEW_DELIVERY
+        corrects_a_minority = self._has_only_corrections and self.kept.height < self.lost.height
+        return corrects_a_minority and not self.has_rolled and not self.read_left_behind().is_empty()
+
+    @property
+    def _has_only_corrections(self) -> bool:
+        return not self.kept["is_unchanged"].any()
+
+    @cached
+    def _first_day(self) -> int:
+        days = [*self.kept["day"].drop_nulls().sort().head(1), self.first_gained]
+        return min((day for day in days if day is not None), default=-(2**31))
 
     @property
     def _has_later_rows(self) -> bool:

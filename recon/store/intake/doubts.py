@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 from polars import col
 
+from recon.display import format_count
 from recon.schema import VALID, Side
 from recon.store.intake.contents import Contents
 from recon.store.intake.inbox import label_origin
@@ -54,4 +55,27 @@ def describe_doubtful_delivery(label: str) -> str:
         f"{label} has none of its earlier rows, but as many others of the same days. It is taken for a new delivery, "
         "so the earlier rows stay too. If it replaces them, set the feed's replaces to 'dates', and export it again "
         "under a new name. If such deliveries are usual, set replaces to 'nothing'."
+    )
+
+
+def describe_doubtful_roll(label: str, rows: int) -> str:
+    return (
+        f"{label} has lost {format_count(rows, 'row')} from its earliest days. It is taken for a rolling export, so "
+        "that money stays. If it was deleted, deliver those rows again as voids, which fail the feed's filter. If the "
+        "file always has all of the feed's rows, set replaces to 'all' instead, and export it again under a new name."
+    )
+
+
+def describe_doubtful_export(label: str, rows: int) -> str:
+    return (
+        f"{label} has nothing of its earlier rows but corrections. It is taken to be exported again, which withdraws "
+        f"{format_count(rows, 'row')}. If it is a new delivery, set the feed's replaces to 'nothing', and export the "
+        "withdrawn rows again under a new name."
+    )
+
+
+def describe_doubtful_archive(label: str) -> str:
+    return (
+        f"A file has been exported again without rows that {label} had too. That file has been moved away, and its "
+        "rows stay. If they were deleted, deliver them again as voids, which fail the feed's filter."
     )

@@ -10,10 +10,11 @@ from polars import col
 from recon.feeds.reader import FeedRows
 from recon.paths import is_url
 from recon.schema import CURRENT, VALID, Side
+from recon.store.intake.archived import find_archived_holders
 from recon.store.intake.changed_file import find_dropped
 from recon.store.intake.contents import Contents
 from recon.store.intake.delivery import Delivery
-from recon.store.intake.doubts import describe_doubtful_delivery, doubt_repeated_rows
+from recon.store.intake.doubts import doubt_repeated_rows
 from recon.store.intake.filtered_lines import leave_traces
 from recon.store.intake.identity import split_by_identifier
 from recon.store.intake.inbox import label_origin, read_delivered
@@ -59,7 +60,9 @@ def plan_withdrawals(
     reinstated = []
     if dropped.height:
         others = _list_other_files(state, delivery)
-        dropped, versions = _spare_rows_of_other_files(state, delivery, dropped, others)
+        archived, archive_doubts = find_archived_holders(state, delivery, dropped, others)
+        doubts += archive_doubts
+        dropped, versions = _spare_rows_of_other_files(state, delivery, dropped, [*others, *archived])
         reinstated = [versions, _drop_filtered(state, delivery, contents, diff, dropped, [*others, *files])]
     lacking = Ranges.of([0], [new_from - 1]) - held if new_from else Ranges.of([])
     lost = pl.concat([dropped, *_search_covered(state, delivery, contents, lacking)], how="diagonal")
@@ -176,8 +179,8 @@ def _compare_files(
             dropped = find_dropped(state, file, has, held)
             now = dataclasses.replace(now, has_rolled=dropped.has_rolled)
             lost.append(dropped.entries)
-            if dropped.is_doubtful and delivery.replaces == "file":
-                doubts.append(describe_doubtful_delivery(file.label))
+            if dropped.doubt and delivery.replaces == "file":
+                doubts.append(dropped.doubt)
         files.append(now)
     if others := by_file.keys() - {file.label for file in delivery.inbox.changed}:  # Earlier statements bring rows too.
         for earlier in read_delivered(state.catalogue, delivery.side).values():
