@@ -106,7 +106,8 @@ def list_absorbed(statement: Statement) -> pl.DataFrame:
 def _drop_settled(entries: pl.DataFrame, statement: Statement, before: ClosedPeriod) -> pl.DataFrame:
     """Leave out the entries that need no reversal, going by the rows of the books that have cited them since the close.
 
-    Either one of those rows is the reversal. Or they have all cleared, and one of them has posted several entries.
+    Either one of those rows is the reversal, or those of one sign add up to it. Or they have all cleared, and one of
+    them has posted several entries.
     """
     if entries.is_empty():
         return entries
@@ -116,7 +117,8 @@ def _drop_settled(entries: pl.DataFrame, statement: Statement, before: ClosedPer
     entries = entries.with_columns(cited=name_entry())
     same = ["cited", *statement.labels]
     postings = postings.cast(entries.select(same).schema)
-    reversals = postings.filter("counts").select(*same, -col("amount"))
+    counting, in_parts = postings.filter("counts"), col("amount").sum().over(*same, col("amount") > 0)
+    reversals = pl.concat(counting.select(*same, -amount) for amount in (col("amount"), in_parts))
     have_cleared = (col("rule").eq_missing(BOOKED) & col("counts")).all().over(same) & col("is_lump").any().over(same)
     entries = entries.join(reversals, on=[*same, "amount"], how="anti", nulls_equal=True)
     return entries.join(postings.filter(have_cleared), on=same, how="anti", nulls_equal=True).drop("cited")

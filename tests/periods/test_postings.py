@@ -41,13 +41,21 @@ def test_one_line_posts_the_entries_that_it_cites(store, is_closed):
     text = " ".join(cite(store))
     post(store, ("J1 JV -39 31", text))
     assert matches(store) == {"B2+L2": "near"}
-    for _ in range(1 + is_closed):  # Only a closed match keeps its id when it is made again.
+    for _ in range(2):
         post(store, ("J1 JV -40 31", text))
         assert matches(store) == {"B1+B2+B3+J1+L1+L2": "booked_difference"}
         assert (on_bank(store), figures(store, APRIL)) == ([], {"target_balance": 110, "source_balance": 110})
         assert (figures(store), recon.journal(store, MARCH).collect().rows()) == march
         post(store, ("J1 JV -41 31", text))
         assert (matches(store), figures(store, APRIL)["absorbed"], store.verify()) == ({"B2+L2": "near"}, -40, [])
+
+
+def test_one_line_stays_cleared_when_its_date_is_corrected(store):
+    march, text = recon.journal(store, MARCH).collect().rows(), " ".join(cite(store))
+    for day in (31, 32, 33):
+        post(store, (f"J1 JV -40 {day}", text))
+        assert (matches(store), on_bank(store)) == ({"B1+B2+B3+J1+L1+L2": "booked_difference"}, [])
+    assert (recon.journal(store, MARCH).collect().rows(), store.verify()) == (march, [])
 
 
 def test_one_line_may_post_entries_of_two_months(store):
@@ -83,6 +91,14 @@ def test_a_reversal_that_is_posted_is_not_asked_for_again(store, in_one_line, co
     assert (on_bank(store), exceptions(store), store.verify()) == ([], {}, [])
     assert figures(store, APRIL) == {"target_balance": 110, "source_balance": 110}
     assert 25 in on_bank(store, "2026-04-10")
+
+
+def test_a_reversal_may_be_posted_in_parts(store):
+    store.close(MARCH)
+    fee = cite(store)[2]
+    store.reopen(exceptions(store, "case_id")["B3"], why="It will be refunded")
+    post(store, ("J1 JV -12 31", fee), ("R1 JV2 5 45", fee), ("R2 JV3 7 50", fee))
+    assert (on_bank(store, "2026-04-10"), on_bank(store), store.verify()) == ([12], [], [])
 
 
 def test_a_reversal_counts_as_posted_although_its_entry_never_was(store):

@@ -19,7 +19,7 @@ from recon.schema import SIDES, UNDECIDED, Side
 from recon.stages import timed_stage
 from recon.store.rematching.affected import Affected, BySide, RematchRequest, find_affected
 from recon.store.rematching.group_ids import carry_case_ids, carry_match_ids
-from recon.store.rematching.restoring import note_ended_decisions
+from recon.store.rematching.restoring import note_ended_decisions, recall_match_ids
 from recon.store.rematching.rule_findings import RuleFindings
 from recon.store.storage.changeset import Changeset, Counts, Entries, refresh, split_by_status
 from recon.store.storage.index import LookupKeys
@@ -47,7 +47,7 @@ def rematch(state: StoreState, settings: Settings, request: RematchRequest) -> C
         legs, leftovers, learnt = _run_engine(state, running, rows, affected)
 
     with timed_stage("store"):
-        legs, metadata = carry_match_ids(state.metadata, legs, before, request.new_from)
+        legs, metadata = carry_match_ids(state.metadata, legs, recall_match_ids(state, before), request.new_from)
         leftovers, metadata = carry_case_ids(metadata, leftovers, before, request)
         leftovers = leftovers.with_columns(status=_choose_status(metadata, request))
         leftovers = _mark_shrunken_cases(leftovers, before)

@@ -79,6 +79,24 @@ def note_ended_decisions(metadata: Metadata, before: BySide) -> Metadata:
     return dataclasses.replace(metadata, ended_decisions=ended)
 
 
+def recall_match_ids(state: StoreState, before: BySide) -> BySide:
+    """Give the legs of a booking's match the `match_id` that they had before it, since the books cite them by that."""
+    recalled = dict(before)
+    for side in SIDES:
+        booked = before[side].filter(rule=BOOKED)["row"]
+        if len(booked):
+            former = _find_before_booking(state, side, booked).drop_nulls("match_id")
+            match_id = col("row").replace_strict(former["row"], former["match_id"], default=col("match_id"))
+            recalled[side] = before[side].with_columns(match_id=match_id)
+    return recalled
+
+
+def _find_before_booking(state: StoreState, side: Side, rows: pl.Series) -> pl.DataFrame:
+    """Return the last entry that each of some rows had outside a booking's match."""
+    earlier = state.search(side, ["past"], col("rule").ne_missing(BOOKED), ("row", Ranges.of(rows)))
+    return earlier.sort(UNTIL).unique("row", keep="last")
+
+
 def _find_unbooked(state: StoreState, request: RematchRequest) -> dict[Side, pl.Series]:
     """Return the numbers of all rows of the matches that bookings have made, and that lose a row tonight."""
     broken = [rows.filter(rule=BOOKED)["match_id"] for rows in request.leaving.values() if "rule" in rows]
@@ -94,8 +112,7 @@ def _list_endings(state: StoreState, changed: BySide, unbooked: Mapping[Side, pl
         ended = state.metadata.ended_decisions.filter(side=side).select("row", "commit")
         ended = ended.join(changed.get(side, ended.clear()), on="row", how="semi")
         if len(unbooked[side]):
-            earlier = state.search(side, ["past"], col("rule").ne_missing(BOOKED), ("row", Ranges.of(unbooked[side])))
-            booked = earlier.sort(UNTIL).unique("row", keep="last")
+            booked = _find_before_booking(state, side, unbooked[side])
             ended = ended.filter(~col("row").is_in(unbooked[side].implode()))
             ended = pl.concat([ended, booked.select("row", commit=UNTIL)])
         endings[side] = ended
