@@ -1,7 +1,7 @@
 """Balances and a close over a long history, whole process, each against an ordinary night on the same store.
 
     python -m benchmarks.closing
-    python -m benchmarks.closing --history 91000000 --home /var/tmp/recon-nightly
+    python -m benchmarks.closing --history 91000000 --home FOLDER
 
 The history is that of `benchmarks.nightly`, and all of it lies in the period. The timed nights come after the period,
 as those before a real close do. They go into a copy of the store, so `--home` stays as it is. Exits 1 when a target is

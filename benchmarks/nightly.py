@@ -1,7 +1,7 @@
 """A night of 300k payments, whole process: over a short history, over long ones, and inside PostgreSQL.
 
     python -m benchmarks.nightly
-    python -m benchmarks.nightly --history 91000000 --home /var/tmp/recon-nightly
+    python -m benchmarks.nightly --history 91000000 --home FOLDER
 
 | History | Is built                                  | Its timed nights                          |
 | ------- | ----------------------------------------- | ----------------------------------------- |
