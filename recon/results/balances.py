@@ -45,6 +45,7 @@ class Statement:
     tables: Tables
     through: date
     closed_lines: Sequence[Mapping[str, str | None]] | None = None  # The figures that a close has fixed, as text.
+    uncleared: Sequence[int] = ()  # Matches with bookings, whose `absorbing_rows` are as they were before those.
 
     @classmethod
     def of(cls, tables: Tables, through: date) -> "Statement":
@@ -100,7 +101,8 @@ class Statement:
     def absorbing_rows(self) -> pl.DataFrame:
         """Return the rows of the matches and write-offs that make up `absorbed`. This reads all the matches."""
         differing = self.tables.table("matches", ["match_id", "difference"]).filter(col("difference") != 0)
-        match_ids = pl.concat([differing.collect()["match_id"], self._later_legs.filter("is_booked")["match_id"]])
+        booked = [self._later_legs.filter("is_booked")["match_id"], pl.Series(self.uncleared, dtype=pl.Int64)]
+        match_ids = pl.concat([differing.collect()["match_id"], *booked])
         rows = pl.concat([self._find_legs(match_ids), self._select_unmatched(["written_off"])], how="diagonal")
         return rows.filter(self._counts.all().over(GROUP), _differs()).collect()
 
@@ -210,7 +212,7 @@ class Statement:
         outcome = [*GROUP, "rule", "status"]
         former = self.tables.outcomes_before_booking(booked).select("side", "row", former=pl.struct(outcome))
         legs = legs.join(former, on=["side", "row"], how="left", maintain_order="left")
-        is_later_booking = col("former").is_null() & ~self._counts
+        is_later_booking = col("former").is_null() & (~self._counts | col("match_id").is_in(self.uncleared))
         goes_back = is_later_booking.any().over("match_id") & col("former").is_not_null().any().over("match_id")
         # A booking that counts has cleared its currency, unless it only does so jointly with a later one.
         formers = col("former").drop_nulls()

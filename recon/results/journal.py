@@ -62,7 +62,8 @@ def list_entries(statement: Statement, tables: Tables) -> pl.DataFrame:
     entries = list_absorbed(statement)
     before = find_period_before(tables.periods, statement.through)
     if before is not None:
-        earlier = Statement(tables.at_close(before), before.through)
+        at_close = tables.at_close(before)
+        earlier = Statement(at_close, before.through, uncleared=_find_uncleared(at_close, statement.tables))
         posted, same = list_absorbed(earlier), [*GROUP, "currency", "amount", "decided_account"]
         taken_back = posted.join(entries, on=same, how="anti", nulls_equal=True)
         taken_back = _drop_settled(_drop_booked(taken_back, statement.tables), statement, before)
@@ -101,6 +102,24 @@ def list_absorbed(statement: Statement) -> pl.DataFrame:
         account=pl.coalesce("account", of_rule, pl.lit(DEFAULT_ACCOUNT)),
         description=pl.concat_str(what, col("references").replace("", None), "why", separator=": ", ignore_nulls=True),
     )
+
+
+def _find_uncleared(at_close: Tables, now: Tables) -> list[int]:
+    """Return the matches in which entries had cleared by a close, and which have since come apart under their postings.
+
+    That happens when a correction ends one of the entries. The books still have the postings, so those entries count as
+    posted: the one that has ended is reversed, and the others are not asked for again.
+    """
+    then, still = (it.table("matches", ["match_id", "rule"]).filter(rule=BOOKED) for it in (at_close, now))
+    gone = then.join(still, on="match_id", how="anti").collect()["match_id"].unique()
+    if gone.is_empty():
+        return []
+    legs = at_close.find_rows("match_id", gone)["matches"]
+    postings = legs.join(at_close.outcomes_before_booking(legs), on=["side", "row"], how="anti")
+    found = now.find_rows("id", postings.select(format_as_text("id", postings.schema["id"])).to_series())
+    same = ["side", "row", "amount"]
+    changed = postings.join(pl.concat(found[it][same] for it in ("matches", "exceptions")), on=same, how="anti")
+    return gone.filter(~gone.is_in(changed["match_id"].implode())).to_list()
 
 
 def _drop_settled(entries: pl.DataFrame, statement: Statement, before: ClosedPeriod) -> pl.DataFrame:

@@ -119,3 +119,17 @@ def test_one_line_does_not_post_another_accounts_entries(tmp_path):
     store.reopen(exceptions(store, "case_id")["B2"], why="It will be refunded")
     night(store, 42, ledger("R1 JV2 7 33", account=["a"], description=[cite(store)[1]]), by="account")
     assert entries(store, APRIL) == [("b", 7), ("suspense", -7)]
+
+
+@pytest.mark.parametrize("is_lump", [False, True])
+def test_an_entry_that_cleared_before_the_last_close_is_reversed_and_no_other_is_asked_again(store, is_lump):
+    store.close(MARCH)
+    short, near, fee = cite(store)
+    singly = [("J1 JV1 -25 31", short), ("J2 JV2 -3 31", near), ("J3 JV3 -12 31", fee)]
+    post(store, *([("J1 JV -40 31", f"{short} {near} {fee}")] if is_lump else singly))
+    night(store, 61, [], [], rules=RULES)
+    store.close(APRIL)
+    night(store, 70, ledger("L1 A 75 8", description=["Sale"]), rules=RULES)
+    assert on_bank(store, "2026-05-31") == [25]
+    night(store, 71, ledger("R1 JV9 25 70", description=[short]), rules=RULES)
+    assert (on_bank(store, "2026-05-31"), exceptions(store)) == ([], {})
