@@ -160,3 +160,11 @@ def test_the_rows_of_an_archived_file_stay(deliver, tmp_path, archived, exports,
     for rows in exports:
         found, doubt = deliver({2: lines(rows)})
     assert (found, "1.csv had too" in doubt) == (total, is_doubtful)
+
+
+@pytest.mark.parametrize("options", [{}, {"id": None}])
+def test_a_copy_that_has_been_removed_keeps_no_row_of_its_original(deliver, tmp_path, options):
+    for name in ("bank", "copy"):
+        deliver({name: lines("a0 b1 c2")}, **options)
+    (tmp_path / "bank/copy.csv").unlink()
+    assert deliver({"bank": lines("a0 c2")}, **options) == (20, "")

@@ -167,3 +167,10 @@ def test_a_void_in_a_frame_outranks_only_older_versions_of_its_own_row(store, re
     assert store.history.collect().is_empty()
     assert run("a A 1 0", "b B 2 0", "c C 3 0", state=["ok"] * 3, at=[4, 6, 4]) == ["b", "c"]
     assert run("a A 1 1", state=["ok"], at=[7]) == ["a", "b", "c"]
+
+
+def test_a_void_that_rolls_off_a_file_of_voids_on_a_quiet_day_stays_in_force(deliver):
+    rows = [f"{name} {name} 10 {day}" for day, name in enumerate("abcde")]
+    deliver("bank", *rows)
+    found = [deliver("voids", *(f"-{row}" for row in rows[first:end])) for first, end in [(0, 3), (1, 4), (2, 4)]]
+    assert found == ["de", "e", "e"]

@@ -21,18 +21,22 @@ def find_archived_holders(
     """Return the archived files that had some of the `dropped` payments, each with only those, and any doubt.
 
     The `others` are the unchanged files that are still there. A file that is gone is not archived if a changed file has
-    taken its place, as by a new name: that one had all of its rows, and not only as corrections.
+    taken its place, as by a new name or as the original of a copy: that one had all of its rows, and not only as
+    corrections.
     """
     changed, payments = delivery.inbox.changed, dropped.filter(col("status").is_in(VALID))
     present = {file.origin for file in (*others, *(it.now for it in changed))}
     had = Ranges.join([Ranges.of([]), *(file.before.rows for file in changed if file.before and file.before.rows)])
     held_here = Ranges.join([Ranges.of([]), *(file.rows for file in others if file.rows)])
-    is_correction = col("origin").cast(pl.String).is_in([file.label for file in changed]).fill_null(False)
+    is_from_changed = col("origin").cast(pl.String).is_in([file.label for file in changed]).fill_null(False)
     holders, doubts = [], []
     for origin, file in read_delivered(state.catalogue, delivery.side).items():
         if origin in present or not file.rows or (shared := _keep_among(payments, file.rows)).is_empty():
             continue
         stored = state.search(delivery.side, VALID, within=("row", file.rows))
+        # A row that a changed file was the first to bring is no correction. The file that is gone only repeated it.
+        earlier = state.search(delivery.side, ["replaced"], ~is_from_changed, ("row", file.rows))
+        is_correction = is_from_changed & col("row").is_in(earlier["row"].implode())
         if had.has(stored["row"].to_numpy()).all() and stored.filter(~is_correction).height:
             continue
         holders.append(dataclasses.replace(file, rows=Ranges.of(shared["row"])))

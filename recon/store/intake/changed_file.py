@@ -61,10 +61,11 @@ def find_dropped(state: StoreState, file: ChangedFile, has: Contents, held: Rang
     payments = lost.filter(_is_valid)
     export = compare(has.held.filter("is_payment"), payments)
     # A file may have nothing but voids, so those are judged among all its lines. Its payments are judged alone.
-    dropped_lines, _ = compare(has.held, lost.filter(col("status") != "rejected")).find_withdrawn()
+    dropped_lines, lines_roll = compare(has.held, lost.filter(col("status") != "rejected")).find_withdrawn()
     drops_filtered = col("row").is_in(dropped_lines.implode())
     if payments.is_empty():  # If it has lost rejected lines, this is the export mended.
-        return Dropped(lost.filter(drops_filtered | (col("status") == "rejected")), has_rolled)
+        rolls = lines_roll if export.kept.is_empty() else has_rolled
+        return Dropped(lost.filter(drops_filtered | (col("status") == "rejected")), rolls)
     if export.kept.is_empty():
         is_exported_anew = _is_exported_anew(payments, has.new, state.schema.scope(file.now.side))
         if is_exported_anew is None:
