@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/recon run pipelines/demo.toml
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist worksteal --durations 10
+	$(BIN)/pytest -n 3 --dist worksteal --durations 10
 
 test-quick: .venv/installed-dev
 	$(BIN)/python -m tests.quick -n 2
