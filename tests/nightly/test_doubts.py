@@ -68,6 +68,11 @@ def test_exports_that_overlap_by_the_start_of_a_day_are_in_no_doubt(deliver):
     assert deliver({2: ["_ B 1 1", "_ C 2 1", "_ D 4 2"]}, id=None) == (12, "")
 
 
+def test_exports_that_overlap_by_several_rows_in_the_middle_of_a_day_are_in_no_doubt(deliver):
+    deliver({1: ["_ A 5 1", "_ B 1 1", "_ C 2 1"]}, id=None)
+    assert deliver({2: ["_ B 1 1", "_ C 2 1", "_ D 4 1", "_ E 8 2"]}, id=None) == (20, "")
+
+
 def test_a_file_with_the_same_references_and_days_is_exported_anew_though_every_row_has_changed(deliver):
     deliver({1: ["_ A -5 0", "_ B -7 0"]}, id=None)
     assert deliver({1: ["_ A 5 0", "_ B 7 0"]}, id=None) == (12, "")

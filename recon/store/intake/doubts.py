@@ -22,7 +22,7 @@ def doubt_repeated_rows(
 ) -> Iterator[str]:
     """In a feed without ids, find a row that two `files` share although each has other rows of that day to itself.
 
-    Exports that overlap share whole days, or the start of one. These may rather be two equal payments, such as fees.
+    Exports that overlap share several rows or a whole day. One alone may rather be two equal payments, such as fees.
     """
     payments = has.held.filter("is_payment")
     shared = payments.filter(col("is_unchanged") | (col("origin").n_unique().over("row") > 1))
@@ -30,6 +30,7 @@ def doubt_repeated_rows(
     shared = shared.join(gained, on="origin").filter(
         col("date").is_between("first_day", "last_day"), pl.len().over("origin") <= col("rows")
     )
+    shared = shared.filter(pl.len().over("origin", "date") == 1)
     if shared.is_empty():
         return
     stored = state.search(side, VALID, within=("date", Ranges.of(shared["date"].to_physical())))
